@@ -1,0 +1,30 @@
+"""The exceptions that evalnest raises. All share one base class."""
+
+
+class EvalnestError(Exception):
+    """Base class of every evalnest exception."""
+
+
+class UsageError(EvalnestError, ValueError):
+    """The API or the command line was misused. The message names the bad value and the fix."""
+
+
+class InputError(EvalnestError, ValueError):
+    """A file or a transcript cannot be read. The message names the place and the cause."""
+
+
+class JournalError(EvalnestError):
+    """A journal cannot be opened, written or resumed. What it already holds is untouched."""
+
+
+class Outage(EvalnestError):
+    """Raise this from a metric or evaluator whose service is down, so that its breaker counts it."""
+
+
+def describe(error: BaseException) -> str:
+    """One line that names an exception and what it said."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(describe(member) for member in error.exceptions)
+    if isinstance(error, EvalnestError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,0 +1,194 @@
+"""The metric contract: a tree whose leaves each say where they must run."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from contextlib import AbstractAsyncContextManager
+from numbers import Number
+from typing import Any, Protocol
+
+from attrs import evolve, field, frozen
+
+from evalnest.model.errors import UsageError
+from evalnest.model.fingerprint import fingerprint
+from evalnest.model.item import Item
+from evalnest.model.score import DEFAULT_THRESHOLD, Cause, Score, Severity, State, Verdict
+
+Result = Score | bool | float
+"""What a user's function may return."""
+
+
+class Metric(ABC):
+    """Scores one item and gives a tree."""
+
+    __slots__ = ()
+    name: str
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Text that changes when the metric would score differently, and is the same in every process."""
+
+
+MetricLike = Metric | Callable[[Item], Result | Awaitable[Result]]
+
+
+def check_threshold(_owner: object, _field: object, threshold: float | None) -> None:
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise UsageError(f"threshold={threshold!r} is outside 0..1; scores run from 0 to 1")
+
+
+@frozen(eq=False)
+class Check(Metric):
+    """A built-in code metric. It runs on the kernel's own loop, so it must be quick and never block."""
+
+    name: str
+    run: Callable[[Item], Score] = field(repr=False)
+    """Returns a score that already carries the metric's name."""
+    settings: Any = None
+    """The arguments that the metric was built from."""
+
+    def __call__(self, item: Item) -> Score:
+        return self.run(item)
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.name}({fingerprint(self.settings)})"
+
+
+@frozen(eq=False)
+class Function(Metric):
+    """A user's function, sync or async. It runs isolated from the kernel, under the source's timeout."""
+
+    name: str
+    function: Callable[[Item], Any]
+    threshold: float | None = field(default=None, validator=check_threshold)
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.name}({fingerprint(self.function)}, {self.threshold})"
+
+
+class Branch(Metric):
+    """A metric computed from other metrics' scores."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def children(self) -> Sequence[Metric]: ...
+
+    @abstractmethod
+    def combine(self, scores: Sequence[Score]) -> Score:
+        """The branch's score, given one score for each of `children`."""
+
+
+class Judged(Metric):
+    """A leaf that a judge answers. A source's leaves with equal panels are asked together."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def panel(self) -> "Panel": ...
+
+    @abstractmethod
+    def screen(self, item: Item) -> Score | None:
+        """The score where it takes no judge to tell, as with a missing input; otherwise None."""
+
+
+Ask = Callable[[Item, Sequence[Judged]], Awaitable[Sequence[Score]]]
+
+
+class Panel(Hashable, Protocol):
+    def open(self, *, timeout: float, combine: bool) -> AbstractAsyncContextManager[Ask]:
+        """Connect, on trio, for as long as a source runs.
+
+        The function that it yields gives one named score per leaf, and turns faults into skipped scores.
+        It applies `timeout` itself, since only the panel can tell a call from the wait for a slot.
+        """
+
+
+@frozen(eq=False)
+class IfAvailable(Branch):
+    """A side part of a preset: where its input is missing, it is not applicable instead of unknown."""
+
+    metric: Metric
+    name: str = field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        object.__setattr__(self, "name", self.metric.name)
+
+    @property
+    def children(self) -> Sequence[Metric]:
+        return (self.metric,)
+
+    def combine(self, scores: Sequence[Score]) -> Score:
+        return excuse_missing_input(scores[0])
+
+    @property
+    def fingerprint(self) -> str:
+        return f"if_available({self.metric.fingerprint})"
+
+
+def excuse_missing_input(score: Score) -> Score:
+    if score.state is not State.NOT_MEASURED:
+        return score
+    reason = "not applicable: " + score.reason.removeprefix("not measured: ")
+    return evolve(score, state=State.NOT_APPLICABLE, reason=reason)
+
+
+def function(
+    metric: Callable[[Item], Any], *, name: str | None = None, threshold: float | None = None
+) -> Metric:
+    """A plain function as a metric, under another name or with a pass mark other than 0.70."""
+    inner = metric.func if isinstance(metric, functools.partial) else metric
+    own_name = getattr(inner, "name", None) or getattr(inner, "__name__", type(inner).__name__)
+    return Function(name or str(own_name).strip("<>"), metric, threshold)
+
+
+def to_metric(given: MetricLike) -> Metric:
+    if isinstance(given, Metric):
+        return given
+    if hasattr(given, "evaluate"):
+        raise UsageError(
+            f"{type(given).__name__} is an evaluator; wrap it in as_metric() to use it as a metric"
+        )
+    if not callable(given):
+        raise UsageError(f"{given!r} is not a metric; give a built-in metric, a Composite or a function")
+    if getattr(given, "__module__", "").startswith("evalnest.") and hasattr(given, "__name__"):
+        raise UsageError(f"{given.__name__} builds a metric when called; write {given.__name__}(...)")
+    return function(given)
+
+
+def to_score(result: Any, name: str, threshold: float | None = None) -> Score:
+    """What a user's code returned, as a named score. A result that is no score is never read as one."""
+    if result is True or result is False:
+        return _yes_or_no(name, result)
+    if isinstance(result, Score):
+        return _checked(result, name, threshold)
+    if getattr(result, "shape", None) == ():  # a NumPy or PyTorch scalar
+        return to_score(result.item(), name, threshold)
+    if isinstance(result, Number) and not isinstance(result, complex):
+        value = float(result)  # type: ignore[arg-type]  # every real number converts
+        if 0 <= value <= 1:
+            return Score(value, name=name, threshold=DEFAULT_THRESHOLD if threshold is None else threshold)
+    why = f"{name} returned {result!r:.80}; return a bool, a number in 0..1 or a Score"
+    return Score.skipped(Cause.UNUSABLE, why, name=name)
+
+
+@functools.lru_cache(maxsize=1024)
+def _yes_or_no(name: str, passed: bool) -> Score:
+    return Score(float(passed), name=name)
+
+
+def _checked(score: Score, name: str, threshold: float | None) -> Score:
+    """Users spell states as plain strings, and the rest of the code compares them by identity."""
+    changes: dict[str, Any] = {"state": State(score.state), "verdict": Verdict(score.verdict)}
+    changes["severity"] = Severity(score.severity)
+    if threshold is not None and score.value is not None and not score.children:
+        marked = Score(score.value, threshold=threshold)
+        changes["threshold"] = threshold
+        if marked.verdict != score.verdict:
+            changes |= {"verdict": marked.verdict, "severity": marked.severity}
+    return evolve(score, name=name, **changes)

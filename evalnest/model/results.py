@@ -1,0 +1,131 @@
+"""What a run produces for each item and each source."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from enum import StrEnum
+
+from attrs import field, frozen
+
+from evalnest.model.item import Item
+from evalnest.model.score import Score, State, Verdict
+from evalnest.model.splitting import agent_views
+
+Key = tuple[int, int]
+"""An item's place in a run: the position of its input, and its turn where one input gave several items."""
+
+
+@frozen
+class Outcome:
+    """All that one source said of one item."""
+
+    scores: Mapping[str, Score]
+    """By `source:metric`."""
+    agents: Mapping[str, Mapping[str, Score]] | None = None
+    """For a workflow, the scores of each agent's part."""
+    leaves: tuple[Score | None, ...] | None = None
+    """Set only when something was skipped: the leaves that need no second try, and None for the others."""
+
+
+@frozen
+class ItemResult:
+    item: Item
+    scores: Mapping[str, Score]
+    """By `source:metric`. A source that sampled the item out has no entry."""
+    verdict: Verdict
+    agents: Mapping[str, ItemResult] = field(factory=dict)
+    """For a workflow, the result of each agent's part. They explain the verdict and do not change it."""
+
+    @property
+    def id(self) -> str:
+        return self.item.id or ""
+
+    @property
+    def error(self) -> str | None:
+        """How the agent or its workflow failed, if it did."""
+        return _failure(self.item)
+
+
+def conclude(item: Item, outcomes: Mapping[str, Outcome], optional: Collection[str] = ()) -> ItemResult:
+    """An item's result, from the outcome of each source. `optional` names the sources that may be unknown."""
+    scores: dict[str, Score] = {}
+    failed, passed, unknown = _failure(item) is not None, False, False
+    for source, outcome in outcomes.items():
+        scores.update(outcome.scores)
+        for score in outcome.scores.values():
+            if score.verdict is Verdict.PASS:
+                passed = True
+            elif score.verdict is Verdict.FAIL:
+                failed = True
+            elif score.state is not State.NOT_APPLICABLE and source not in optional:
+                unknown = True
+    verdict = Verdict.FAIL if failed else Verdict.PASS if passed and not unknown else Verdict.INCONCLUSIVE
+    if item.workflow is None:
+        return ItemResult(item, scores, verdict)
+    agents = {
+        name: conclude(view, {source: _part(outcome, name) for source, outcome in outcomes.items()}, optional)
+        for name, view in agent_views(item).items()
+    }
+    return ItemResult(item, scores, verdict, agents)
+
+
+def _part(outcome: Outcome, agent: str) -> Outcome:
+    return Outcome((outcome.agents or {}).get(agent, {}))
+
+
+def _failure(item: Item) -> str | None:
+    return item.error if item.error is not None or item.workflow is None else item.workflow.fault
+
+
+class SourceStatus(StrEnum):
+    OK = "ok"
+    DEGRADED = "degraded"
+    """Some items were skipped."""
+    SKIPPED = "skipped"
+    """Items were skipped, and none was scored whole."""
+
+
+@frozen(kw_only=True)
+class SourceResult:
+    """How one source fared. Counts are of items: submitted = scored + sampled_out + skipped + pending."""
+
+    name: str
+    required: bool = True
+    metrics: Mapping[str, str] = field(factory=dict)
+    """The fingerprint of each top-level metric, by key."""
+    scored: int = 0
+    skipped: int = 0
+    """Items that lost at least one measurement."""
+    sampled_out: int = 0
+    pending: int = 0
+    last_error: str | None = None
+    run_id: str | None = None
+    """The first hosted run. Each score's provenance names its own."""
+    report_url: str | None = None
+
+    @property
+    def submitted(self) -> int:
+        return self.scored + self.sampled_out + self.skipped + self.pending
+
+    @property
+    def status(self) -> SourceStatus:
+        if not self.skipped:
+            return SourceStatus.OK
+        return SourceStatus.DEGRADED if self.scored else SourceStatus.SKIPPED
+
+
+@frozen(kw_only=True)
+class RunInfo:
+    """What a report says about the run itself."""
+
+    id: str = ""
+    title: str = "Evaluation report"
+    subject: str | None = None
+    """What was evaluated, such as an agent's name and version."""
+    started: str | None = None
+    """ISO 8601, in UTC."""
+    duration: float | None = None
+    complete: bool = True
+    """False for a snapshot or an interrupted run. Items may be missing, so it cannot pass."""
+    audit_hash: str | None = None
+    """The head of the journal's hash chain."""

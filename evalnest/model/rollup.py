@@ -1,0 +1,127 @@
+"""From children's scores to their parent's: bounds first, then the verdict that the bounds allow."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from evalnest.model.score import Effect, Score, Severity, Share, State, Verdict
+from evalnest.model.strategies import FOLDS, Reading, Strategy
+
+Counted = Sequence[tuple[Score, Share]]
+
+
+def decide(*, passes_at_worst: bool, passes_at_best: bool) -> Verdict:
+    """The one rule for unknowns: a verdict stands only if it holds however they turn out."""
+    if passes_at_worst:
+        return Verdict.PASS
+    return Verdict.INCONCLUSIVE if passes_at_best else Verdict.FAIL
+
+
+def roll_up(
+    name: str,
+    children: Sequence[Score],
+    shares: Sequence[Share],
+    *,
+    threshold: float | None,
+    strategy: Strategy = Strategy.WEIGHTED_SUM,
+) -> Score:
+    """The score of a composite. `threshold` may be None only for a majority vote."""
+    counted = [
+        (child, share)
+        for child, share in zip(children, shares, strict=True)
+        if child.state is not State.NOT_APPLICABLE and (share.required or not child.unknown)
+    ]
+    weighted = [(child, share) for child, share in counted if share.weight]
+    failed = [(child, share) for child, share in counted if child.verdict is Verdict.FAIL]
+    vetoes = [child.name for child, share in failed if share.effect is Effect.VETO]
+    tree: dict[str, Any] = {
+        "name": name,
+        "threshold": threshold,
+        "strategy": strategy.value,
+        "children": tuple(children),
+        "shares": tuple(shares),
+        "warnings": _warnings(children, failed),
+    }
+    if not weighted and not vetoes:
+        return _without_measurements(children, tree)
+
+    low, high = _bounds(weighted, strategy)
+    worst = threshold is None or low >= threshold
+    best = threshold is None or high >= threshold
+    if strategy is Strategy.MAJORITY_VOTE:
+        verdicts = [child.verdict for child, _ in weighted]
+        worst = worst and 2 * verdicts.count(Verdict.PASS) > len(verdicts)
+        best = best and 2 * verdicts.count(Verdict.FAIL) < len(verdicts)
+    may_veto = any(share.effect is Effect.VETO and child.unknown for child, share in counted)
+    verdict = decide(
+        passes_at_worst=worst and not vetoes and not may_veto, passes_at_best=best and not vetoes
+    )
+
+    coverage = _coverage(weighted)
+    if verdict is Verdict.INCONCLUSIVE and not coverage:
+        return _without_measurements(children, tree)
+    exact = low == high and verdict is not Verdict.INCONCLUSIVE
+    return Score(
+        low if exact else None,
+        _reason(counted, vetoes, strategy),
+        state=State.MEASURED if exact else State.PARTIAL,
+        verdict=verdict,
+        low=low,
+        high=high,
+        coverage=coverage,
+        severity=_severity(failed) if verdict is Verdict.FAIL else Severity.NONE,
+        **tree,
+    )
+
+
+def _bounds(weighted: Counted, strategy: Strategy) -> tuple[float, float]:
+    if not weighted:
+        return 0.0, 1.0
+    fold = FOLDS[strategy]
+    worst = [Reading(child.low, share.weight, _worst_severity(child, share)) for child, share in weighted]
+    best = [Reading(child.high, share.weight, _known_severity(child, share)) for child, share in weighted]
+    # Rounding keeps 0.7 from missing a threshold of 0.7 by a floating-point hair.
+    return round(fold(worst), 12), round(fold(best), 12)
+
+
+def _known_severity(child: Score, share: Share) -> Severity:
+    return (share.severity or child.severity) if child.verdict is Verdict.FAIL else Severity.NONE
+
+
+def _worst_severity(child: Score, share: Share) -> Severity:
+    """An unknown leaf might have reported a critical failure, unless its part fixes the severity."""
+    if child.verdict is not Verdict.PASS and any(score.unknown for score in child.walk()):
+        return share.severity or Severity.CRITICAL
+    return _known_severity(child, share)
+
+
+def _severity(failed: Counted) -> Severity:
+    severities = [_known_severity(child, share) for child, share in failed]
+    return max([Severity.MEDIUM, *severities], key=lambda severity: severity.rank)
+
+
+def _coverage(weighted: Counted) -> float:
+    weight = sum([share.weight for _, share in weighted])
+    return round(sum([child.coverage * share.weight for child, share in weighted]) / (weight or 1), 12)
+
+
+def _warnings(children: Sequence[Score], failed: Counted) -> tuple[str, ...]:
+    own = [f"{child.name} failed" for child, share in failed if share.effect is Effect.WARN]
+    return (*own, *[warning for child in children for warning in child.warnings])
+
+
+def _reason(counted: Counted, vetoes: Sequence[str], strategy: Strategy) -> str:
+    notes = [f"vetoed by {', '.join(vetoes)}"] if vetoes else []
+    if strategy is Strategy.MAJORITY_VOTE:
+        votes = [child.verdict for child, share in counted if share.weight]
+        notes.append(f"{votes.count(Verdict.PASS)} of {len(votes)} parts passed")
+    notes += [f"{child.name} is unknown ({child.reason})" for child, _ in counted if child.unknown]
+    return "; ".join(notes)
+
+
+def _without_measurements(children: Sequence[Score], tree: dict[str, Any]) -> Score:
+    """A composite with nothing to go on takes the state of its children, a lost measurement first."""
+    unknown = [child for child in children if child.unknown]
+    if not unknown:
+        return Score.not_applicable("none of its weighted parts applies", **tree)
+    lost = next((child for child in unknown if child.state is not State.NOT_MEASURED), unknown[0])
+    return Score(None, lost.reason, state=lost.state, cause=lost.cause, **tree)

@@ -1,0 +1,185 @@
+"""The one score type, for leaves and composites alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Any
+
+from attrs import Factory, field, frozen
+
+from evalnest.model.errors import UsageError
+from evalnest.model.telemetry import Usage
+
+DEFAULT_THRESHOLD = 0.7
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    INCONCLUSIVE = "inconclusive"
+
+
+class State(StrEnum):
+    MEASURED = "measured"
+    PARTIAL = "partial"
+    """A composite with unknown parts: it has bounds in place of a value."""
+    NOT_APPLICABLE = "not_applicable"
+    NOT_MEASURED = "not_measured"
+    SKIPPED = "skipped"
+
+
+class Cause(StrEnum):
+    """Why a score was skipped."""
+
+    TIMEOUT = "timeout"
+    OUTAGE = "outage"
+    ERROR = "error"
+    UNUSABLE = "unusable"
+    """The call came back without a verdict for this item: refused, truncated, invalid or left out."""
+    CIRCUIT_OPEN = "circuit_open"
+    OVERLOADED = "overloaded"
+    BUDGET_SPENT = "budget_spent"
+    CRASHED = "crashed"
+    CANCELLED = "cancelled"
+
+
+class Severity(StrEnum):
+    NONE = "none"
+    LOW = "low"
+    MEDIUM = "medium"
+    HIGH = "high"
+    CRITICAL = "critical"
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+
+_RANKS = {severity: rank for rank, severity in enumerate(Severity)}
+
+
+class Effect(StrEnum):
+    """What a part's failure does to its parent, besides lowering the score."""
+
+    AVERAGED = "averaged"
+    WARN = "warn"
+    VETO = "veto"
+
+
+@frozen
+class Share:
+    """How a child counts in its composite."""
+
+    weight: float = 1.0
+    effect: Effect = Effect.AVERAGED
+    required: bool = True
+    severity: Severity | None = None
+    """Overrides the severity of the child's failure."""
+
+
+@frozen
+class Evidence:
+    label: str
+    text: str = ""
+    url: str | None = None
+
+
+@frozen(kw_only=True)
+class Provenance:
+    """Where a judged or hosted score came from."""
+
+    model: str | None = None
+    rubric_version: str | None = None
+    usage: Usage | None = None
+    """This score's share of its request, so that the scores of a run add up to the bill."""
+    cached: bool = False
+    run_id: str | None = None
+    report_url: str | None = None
+
+
+def _unit_interval(value: float | None) -> float | None:
+    if value is None:
+        return None
+    if not 0 <= value <= 1:  # NaN lands here too
+        raise UsageError(f"a score must be between 0 and 1, not {value!r}")
+    return float(value)
+
+
+def _state(score: Score) -> State:
+    return State.NOT_MEASURED if score.value is None else State.MEASURED
+
+
+def _verdict(score: Score) -> Verdict:
+    if score.value is None:
+        return Verdict.INCONCLUSIVE
+    threshold = DEFAULT_THRESHOLD if score.threshold is None else score.threshold
+    return Verdict.PASS if score.value >= threshold else Verdict.FAIL
+
+
+def _severity(score: Score) -> Severity:
+    if score.verdict is not Verdict.FAIL:
+        return Severity.NONE
+    return Severity.HIGH if score.high < 0.4 else Severity.MEDIUM
+
+
+@frozen
+class Score:
+    """A value in 0..1, where higher is better, or the reason why there is none.
+
+    `Score(0.8, "why")` is enough: the verdict, bounds and severity follow from the value and the threshold.
+    """
+
+    value: float | None = field(converter=_unit_interval)
+    reason: str = ""
+    name: str = field(default="", kw_only=True)
+    threshold: float | None = field(default=DEFAULT_THRESHOLD, kw_only=True)
+    """None where something other than the value decided, such as a vote or a provider's own flag."""
+    state: State = field(default=Factory(_state, takes_self=True), kw_only=True)
+    verdict: Verdict = field(default=Factory(_verdict, takes_self=True), kw_only=True)
+    low: float = field(default=Factory(lambda self: self.value or 0.0, takes_self=True), kw_only=True)
+    """The score if every unknown leaf were 0."""
+    high: float = field(
+        default=Factory(lambda self: 1.0 if self.value is None else self.value, takes_self=True), kw_only=True
+    )
+    """The score if every unknown leaf were 1."""
+    coverage: float = field(
+        default=Factory(lambda self: float(self.value is not None), takes_self=True), kw_only=True
+    )
+    """The share of weight that was measured."""
+    severity: Severity = field(default=Factory(_severity, takes_self=True), kw_only=True)
+    warnings: tuple[str, ...] = field(default=(), kw_only=True)
+    cause: Cause | None = field(default=None, kw_only=True)
+    evidence: tuple[Evidence, ...] = field(default=(), kw_only=True)
+    provenance: Provenance | None = field(default=None, kw_only=True)
+    strategy: str | None = field(default=None, kw_only=True)
+    children: tuple[Score, ...] = field(default=(), kw_only=True)
+    shares: tuple[Share, ...] = field(default=(), kw_only=True)
+    """How each of `children` counts, in the same order. Empty where children only inform."""
+
+    @classmethod
+    def not_applicable(cls, why: str, **fields: Any) -> Score:
+        """There is nothing to judge. The score leaves its parent's denominator."""
+        return cls(None, f"not applicable: {why}", state=State.NOT_APPLICABLE, **fields)
+
+    @classmethod
+    def not_measured(cls, why: str, **fields: Any) -> Score:
+        """An input is missing, and `why` names it. The score is unknown."""
+        return cls(None, f"not measured: {why}", state=State.NOT_MEASURED, **fields)
+
+    @classmethod
+    def skipped(cls, cause: Cause, why: str, **fields: Any) -> Score:
+        """The measurement was lost. The score is unknown."""
+        reason = f"skipped ({cause.replace('_', ' ')}): {why}"
+        return cls(None, reason, state=State.SKIPPED, cause=cause, **fields)
+
+    @property
+    def unknown(self) -> bool:
+        """True when the score applies and has no verdict."""
+        return self.verdict is Verdict.INCONCLUSIVE and self.state is not State.NOT_APPLICABLE
+
+    def walk(self) -> Iterator[Score]:
+        """This score and all below it, parents first."""
+        yield self
+        for child in self.children:
+            yield from child.walk()

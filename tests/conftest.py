@@ -1,0 +1,24 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# No test may reach a hosted service, whatever the developer's shell holds.
+for name in [
+    name for name in os.environ if name.startswith(("OPENAI_", "AZURE_", "OTEL_", "EVALNEST_JUDGE"))
+]:
+    del os.environ[name]
+os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data beside the checkout."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data folder is absent")
+    return folder
