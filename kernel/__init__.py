@@ -1,0 +1,1 @@
+from evalnest.kernel._signal import Signal as Signal
