@@ -1,0 +1,20 @@
+"""Transcripts and traces of every supported format, read into the one conversation model."""
+
+from evalnest.transcripts.formats.chat import to_chat
+from evalnest.transcripts.messages import FORMATS, is_message
+from evalnest.transcripts.reading import is_transcript, read_item, read_messages
+from evalnest.transcripts.tools import read_tools, tools_to_chat
+from evalnest.transcripts.traces import holds_spans, read_traces
+
+__all__ = [
+    "FORMATS",
+    "holds_spans",
+    "is_message",
+    "is_transcript",
+    "read_item",
+    "read_messages",
+    "read_tools",
+    "read_traces",
+    "to_chat",
+    "tools_to_chat",
+]

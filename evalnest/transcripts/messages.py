@@ -1,0 +1,68 @@
+"""Lists of messages. Each message is recognised by its own shape, since real lists mix formats."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from evalnest.model import InputError, Message, UsageError
+from evalnest.transcripts.builder import ROLES, Builder
+from evalnest.transcripts.formats import chat
+from evalnest.transcripts.plain import Fields, describe_shape, fields_of
+
+
+class Format(Protocol):
+    def claims(self, message: Fields) -> bool: ...
+    def read(self, builder: Builder, message: Fields) -> None: ...
+
+
+# The most distinctive shapes come first.
+_READERS: dict[str, Format] = {"chat": chat}
+TRACE_FORMATS = ("otel", "openinference")
+FORMATS = (*sorted(_READERS), *TRACE_FORMATS)
+
+
+def check_format(name: str) -> None:
+    if name not in FORMATS:
+        raise UsageError(f"the format {name!r} is unknown; use one of {', '.join(FORMATS)}")
+
+
+def is_message(raw: Any) -> bool:
+    """Whether this is one message, or one Responses item, of any format."""
+    return isinstance(raw, Message) or _reader(_message_fields(raw)) is not None
+
+
+def read_into(builder: Builder, messages: Iterable[Any], format: str | None = None) -> None:
+    plain = format is None or format == "chat"
+    number = 0
+    try:
+        for message in messages:
+            number += 1
+            if not (plain and type(message) is dict and chat.read_plain(builder, message)):
+                _read_one(builder, message, format)
+    except InputError as error:
+        raise InputError(f"message {number}: {error}") from None
+    except RecursionError:
+        raise InputError(f"message {number} is nested too deeply") from None
+
+
+def _read_one(builder: Builder, raw: Any, format: str | None) -> None:
+    if isinstance(raw, Message):
+        builder.add(raw)
+        return
+    message = _message_fields(raw)
+    reader = _reader(message) if format is None else _READERS[format]
+    if format and reader and not reader.claims(message):
+        reader = None
+    if reader is None:
+        wanted = f"in the {format} format" if format else "in a known format"
+        raise InputError(f"not {wanted}; found {describe_shape(raw)}")
+    reader.read(builder, message)
+
+
+def _reader(message: Fields) -> Format | None:
+    return next((reader for reader in _READERS.values() if reader.claims(message)), None)
+
+
+def _message_fields(raw: Any) -> Fields:
+    if isinstance(raw, tuple | list) and len(raw) == 2 and isinstance(raw[0], str) and raw[0] in ROLES:
+        return {"role": raw[0], "content": raw[1]}  # LangChain's shorthand
+    return fields_of(raw)

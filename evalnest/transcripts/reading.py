@@ -1,0 +1,108 @@
+"""One transcript, in whatever form it comes, as messages or as an item."""
+
+from typing import Any
+
+from evalnest.model import InputError, Item, Message, Telemetry, Usage
+from evalnest.transcripts.builder import Builder
+from evalnest.transcripts.formats.content import read_content
+from evalnest.transcripts.messages import TRACE_FORMATS, check_format, read_into
+from evalnest.transcripts.plain import describe_shape
+from evalnest.transcripts.records import Found, find_conversation
+from evalnest.transcripts.tools import read_tools
+from evalnest.transcripts.traces import holds_spans, read_trace
+from evalnest.transcripts.usage import read_usage
+
+
+def is_transcript(raw: Any) -> bool:
+    """Whether `read_item` knows this shape. Only the first message is looked at."""
+    if isinstance(raw, list | tuple) and not raw:
+        return False
+    return find_conversation(raw) is not None or holds_spans(raw)
+
+
+def read_messages(raw: Any, *, format: str | None = None) -> tuple[Message, ...]:
+    """The messages of a transcript, with each call paired with its result.
+
+    Raises `InputError` when the shape is not recognised, and `UsageError` for an unknown `format`.
+    """
+    found = _find(raw, format)
+    return (read_trace(raw).messages or ()) if found is None else _build(found, format).finish()
+
+
+def read_item(raw: Any, *, format: str | None = None, **fields: Any) -> Item:
+    """A transcript or one trace as an item. `fields` are those of `Item`, and win over what is read.
+
+    Raises `InputError` when the shape is not recognised, and `UsageError` for an unknown `format`.
+    """
+    found = _find(raw, format)
+    if found is None:
+        return read_trace(raw, **fields)
+    builder = _build(found, format)
+    read: dict[str, Any] = {"messages": builder.finish()}
+    if found.tools is not None and fields.get("tools") is None:
+        read["tools"] = read_tools(found.tools)
+    if found.error is not None:
+        read["error"] = found.error
+    if not builder.calls_recorded or (found.continued and builder.orphans):
+        read["calls_recorded"] = False
+    if found.usage or found.model or builder.usage:
+        read["telemetry"] = _telemetry(found, builder)
+    for name, value in fields.items():
+        if value is not None or name not in read:
+            read[name] = value
+    return Item(**read)
+
+
+def _find(raw: Any, format: str | None) -> Found | None:
+    """The conversation, or None for a trace."""
+    if format is not None:
+        check_format(format)
+    if format not in TRACE_FORMATS and (found := find_conversation(raw)) is not None:
+        return found
+    if (format is None or format in TRACE_FORMATS) and holds_spans(raw):
+        return None
+    wanted = f"in the {format} format" if format else "in a known format"
+    raise InputError(
+        f"no transcript {wanted}; found {describe_shape(raw)}. "
+        "Pass the list of messages itself, or name its place with --field messages=PATH"
+    )
+
+
+def _build(found: Found, format: str | None) -> Builder:
+    builder = Builder()
+    read_into(builder, found.messages, format)
+    if found.reply:
+        builder = _with_reply(builder, found, format)
+    if found.system:
+        prompt = Builder()
+        prompt.begin("system")
+        read_content(prompt, found.system)
+        if prompt.finish() != builder.finish()[:1]:
+            builder.messages[:0] = prompt.messages
+    return builder
+
+
+def _with_reply(asked: Builder, found: Found, format: str | None) -> Builder:
+    """Add the reply, unless one side already holds the other, as a graph's final state holds its input."""
+    alone = Builder()
+    read_into(alone, found.reply, format)
+    before, after = _spoken(asked), _spoken(alone)
+    if before and len(after) > len(before) and after[: len(before)] == before:
+        return alone
+    if not after or after != before[-len(after) :]:
+        read_into(asked, found.reply, format)
+    return asked
+
+
+def _spoken(builder: Builder) -> list[object]:
+    return [
+        (said.role, said.text, [(call.id, call.name) for call in said.calls]) for said in builder.finish()
+    ]
+
+
+def _telemetry(found: Found, builder: Builder) -> Telemetry | None:
+    usage = read_usage(found.usage) if found.usage else builder.usage
+    if usage == Usage():
+        usage = None
+    model = found.model if isinstance(found.model, str) else builder.model
+    return Telemetry(usage=usage, model=model) if usage or model else None
