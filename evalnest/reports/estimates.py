@@ -1,0 +1,99 @@
+"""Means and their 95% intervals, from running sums over independent clusters."""
+
+import math
+from statistics import NormalDist
+
+from attrs import astuple, define, frozen
+
+from evalnest.reports.student import critical_value
+
+Interval = tuple[float, float]
+TAIL = 0.025
+
+
+@frozen
+class Estimate:
+    """A rate or a mean, with the two ways in which it can be off."""
+
+    value: float | None = None
+    """Over what is known. None where nothing is."""
+    interval: Interval | None = None
+    """Chance: the 95% interval of `value`."""
+    low: float = 0.0
+    """Lost measurements: the figure if every unknown were 0."""
+    high: float = 1.0
+    """The figure if every unknown were 1."""
+
+
+@define
+class Moments:
+    """Enough to give a weighted mean and its cluster-robust standard error."""
+
+    clusters: int = 0
+    weight: float = 0.0
+    total: float = 0.0
+    weight_squares: float = 0.0
+    products: float = 0.0
+    total_squares: float = 0.0
+
+    def add(self, weight: float, total: float, times: int = 1) -> None:
+        """Count a cluster, given the sum of its weights and the sum of its weighted values."""
+        if weight:
+            weights, totals = weight * times, total * times
+            self.clusters += times
+            self.weight += weights
+            self.total += totals
+            self.weight_squares += weights * weight
+            self.products += weights * total
+            self.total_squares += totals * total
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(*[mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)])
+
+    @property
+    def mean(self) -> float | None:
+        return share(self.total, self.weight) if self.weight else None
+
+    @property
+    def variance(self) -> float:
+        """Of the mean, before any correction for few clusters."""
+        mean = self.total / self.weight
+        residue = self.total_squares - 2 * mean * self.products + mean * mean * self.weight_squares
+        # Equal values leave only rounding error behind.
+        return residue / self.weight**2 if residue > 1e-10 * self.total_squares else 0.0
+
+    def margin(self, tail: float = TAIL) -> float:
+        """Half the width of the t interval. It needs two clusters."""
+        freedom = self.clusters - 1
+        return critical_value(tail, freedom) * math.sqrt(self.variance * self.clusters / freedom)
+
+    def rate_interval(self, observations: int) -> Interval | None:
+        """Wilson's interval, at the number of independent yes-or-no observations that the data is worth."""
+        rate = self.mean
+        if rate is None:
+            return None
+        if not self.variance:  # nothing shows that a cluster is worth more than one observation
+            return wilson(rate, self.weight**2 / self.weight_squares)
+        # Korn and Graubard's correction: a variance taken from few clusters is itself uncertain.
+        doubt = critical_value(TAIL, max(observations, 2) - 1) / critical_value(TAIL, self.clusters - 1)
+        return wilson(rate, min(observations, rate * (1 - rate) / self.variance * doubt**2))
+
+    def mean_interval(self) -> Interval | None:
+        """The t interval, kept within 0..1. Values that never vary get Wilson's, not one of no width."""
+        mean = self.mean
+        if mean is None or not self.variance:
+            return self.rate_interval(self.clusters)
+        margin = self.margin()
+        return max(0.0, mean - margin), min(1.0, mean + margin)
+
+
+def share(part: float, whole: float) -> float:
+    """Rounding keeps a mean of 0.7 from missing a limit of 0.7 by a floating-point hair."""
+    return round(part / whole, 10)
+
+
+def wilson(rate: float, size: float) -> Interval:
+    z = NormalDist().inv_cdf(1 - TAIL)
+    centre = rate * size + z * z / 2
+    margin = z * math.sqrt(rate * (1 - rate) * size + z * z / 4)
+    return abs(share(centre - margin, size + z * z)), share(centre + margin, size + z * z)

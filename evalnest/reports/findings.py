@@ -1,0 +1,161 @@
+"""A gate held against a report: one finding per limit, and the verdict that they allow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from attrs import evolve, frozen
+
+from evalnest.model import Verdict
+from evalnest.model.rollup import decide
+from evalnest.reports.estimates import Estimate, share
+from evalnest.reports.figures import Figures
+from evalnest.reports.gate import Gate, find_key
+from evalnest.reports.sheet import source_of
+from evalnest.reports.tally import Example, Tally
+
+if TYPE_CHECKING:
+    from evalnest.reports.report import Report
+
+_LINE = 200
+
+
+@frozen
+class Finding:
+    verdict: Verdict
+    text: str
+    examples: tuple[Example, ...] = ()
+
+
+@frozen
+class GateResult:
+    findings: tuple[Finding, ...]
+
+    @property
+    def verdict(self) -> Verdict:
+        return all_of(finding.verdict for finding in self.findings)
+
+    def explain(self) -> str:
+        """A few lines on the limits that were not met."""
+        lines = [headline("evaluation", self.verdict)]
+        for finding in self.findings:
+            if finding.verdict is not Verdict.PASS:
+                lines.append(f"  {one_line(finding.text)}")
+                lines += [f"    {one_line(': '.join(filter(None, each)))}" for each in finding.examples]
+        return "\n".join(lines)
+
+
+def all_of(verdicts: Iterable[Verdict]) -> Verdict:
+    seen = set(verdicts)
+    return decide(passes_at_worst=seen == {Verdict.PASS}, passes_at_best=Verdict.FAIL not in seen)
+
+
+def headline(subject: str, verdict: Verdict) -> str:
+    return f"The {subject} " + {Verdict.PASS: "passed", Verdict.FAIL: "failed"}.get(
+        verdict, "is inconclusive"
+    )
+
+
+def one_line(text: str) -> str:
+    """Users' text, made short and safe for a terminal."""
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text[: 2 * _LINE].split()))
+    return shown if len(shown) <= _LINE else shown[: _LINE - 3] + "..."
+
+
+def check(report: Report, gate: Gate) -> GateResult:
+    return GateResult(tuple(_findings(report, gate)))
+
+
+def _findings(report: Report, gate: Gate) -> Iterator[Finding]:
+    if not report.overall.total:
+        yield Finding(Verdict.INCONCLUSIVE, "the run has no items")
+        return
+    if not report.info.complete:
+        yield Finding(Verdict.INCONCLUSIVE, "the run is not complete, so items may be missing")
+    yield from _limits(report, gate if gate.sets_quality else evolve(gate, min_pass_rate=1.0), None)
+    for name, limits in gate.metrics.items():
+        key = find_key(name, report.metrics, report.tally.sheet.silent_sources)
+        yield from _limits(report, Gate(min_pass_rate=1.0) if limits == Gate() else limits, key)
+    if gate.each_agent:
+        if not report.agents:
+            yield Finding(Verdict.INCONCLUSIVE, "the gate covers each agent, but no item has several agents")
+        keys = {
+            find_key(name, report.metrics, report.tally.sheet.silent_sources): limits
+            for name, limits in gate.metrics.items()
+        }
+        for agent, part in report.agents.items():
+            for finding in _agent_findings(part, gate, keys):
+                yield evolve(finding, text=f"agent {agent}: {finding.text}")
+
+
+def _agent_findings(part: Report, gate: Gate, keys: dict[str, Gate]) -> Iterator[Finding]:
+    """A metric that never applies to an agent, such as one of the whole workflow, does not bind it."""
+    yield from _limits(part, gate if gate.sets_quality else evolve(gate, min_pass_rate=1.0), None)
+    for key, limits in keys.items():
+        if key in part.metrics and part.metrics[key].coverage is not None:
+            yield from _limits(part, Gate(min_pass_rate=1.0) if limits == Gate() else limits, key)
+
+
+def _limits(report: Report, limits: Gate, key: str | None) -> Iterator[Finding]:
+    if key is None:
+        figures, mean, coverage = report.overall, *_across_metrics(report)
+    else:
+        figures = report.metrics.get(key) or Figures.of(report.tally.sheet.column(key))
+        mean, coverage = figures.mean, figures.coverage
+    prefix = "" if key is None else f"{key}: "
+    for measure, estimate, limit in (
+        ("pass rate", figures.pass_rate, limits.min_pass_rate),
+        ("mean", mean, limits.min_mean),
+    ):
+        if limit is not None:
+            # Items that an incomplete run has yet to score could lift any figure, though not to 1.
+            reachable = estimate.high >= limit or (not report.info.complete and limit < 1)
+            known = estimate.value is not None or estimate.low > 0
+            verdict = decide(passes_at_worst=known and estimate.low >= limit, passes_at_best=reachable)
+            text = f"{prefix}{measure} {_shown(estimate)}, needs {limit:g} ({_counts(figures, key)})"
+            yield Finding(verdict, text, _examples(report.tally, key, verdict))
+    if limits.min_coverage is not None:
+        enough = coverage is not None and coverage >= limits.min_coverage
+        verdict = decide(passes_at_worst=enough, passes_at_best=True)
+        text = f"{prefix}coverage {coverage or 0:.4g}, needs {limits.min_coverage:g}"
+        yield Finding(verdict, text, _examples(report.tally, key, verdict))
+
+
+def _across_metrics(report: Report) -> tuple[Estimate, float | None]:
+    """The mean of the metrics' means, and of their coverages. Optional sources count only where known."""
+    means, coverages = [], []
+    for key, figures in report.metrics.items():
+        if figures.coverage is not None and report.requires(source_of(key)):
+            means.append(figures.mean)
+            coverages.append(figures.coverage)
+        elif (value := figures.mean.value) is not None:
+            means.append(Estimate(value, None, value, value))
+    if not means:
+        return Estimate(), None
+    values = [mean.value for mean in means if mean.value is not None]
+    low, high = share(sum(m.low for m in means), len(means)), share(sum(m.high for m in means), len(means))
+    coverage = share(sum(coverages), len(coverages)) if coverages else 1.0
+    return Estimate(fmean(values) if values else None, None, low, high), coverage
+
+
+def _shown(estimate: Estimate) -> str:
+    if estimate.low == estimate.high:
+        return f"{estimate.low:.6g}"
+    return "unknown" if estimate == Estimate() else f"between {estimate.low:.6g} and {estimate.high:.6g}"
+
+
+def _counts(figures: Figures, key: str | None) -> str:
+    counts = {
+        "failed": figures.failed,
+        "inconclusive" if key is None else "unknown": figures.unknown,
+        "not applicable": figures.not_applicable,
+    }
+    return ", ".join([f"{figures.passed} passed", *[f"{n} {kind}" for kind, n in counts.items() if n]])
+
+
+def _examples(tally: Tally, key: str | None, verdict: Verdict) -> tuple[Example, ...]:
+    if verdict is Verdict.PASS:
+        return ()
+    return tuple(tally.examples.get((key, verdict)) or tally.examples.get((None, verdict), ()))

@@ -1,0 +1,138 @@
+"""What repeated runs of a case show: pass^k, pass@k and stability."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from attrs import frozen
+
+from evalnest.model import Score, Share, State
+from evalnest.model.rollup import decide, roll_up
+from evalnest.reports.column import NO_TRIALS, Column, Trials
+from evalnest.reports.estimates import Estimate, Interval, Moments, share
+
+MAX_K = 100
+STABLE = 0.8
+_PARTS = {"pass_rate": 0.5, "score_consistency": 0.3, "failure_consistency": 0.2}
+_WIDE_VARIANCE = 0.1
+
+Runs = Counter[tuple[int, int, int]]
+"""How many cases had each (passed, failed, unknown)."""
+
+
+@frozen
+class PassK:
+    k: int
+    cases: int
+    """Those with at least k verdicts. The two values are means over them."""
+    all_pass: Estimate
+    """pass^k: the chance that k runs of a case all pass."""
+    any_pass: Estimate
+    """pass@k: the chance that at least one of k runs passes."""
+
+
+@frozen
+class CaseResult:
+    """The repetitions of one case."""
+
+    passed: int
+    failed: int
+    inconclusive: int
+
+    @property
+    def flaky(self) -> bool:
+        return bool(self.passed and self.failed)
+
+
+def pass_k(column: Column) -> tuple[PassK, ...]:
+    runs: Runs = Counter(trials[:3] for trials in column.cases.values())
+    most = max(map(sum, runs), default=0)
+    if most < 2:
+        return ()
+    # An item without a case is a case that ran once.
+    for index, count in enumerate((column.passed, column.failed, column.unknown)):
+        alone = count - sum(outcome[index] * times for outcome, times in runs.items())
+        runs[int(index == 0), int(index == 1), int(index == 2)] += alone
+    runs = +runs
+    mirrored: Runs = Counter({(failed, passed, lost): n for (passed, failed, lost), n in runs.items()})
+    return tuple(
+        PassK(
+            k,
+            sum(times for (passed, failed, _), times in runs.items() if passed + failed >= k),
+            _all_of(k, runs),
+            _complement(_all_of(k, mirrored)),
+        )
+        for k in range(1, min(most, MAX_K) + 1)
+    )
+
+
+def _all_of(k: int, runs: Runs) -> Estimate:
+    """The chance that k runs, drawn from a case without replacement, are all of the first kind."""
+    known, low, high = Moments(), Moments(), Moments()
+    for (hits, misses, lost), times in runs.items():
+        if draws := math.comb(hits + misses, k):
+            known.add(1.0, math.comb(hits, k) / draws, times)
+        if draws := math.comb(hits + misses + lost, k):
+            low.add(1.0, math.comb(hits, k) / draws, times)
+            high.add(1.0, math.comb(hits + lost, k) / draws, times)
+    observations = sum((hits + misses) // k * times for (hits, misses, _), times in runs.items())
+    interval = known.rate_interval(observations)
+    return Estimate(known.mean, interval, share(low.total, low.weight), share(high.total, high.weight))
+
+
+def _complement(of: Estimate) -> Estimate:
+    def rest(value: float) -> float:
+        return share(1 - value, 1)
+
+    interval = of.interval and (rest(of.interval[1]), rest(of.interval[0]))
+    return Estimate(None if of.value is None else rest(of.value), interval, rest(of.high), rest(of.low))
+
+
+def stability(items: Column, metrics: Sequence[Column]) -> Score:
+    """The stability composite, each part averaged over the cases that ran at least twice."""
+    histories = Counter(
+        (trials, *[metric.cases.get(case, NO_TRIALS) for metric in metrics])
+        for case, trials in items.cases.items()
+        if trials.runs > 1
+    )
+    if not histories:
+        return Score.not_measured("no case ran at least twice", name="stability")
+    cases = histories.total()
+    bounds = [(_case_bounds(history[0], history[1:]), times) for history, times in histories.items()]
+    parts = [
+        _part(
+            name,
+            share(sum(case[index][0] * times for case, times in bounds), cases),
+            share(sum(case[index][1] * times for case, times in bounds), cases),
+        )
+        for index, name in enumerate(_PARTS)
+    ]
+    return roll_up("stability", parts, [Share(weight) for weight in _PARTS.values()], threshold=STABLE)
+
+
+def _case_bounds(item: Trials, metrics: Sequence[Trials]) -> tuple[Interval, Interval, Interval]:
+    rate = (item.passed / item.runs, (item.passed + item.unknown) / item.runs)
+    if item.unknown or any(metric.open_weight for metric in metrics):
+        return rate, (0.0, 1.0), (0.0, 1.0)
+    variances = [m.squares / m.weight - (m.total / m.weight) ** 2 for m in metrics if m.weight]
+    variance = max(0.0, sum(variances) / len(variances)) if variances else 0.0
+    steady = max(0.0, 1 - variance / _WIDE_VARIANCE)
+    commonest = max([metric.failed for metric in metrics], default=0)
+    alike = commonest / item.failed if commonest and item.failed else 1.0
+    return rate, (steady, steady), (alike, alike)
+
+
+def _part(name: str, low: float, high: float) -> Score:
+    if low == high:
+        return Score(low, name=name, threshold=STABLE)
+    return Score(
+        None,
+        "some runs lost a measurement",
+        name=name,
+        threshold=STABLE,
+        state=State.PARTIAL,
+        verdict=decide(passes_at_worst=low >= STABLE, passes_at_best=high >= STABLE),
+        low=low,
+        high=high,
+        coverage=1 - (high - low),
+    )

@@ -1,0 +1,70 @@
+"""The columns of one group of items: a whole run, or the items that carry a tag."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from evalnest.model import ItemResult, Score, Verdict
+from evalnest.reports.column import Column
+
+
+def source_of(key: str) -> str:
+    return key.partition(":")[0]
+
+
+class Sheet:
+    def __init__(self) -> None:
+        self.items = Column()
+        self._columns: defaultdict[str, Column] = defaultdict(Column)
+        # An evaluator that fails before it has named its metrics leaves one unknown score, under its own
+        # name. Such lone unknowns are kept apart, because they stand for every metric of their source.
+        self._lone: defaultdict[str, Column] = defaultdict(Column)
+        self._as_score = {
+            Verdict.PASS: Score(1.0),
+            Verdict.FAIL: Score(0.0),
+            Verdict.INCONCLUSIVE: Score(None),
+        }
+
+    def add(
+        self, result: ItemResult, case: str | None, crashed: bool, weights: Mapping[str, float] | None = None
+    ) -> None:
+        scores, columns = result.scores, self._columns
+        weight = 1.0
+        for key, score in scores.items():
+            if weights:
+                weight = weights.get(source_of(key), 1.0)
+            if score.value is not None or not score.unknown:
+                columns[key].add(score, weight, case)
+                continue
+            column = (self._lone if _alone_in_source(key, scores) else columns)[key]
+            if crashed:  # the agent's own doing: left out or unknown, it would flatter the agent
+                column.agent_errors += 1
+                score = self._as_score[Verdict.FAIL]
+            column.add(score, weight, case)
+        if weights is not None:
+            # The source likeliest to see the item sets its weight. Sampled items stand for the unseen ones.
+            weight = min([weights.get(source_of(key), 1.0) for key in scores], default=0.0)
+        self.items.agent_errors += crashed
+        self.items.add(self._as_score[result.verdict], weight, case)
+
+    @property
+    def keys(self) -> list[str]:
+        """The metrics seen so far. A failed evaluator's own name gives way once its metrics are known."""
+        named = {source_of(key) for key in self._columns}
+        return [*self._columns, *[key for key in self._lone if source_of(key) not in named]]
+
+    @property
+    def silent_sources(self) -> set[str]:
+        """The sources that never got as far as naming their metrics."""
+        return {source_of(key) for key in self._lone} - {source_of(key) for key in self._columns}
+
+    def column(self, key: str) -> Column:
+        lost = [column for name, column in self._lone.items() if source_of(name) == source_of(key)]
+        return sum(lost, self._columns.get(key, Column()))
+
+
+def _alone_in_source(key: str, scores: Mapping[str, Score]) -> bool:
+    prefix = source_of(key) + ":"
+    for other in scores:  # noqa: SIM110  # an outage sends every score here, and a generator is slower
+        if other != key and other.startswith(prefix):
+            return False
+    return True
