@@ -1,1 +1,53 @@
-from evalnest.kernel._signal import Signal as Signal
+"""A small actor kernel on trio, for trio, asyncio and plain threads. It knows nothing of evaluation."""
+
+from evalnest.kernel._actor import Actor, Child, Statistics
+from evalnest.kernel._bridge import open_background, open_background_sync
+from evalnest.kernel._dispatch import Dispatcher, Place, dispatch, open_dispatcher, place_of
+from evalnest.kernel._errors import (
+    ActorCrashed,
+    CallTimedOut,
+    KernelError,
+    MailboxClosed,
+    MailboxFull,
+    RestartsExhausted,
+    WorkerLost,
+)
+from evalnest.kernel._log import Log, Reader
+from evalnest.kernel._mailbox import Mailbox, Overflow, Ref
+from evalnest.kernel._promise import Promise
+from evalnest.kernel._signal import Signal
+from evalnest.kernel._supervisor import Supervisor, open_supervisor
+from evalnest.kernel._workers import Call, Invoke, Lease, Runtime
+
+__all__ = [
+    "Actor",
+    "ActorCrashed",
+    "Call",
+    "CallTimedOut",
+    "Child",
+    "Dispatcher",
+    "Invoke",
+    "KernelError",
+    "Lease",
+    "Log",
+    "Mailbox",
+    "MailboxClosed",
+    "MailboxFull",
+    "Overflow",
+    "Place",
+    "Promise",
+    "Reader",
+    "Ref",
+    "RestartsExhausted",
+    "Runtime",
+    "Signal",
+    "Statistics",
+    "Supervisor",
+    "WorkerLost",
+    "dispatch",
+    "open_background",
+    "open_background_sync",
+    "open_dispatcher",
+    "open_supervisor",
+    "place_of",
+]

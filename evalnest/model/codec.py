@@ -5,9 +5,10 @@ from typing import Any, TypeVar
 
 import attrs
 from cattrs import Converter, override
-from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
+from cattrs.gen import make_dict_unstructure_fn
 
 from evalnest.model.item import Context, Item
+from evalnest.model.score import Score
 
 T = TypeVar("T")
 
@@ -18,7 +19,22 @@ _converter.register_unstructure_hook(
     Item,
     make_dict_unstructure_fn(Item, _converter, _cattrs_omit_if_default=True, tool_calls=override(omit=True)),
 )
-_converter.register_structure_hook(Item, make_dict_structure_fn(Item, _converter))
+# These follow from other fields, but a reader of the JSON should not have to work them out.
+_always = override(omit_if_default=False)
+attrs.resolve_types(Score)
+_converter.register_unstructure_hook(
+    Score,
+    make_dict_unstructure_fn(
+        Score,
+        _converter,
+        _cattrs_omit_if_default=True,
+        state=_always,
+        verdict=_always,
+        children=override(
+            omit_if_default=True, unstruct_hook=lambda scores: [to_data(each) for each in scores]
+        ),
+    ),
+)
 
 
 def to_data(value: Any) -> Any:

@@ -25,6 +25,8 @@ class Outcome:
     """For a workflow, the scores of each agent's part."""
     leaves: tuple[Score | None, ...] | None = None
     """Set only when something was skipped: the leaves that need no second try, and None for the others."""
+    weight: float = 1.0
+    """How many items this one stands for: the inverse of its sampling probability, or 0 if sampled out."""
 
 
 @frozen
@@ -35,6 +37,8 @@ class ItemResult:
     verdict: Verdict
     agents: Mapping[str, ItemResult] = field(factory=dict)
     """For a workflow, the result of each agent's part. They explain the verdict and do not change it."""
+    weights: Mapping[str, float] | None = None
+    """The `Outcome.weight` of each source where it is not 1."""
 
     @property
     def id(self) -> str:
@@ -50,8 +54,11 @@ def conclude(item: Item, outcomes: Mapping[str, Outcome], optional: Collection[s
     """An item's result, from the outcome of each source. `optional` names the sources that may be unknown."""
     scores: dict[str, Score] = {}
     failed, passed, unknown = _failure(item) is not None, False, False
+    weights: dict[str, float] = {}
     for source, outcome in outcomes.items():
         scores.update(outcome.scores)
+        if outcome.weight != 1:
+            weights[source] = outcome.weight
         for score in outcome.scores.values():
             if score.verdict is Verdict.PASS:
                 passed = True
@@ -60,17 +67,15 @@ def conclude(item: Item, outcomes: Mapping[str, Outcome], optional: Collection[s
             elif score.state is not State.NOT_APPLICABLE and source not in optional:
                 unknown = True
     verdict = Verdict.FAIL if failed else Verdict.PASS if passed and not unknown else Verdict.INCONCLUSIVE
-    if item.workflow is None:
-        return ItemResult(item, scores, verdict)
     agents = {
         name: conclude(view, {source: _part(outcome, name) for source, outcome in outcomes.items()}, optional)
         for name, view in agent_views(item).items()
     }
-    return ItemResult(item, scores, verdict, agents)
+    return ItemResult(item, scores, verdict, agents, weights or None)
 
 
 def _part(outcome: Outcome, agent: str) -> Outcome:
-    return Outcome((outcome.agents or {}).get(agent, {}))
+    return Outcome((outcome.agents or {}).get(agent, {}), weight=outcome.weight)
 
 
 def _failure(item: Item) -> str | None:

@@ -1,0 +1,191 @@
+"""The one way in which users' code is run: each call in the right place, under a timeout."""
+
+import inspect
+import math
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from enum import Enum, auto
+from functools import partial
+from typing import Any
+
+import trio
+
+from evalnest.kernel._bridge import host_loop
+from evalnest.kernel._errors import CallTimedOut
+from evalnest.kernel._signal import Signal
+from evalnest.kernel._workers import Call, Finished, Function, Lease, Queue, Worker
+
+CLEANUP_GRACE = 5.0
+"""How long a cancelled coroutine on an asyncio host gets to clean up before it is left behind."""
+
+
+class Place(Enum):
+    THREAD = auto()
+    """A thread that is abandoned if the call times out."""
+    HOST = auto()
+    """The loop of whoever started the kernel."""
+    KERNEL = auto()
+    """The kernel's own trio loop, with no timeout: for trusted code that keeps its own time."""
+    RUNTIME = auto()
+    """Another process."""
+
+
+def place_of(function: Function) -> Place:
+    """`HOST` for an async function or object, and `THREAD` for any other."""
+    while isinstance(function, partial):
+        function = function.func
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+    return Place.HOST if is_async else Place.THREAD
+
+
+class Dispatcher:
+    """Runs calls, at most `concurrency` at once in each place. Use it on the kernel's loop only."""
+
+    def __init__(self, nursery: trio.Nursery, concurrency: int, timeout: float, lease: Lease | None) -> None:
+        self._nursery, self._concurrency, self._lease = nursery, concurrency, lease
+        self._finished: deque[Finished] = deque()
+        self._signal = Signal()
+        self._queues = {
+            place: Queue(self._finished, self._signal, math.inf if place is Place.KERNEL else timeout)
+            for place in Place
+        }
+        self._expired: list[Call] = []
+        self._next_expiry = math.inf
+
+    def submitter(self, place: Place) -> Callable[[Call], None]:
+        """The function that queues a call for `place`. The caller bounds how many it has outstanding."""
+        append, notify = self._queues[place].waiting.append, self._signal.notify
+
+        def submit(call: Call) -> None:
+            append(call)
+            notify()
+
+        return submit
+
+    def withdraw(self) -> list[Call]:
+        """Take back the calls that are waiting for a worker."""
+        calls = [call for queue in self._queues.values() for call in iter(queue.pop, None)]
+        for call in calls:
+            if call.function is _await and inspect.iscoroutine(call.argument):
+                call.argument.close()
+        return calls
+
+    async def finished(self) -> list[Call]:
+        """Wait for calls to end, and return all that have. Cancellation loses none.
+
+        Workers start only in here, and each stops at its first error. So the caller hears of a failure,
+        and can withdraw the rest, before the worker is replaced.
+        """
+        while True:
+            self._hire()
+            with trio.move_on_at(self._next_expiry):
+                await trio.lowlevel.checkpoint()
+                await self._signal.until(self._needs_attention)
+            if trio.current_time() >= self._next_expiry:
+                self._expire()
+            if calls := self.collect():
+                return calls
+
+    def collect(self) -> list[Call]:
+        """The calls that have ended by now."""
+        calls, self._expired = self._expired, []
+        while self._finished:
+            worker, call, value, error, elapsed = self._finished.popleft()
+            if call is None:
+                worker.queue.working.discard(worker)
+                worker.queue.dismissed.discard(worker)
+            elif call.error is None:  # otherwise it timed out, and this is its late reply
+                call.elapsed += elapsed
+                if hasattr(value, "__await__") and worker.queue is self._queues[Place.THREAD]:
+                    # A plain function, such as a lambda, handed back a coroutine.
+                    call.function, call.argument = _await, value
+                    self._queues[Place.HOST].waiting.append(call)
+                else:
+                    call.value, call.error = value, error
+                    calls.append(call)
+        return calls
+
+    def _needs_attention(self) -> bool:
+        return bool(self._finished or self._expired) or any(map(self._understaffed, self._queues.values()))
+
+    def _understaffed(self, queue: Queue) -> bool:
+        return bool(queue.waiting) and len(queue.working) < self._concurrency
+
+    def _hire(self) -> None:
+        for place, queue in self._queues.items():
+            while self._understaffed(queue) and (call := queue.pop()):
+                if len(queue.dismissed) >= max(64, 2 * self._concurrency):
+                    call.error = CallTimedOut(f"{len(queue.dismissed)} earlier calls are still stuck")
+                    self._expired.append(call)
+                    continue
+                worker = Worker(queue, call)
+                queue.working.add(worker)
+                self._next_expiry = min(self._next_expiry, trio.current_time() + queue.timeout)
+                if place is Place.THREAD:
+                    worker.start_in_thread()
+                elif place is Place.HOST and (loop := host_loop.get()):
+                    worker.start_on_asyncio(loop)
+                else:
+                    worker.start_on_trio(self._nursery, self._lease if place is Place.RUNTIME else None)
+
+    def _expire(self) -> None:
+        """One timer watches every worker, which is far cheaper than a cancel scope per call."""
+        now, self._next_expiry = trio.current_time(), math.inf
+        for queue in self._queues.values():
+            for worker in list(queue.working):
+                with worker.lock:
+                    call, began = worker.running or (None, now)
+                    if call is None or now < began + queue.timeout:
+                        self._next_expiry = min(self._next_expiry, min(began, now) + queue.timeout)
+                        continue
+                    _dismiss(worker)
+                call.error, call.elapsed = CallTimedOut(f"no answer in {queue.timeout:g} s"), now - began
+                self._expired.append(call)
+
+    async def _close(self) -> None:
+        self.withdraw()
+        for queue in self._queues.values():
+            for worker in list(queue.working):
+                _dismiss(worker)
+        leaving = self._queues[Place.HOST].dismissed
+        with trio.move_on_after(CLEANUP_GRACE, shield=True):
+            while leaving:
+                await self._signal.until(lambda: self._finished)
+                self.collect()
+
+
+@asynccontextmanager
+async def open_dispatcher(
+    *, concurrency: int, timeout: float = math.inf, lease: Lease | None = None
+) -> AsyncIterator[Dispatcher]:
+    """A dispatcher for the block. Leaving it cancels running coroutines and abandons running threads."""
+    async with trio.open_nursery() as nursery:
+        dispatcher = Dispatcher(nursery, concurrency, timeout, lease)
+        try:
+            yield dispatcher
+        finally:
+            await dispatcher._close()
+
+
+async def dispatch(function: Function, argument: Any, *, timeout: float = math.inf) -> Any:
+    """Run one call in its place and return its result, or raise its exception or `CallTimedOut`."""
+    async with open_dispatcher(concurrency=1, timeout=timeout) as dispatcher:
+        dispatcher.submitter(place_of(function))(Call(function, argument))
+        (call,) = await dispatcher.finished()
+    if isinstance(call.error, Exception):
+        raise call.error
+    if call.error is not None:
+        raise RuntimeError(f"the call ended with {call.error!r}") from call.error
+    return call.value
+
+
+def _dismiss(worker: Worker) -> None:
+    worker.dismissed = True
+    worker.queue.working.discard(worker)
+    worker.queue.dismissed.add(worker)
+    worker.interrupt()
+
+
+def _await(awaitable: Awaitable[Any]) -> Awaitable[Any]:
+    return awaitable

@@ -1,0 +1,111 @@
+"""A numbered stream that many readers follow, each with its own cursor."""
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Generic, Self, TypeVar
+
+from evalnest.kernel._signal import Signal, checkpoint
+
+T = TypeVar("T")
+
+
+class Log(Generic[T]):
+    """Entries are numbered from 1. Reading removes nothing, so a cancelled read loses nothing.
+
+    With a `limit`, older entries are forgotten. A reader that falls behind them gets `gap(last, count)` in
+    their place: the number of the last entry that it missed, and how many it missed.
+    """
+
+    def __init__(self, gap: Callable[[int, int], T], limit: int | None = None) -> None:
+        self.last = 0
+        """The number of the newest entry."""
+        self.closed = False
+        self._gap, self._limit = gap, limit
+        self._entries: dict[int, T] = {}
+        self._lock = threading.Lock()
+        self._changed = Signal()
+        self._readers: weakref.WeakSet[Reader[T]] = weakref.WeakSet()
+
+    def extend(self, entries: Iterable[T]) -> None:
+        with self._lock:
+            for entry in entries:
+                self.last += 1
+                self._entries[self.last] = entry
+                if self._limit is not None:
+                    self._entries.pop(self.last - self._limit, None)
+        self._changed.notify()
+
+    def close(self) -> None:
+        """Readers stop once they have caught up."""
+        self.closed = True
+        self._changed.notify()
+
+    def reader(self, after: int = 0) -> "Reader[T]":
+        """Follow the entries whose number is above `after`."""
+        reader = Reader(self, min(max(after, 0), self.last))
+        with self._lock:
+            self._readers.add(reader)
+        return reader
+
+    async def wait_for_readers(self, lag: int) -> None:
+        """Wait until no reader is over `lag` entries behind, for a writer that prefers waiting to gaps."""
+
+        def caught_up() -> bool:
+            with self._lock:
+                return all(self.last - reader._cursor <= lag for reader in self._readers)
+
+        await self._changed.until(caught_up)
+
+    def _read(self, after: int, limit: int) -> tuple[list[T], int]:
+        with self._lock:
+            forgotten = self.last - len(self._entries)
+            if after < forgotten:
+                return [self._gap(forgotten, forgotten - after)], forgotten
+            end = min(after + limit, self.last)
+            return [self._entries[number] for number in range(after + 1, end + 1)], end
+
+
+class Reader(Generic[T]):
+    """One cursor on a log, for `async for` on any loop or `for` in a plain thread."""
+
+    def __init__(self, log: Log[T], after: int) -> None:
+        self._log, self._cursor = log, after
+        self._buffer: deque[T] = deque()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        if not self._buffer:
+            await checkpoint()
+            await self._log._changed.until(self._ready)
+            if not self._refill():
+                raise StopAsyncIteration
+        return self._buffer.popleft()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        if not self._buffer:
+            self._log._changed.block_until(self._ready)
+            if not self._refill():
+                raise StopIteration
+        return self._buffer.popleft()
+
+    def close(self) -> None:
+        """Stop holding up a writer that waits for its readers."""
+        with self._log._lock:
+            self._log._readers.discard(self)
+        self._log._changed.notify()
+
+    def _ready(self) -> bool:
+        return self._log.last > self._cursor or self._log.closed
+
+    def _refill(self) -> bool:
+        entries, self._cursor = self._log._read(self._cursor, 256)
+        self._buffer.extend(entries)
+        self._log._changed.notify()
+        return bool(entries)
