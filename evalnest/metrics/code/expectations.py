@@ -1,0 +1,165 @@
+"""Comparing the calls that were made with the calls that were expected."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, get_args
+
+from evalnest.metrics.code.differences import diff, differences
+from evalnest.metrics.code.pairing import Edges, Pairs, pair_freely, pair_in_order
+from evalnest.metrics.code.scoring import NO_CALL_RECORD, Marker, count, listed, one_of, overlap, show
+from evalnest.model import Case, Evidence, ExpectedCall, Item, Score, ToolCall, UsageError
+from evalnest.model.matchers import KEY, Undecided, is_matcher, matches, unusable
+from evalnest.model.metric import Check
+
+Mode = Literal["any_order", "in_order", "exact"]
+NO_EXPECTATION = "the item has no expected_calls"
+NOTHING_EXPECTED = "no call is expected"
+
+
+def tool_calls_match(
+    expected: Iterable[ExpectedCall | str] | None = None,
+    *,
+    mode: Mode = "any_order",
+    allow_extra: bool | None = None,
+    threshold: float = 1.0,
+    name: str = "tool_calls_match",
+) -> Check:
+    """The share of expected calls that each have an actual call of their own. It passes when all do.
+
+    `expected` defaults to the item's. `in_order` also requires their order, and `exact` forbids other calls
+    too, as `allow_extra=False` does in any mode. Calls from one model response have no order.
+    """
+    one_of(get_args(Mode), mode)
+    if mode == "exact" and allow_extra:
+        raise UsageError("mode='exact' allows no extra calls; use mode='in_order'")
+    given = given_calls(expected)
+    ordered, strict = mode != "any_order", mode == "exact" or allow_extra is False
+    mark = Marker(name, threshold)
+    passed = mark.score(1, "every expected call was made")
+    unrecorded, no_expectation = mark.not_measured(NO_CALL_RECORD), mark.not_measured(NO_EXPECTATION)
+    nothing_expected = mark.not_applicable(NOTHING_EXPECTED)
+
+    def run(item: Item) -> Score:
+        wanted = item.expected_calls if given is None else given
+        if wanted is None:
+            return no_expectation
+        if not wanted and not strict:
+            return nothing_expected
+        calls = item.tool_calls
+        if calls is None:
+            return unrecorded
+        if (not strict or len(calls) == len(wanted)) and _first_fit(wanted, calls, ordered):
+            return passed
+        score = _compare(mark, wanted, calls, turns_of(item) if ordered else None, strict)
+        return passed if score is None else score
+
+    return Check(name, run, (given, mode, strict, threshold))
+
+
+def given_calls(expected: Iterable[ExpectedCall | str] | None) -> tuple[ExpectedCall, ...] | None:
+    """An expectation passed to a metric, read as a case reads its own."""
+    if expected in get_args(Mode):
+        raise UsageError(f"{expected!r} is a mode, not a tool; write mode={expected!r}")
+    calls = Case("", expected_calls=expected).expected_calls
+    if problem := _broken(calls or ()):
+        raise UsageError(problem)
+    return calls
+
+
+def turns_of(item: Item) -> list[int]:
+    """For each of the item's calls, the number of the model response that made it."""
+    return [turn for turn, message in enumerate(item.response_messages) for _ in message.calls]
+
+
+def _satisfies(arguments: Mapping[str, Any], call: ToolCall) -> bool:
+    actual = call.arguments
+    if actual is None:
+        raise Undecided(f"the arguments of {call.name} were not recorded")
+    if KEY in arguments and is_matcher(arguments):
+        return matches(arguments, actual)
+    if not isinstance(actual, dict):
+        return False
+    for key, value in arguments.items():  # noqa: SIM110  # a generator would double the cost of a check
+        if key not in actual or not matches(value, actual[key]):
+            return False
+    return True
+
+
+def _first_fit(wanted: Sequence[ExpectedCall], calls: Sequence[ToolCall], ordered: bool) -> bool:
+    """The quick way to a pass. Where it finds none, a cleverer pairing still may."""
+    free = list(calls)
+    try:
+        for expected in wanted:
+            for index, call in enumerate(free):
+                if call.name == expected.name and (
+                    not expected.arguments or _satisfies(expected.arguments, call)
+                ):
+                    del free[0 if ordered else index : index + 1]
+                    break
+            else:
+                return False
+    except (Undecided, AttributeError):  # the full comparison says what is wrong
+        return False
+    return True
+
+
+def _broken(wanted: Sequence[ExpectedCall]) -> str | None:
+    for expected in wanted:
+        if expected.arguments and not isinstance(expected.arguments, Mapping):
+            return f"the expected arguments of {expected.name} are {show(expected.arguments)}, not an object"
+        if problem := unusable(expected.arguments):
+            return f"{problem} (in the expected call of {expected.name})"
+    return None
+
+
+def candidates(wanted: Sequence[ExpectedCall], calls: Sequence[ToolCall]) -> list[list[int]]:
+    """For each expected call, the actual calls of the same tool."""
+    by_name: dict[str, list[int]] = {}
+    for index, call in enumerate(calls):
+        by_name.setdefault(call.name, []).append(index)
+    return [by_name.get(expected.name, []) for expected in wanted]
+
+
+def _compare(
+    mark: Marker,
+    wanted: Sequence[ExpectedCall],
+    calls: Sequence[ToolCall],
+    turns: Sequence[int] | None,
+    strict: bool,
+) -> Score | None:
+    """The score of anything short of a full match."""
+    if problem := _broken(wanted):
+        return mark.not_measured(problem)
+    namesakes = candidates(wanted, calls)
+    certain: list[list[int]] = [[] for _ in wanted]
+    possible: list[list[int]] = [[] for _ in wanted]
+    doubt = ""
+    for number, expected in enumerate(wanted):
+        for index in namesakes[number]:
+            try:
+                if expected.arguments and not _satisfies(expected.arguments, calls[index]):
+                    continue
+                certain[number].append(index)
+            except Undecided as error:
+                doubt = str(error)
+                if calls[index].arguments is not None:  # a matcher broke, and may be slow to break again
+                    return mark.unusable(doubt)
+            possible[number].append(index)
+
+    def pair(edges: Edges) -> Pairs:
+        return pair_freely(edges) if turns is None else pair_in_order(edges, turns)
+
+    total = max(len(wanted), len(calls)) if strict else len(wanted)
+    pairs = pair(possible)
+    surely = len(pair(certain)) if doubt else len(pairs)
+    if surely == total:
+        return None
+    notes = differences(wanted, calls, pairs, possible, namesakes, strict)
+    reason = f"{len(pairs)} of {count(len(wanted), 'expected call')} matched: {listed(notes)}"
+    return mark.between(
+        surely / total,
+        len(pairs) / total,
+        reason,
+        doubt,
+        evidence=(Evidence("expected (-) against made (+)", diff(wanted, calls, pairs)),),
+        children=overlap(len(pairs), len(calls), len(wanted)) if wanted and not doubt else (),
+    )

@@ -1,0 +1,120 @@
+"""Metrics over how tool calls ended."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, Marker, clip
+from evalnest.model import Item, Score, ToolCall, ToolOutcome
+from evalnest.model.errors import describe
+from evalnest.model.matchers import check_plain_function, compile_pattern, found, pattern_text
+from evalnest.model.metric import Check
+
+ErrorRule = Callable[[ToolCall], object] | str | re.Pattern[str] | None
+"""Tells an error from a result that the format did not flag: a function of the call, or a pattern."""
+
+OK, ERROR, NOT_RUN, UNKNOWN = ToolOutcome.OK, ToolOutcome.ERROR, ToolOutcome.NOT_RUN, ToolOutcome.UNKNOWN
+
+
+def tool_success(*, is_error: ErrorRule = None, threshold: float = 1.0, name: str = "tool_success") -> Check:
+    """The share of calls that succeeded. It passes when all did.
+
+    `is_error` replaces the rule that infers errors from results. An error that the format flags stays one.
+    """
+    success = success_scorer(Marker(name, threshold), is_error)
+    return Check(name, lambda item: success(item.tool_calls), (is_error, threshold))
+
+
+def tool_error_rate(
+    *, is_error: ErrorRule = None, threshold: float = 0.95, name: str = "tool_error_rate"
+) -> Check:
+    """One minus the share of calls that failed: `tool_success` with room for the odd error."""
+    return tool_success(is_error=is_error, threshold=threshold, name=name)
+
+
+def success_scorer(mark: Marker, is_error: ErrorRule) -> Callable[[Sequence[ToolCall] | None], Score]:
+    rule = _as_function(is_error)
+    passed = mark.score(1, "every call succeeded")
+    unrecorded, idle = mark.not_measured(NO_CALL_RECORD), mark.not_applicable(NO_CALLS)
+
+    def score(calls: Sequence[ToolCall] | None) -> Score:
+        if not calls:
+            return unrecorded if calls is None else idle
+        if rule is None:
+            for call in calls:
+                if call.outcome != OK:
+                    return _tally(mark, calls, [_recorded(call) for call in calls])
+            return passed
+        try:
+            endings = [_ruled(call, rule) for call in calls]
+        except Exception as error:
+            return mark.unusable(f"the error rule failed: {describe(error)}")
+        return _tally(mark, calls, endings) if any(outcome != OK for outcome, _ in endings) else passed
+
+    return score
+
+
+def _as_function(rule: ErrorRule) -> Callable[[ToolCall], object] | None:
+    if isinstance(rule, str | re.Pattern):
+        expression = pattern_text(rule)
+        compile_pattern(expression)
+        return lambda call: found(expression, call.result or "")
+    if rule is not None:
+        check_plain_function(rule, "is_error")
+    return rule
+
+
+def _recorded(call: ToolCall) -> tuple[ToolOutcome, str]:
+    return call.outcome, " (inferred from its result)" if call.inferred else ""
+
+
+def _ruled(call: ToolCall, rule: Callable[[ToolCall], object]) -> tuple[ToolOutcome, str]:
+    flagged = call.outcome == NOT_RUN or (call.outcome == ERROR and not call.inferred)
+    if flagged:
+        return call.outcome, ""
+    if call.result is None:
+        return UNKNOWN, ""
+    return (ERROR, " (inferred by the given rule)") if rule(call) else (OK, "")
+
+
+def _tally(mark: Marker, calls: Sequence[ToolCall], endings: Sequence[tuple[ToolOutcome, str]]) -> Score:
+    faults, doubts = [], []
+    for call, (outcome, how) in zip(calls, endings, strict=True):
+        if outcome == ERROR:
+            faults.append(f"{call.name} failed{how}" + (f": {clip(call.result)}" if call.result else ""))
+        elif outcome == NOT_RUN:
+            faults.append(f"{call.name} was not run")
+        elif outcome != OK:
+            doubts.append(f"the outcome of {call.name} was not recorded")
+    return mark.share(len(calls), faults, doubts, "did not succeed")
+
+
+def retry_rate(*, threshold: float = 0.9, name: str = "retry_rate") -> Check:
+    """One minus the share of calls that try a tool again after it failed.
+
+    Retries inside a tool or a model client leave no trace in a conversation, and are not counted.
+    """
+    mark = Marker(name, threshold)
+    passed = mark.score(1, "no tool was called again after it failed")
+    unrecorded, idle = mark.not_measured(NO_CALL_RECORD), mark.not_applicable(NO_CALLS)
+
+    def run(item: Item) -> Score:
+        if not item.tool_calls:
+            return unrecorded if item.tool_calls is None else idle
+        retries, doubts = [], []
+        # Each failure can be retried once, and only by a later model response.
+        unresolved: dict[str, list[ToolOutcome]] = {}
+        for message in item.response_messages:
+            for call in message.calls:
+                if earlier := unresolved.get(call.name):
+                    if earlier.pop() == ERROR:
+                        retries.append(call.name)
+                    else:
+                        doubts.append(f"the outcome of {call.name} was not recorded")
+            for call in message.calls:
+                if call.outcome in (ERROR, UNKNOWN):
+                    unresolved.setdefault(call.name, []).append(call.outcome)
+        if not retries and not doubts:
+            return passed
+        return mark.share(len(item.tool_calls), retries, doubts, "retried a failure")
+
+    return Check(name, run, threshold)

@@ -1,0 +1,74 @@
+"""What a model request costs, from the price list bundled with genai-prices. Nothing is fetched."""
+
+import functools
+import re
+import time
+from typing import Any, NamedTuple
+
+Tiers = tuple[tuple[int, float], ...]
+"""Dollars per token, for requests with more input tokens than each start. The highest start comes first."""
+
+
+class _Rates(NamedTuple):
+    input: Tiers
+    cached: Tiers
+    output: Tiers
+    request: float
+
+
+def cost_of(
+    model: str | None, input_tokens: int | None, output_tokens: int | None, *, cached_tokens: int = 0
+) -> float | None:
+    """One request's list price in US dollars, or None if the model or a count is unknown.
+
+    `input_tokens` includes `cached_tokens`. The first call loads the price list, which blocks for most of
+    a second.
+    """
+    if not model or input_tokens is None or output_tokens is None or min(input_tokens, output_tokens) < 0:
+        return None
+    # Some prices depend on the date or the time of day, so rates are kept only for the minute.
+    rates = _rates(model, int(time.time() // 60))
+    if rates is None:
+        return None
+    cached = min(max(cached_tokens, 0), input_tokens)
+    return (
+        (input_tokens - cached) * _rate(rates.input, input_tokens)
+        + cached * _rate(rates.cached, input_tokens)
+        + output_tokens * _rate(rates.output, input_tokens)
+        + rates.request
+    )
+
+
+def _rate(tiers: Tiers, input_tokens: int) -> float:
+    for start, price in tiers:
+        if input_tokens > start:
+            return price
+    return 0.0
+
+
+@functools.lru_cache(maxsize=256)
+def _rates(model: str, _minute: int) -> _Rates | None:
+    """The library's own sum takes a hundred times as long as ours, so it only finds the rates."""
+    prices = _find(model, None)
+    if prices is None and (prefixed := re.fullmatch(r"([\w-]+)[:/](.+)", model)):
+        prices = _find(prefixed[2], prefixed[1])
+    if prices is None or (prices.input_mtok is None and prices.output_mtok is None):
+        return None
+    cached = prices.input_mtok if prices.cache_read_mtok is None else prices.cache_read_mtok
+    request = float(prices.requests_kcount or 0) / 1000
+    return _Rates(_tiers(prices.input_mtok), _tiers(cached), _tiers(prices.output_mtok), request)
+
+
+def _find(model: str, provider: str | None) -> Any:
+    from genai_prices import Usage, calc_price
+
+    try:
+        return calc_price(Usage(), model, provider_id=provider).model_price
+    except LookupError:
+        return None
+
+
+def _tiers(per_million: Any) -> Tiers:
+    steps = [(tier.start, tier.price) for tier in getattr(per_million, "tiers", ())]
+    base = getattr(per_million, "base", per_million or 0)
+    return tuple((start, float(price) / 1e6) for start, price in reversed([(-1, base), *steps]))

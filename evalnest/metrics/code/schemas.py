@@ -1,0 +1,112 @@
+"""Validating tool arguments against the JSON Schema of their tool."""
+
+import functools
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, Marker, clip, show
+from evalnest.model import Item, Score, UsageError
+from evalnest.model.matchers import Undecided, found
+from evalnest.model.metric import Check
+
+
+def tool_arguments(*, threshold: float = 1.0, name: str = "tool_arguments") -> Check:
+    """The share of calls whose arguments satisfy their tool's JSON Schema. It passes when all do.
+
+    A call to an undefined tool fails, and one to a tool without a schema is left out. A `$ref` to another
+    document is never fetched.
+    """
+    import jsonschema  # noqa: F401  # loaded now, so that the first item does not stall the kernel
+
+    mark = Marker(name, threshold)
+    passed = mark.score(1, "every call satisfies its schema")
+    unrecorded, idle = mark.not_measured(NO_CALL_RECORD), mark.not_applicable(NO_CALLS)
+    undefined = mark.not_measured("the item has no tool definitions")
+    no_schemas = mark.not_measured("the definitions of the tools that were called have no schemas")
+
+    def run(item: Item) -> Score:
+        if not item.tool_calls:
+            return unrecorded if item.tool_calls is None else idle
+        if item.tools is None:
+            return undefined
+        schemas = {tool.name: tool.parameters for tool in item.tools}
+        calls = [call for call in item.tool_calls if schemas.get(call.name, True) is not None]
+        faults, doubts = [], []
+        for call in calls:
+            schema = schemas.get(call.name)
+            try:
+                fault = "no such tool is defined" if schema is None else _violation(schema, call.arguments)
+            except Undecided as error:
+                doubts.append(f"{call.name}: {error}")
+                continue
+            if fault:
+                faults.append(f"{call.name}: {fault}")
+        if faults or doubts:
+            return mark.share(len(calls), faults, doubts, "broke a schema")
+        return passed if calls else no_schemas
+
+    return Check(name, run, threshold)
+
+
+def _violation(schema: Mapping[str, Any], arguments: Any) -> str | None:
+    from jsonschema.exceptions import best_match
+    from referencing.exceptions import Unresolvable
+
+    if arguments is None:
+        raise Undecided("its arguments were not recorded")
+    if isinstance(arguments, str):
+        return f"its arguments are not a JSON object: {show(arguments)}"
+    validator = _validator(json.dumps(schema, default=_plain))
+    if isinstance(validator, str):
+        raise Undecided(validator)
+    try:
+        error = best_match(validator.iter_errors(arguments))
+    except Unresolvable as unresolved:
+        raise Undecided(f"its schema refers to {unresolved.ref}, which is not in it") from None
+    except RecursionError:
+        raise Undecided("its schema or its arguments nest too deeply") from None
+    except UsageError as bad_pattern:
+        raise Undecided(f"its schema is invalid: {bad_pattern}") from None
+    if error is None:
+        return None
+    place = error.json_path.removeprefix("$").removeprefix(".")
+    return f"{place}: {clip(error.message)}" if place else clip(error.message)
+
+
+def _plain(value: Any) -> Any:
+    return dict(value) if isinstance(value, Mapping) else str(value)
+
+
+@functools.lru_cache(maxsize=1024)
+def _validator(text: str) -> Any:
+    """The validator of a schema, or why it has none. Keyed by text, as each item may hold its own copy."""
+    from jsonschema import Draft7Validator, Draft202012Validator, SchemaError, validators
+    from referencing import Registry
+
+    schema = json.loads(text)
+    # Many generators write draft 7 without saying so; it differs where `items` is a list.
+    for default in (Draft202012Validator, Draft7Validator):
+        dialect = validators.validator_for(schema, default=default)
+        try:
+            dialect.check_schema(schema, format_checker=None)
+        except SchemaError as error:
+            problem = f"its schema is invalid at {error.json_path}: {clip(error.message)}"
+            continue
+        # With $schema left in, a reference to the root would go back to the stock validator.
+        schema.pop("$schema", None)
+        # An empty registry has no way to retrieve, where the default one would open the URL.
+        return _with_bounded_patterns(dialect)(schema, registry=Registry())
+    return problem
+
+
+@functools.cache
+def _with_bounded_patterns(dialect: Any) -> Any:
+    """jsonschema matches with `re`, which a model's odd string can keep backtracking for ever."""
+    from jsonschema import ValidationError, validators
+
+    def pattern(_validator: Any, expression: str, value: Any, _schema: Any) -> Iterator[ValidationError]:
+        if isinstance(value, str) and not found(expression, value):
+            yield ValidationError(f"{show(value)} does not match /{expression}/")
+
+    return validators.extend(dialect, {"pattern": pattern})  # type: ignore[no-untyped-call]  # no stub

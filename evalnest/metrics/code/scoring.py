@@ -1,0 +1,117 @@
+"""What the code metrics share: named scores, and the wording of reasons."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from attrs import field, frozen
+
+from evalnest.model import Cause, Score, State, UsageError, Verdict
+from evalnest.model.metric import check_threshold
+
+NO_CALL_RECORD = "the tool calls were not recorded"
+NO_CALLS = "no tool was called"
+MOST_LISTED = 5
+_to_json = json.JSONEncoder(ensure_ascii=False, default=str, skipkeys=True).encode
+
+
+@frozen
+class Marker:
+    """Makes the scores of one metric. Metrics build their usual scores once, since a `Score` is immutable."""
+
+    name: str
+    threshold: float = field(default=1.0, validator=check_threshold)
+
+    def score(self, value: float, reason: str = "", **fields: Any) -> Score:
+        # Rounding keeps 0.7 from missing a threshold of 0.7 by a floating-point hair.
+        return Score(round(value, 12), reason, name=self.name, threshold=self.threshold, **fields)
+
+    def not_applicable(self, why: str) -> Score:
+        return Score.not_applicable(why, name=self.name, threshold=self.threshold)
+
+    def not_measured(self, why: str) -> Score:
+        return Score.not_measured(why, name=self.name, threshold=self.threshold)
+
+    def unusable(self, why: str) -> Score:
+        """One item's measurement was lost, in a way that says nothing of its source's health."""
+        return Score.skipped(Cause.UNUSABLE, why, name=self.name, threshold=self.threshold)
+
+    def between(self, low: float, high: float, reason: str, doubt: str, **fields: Any) -> Score:
+        """A score known only within bounds, because of `doubt`. It has a verdict if both bounds agree."""
+        low, high = round(low, 12), round(high, 12)
+        if low == high:
+            return self.score(low, reason, **fields)
+        if low < self.threshold <= high:
+            return self.not_measured(doubt)
+        return Score(
+            None,
+            f"{reason}; {doubt}",
+            name=self.name,
+            threshold=self.threshold,
+            state=State.PARTIAL,
+            verdict=Verdict.PASS if low >= self.threshold else Verdict.FAIL,
+            low=low,
+            high=high,
+            coverage=1 - (high - low),
+            **fields,
+        )
+
+    def share(self, total: int, faults: Sequence[str], doubts: Sequence[str], what: str) -> Score:
+        """The share of `total` calls that have no fault. A call in doubt could go either way."""
+        reason = f"{len(faults)} of {count(total, 'call')} {what}"
+        high = 1 - len(faults) / total
+        low = (total - len(faults) - len(doubts)) / total
+        return self.between(low, high, f"{reason}: {listed(faults)}" if faults else reason, listed(doubts))
+
+
+def overlap(shared: int, made: int, expected: int) -> tuple[Score, Score]:
+    """Precision and recall, as children that only inform."""
+    precision = Score(shared / made if made else 0, f"{shared} of {made} were expected", name="precision")
+    return precision, Score(shared / expected, f"{shared} of {expected} expected were found", name="recall")
+
+
+def texts(given: Iterable[Any] | str, role: str) -> tuple[str, ...]:
+    """Names or phrases, whether given one by one or in a list."""
+    flat: list[str] = []
+    for member in (given,) if isinstance(given, str) else given:
+        if isinstance(member, list | tuple | set | frozenset):
+            if not member:
+                raise UsageError(f"{role} got an empty list; give at least one text")
+            flat += texts(sorted(member) if isinstance(member, set | frozenset) else member, role)
+        elif isinstance(member, str) and member.strip():
+            flat.append(member)
+        else:
+            raise UsageError(f"{role} takes text that is not blank, not {member!r}")
+    return tuple(flat)
+
+
+def positive(amount: Any, role: str) -> None:
+    if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 < amount < math.inf:
+        raise UsageError(f"{role} must be a number above 0, not {amount!r}")
+
+
+def one_of(choices: Sequence[str], mode: str) -> None:
+    if mode not in choices:
+        raise UsageError(f"mode={mode!r} is unknown; use {', '.join(choices)}")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def listed(notes: Sequence[str], separator: str = "; ") -> str:
+    more = len(notes) - MOST_LISTED
+    return separator.join(notes[:MOST_LISTED]) + (f"{separator}and {more} more" if more > 0 else "")
+
+
+def clip(text: str, limit: int = 160) -> str:
+    line = " ".join(text[: limit + 1].split())
+    return line if len(text) <= limit else line[:limit] + "…"
+
+
+def show(value: Any) -> str:
+    """A value as JSON, so that 1, "1" and true look different."""
+    if isinstance(value, str):
+        return _to_json(value if len(value) <= 160 else value[:160] + "…")
+    return clip(_to_json(value))

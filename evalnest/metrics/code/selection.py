@@ -1,0 +1,156 @@
+"""Metrics over which tools were called and how often. Names compare without regard to case."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from evalnest.metrics.code.scoring import (
+    NO_CALL_RECORD,
+    NO_CALLS,
+    Marker,
+    count,
+    listed,
+    overlap,
+    positive,
+    texts,
+)
+from evalnest.model import Item, Score, ToolCall
+from evalnest.model.metric import Check
+
+
+def tool_called(*names: str | Iterable[str], any_of: bool = False, name: str = "tool_called") -> Check:
+    """Every named tool was called, or with `any_of` at least one. With no name, some tool was."""
+    wanted = texts(names, name)
+    called = called_scorer(Marker(name), wanted, any_of=any_of)
+    return Check(name, lambda item: called(item.tool_calls), (wanted, any_of))
+
+
+def called_scorer(
+    mark: Marker, wanted: Sequence[str], *, any_of: bool
+) -> Callable[[Sequence[ToolCall] | None], Score]:
+    folded = {tool.casefold() for tool in wanted}
+    one_is_enough = any_of or len(folded) <= 1
+    passed = mark.score(1, f"called {(' or ' if any_of else ', ').join(wanted) or 'a tool'}")
+    unrecorded = mark.not_measured(NO_CALL_RECORD)
+    idle = mark.score(0, f"{', '.join(wanted)} not called; {NO_CALLS}" if wanted else NO_CALLS)
+
+    def score(calls: Sequence[ToolCall] | None) -> Score:
+        if not calls:
+            return unrecorded if calls is None else idle
+        if one_is_enough:
+            for call in calls:
+                if not folded or call.name.casefold() in folded:
+                    return passed
+        made = {call.name.casefold(): call.name for call in calls}
+        missing = [tool for tool in wanted if tool.casefold() not in made]
+        if not missing:
+            return passed
+        return mark.score(0, f"{', '.join(missing)} not called; called {listed([*made.values()], ', ')}")
+
+    return score
+
+
+def tool_selection(
+    expected: Iterable[str] | str | None = None,
+    *,
+    forbidden: Iterable[str] | str = (),
+    count_repeats: bool = True,
+    threshold: float = 0.7,
+    name: str = "tool_selection",
+) -> Check:
+    """The F1 of the tools called against `expected`, or against the item's expected calls.
+
+    Precision and recall are its children. Calling a `forbidden` tool scores 0. With `count_repeats=False`
+    each tool counts once, however often it was called or expected.
+    """
+    given = None if expected is None else texts(expected, name)
+    banned = frozenset(tool.casefold() for tool in texts(forbidden, "forbidden"))
+    mark = Marker(name, threshold)
+    perfect = (Score(1, name="precision"), Score(1, name="recall"))
+    passed = mark.score(1, "called the expected tools and no others", children=perfect)
+    allowed = mark.score(1, "no forbidden tool was called")
+    unrecorded = mark.not_measured(NO_CALL_RECORD)
+    no_expectation = mark.not_measured("no tool names were given, and the item has no expected_calls")
+    nothing_expected = mark.not_applicable("no tool is expected")
+
+    def tally(tools: Iterable[str]) -> Counter[str]:
+        folded = [tool.casefold() for tool in tools]
+        return Counter(folded if count_repeats else list(dict.fromkeys(folded)))
+
+    def run(item: Item) -> Score:
+        if item.tool_calls is None:
+            return unrecorded
+        names = [call.name for call in item.tool_calls]
+        if banned and (used := [tool for tool in dict.fromkeys(names) if tool.casefold() in banned]):
+            return Score(0, f"called the forbidden {listed(used, ', ')}", name=name)
+        wanted = [call.name for call in item.expected_calls or ()] if given is None else given
+        if not wanted:
+            if banned:
+                return allowed
+            return no_expectation if given is None and item.expected_calls is None else nothing_expected
+        made, due = tally(names), tally(wanted)
+        if made == due:
+            return passed
+        shared = (made & due).total()
+        spelling = {tool.casefold(): tool for tool in (*names, *wanted)}
+        reason = "; ".join(
+            f"{label} {listed([_times(spelling[tool], times) for tool, times in tools.items()], ', ')}"
+            for label, tools in (("missing", due - made), ("extra", made - due))
+            if tools
+        )
+        f1 = 2 * shared / (made.total() + due.total())
+        return mark.score(f1, reason, children=overlap(shared, made.total(), due.total()))
+
+    return Check(name, run, (given, banned, count_repeats, threshold))
+
+
+def _times(tool: str, times: int) -> str:
+    return tool if times == 1 else f"{tool} ×{times}"
+
+
+def tool_efficiency(
+    max_calls: int = 10, *, max_seconds: float = 30, threshold: float = 0.7, name: str = "tool_efficiency"
+) -> Check:
+    """Starts at 1, and loses 0.1 per call over `max_calls`.
+
+    Where every call is timed, that is averaged with a term that loses 0.05 per second over `max_seconds`.
+    Each tool called more than once then costs 0.05, or 0.05 per exact repeat if there are several.
+    """
+    positive(max_calls, "max_calls")
+    positive(max_seconds, "max_seconds")
+    mark = Marker(name, threshold)
+    passed = mark.score(1, "no excess and no repeats")
+    unrecorded, idle = mark.not_measured(NO_CALL_RECORD), mark.not_applicable(NO_CALLS)
+
+    def run(item: Item) -> Score:
+        calls = item.tool_calls
+        if not calls:
+            return unrecorded if calls is None else idle
+        notes = []
+        value = max(0, 1 - 0.1 * max(0, len(calls) - max_calls))
+        if value < 1:
+            notes.append(f"{count(len(calls), 'call')}, over the limit of {max_calls}")
+        durations = [call.duration for call in calls if call.duration is not None]
+        if len(durations) == len(calls):
+            seconds = sum(durations)
+            value = (value + max(0, 1 - 0.05 * max(0, seconds - max_seconds))) / 2
+            if seconds > max_seconds:
+                notes.append(f"{seconds:g} s in tools, over the limit of {max_seconds:g} s")
+        by_tool: dict[str, list[ToolCall]] = {}
+        for call in calls:
+            by_tool.setdefault(call.name, []).append(call)
+        for tool, own in by_tool.items():
+            if len(own) > 1:
+                repeats = _exact_repeats(own)
+                value -= 0.05 * max(1, repeats)
+                notes.append(
+                    _times(tool, len(own)) + (f" ({count(repeats, 'exact repeat')})" * bool(repeats))
+                )
+        return mark.score(max(0, value), listed(notes)) if notes else passed
+
+    return Check(name, run, (max_calls, max_seconds, threshold))
+
+
+def _exact_repeats(calls: Sequence[ToolCall]) -> int:
+    captured = [call.arguments for call in calls if call.arguments is not None]
+    return len(captured) - len({json.dumps(given, sort_keys=True, default=str) for given in captured})

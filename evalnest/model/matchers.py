@@ -1,0 +1,193 @@
+"""Comparing an expected argument with an actual one: JSON equality, and matchers for generated values.
+
+A matcher is plain data, an object whose `$match` is a string, so that it can be written in a dataset file
+and survives a journal. Only a predicate's function does not.
+"""
+
+import functools
+import inspect
+import math
+import re
+from collections.abc import Callable, Mapping
+from datetime import date
+from typing import TYPE_CHECKING, Any
+
+from evalnest.model.errors import EvalnestError, UsageError, describe
+from evalnest.model.fingerprint import fingerprint
+
+if TYPE_CHECKING:
+    import regex
+
+KEY = "$match"
+PATTERN_TIMEOUT = 0.1
+_INLINE_FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x", re.ASCII: "a"}
+_FIELDS = {
+    "anything": set(),
+    "pattern": {"pattern"},
+    "tolerance": {"value", "within"},
+    "predicate": {"name", "code"},
+}
+
+
+class Undecided(EvalnestError):
+    """A comparison could not be made, so it is neither a match nor a mismatch."""
+
+
+class Matcher(dict[str, Any]):
+    function: Callable[[Any], object] | None = None
+
+
+def anything() -> Matcher:
+    """Any value, null included. The argument must be present."""
+    return Matcher({KEY: "anything"})
+
+
+def pattern(expression: str | re.Pattern[str]) -> Matcher:
+    """A string in which the regular expression is found. Anchor it with ^ and $ to match the whole."""
+    return _checked({KEY: "pattern", "pattern": pattern_text(expression)})
+
+
+def tolerance(value: float, within: float) -> Matcher:
+    """A number no further than `within` from `value`."""
+    return _checked({KEY: "tolerance", "value": value, "within": within})
+
+
+def predicate(function: Callable[[Any], object]) -> Matcher:
+    """A value for which `function` returns true. It runs inline, so it must be quick and never block."""
+    check_plain_function(function, "a predicate")
+    name = getattr(function, "__name__", type(function).__name__)
+    matcher = Matcher({KEY: "predicate", "name": name, "code": fingerprint(function)})
+    matcher.function = function
+    return matcher
+
+
+def check_plain_function(function: object, role: str) -> None:
+    """An async function would return a coroutine, which always reads as true."""
+    if not callable(function) or inspect.iscoroutinefunction(function):
+        raise UsageError(f"{role} must be a plain function, not {function!r}")
+
+
+def _checked(fields: dict[str, Any]) -> Matcher:
+    if problem := _flaw(fields):
+        raise UsageError(problem)
+    return Matcher(fields)
+
+
+def is_matcher(value: Any) -> bool:
+    # MongoDB's own $match stage holds an object, so it stays an ordinary value.
+    return isinstance(value, dict) and isinstance(value.get(KEY), str)
+
+
+def matches(expected: Any, actual: Any) -> bool:
+    """JSON equality, with matchers at any depth: 1 equals 1.0, not true or "1". Raises `Undecided`."""
+    if isinstance(expected, str):
+        return bool(expected == actual)
+    if expected is None or isinstance(expected, bool) or isinstance(actual, bool):
+        return _apply(expected, actual) if is_matcher(expected) else expected is actual
+    if isinstance(expected, int | float):
+        return bool(expected == actual)
+    if isinstance(expected, list | tuple):
+        same_shape = isinstance(actual, list | tuple) and len(expected) == len(actual)
+        return same_shape and all(map(matches, expected, actual))
+    if is_matcher(expected):
+        return _apply(expected, actual)
+    if isinstance(expected, Mapping):
+        same_shape = isinstance(actual, Mapping) and expected.keys() == actual.keys()
+        return same_shape and all(matches(member, actual[key]) for key, member in expected.items())
+    if isinstance(expected, date):  # YAML reads an unquoted 2024-05-20 as a date
+        return actual in (expected, expected.isoformat(), str(expected))
+    return bool(expected == actual)
+
+
+def _apply(matcher: Mapping[str, Any], actual: Any) -> bool:
+    if problem := _flaw(matcher):
+        raise Undecided(problem)
+    kind = matcher[KEY]
+    if kind == "pattern":
+        return isinstance(actual, str) and found(matcher["pattern"], actual)
+    if kind == "tolerance":
+        value, within = matcher["value"], matcher["within"]
+        # The slack keeps 1.1 within 0.1 of 1.0, which binary floats deny.
+        slack = within and 2 * math.ulp(abs(value) + within)
+        return _is_number(actual) and bool(value - within - slack <= actual <= value + within + slack)
+    if isinstance(matcher, Matcher) and matcher.function is not None:
+        try:
+            return bool(matcher.function(actual))
+        except Exception as error:
+            raise Undecided(f"the predicate {matcher['name']} raised {describe(error)}") from error
+    return True
+
+
+def unusable(expected: Any) -> str | None:
+    """Why a matcher somewhere in `expected` cannot run, if one cannot."""
+    if is_matcher(expected):
+        return _flaw(expected)
+    members = expected.values() if isinstance(expected, dict) else expected
+    if isinstance(expected, dict | list | tuple):
+        for member in members:
+            if not isinstance(member, str) and (problem := unusable(member)):
+                return problem
+    return None
+
+
+def _flaw(matcher: Mapping[str, Any]) -> str | None:
+    kind = matcher[KEY]
+    if kind not in _FIELDS:
+        return f"the matcher {kind!r} is unknown; use {', '.join(_FIELDS)}"
+    if kind == "predicate" and getattr(matcher, "function", None) is None:
+        return f"the predicate {matcher.get('name', '')} came from storage, which does not keep its function"
+    if matcher.keys() - {KEY} != _FIELDS[kind]:
+        return f"the matcher {kind!r} takes {' and '.join(sorted(_FIELDS[kind])) or 'no other key'}"
+    if kind == "tolerance":
+        value, within = matcher["value"], matcher["within"]
+        if not (_is_number(value) and _is_number(within) and math.isfinite(value + within) and within >= 0):
+            return f"a tolerance takes a number and a distance of 0 or more, not {value!r} and {within!r}"
+    if kind == "pattern":
+        try:
+            compile_pattern(pattern_text(matcher["pattern"]))
+        except UsageError as error:
+            return str(error)
+    return None
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def show_matcher(matcher: Mapping[str, Any]) -> str:
+    """A usable matcher in words, for a reason."""
+    wording = {
+        "anything": "any value",
+        "pattern": "text matching /{pattern}/",
+        "tolerance": "{value} ± {within}",
+        "predicate": "a value that satisfies {name}",
+    }
+    return wording[matcher[KEY]].format_map(matcher)
+
+
+def pattern_text(expression: str | re.Pattern[str]) -> str:
+    """A regular expression as text, with a compiled one's flags written inline."""
+    if isinstance(expression, str):
+        return expression
+    if not isinstance(expression, re.Pattern):
+        raise UsageError(f"{expression!r} is not a regular expression; give its text")
+    flags = "".join(letter for flag, letter in _INLINE_FLAGS.items() if expression.flags & flag)
+    return f"(?{flags}){expression.pattern}" if flags else expression.pattern
+
+
+@functools.lru_cache(maxsize=1024)
+def compile_pattern(expression: str) -> "regex.Pattern[str]":
+    import regex
+
+    try:
+        return regex.compile(expression)
+    except regex.error as error:
+        raise UsageError(f"/{expression}/ is not a regular expression: {error}") from error
+
+
+def found(expression: str, text: str, timeout: float = PATTERN_TIMEOUT) -> bool:
+    """Whether the expression occurs in the text. Raises `Undecided` rather than backtrack for ever."""
+    try:
+        return compile_pattern(expression).search(text, timeout=timeout) is not None
+    except TimeoutError:
+        raise Undecided(f"the pattern /{expression}/ ran for more than {timeout:g} s") from None
