@@ -1,5 +1,7 @@
 """The numbers of a run, the verdict that they allow, and the forms in which they are shown."""
 
+from evalnest.reports.comparison import Comparison, compare
+from evalnest.reports.difference import CaseChange, Difference
 from evalnest.reports.estimates import Estimate
 from evalnest.reports.figures import Breakdown, Figures
 from evalnest.reports.findings import Finding, GateResult
@@ -7,4 +9,17 @@ from evalnest.reports.gate import Gate
 from evalnest.reports.report import Report
 from evalnest.reports.tally import Tally
 
-__all__ = ["Breakdown", "Estimate", "Figures", "Finding", "Gate", "GateResult", "Report", "Tally"]
+__all__ = [
+    "Breakdown",
+    "CaseChange",
+    "Comparison",
+    "Difference",
+    "Estimate",
+    "Figures",
+    "Finding",
+    "Gate",
+    "GateResult",
+    "Report",
+    "Tally",
+    "compare",
+]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from evalnest.reports.report import Report
 
 _LINE = 200
+_OUTCOMES = {Verdict.PASS: "passed", Verdict.FAIL: "failed", Verdict.INCONCLUSIVE: "is inconclusive"}
 
 
 @frozen
@@ -37,9 +38,9 @@ class GateResult:
     def verdict(self) -> Verdict:
         return all_of(finding.verdict for finding in self.findings)
 
-    def explain(self) -> str:
+    def explain(self, subject: str = "evaluation") -> str:
         """A few lines on the limits that were not met."""
-        lines = [headline("evaluation", self.verdict)]
+        lines = [f"The {subject} {_OUTCOMES[self.verdict]}"]
         for finding in self.findings:
             if finding.verdict is not Verdict.PASS:
                 lines.append(f"  {one_line(finding.text)}")
@@ -50,12 +51,6 @@ class GateResult:
 def all_of(verdicts: Iterable[Verdict]) -> Verdict:
     seen = set(verdicts)
     return decide(passes_at_worst=seen == {Verdict.PASS}, passes_at_best=Verdict.FAIL not in seen)
-
-
-def headline(subject: str, verdict: Verdict) -> str:
-    return f"The {subject} " + {Verdict.PASS: "passed", Verdict.FAIL: "failed"}.get(
-        verdict, "is inconclusive"
-    )
 
 
 def one_line(text: str) -> str:
@@ -74,28 +69,29 @@ def _findings(report: Report, gate: Gate) -> Iterator[Finding]:
         return
     if not report.info.complete:
         yield Finding(Verdict.INCONCLUSIVE, "the run is not complete, so items may be missing")
-    yield from _limits(report, gate if gate.sets_quality else evolve(gate, min_pass_rate=1.0), None)
+    scopes: list[tuple[str | None, Gate]] = [(None, gate if gate.sets_quality else _all_pass(gate))]
     for name, limits in gate.metrics.items():
         key = find_key(name, report.metrics, report.tally.sheet.silent_sources)
-        yield from _limits(report, Gate(min_pass_rate=1.0) if limits == Gate() else limits, key)
+        scopes.append((key, _all_pass(limits) if limits == Gate() else limits))
+    for scope, limits in scopes:
+        yield from _limits(report, limits, scope)
     if gate.each_agent:
-        if not report.agents:
-            yield Finding(Verdict.INCONCLUSIVE, "the gate covers each agent, but no item has several agents")
-        keys = {
-            find_key(name, report.metrics, report.tally.sheet.silent_sources): limits
-            for name, limits in gate.metrics.items()
-        }
-        for agent, part in report.agents.items():
-            for finding in _agent_findings(part, gate, keys):
-                yield evolve(finding, text=f"agent {agent}: {finding.text}")
+        yield from _agent_findings(report, scopes)
 
 
-def _agent_findings(part: Report, gate: Gate, keys: dict[str, Gate]) -> Iterator[Finding]:
-    """A metric that never applies to an agent, such as one of the whole workflow, does not bind it."""
-    yield from _limits(part, gate if gate.sets_quality else evolve(gate, min_pass_rate=1.0), None)
-    for key, limits in keys.items():
-        if key in part.metrics and part.metrics[key].coverage is not None:
-            yield from _limits(part, Gate(min_pass_rate=1.0) if limits == Gate() else limits, key)
+def _all_pass(limits: Gate) -> Gate:
+    return evolve(limits, min_pass_rate=1.0)
+
+
+def _agent_findings(report: Report, scopes: list[tuple[str | None, Gate]]) -> Iterator[Finding]:
+    if not report.agents:
+        yield Finding(Verdict.INCONCLUSIVE, "the gate covers each agent, but no item has several agents")
+    for agent, part in report.agents.items():
+        for key, limits in scopes:
+            # A metric that never applies to an agent, such as one of tools that it lacks, does not bind it.
+            if key is None or Figures.of(part.tally.sheet.column(key)).coverage is not None:
+                for finding in _limits(part, limits, key):
+                    yield evolve(finding, text=f"agent {agent}: {finding.text}")
 
 
 def _limits(report: Report, limits: Gate, key: str | None) -> Iterator[Finding]:

@@ -1,7 +1,6 @@
 """What a run must reach in order to pass."""
 
 from collections.abc import Collection, Iterable, Mapping
-from numbers import Real
 from typing import Any
 
 from attrs import Attribute, field, frozen
@@ -9,11 +8,14 @@ from attrs import Attribute, field, frozen
 from evalnest.model import UsageError
 
 
+def check_share(name: str, given: object) -> None:
+    if isinstance(given, bool) or not isinstance(given, int | float) or not 0 <= given <= 1:
+        raise UsageError(f"{name}={given!r} is not a number in 0..1; a percentage such as 5% is written 0.05")
+
+
 def _check_limit(_gate: object, option: "Attribute[Any]", limit: object) -> None:
-    if limit is not None and (
-        isinstance(limit, bool) or not isinstance(limit, Real) or not 0 <= float(limit) <= 1
-    ):
-        raise UsageError(f"{option.name}={limit!r} is not a number in 0..1; for 90%, write 0.9")
+    if limit is not None:
+        check_share(option.name, limit)
 
 
 def _check_metrics(_gate: object, _option: object, metrics: object) -> None:

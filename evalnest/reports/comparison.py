@@ -1,0 +1,181 @@
+"""Two runs of the same cases: did the agent get worse?"""
+
+from collections.abc import Iterable
+from os import PathLike
+from typing import Any
+
+from attrs import frozen
+
+from evalnest.model import UsageError, Verdict
+from evalnest.reports.difference import CaseChange, Difference, Pairs, difference
+from evalnest.reports.findings import Finding, GateResult, one_line
+from evalnest.reports.gate import check_share, find_key
+from evalnest.reports.pairing import Run, case_warnings, has_values, metric_warnings, pair, some
+from evalnest.reports.report import Report
+from evalnest.reports.sheet import source_of
+from evalnest.reports.summary import MAX_LISTED_CASES, listed
+
+
+@frozen(kw_only=True, repr=False)
+class Comparison:
+    base: Report
+    new: Report
+    margin: float
+    alpha: float
+    confidence: float
+    """Of each two-sided interval, after allowing for the number of tests."""
+    cases: int
+    """Those that both runs hold."""
+    overall: Difference
+    """Of the items' pass rate."""
+    metrics: dict[str, Difference]
+    gaps: tuple[str, ...]
+    """What keeps the comparison from passing, whatever the numbers say."""
+    warnings: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return f"<Comparison of {self.cases} cases: {self.verdict}>"
+
+    @property
+    def broke(self) -> tuple[CaseChange, ...]:
+        return self.overall.broke
+
+    @property
+    def fixed(self) -> tuple[CaseChange, ...]:
+        return self.overall.fixed
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.check().verdict
+
+    def check(self) -> GateResult:
+        rows = [row for row in (self.overall, *self.metrics.values()) if row.gated]
+        findings = [Finding(row.verdict, f"{row.name}: {row.reason}") for row in rows]
+        return GateResult((*findings, *[Finding(Verdict.INCONCLUSIVE, gap) for gap in self.gaps]))
+
+    def assert_passed(self) -> None:
+        """Raise `AssertionError`, with the reasons, unless the verdict is pass."""
+        __tracebackhide__ = True
+        result = self.check()
+        if result.verdict is not Verdict.PASS:
+            notes = [f"warning: {warning}" for warning in self.warnings]
+            if self.broke:
+                notes.insert(0, f"broke: {some([change.case for change in self.broke])}")
+            raise AssertionError("\n  ".join([result.explain("comparison"), *map(one_line, notes)]))
+
+    def summary(self) -> dict[str, Any]:
+        """The verdict and the numbers, as plain JSON data."""
+        return {
+            "verdict": self.verdict.value,
+            "cases": self.cases,
+            "margin": self.margin,
+            "alpha": self.alpha,
+            "confidence": self.confidence,
+            "pass_rate": _summarize(self.overall),
+            "metrics": {key: _summarize(row) for key, row in self.metrics.items()},
+            "broke": [change.case for change in self.broke[:MAX_LISTED_CASES]],
+            "fixed": [change.case for change in self.fixed[:MAX_LISTED_CASES]],
+            "gaps": list(self.gaps),
+            "warnings": list(self.warnings),
+        }
+
+    def write(self, path: str | PathLike[str]) -> None:
+        """Save the comparison, in the format that the suffix of `path` names."""
+        from evalnest.reports.render import write
+
+        write(self, path)
+
+
+def compare(
+    base: Report,
+    new: Report,
+    *,
+    margin: float = 0.0,
+    alpha: float = 0.05,
+    metrics: Iterable[str] | None = None,
+) -> Comparison:
+    """Pair two runs by case, or by item id, and fail if `new` is worse by more than `margin`.
+
+    The pass rate and every metric's mean are tested, or only `metrics`. `alpha` is the most that chance
+    alone may fail the whole comparison. Raises `UsageError` if the runs share no case.
+    """
+    check_share("margin", margin)
+    if not 0 < alpha < 0.5:
+        raise UsageError(
+            f"alpha={alpha!r} is the accepted rate of false alarms; give one above 0 and below 0.5"
+        )
+    before, after = Run(base), Run(new)
+    shared = before.cases.keys() & after.cases.keys()
+    if not shared:
+        raise UsageError(
+            f"the runs share no case: the baseline has {some(before.cases)}, and the new run has "
+            f"{some(after.cases)}; give the same task the same id or case in both"
+        )
+
+    old_keys, new_keys = before.keys(after), after.keys(before)
+    keys = [key for key in new_keys if key in old_keys]
+    pairs = {key: pair(before, after, key) for key in keys}
+    dropped = [key for key in old_keys if key not in new_keys]
+    added = [key for key in new_keys if key not in old_keys]
+    if metrics is None:
+        # A metric that had no score in the baseline cannot have got worse.
+        wanted = [key for key in old_keys if before.column(key).cases]
+        wanted = [key for key in wanted if new.requires(source_of(key)) or has_values(pairs.get(key, {}))]
+    else:
+        names = [metrics] if isinstance(metrics, str) else metrics
+        wanted = [find_key(name, dict.fromkeys([*old_keys, *added])) for name in names]
+    tested = [key for key in keys if key in wanted]
+    # Items' verdicts are comparable only where the same metrics decided them.
+    test_overall = metrics is None and not dropped and not added
+    tail = alpha / max(1, len(tested) + test_overall)
+
+    gaps = [
+        f"{run} is not complete"
+        for run, it in (("the baseline", base), ("the new run", new))
+        if not it.info.complete
+    ]
+    if lost := [
+        key for key in wanted if key not in keys and (metrics is not None or base.requires(source_of(key)))
+    ]:
+        gaps.append(f"{some(lost)} ran in only one run; name the metrics to compare, or run the same in both")
+    if not tested and not test_overall:
+        gaps.append("the runs share no metric")
+    warnings = [
+        *case_warnings(before, after, shared),
+        *metric_warnings(before, after, pairs, dropped + added),
+    ]
+
+    def row(name: str, paired: Pairs, gated: bool, optional: bool = False) -> Difference:
+        return difference(name, paired, margin=margin, tail=tail, gated=gated, optional=optional)
+
+    return Comparison(
+        base=base,
+        new=new,
+        margin=margin,
+        alpha=alpha,
+        confidence=1 - 2 * tail,
+        cases=len(shared),
+        overall=row("pass rate", pair(before, after, None), test_overall),
+        metrics={
+            key: row(key, pairs[key], key in tested, metrics is None and not new.requires(source_of(key)))
+            for key in keys
+        },
+        gaps=tuple(gaps),
+        warnings=tuple(warnings),
+    )
+
+
+def _summarize(row: Difference) -> dict[str, Any]:
+    return {
+        "verdict": row.verdict.value,
+        "gated": row.gated,
+        "cases": row.cases,
+        "base": row.base,
+        "new": row.new,
+        "difference": row.change.value,
+        "interval": listed(row.change.interval),
+        "bounds": [row.change.low, row.change.high],
+        "broke": len(row.broke),
+        "fixed": len(row.fixed),
+        "reason": row.reason,
+    }

@@ -1,0 +1,102 @@
+"""Two runs lined up case by case, and the ways in which they are not alike."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from evalnest.model import UsageError
+from evalnest.reports.column import Column, Trials
+from evalnest.reports.difference import Pairs
+from evalnest.reports.report import Report
+from evalnest.reports.sheet import Sheet, source_of
+
+_NOT_RUN = Trials(unknown=1, open_weight=1.0, open_high=1.0)
+
+
+class Run:
+    """A report read once, with every item filed under its case."""
+
+    def __init__(self, report: Report) -> None:
+        if not isinstance(report, Report):
+            raise UsageError(f"compare takes two reports, not {report!r:.80}")
+        self.report = report
+        self.sheet = Sheet()
+        self.tasks: set[tuple[str, int]] = set()
+        for position, result in enumerate(report.items):
+            item = result.item
+            case = item.case or item.id or str(position)
+            self.sheet.add(result, case, result.error is not None)
+            self.tasks.add((case, hash((item.query, item.expected_output))))
+        self.cases = self.sheet.items.cases
+
+    def column(self, key: str | None) -> Column:
+        return self.sheet.items if key is None else self.sheet.column(key)
+
+    def keys(self, other: "Run") -> list[str]:
+        """A source that was down throughout never named its metrics, so it takes the other run's."""
+        borrowed = (
+            self.sheet.silent_sources
+            & {source_of(key) for key in other.sheet.keys} - other.sheet.silent_sources
+        )
+        own = [key for key in self.report.metrics if source_of(key) not in borrowed]
+        return own + [key for key in other.report.metrics if source_of(key) in borrowed]
+
+
+def pair(before: Run, after: Run, key: str | None) -> Pairs:
+    """A case that an interrupted run never reached is unknown. One that a whole run lacks is left out."""
+    old, new = before.column(key).cases, after.column(key).cases
+    if not before.report.info.complete:
+        old = {case: _NOT_RUN for case in new if case not in before.cases} | old
+    if not after.report.info.complete:
+        new = {case: _NOT_RUN for case in old if case not in after.cases} | new
+    return {case: (trials, new[case]) for case, trials in old.items() if case in new}
+
+
+def has_values(pairs: Pairs) -> bool:
+    return any(base.weight and new.weight for base, new in pairs.values())
+
+
+def case_warnings(before: Run, after: Run, shared: set[str]) -> Iterator[str]:
+    for name, run in (("the baseline", before), ("the new run", after)):
+        if alone := [case for case in run.cases if case not in shared]:
+            yield f"cases that only {name} has: {some(alone)}"
+    if changed := shared - {case for case, _ in before.tasks & after.tasks}:
+        yield f"cases whose query or expected output differs: {some(sorted(changed))}"
+
+
+def metric_warnings(before: Run, after: Run, keys: Iterable[str], unshared: list[str]) -> Iterator[str]:
+    if unshared:
+        yield f"metrics that only one run has, so that the pass rate is not tested: {some(unshared)}"
+    for key in keys:
+        old, new = before.column(key).cases, after.column(key).cases
+        if gone := [case for case in old if case not in new and case in after.cases]:
+            yield f"{key} no longer applies to, or was not sampled on: {some(gone)}"
+        differences = list(_judging_differences(before.report, after.report, key))
+        yield from differences
+        prints = {_fingerprint(run.report, key) for run in (before, after)} - {None}
+        if len(prints) > 1 and not differences:
+            yield f"{key} has other settings or code than in the baseline"
+
+
+def _judging_differences(base: Report, new: Report, key: str) -> Iterator[str]:
+    old, now = base.tally.judgings.get(key, ()), new.tally.judgings.get(key, ())
+    both = {judging.leaf for judging in old} & {judging.leaf for judging in now}
+    for what, attribute in (("judge", "model"), ("rubric version", "rubric_version")):
+        was, became = (
+            {(judging.leaf, getattr(judging, attribute)) for judging in side if judging.leaf in both}
+            for side in (old, now)
+        )
+        if was != became:
+            first, second = (
+                sorted({str(value) for _, value in side})
+                for side in (was - became or was, became - was or became)
+            )
+            yield f"{key} has another {what}: {some(first)} in the baseline, {some(second)} now"
+
+
+def _fingerprint(report: Report, key: str) -> str | None:
+    source = report.sources.get(source_of(key))
+    return None if source is None else source.metrics.get(key)
+
+
+def some(names: Collection[str]) -> str:
+    first = ", ".join(list(names)[:5]) or "none"
+    return first if len(names) <= 5 else f"{first} and {len(names) - 5} more"
