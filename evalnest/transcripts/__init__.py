@@ -1,10 +1,10 @@
 """Transcripts and traces of every supported format, read into the one conversation model."""
 
-from evalnest.transcripts.formats.chat import to_chat
 from evalnest.transcripts.messages import FORMATS, is_message
 from evalnest.transcripts.reading import is_transcript, read_item, read_messages
-from evalnest.transcripts.tools import read_tools, tools_to_chat
+from evalnest.transcripts.tools import read_tools
 from evalnest.transcripts.traces import holds_spans, read_traces
+from evalnest.transcripts.writing import to_chat, tools_to_chat
 
 __all__ = [
     "FORMATS",

@@ -1,12 +1,11 @@
-"""Where every format puts what it reads. Calls are paired with their results here, and nowhere else."""
+"""Where every format puts what it reads."""
 
 import json
-from collections import defaultdict, deque
 from typing import Any
 
 from evalnest.model import InputError, Message, ToolCall, ToolOutcome, Usage
 from evalnest.model.conversation import Role
-from evalnest.transcripts.failures import looks_like_error
+from evalnest.transcripts.pairing import OpenCalls, settle
 from evalnest.transcripts.plain import as_data, as_text, fields_of
 
 ROLES: dict[str, Role] = {
@@ -21,9 +20,6 @@ ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
-_OK, _ERROR, _UNKNOWN = ToolOutcome.OK, ToolOutcome.ERROR, ToolOutcome.UNKNOWN
-# A call is completed in place when its result arrives. Nobody else has seen it by then.
-_complete = object.__setattr__
 
 
 def role_of(name: Any) -> Role:
@@ -87,10 +83,9 @@ class Builder:
         self.model: str | None = None
         self.calls_recorded = True
         self.orphans = 0
-        self._open: dict[str | None, deque[ToolCall]] = {}
-        self._answered: set[int] = set()
-        self._unindexed: list[ToolCall] = []
-        self._by_name: dict[str | None, deque[ToolCall]] | None = None
+        self.hosted: list[str] = []
+        """The tools that the provider ran itself, which a request's definitions may not name."""
+        self._open = OpenCalls()
 
     def add(self, message: Message) -> None:
         if self.draft is not None:
@@ -132,22 +127,20 @@ class Builder:
     def extra(self, part: Any) -> None:
         self.current.extras.append(as_data(part))
 
-    def call(self, name: Any, arguments: Any, id: Any = None) -> None:
+    def call(self, name: Any, arguments: Any, id: Any, *, hosted: bool = False) -> None:
         """Add a call to the open message."""
+        if hosted:
+            self.hosted.append(name)
         self.current.calls.append(self.open_call(name, read_arguments(arguments), id))
 
     def open_call(self, name: Any, arguments: Any, id: Any) -> ToolCall:
         """A call that waits for its result, for the caller to put in a message."""
-        if type(name) is not str:
+        if not isinstance(name, str):
             raise InputError(f"a tool call has {name!r:.60} for a name")
         if type(id) is not str or not id:
             id = _label(id)
         call = ToolCall(name, arguments, id)
-        if id in self._open:
-            self._open[id].append(call)
-        else:
-            self._open[id] = deque((call,))
-        self._unindexed.append(call)
+        self._open.add(call)
         return call
 
     def result(
@@ -157,31 +150,27 @@ class Builder:
         name: str | None = None,
         outcome: ToolOutcome | None = None,
         extras: tuple[Any, ...] = (),
-    ) -> ToolCall | None:
+    ) -> None:
         """Add a tool message and give it to its call. `outcome` is for what the format itself flags."""
         if type(id) is not str or not id:
             id = _label(id)
-        call = self._claim(id, name)
+        call = self._open.claim(id, name)
         if call is None:
             self.orphans += 1
         else:
             id, name = call.id or id, call.name
-            if outcome is None or outcome is _OK:
-                if text is None:
-                    outcome = outcome or _UNKNOWN
-                elif looks_like_error(text):
-                    outcome = _ERROR
-                    _complete(call, "inferred", True)
-                else:
-                    outcome = _OK
-            _complete(call, "result", text)
-            _complete(call, "outcome", outcome)
+            settle(call, text, outcome)
         if (draft := self.draft) is not None:
             # A result interrupts the message that holds it, and is no turn of that message's speaker.
             draft.keep_empty = False
             self.begin(draft.role, draft.author, keep_empty=False)
         self.messages.append(Message("tool", text, (), id, name, None, extras))
-        return call
+
+    def history_missing(self) -> None:
+        """Note a gap in the record. Once the user has spoken, it may hide calls that would be scored."""
+        self.end()
+        if self.calls_recorded and self.messages:
+            self.calls_recorded = self.messages[-1].role == "system"
 
     def spent(self, usage: Usage, model: Any = None) -> None:
         """Count one model response."""
@@ -189,35 +178,13 @@ class Builder:
         if model and isinstance(model, str):
             self.model = model
 
-    def _claim(self, id: str | None, name: str | None) -> ToolCall | None:
-        """The oldest open call with this id; without ids, with this name; without a name, of all."""
-        if id is not None:
-            call = self._oldest(self._open.get(id))
-            if call is not None or None not in self._open:
-                return call
-        if self._by_name is None:
-            self._by_name = defaultdict(deque)
-        for waiting in self._unindexed:
-            self._by_name[waiting.name].append(waiting)
-            self._by_name[None].append(waiting)
-        self._unindexed.clear()
-        return self._oldest(self._by_name.get(name) if name or id is None else self._open[None])
-
-    def _oldest(self, calls: deque[ToolCall] | None) -> ToolCall | None:
-        while calls:
-            call = calls.popleft()
-            if id(call) not in self._answered:
-                self._answered.add(id(call))
-                return call
-        return None
-
 
 def _label(id: Any) -> str | None:
     return None if id is None or id == "" else str(id)
 
 
 def _without_thinking(text: str) -> tuple[str, str]:
-    """Inline reasoning and the answer. Some servers send only the closing tag; a cut reply has only the first."""
+    """Inline reasoning and the answer. Either tag may be missing: unsent, or cut off."""
     thought, closed, answer = text.partition("</think>")
     opened = thought.lstrip().startswith("<think>")
     if not opened and (not closed or "<think>" in thought):

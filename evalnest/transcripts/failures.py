@@ -1,27 +1,31 @@
 """The well-known shapes of a tool result that reports an error without flagging it."""
 
+import re
+
 from evalnest.transcripts.plain import decoded
 
-_OPENINGS = (
-    "Error",
-    "ERROR",
-    "error:",
-    "Traceback (most recent call last)",
-    "An error occurred while running the tool",  # OpenAI Agents SDK
-    "An error occurred while parsing tool arguments",
-)
+REFUSAL = "Tool execution was not approved."
+"""What the OpenAI Agents SDK answers to a call that a person turned down."""
+
+_OPENING = re.compile(
+    r"""(?:Error|ERROR)(?![\w-]) | error:  # The word itself, not "Errors: 0" or "Error-free".
+    | Traceback\ \(most\ recent\ call\ last\)
+    | An\ error\ occurred\ while\ (?:running\ the\ tool|parsing\ tool\ arguments)  # OpenAI Agents SDK
+    | Tool\ '[^']*'\ (?:timed\ out\ after|not\ found\.)
+    | \{'error':\ (?!None|False|''|0[,}]|\{\}|\[\])  # That SDK writes a returned dict as Python does.
+    """,
+    re.VERBOSE,
+).match
 _ENDING = "Fix the errors and try again."  # Pydantic AI
 
 
 def looks_like_error(result: str) -> bool:
     text = result.strip()
-    if text[:1] == "{":
-        return 'rror"' in text and _reports_error(decoded(text))
-    if text.startswith(_OPENINGS):
-        # The word itself, not "Errors: 0" or "Error-free".
-        return text[:5].lower() != "error" or not (text[5:6].isalnum() or text[5:6] in ("-", "_"))
-    return text.endswith(_ENDING)
-
-
-def _reports_error(result: object) -> bool:
-    return isinstance(result, dict) and bool(result.get("error") or result.get("isError") is True)
+    if _OPENING(text) or text.endswith(_ENDING):
+        return True
+    if 'rror"' not in text or text[0] != "{":
+        return False
+    data = decoded(text)
+    return isinstance(data, dict) and bool(
+        data.get("error") or data.get("isError") is True
+    )  # The latter is MCP's.

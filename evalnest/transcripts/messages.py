@@ -5,7 +5,15 @@ from typing import Any, Protocol
 
 from evalnest.model import InputError, Message, UsageError
 from evalnest.transcripts.builder import ROLES, Builder
-from evalnest.transcripts.formats import chat
+from evalnest.transcripts.formats import (
+    agent_framework,
+    anthropic,
+    chat,
+    genai,
+    langchain,
+    pydantic_ai,
+    responses,
+)
 from evalnest.transcripts.plain import Fields, describe_shape, fields_of
 
 
@@ -14,8 +22,16 @@ class Format(Protocol):
     def read(self, builder: Builder, message: Fields) -> None: ...
 
 
-# The most distinctive shapes come first.
-_READERS: dict[str, Format] = {"chat": chat}
+# The most distinctive shapes come first. A message with a role and content reads alike in the last three.
+_READERS: dict[str, Format] = {
+    "pydantic-ai": pydantic_ai,
+    "maf": agent_framework,
+    "genai": genai,
+    "langchain": langchain,
+    "chat": chat,
+    "anthropic": anthropic,
+    "responses": responses,
+}
 TRACE_FORMATS = ("otel", "openinference")
 FORMATS = (*sorted(_READERS), *TRACE_FORMATS)
 
@@ -52,6 +68,13 @@ def _read_one(builder: Builder, raw: Any, format: str | None) -> None:
     reader = _reader(message) if format is None else _READERS[format]
     if format and reader and not reader.claims(message):
         reader = None
+    if (
+        reader is None
+        and format in (None, "responses")
+        and isinstance(message.get("type"), str)
+        and "role" not in message
+    ):
+        reader = responses  # Its kinds of item keep growing, and it keeps those that it does not know.
     if reader is None:
         wanted = f"in the {format} format" if format else "in a known format"
         raise InputError(f"not {wanted}; found {describe_shape(raw)}")

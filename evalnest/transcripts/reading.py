@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from evalnest.model import InputError, Item, Message, Telemetry, Usage
+from evalnest.model import InputError, Item, Message, Telemetry, ToolDefinition, Usage
 from evalnest.transcripts.builder import Builder
 from evalnest.transcripts.formats.content import read_content
 from evalnest.transcripts.messages import TRACE_FORMATS, check_format, read_into
 from evalnest.transcripts.plain import describe_shape
 from evalnest.transcripts.records import Found, find_conversation
 from evalnest.transcripts.tools import read_tools
-from evalnest.transcripts.traces import holds_spans, read_trace
+from evalnest.transcripts.traces import holds_spans, trace_fields
 from evalnest.transcripts.usage import read_usage
 
 
@@ -26,7 +26,7 @@ def read_messages(raw: Any, *, format: str | None = None) -> tuple[Message, ...]
     Raises `InputError` when the shape is not recognised, and `UsageError` for an unknown `format`.
     """
     found = _find(raw, format)
-    return (read_trace(raw).messages or ()) if found is None else _build(found, format).finish()
+    return tuple(trace_fields(raw)["messages"]) if found is None else _build(found, format).finish()
 
 
 def read_item(raw: Any, *, format: str | None = None, **fields: Any) -> Item:
@@ -35,22 +35,27 @@ def read_item(raw: Any, *, format: str | None = None, **fields: Any) -> Item:
     Raises `InputError` when the shape is not recognised, and `UsageError` for an unknown `format`.
     """
     found = _find(raw, format)
-    if found is None:
-        return read_trace(raw, **fields)
+    read = trace_fields(raw) if found is None else _item_fields(found, format)
+    for name, value in fields.items():
+        if value is not None or name not in read:
+            read[name] = value
+    return Item(**read)
+
+
+def _item_fields(found: Found, format: str | None) -> dict[str, Any]:
     builder = _build(found, format)
     read: dict[str, Any] = {"messages": builder.finish()}
-    if found.tools is not None and fields.get("tools") is None:
-        read["tools"] = read_tools(found.tools)
+    if found.tools is not None:
+        tools = {tool.name: tool for tool in read_tools(found.tools)}
+        hosted = [ToolDefinition(name) for name in dict.fromkeys(builder.hosted) if name not in tools]
+        read["tools"] = (*tools.values(), *hosted)
     if found.error is not None:
         read["error"] = found.error
     if not builder.calls_recorded or (found.continued and builder.orphans):
         read["calls_recorded"] = False
     if found.usage or found.model or builder.usage:
         read["telemetry"] = _telemetry(found, builder)
-    for name, value in fields.items():
-        if value is not None or name not in read:
-            read[name] = value
-    return Item(**read)
+    return read
 
 
 def _find(raw: Any, format: str | None) -> Found | None:

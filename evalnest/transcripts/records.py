@@ -100,7 +100,8 @@ def _response(raw: Any) -> Found | None:
         found = _beside(response, ())
         found.error = "the response has no choices"
     elif is_message(raw):
-        return Found([raw])
+        # Agent Framework's, LangChain's and Pydantic AI's messages count their own usage.
+        found = _beside(response if "content" in response else {}, [raw])
     else:
         return None
     found.error = _error(response) or found.error

@@ -1,6 +1,6 @@
 """Tool definitions, in any provider's form."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from evalnest.model import InputError, ToolDefinition
@@ -15,18 +15,6 @@ def read_tools(raw: Any) -> tuple[ToolDefinition, ...]:
     if isinstance(raw, Iterator):
         raw = list(raw)
     return tuple(_definitions(raw))
-
-
-def tools_to_chat(tools: Iterable[ToolDefinition]) -> list[dict[str, Any]]:
-    """The definitions as the `tools` of a Chat Completions request."""
-    return [
-        {
-            "type": "function",
-            "function": {"name": tool.name, "description": tool.description}
-            | ({} if tool.parameters is None else {"parameters": dict(tool.parameters)}),
-        }
-        for tool in tools
-    ]
 
 
 def _definitions(raw: Any) -> Iterator[ToolDefinition]:

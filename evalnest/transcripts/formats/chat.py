@@ -1,16 +1,14 @@
-"""OpenAI Chat Completions, read and written. Legacy function calls are read too."""
+"""OpenAI Chat Completions, with its legacy function calls."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from evalnest.model import Message, ToolCall, ToolOutcome
 from evalnest.transcripts.builder import Builder, read_arguments, role_of
 from evalnest.transcripts.formats.content import read_content, read_tool_message
-from evalnest.transcripts.plain import Fields, as_text, decoded, fields_of, first, several
+from evalnest.transcripts.plain import Fields, decoded, fields_of, first, several
 
 _SPEECH = frozenset({"content", "tool_calls", "function_call", "tool_call_id", "refusal", "audio"})
 _PLAIN = frozenset({"role", "content", "name", "tool_calls", "tool_call_id"})
-_USER_PARTS = ("image_url", "input_audio", "file")
 
 
 def claims(message: Fields) -> bool:
@@ -53,17 +51,16 @@ def read(builder: Builder, message: Fields) -> None:
     if not content:
         content = message.get("refusal") or fields_of(message.get("audio")).get("transcript") or content
     read_content(builder, content)
-    read_calls(builder, message)
+    read_calls(builder, message.get("tool_calls") or message.get("function_call"))
     if content is None and not draft.calls and ("content" not in message or role != "assistant"):
         builder.text(None)
 
 
-def read_calls(builder: Builder, message: Fields) -> None:
-    """Add a message's calls, but for those that its content has already given."""
+def read_calls(builder: Builder, given: Any) -> None:
+    """Add calls to the open message, but for those that it has already, as a content block for instance."""
     draft = builder.current
-    given = message.get("tool_calls") or message.get("function_call")
-    known = {call.id for call in draft.calls}
-    calls = [call for call in several(decoded(given) or None) if fields_of(call).get("id", "") not in known]
+    known = {call.id for call in draft.calls if call.id}
+    calls = [call for call in several(decoded(given) or None) if str(fields_of(call).get("id")) not in known]
     draft.calls.extend(_calls(builder, calls))
 
 
@@ -80,51 +77,3 @@ def _calls(builder: Builder, given: Any) -> tuple[ToolCall, ...]:
             name, arguments = call.get("name"), read_arguments(first(call, "arguments", "args", "input"))
         calls.append(builder.open_call(name, arguments, call.get("id")))
     return tuple(calls)
-
-
-def to_chat(messages: Iterable[Message]) -> list[dict[str, Any]]:
-    """The messages as a Chat Completions request takes them.
-
-    That API wants an id on every call and its result straight after it. So calls without an id get one, and
-    each result is written from its call. Reasoning is left out, and so is a result whose call is unknown.
-    """
-    written: list[dict[str, Any]] = []
-    for message in messages:
-        if message.role == "tool":
-            if not written or written[-1]["role"] != "tool":
-                continue
-            _fill_result(written, message)
-            continue
-        entry: dict[str, Any] = {"role": message.role, "content": _content(message)}
-        ids = [call.id or f"call_{len(written)}_{n}" for n, call in enumerate(message.calls)]
-        written.append(entry)
-        if ids:
-            entry["content"] = entry["content"] or None
-            entry["tool_calls"] = [_call(id, call) for id, call in zip(ids, message.calls, strict=True)]
-            written += [
-                {"role": "tool", "tool_call_id": id, "content": call.result or ""}
-                for id, call in zip(ids, message.calls, strict=True)
-            ]
-    return written
-
-
-def _fill_result(written: list[dict[str, Any]], result: Message) -> None:
-    """Messages made by hand may hold a result only in the tool message."""
-    for entry in reversed(written):
-        if entry["role"] != "tool":
-            return
-        if entry["tool_call_id"] == result.call_id:
-            entry["content"] = entry["content"] or result.text or ""
-            return
-
-
-def _content(message: Message) -> Any:
-    media = [part for part in message.extras if fields_of(part).get("type") in _USER_PARTS]
-    if message.role != "user" or not media:
-        return message.text or ""
-    return [{"type": "text", "text": message.text}, *media] if message.text else media
-
-
-def _call(id: str, call: ToolCall) -> dict[str, Any]:
-    arguments = as_text({} if call.arguments is None else call.arguments)
-    return {"id": id, "type": "function", "function": {"name": call.name, "arguments": arguments}}

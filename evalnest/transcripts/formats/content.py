@@ -10,6 +10,10 @@ _TEXT = ("text", "input_text", "output_text")
 _REASONING = ("thinking", "reasoning")
 _CALLS = ("tool_use", "tool_call", "tool-call")
 _RESULTS = ("tool_result", "tool-result")
+# Gemini and Bedrock name a block by its one key. Traces of agents on those models hold them.
+_KEYED_CALLS = ("function_call", "functionCall", "toolUse")
+_KEYED_RESULTS = ("function_response", "functionResponse", "toolResult")
+_IDS = ("tool_use_id", "tool_call_id", "toolCallId", "toolUseId", "id")
 _MEDIA = ("image", "image_url", "input_image", "document", "file", "input_file", "audio", "search_result")
 _STATUS = {"failed": ToolOutcome.ERROR, "error": ToolOutcome.ERROR, "running": ToolOutcome.UNKNOWN}
 
@@ -20,7 +24,11 @@ def read_content(builder: Builder, content: Any) -> None:
         block = fields_of(given)
         kind = str(block.get("type", ""))
         if kind in _TEXT or (not kind and isinstance(block.get("text"), str)):
-            builder.text(block.get("text"))
+            (builder.reasoning if block.get("thought") else builder.text)(block.get("text"))
+        elif not kind and (call := fields_of(first(block, *_KEYED_CALLS))):
+            _read_call(builder, call)
+        elif not kind and (result := fields_of(first(block, *_KEYED_RESULTS))):
+            read_result_block(builder, result)
         elif not kind and (not block or given is content):
             builder.text(given)  # Text, or a structured answer stored as it is.
         elif kind == "refusal":
@@ -28,27 +36,30 @@ def read_content(builder: Builder, content: Any) -> None:
         elif kind in _REASONING:
             builder.reasoning(reasoning_text(block))
         elif kind.endswith(_CALLS):
-            call = {**block, **fields_of(block.get("tool_call"))}
-            call |= fields_of(call.get("function"))
-            builder.call(
-                first(call, "name", "toolName"),
-                first(call, "input", "arguments", "args"),
-                first(call, "id", "tool_call_id", "toolCallId"),
-            )
+            _read_call(builder, {**block, **fields_of(block.get("tool_call"))})
         elif kind.endswith(_RESULTS):
             read_result_block(builder, block)
         else:
             builder.extra(given)
 
 
+def _read_call(builder: Builder, block: Fields) -> None:
+    call = {**block, **fields_of(block.get("function"))}
+    name, arguments = first(call, "name", "toolName"), first(call, "input", "arguments", "args")
+    hosted = str(call.get("type")).startswith(("server_", "mcp_"))
+    builder.call(name, arguments, first(call, *_IDS), hosted=hosted)
+
+
 def read_result_block(builder: Builder, block: Fields, id: Any = None) -> None:
-    content = first(block, "content", "tool_result", "output", "result")
+    content = first(block, "content", "tool_result", "output", "result", "response")
     # A server-side tool reports failure by the type of its content.
-    failed = block.get("is_error") or str(fields_of(content).get("type")).endswith("_error")
+    served = block.get("type") not in _RESULTS and str(fields_of(content).get("type")).endswith("_error")
+    failed = block.get("is_error") or served
     text, extras = result_content("" if content is None else content)
     builder.result(
-        first(block, "tool_use_id", "tool_call_id", "toolCallId") or id,
+        first(block, *_IDS) or id,
         text,
+        block.get("name"),
         outcome=ToolOutcome.ERROR if failed else _STATUS.get(str(block.get("status"))),
         extras=extras,
     )
@@ -71,12 +82,15 @@ def result_content(content: Any) -> tuple[str | None, tuple[Any, ...]]:
     """The text of a result and its other parts. A tool's own data, whatever its shape, becomes JSON text."""
     if content is None or isinstance(content, str):
         return content, ()
-    blocks = [fields_of(block) for block in several(content)]
-    texts = [block["text"] for block in blocks if block.get("type") in _TEXT and "text" in block]
-    media = [as_data(block) for block in blocks if block.get("type") in _MEDIA]
-    if blocks and (texts or len(media) == len(blocks)):
-        others = [as_data(block) for block in several(content) if fields_of(block).get("type") not in _TEXT]
-        return "\n".join(map(as_text, texts)), tuple(others)
+    texts, others = [], []
+    for given in several(content):
+        block = fields_of(given)
+        if "text" in block and (block.get("type") in _TEXT or (len(block) == 1 and given is not content)):
+            texts.append(as_text(block["text"]))
+        else:
+            others.append(given)
+    if texts or (others and all(fields_of(block).get("type") in _MEDIA for block in others)):
+        return "\n".join(texts), tuple(map(as_data, others))
     return as_text(content), ()
 
 

@@ -1,18 +1,10 @@
-"""Traces: spans in, one item for each trace out."""
+"""Traces: spans in, one item for each trace out.
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+`spans` and `attributes` take the containers off. `otel` and `openinference` say what one span means.
+`activity` sorts a trace's spans, `timeline` and `conversation` merge them, and `items` makes the item.
+"""
 
-from evalnest.model import Item
+from evalnest.transcripts.traces.items import read_traces, trace_fields
+from evalnest.transcripts.traces.spans import holds_spans
 
-
-def holds_spans(raw: Any) -> bool:
-    return False
-
-
-def read_traces(documents: Iterable[Any]) -> Iterator[Item]:
-    raise NotImplementedError
-
-
-def read_trace(raw: Any, **fields: Any) -> Item:
-    raise NotImplementedError
+__all__ = ["holds_spans", "read_traces", "trace_fields"]

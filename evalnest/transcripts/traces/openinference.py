@@ -1,0 +1,84 @@
+"""What a span says in the OpenInference conventions."""
+
+from typing import Any
+
+from evalnest.transcripts.plain import Fields, decoded, fields_of, first, several
+from evalnest.transcripts.traces.attributes import structure, text
+from evalnest.transcripts.traces.spans import Span
+
+_KINDS = {"LLM": "model", "TOOL": "tool", "AGENT": "agent", "RETRIEVER": "retriever", "CHAIN": "chain"}
+
+
+def kind(span: Span) -> str | None:
+    return _KINDS.get(str(span.attributes.get("openinference.span.kind")).upper())
+
+
+def inputs(span: Span) -> list[Any]:
+    return _messages(span, "llm.input_messages", "user")
+
+
+def outputs(span: Span) -> list[Any]:
+    return _messages(span, "llm.output_messages", "assistant")
+
+
+def tool_name(span: Span) -> Any:
+    return span.attributes.get("tool.name")
+
+
+def tool_arguments(span: Span) -> Any:
+    given = text(span.attributes, "input.value")
+    # Some instrumentation records the Python call rather than the model's arguments.
+    call = fields_of(decoded(given))
+    return call["kwargs"] if "kwargs" in call and call.get("args") == [] else given
+
+
+def tool_result(span: Span) -> Any:
+    given = text(span.attributes, "output.value")
+    message = fields_of(decoded(given))
+    message = fields_of(first(message, "data", "kwargs")) or message
+    # LangChain's tools return a whole message.
+    return message["content"] if "tool_call_id" in message and "content" in message else given
+
+
+def tools(span: Span) -> Any:
+    listed = several(structure(span.attributes, "llm.tools"))
+    return [decoded(_member(entry, "tool").get("json_schema")) for entry in listed] or None
+
+
+def documents(span: Span) -> Any:
+    return [
+        _member(entry, "document") for entry in several(structure(span.attributes, "retrieval.documents"))
+    ]
+
+
+def _messages(span: Span, key: str, role: str) -> list[Any]:
+    messages = [_member(entry, "message") for entry in several(structure(span.attributes, key))]
+    return [_as_chat(message, role) for message in messages if message]
+
+
+def _as_chat(message: Fields, role: str) -> Fields:
+    chat: dict[str, Any] = {"role": message.get("role") or role}
+    calls = [_member(call, "tool_call") for call in several(message.get("tool_calls"))]
+    if "function_call_name" in message:
+        calls.append(
+            {"name": message["function_call_name"], "args": message.get("function_call_arguments_json")}
+        )
+    parts = []
+    for entry in several(message.get("contents")):
+        part = _member(entry, "message_content")
+        if part.get("type") != "tool_use":
+            parts.append(part)
+        elif not message.get("tool_calls"):  # Otherwise it repeats one of those.
+            calls.append(_member(entry, "tool_call") or part)
+    content = parts or message.get("content")
+    if content is None and "content" in message:
+        content = [{"type": "text", "text": None}] if chat["role"] != "tool" else None  # Redacted
+    said = {"content": content, "tool_calls": calls or None, "tool_call_id": message.get("tool_call_id")}
+    if chat["role"] == "user" and said["tool_call_id"]:  # An Anthropic result
+        chat["role"] = "tool"
+    chat |= {key: value for key, value in said.items() if value is not None}
+    return chat | {"name": message["name"]} if "name" in message and len(chat) > 1 else chat
+
+
+def _member(entry: Any, name: str) -> Fields:
+    return fields_of(fields_of(entry).get(name))

@@ -1,0 +1,154 @@
+"""One conversation out of many spans. Model spans repeat the history, and tool spans repeat the calls."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+
+from attrs import define, evolve, field
+
+from evalnest.model import Message, ToolCall, ToolOutcome
+from evalnest.transcripts.builder import read_arguments
+from evalnest.transcripts.failures import looks_like_error
+from evalnest.transcripts.formats.content import result_content
+from evalnest.transcripts.pairing import OpenCalls, complete, settle, signature
+from evalnest.transcripts.plain import first
+from evalnest.transcripts.traces.activity import Agent, Work, said, tool_name
+from evalnest.transcripts.traces.spans import Span
+
+_CALL_IDS = ("gen_ai.tool.call.id", "tool_call.id", "tool.id")
+
+
+@define(eq=False)
+class Entry:
+    """A message, whose calls and results are still being gathered."""
+
+    time: int
+    agent: Agent | None
+    message: Message
+    calls: list[ToolCall] = field(factory=list)
+
+    def messages(self) -> Iterator[Message]:
+        speaks = self.agent is not None and self.message.role == "assistant"
+        author = self.agent.name if self.agent and speaks else self.message.author
+        yield evolve(self.message, calls=tuple(self.calls), author=author)
+        for call in self.calls:
+            if call.result is not None or call.outcome is not ToolOutcome.UNKNOWN:
+                yield Message("tool", call.result, call_id=call.id, author=call.name)
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self._known: Counter[Hashable] = Counter()
+        self._call_ids: set[str | None] = set()
+        self._unanswered = OpenCalls()
+        self._unrun = OpenCalls()
+
+    def add_input(self, messages: Sequence[Message], time: int, agent: Agent | None, *, leads: bool) -> None:
+        """Take what is new in a model's input. Only the leading conversation's prompts are the user's."""
+        here: Counter[Hashable] = Counter()
+
+        def is_new(key: Hashable) -> bool:
+            here[key] += 1
+            new = here[key] > self._known[key]
+            self._known[key] += new
+            return new
+
+        last = {message.role: index for index, message in enumerate(messages)}
+        calls = {call.id: call for message in messages for call in message.calls if call.id}
+        for index, message in enumerate(messages):
+            if message.role == "tool":
+                new = is_new(("result", message.call_id or message.author))
+                if new or index > last.get("assistant", -1):
+                    answered = self._add_result(message, calls.get(message.call_id or ""))
+                    if new and not answered:
+                        self.entries.append(Entry(time, agent, message))
+                continue
+            fresh = [
+                call
+                for call in message.calls
+                if is_new(signature(call.name, call.arguments))
+                and not (call.id and call.id in self._call_ids)
+            ]
+            speaks = message.role != "assistant" or bool(message.text)
+            # A system prompt that changes from call to call is still one prompt.
+            key = "system" if message.role == "system" else (message.role, (message.text or "").strip())
+            if (speaks and leads and is_new(key)) or fresh:
+                self._add(Entry(time, agent, message, fresh), ran_here=index > last.get("user", -1))
+
+    def add_output(self, messages: Sequence[Message], time: int, agent: Agent | None) -> None:
+        previous = None
+        for message in messages:
+            if message.role == "tool":
+                self._known["result", message.call_id or message.author] += 1
+                self._add_result(message, None)
+                previous = None
+                continue
+            self._known[message.role, (message.text or "").strip()] += 1
+            self._known.update(signature(call.name, call.arguments) for call in message.calls)
+            entry = Entry(time, agent, message, list(message.calls))
+            self._add(entry, ran_here=True)
+            if previous is not None and not message.text and message.calls:
+                # Some instrumentation writes each call of one response as a message of its own.
+                previous.calls += self.entries.pop().calls
+            else:
+                previous = entry
+
+    def add_tool_runs(self, runs: Sequence[Work]) -> None:
+        """Give calls what their spans know. A span whose call no model span shows is itself the call."""
+        unclaimed: dict[Entry, Span] = {}
+        for run in runs:
+            span, name = run.span, tool_name(run.span)
+            given, id = said("tool_arguments", span), first(span.attributes, *_CALL_IDS)
+            arguments, id = None if given is None else read_arguments(given), str(id) if id else None
+            call = None if run.in_tool else self._unrun.claim(id, name, arguments)
+            if call is None:
+                call = ToolCall(name, arguments, id)
+                unclaimed[Entry(span.start, run.agent, Message("assistant"), [call])] = span
+            elif call.arguments is None:
+                complete(call, "arguments", arguments)
+            _settle_run(call, span)
+        self._place(unclaimed)
+
+    def _add(self, entry: Entry, *, ran_here: bool) -> None:
+        self.entries.append(entry)
+        for call in entry.calls:
+            self._call_ids.add(call.id)
+            self._unanswered.add(call)
+            if ran_here:
+                self._unrun.add(call)
+
+    def _add_result(self, result: Message, repeated: ToolCall | None) -> bool:
+        call = self._unanswered.claim(result.call_id, result.author)
+        if call is not None and call.outcome is ToolOutcome.UNKNOWN:
+            flagged = repeated is not None and repeated.outcome is ToolOutcome.ERROR and not repeated.inferred
+            settle(call, result.text, ToolOutcome.ERROR if flagged else None)
+        return call is not None
+
+    def _place(self, unclaimed: dict[Entry, Span]) -> None:
+        """Runs join the uncaptured response before them, or a run that they overlap: they were parallel."""
+        merged: list[Entry] = []
+        joinable: dict[Agent | None, tuple[Entry, float]] = {}
+        for entry in sorted([*self.entries, *unclaimed], key=lambda entry: entry.time):
+            host, until = joinable.get(entry.agent, (entry, float("-inf")))
+            if entry in unclaimed and entry.time < until:
+                host.calls += entry.calls
+                continue
+            merged.append(entry)
+            if entry in unclaimed:
+                joinable[entry.agent] = entry, unclaimed[entry].last_seen
+            elif entry.message.role == "assistant":
+                joinable[entry.agent] = entry, float("inf" if entry.message.text is None else "-inf")
+        self.entries = merged
+
+
+def _settle_run(call: ToolCall, span: Span) -> None:
+    """The result is what the model was shown, where that is known. A failure on either side counts."""
+    returned, _ = result_content(said("tool_result", span))
+    complete(call, "duration", span.duration)
+    shown = returned if call.result is None else call.result
+    if span.error is not None:
+        complete(call, "inferred", False)
+        settle(call, span.error if shown is None else shown, ToolOutcome.ERROR)
+    elif call.outcome is not ToolOutcome.ERROR:
+        failed = returned is not None and looks_like_error(returned)
+        settle(call, returned if failed else shown, ToolOutcome.OK if span.succeeded else None)
