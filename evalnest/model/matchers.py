@@ -188,6 +188,7 @@ def compile_pattern(expression: str) -> "regex.Pattern[str]":
 def found(expression: str, text: str, timeout: float = PATTERN_TIMEOUT) -> bool:
     """Whether the expression occurs in the text. Raises `Undecided` rather than backtrack for ever."""
     try:
-        return compile_pattern(expression).search(text, timeout=timeout) is not None
+        # The timeout counts the whole process's CPU time, so other threads must not run meanwhile.
+        return compile_pattern(expression).search(text, concurrent=False, timeout=timeout) is not None
     except TimeoutError:
         raise Undecided(f"the pattern /{expression}/ ran for more than {timeout:g} s") from None

@@ -21,7 +21,7 @@ def differences(
     strict: bool,
 ) -> list[str]:
     """A note for each expected call that was left over, set against the nearest call of the same tool."""
-    notes = []
+    notes: list[str] = []
     spare = set(range(len(calls))) - pairs.keys()
     for number in sorted(set(range(len(wanted))) - set(pairs.values())):
         expected = wanted[number]

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -66,7 +67,7 @@ def _violation(schema: Mapping[str, Any], arguments: Any) -> str | None:
         raise Undecided(f"its schema refers to {unresolved.ref}, which is not in it") from None
     except RecursionError:
         raise Undecided("its schema or its arguments nest too deeply") from None
-    except UsageError as bad_pattern:
+    except (UsageError, re.error) as bad_pattern:
         raise Undecided(f"its schema is invalid: {bad_pattern}") from None
     if error is None:
         return None
@@ -87,7 +88,7 @@ def _validator(text: str) -> Any:
     schema = json.loads(text)
     # Many generators write draft 7 without saying so; it differs where `items` is a list.
     for default in (Draft202012Validator, Draft7Validator):
-        dialect = validators.validator_for(schema, default=default)
+        dialect: Any = validators.validator_for(schema, default=default)
         try:
             dialect.check_schema(schema, format_checker=None)
         except SchemaError as error:

@@ -6,8 +6,9 @@ from itertools import pairwise
 from evalnest.model.matchers import compile_pattern
 
 _UNSPACED = r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Hiragana}\p{Katakana}ー"
-_NUMBER = r"(?:(?<!\w)-)?\d+(?:[.,]\d+)*(?![A-Za-z])"
-_WORD = rf"(?V1)([[{_UNSPACED}]--[\p{{P}}\d]]+)|(\p{{Han}}|{_NUMBER}|[[\p{{L}}\p{{M}}\p{{N}}]--[\p{{Han}}{_UNSPACED}]]+)"
+_NUMBER = r"(?:(?<!\w)-)?\d++(?:[.,]\d++)*+"
+_SPACED_WORD = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[\p{{Han}}{_UNSPACED}]]+"
+_WORD = rf"(?V1)([[{_UNSPACED}]--[\p{{P}}\d]]+)|(\p{{Han}}|{_NUMBER}|{_SPACED_WORD})"
 _ASCII_WORD = rf"{_NUMBER}|[a-z\d]+"
 
 

@@ -1,0 +1,66 @@
+"""Every built-in metric, preset and benchmark by the name that follows `-m`."""
+
+import difflib
+from typing import Any
+
+from evalnest.metrics.code.defaults import fitting
+from evalnest.metrics.code.entries import ENTRIES as CODE_ENTRIES
+from evalnest.metrics.entry import Entry
+from evalnest.model import Metric, UsageError
+
+__all__ = ["entries", "fitting", "needs_judge", "resolve"]
+
+
+def entries() -> tuple[Entry, ...]:
+    """Code metrics, judged metrics, presets, then benchmarks."""
+    from evalnest.metrics.judged.entries import ENTRIES as JUDGED_ENTRIES
+
+    kinds = ["code", "judged", "preset", "benchmark"]
+    return tuple(sorted((*CODE_ENTRIES, *JUDGED_ENTRIES), key=lambda entry: kinds.index(entry.kind)))
+
+
+def needs_judge(spec: str) -> bool:
+    """Whether `resolve` needs a judge for this text. Raises `UsageError` for an unknown name."""
+    return _parse(spec)[0].judged
+
+
+def resolve(spec: str, judge: Any = None) -> list[Metric]:
+    """The metrics that a text such as `tool_success`, `contains:booked` or `benchmark:telemetry` names.
+
+    Raises `UsageError` for an unknown name, a bad argument or a missing judge.
+    """
+    entry, arguments = _parse(spec)
+    if entry.judged and judge is None:
+        raise UsageError(f"{entry.name} needs a judge; name its model with --judge MODEL")
+    try:
+        built = entry.build(judge, *arguments) if entry.judged else entry.build(*arguments)
+    except UsageError as error:
+        raise UsageError(f"{spec}: {error}") from error
+    return [built] if isinstance(built, Metric) else list(built)
+
+
+def _parse(spec: str) -> tuple[Entry, tuple[str, ...]]:
+    """The entry, and the text after its name if there is any."""
+    parts = spec.split(":")
+    length = 2 if parts[0].strip() == "benchmark" else 1
+    entry = _find(":".join(part.strip() for part in parts[:length]))
+    argument = ":".join(parts[length:])
+    if entry.argument is None:
+        if argument:
+            raise UsageError(f"{entry.name} takes no argument; leave out ':{argument}'")
+    elif not argument and (len(parts) > length or not entry.argument.startswith("[")):
+        # A bare colon is often an empty shell variable, and must not turn into another check.
+        raise UsageError(f"{entry.name} needs text after a colon; write {entry.name}:{entry.argument}")
+    return entry, (argument,) if argument else ()
+
+
+def _find(name: str) -> Entry:
+    known = {entry.name: entry for entry in CODE_ENTRIES}
+    if name not in known:
+        known = {entry.name: entry for entry in entries()}
+    if name in known:
+        return known[name]
+    spellings = {full.removeprefix("benchmark:"): full for full in known} | {full: full for full in known}
+    near = difflib.get_close_matches(name.lower(), spellings, n=1)
+    hint = f"did you mean {spellings[near[0]]!r}? " if near else ""
+    raise UsageError(f"there is no metric named {name!r}; {hint}`evalnest metrics` lists them all")
