@@ -1,0 +1,152 @@
+"""Which column of a record holds which field: the usual names, and the paths that the user gives."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from typing import Any
+
+from attrs import frozen
+
+from evalnest.datasets.untyped import Cell, spelled
+from evalnest.model import InputError, UsageError
+
+# The first name that a record has wins.
+_SHARED = {
+    "id": "id item_id sample_id example_id test_id",
+    "case": "case case_id task_id",
+    "messages": "messages conversation transcript trajectory traj turns all_messages",
+    "history": "history chat_history",
+    "query": "query user_input question input prompt",
+    "context": "retrieved_contexts retrieval_context contexts context",
+    "expected_output": "expected_output ground_truth reference expected_response expected_answer "
+    "reference_answer ground_truths expected",
+    "expected_calls": "expected_calls expected_tool_calls expected_tools reference_tool_calls "
+    "expected_actions",
+    "tools": "tools tool_definitions",
+    "tags": "tags tag",
+}
+ITEM_NAMES = _SHARED | {
+    "response": "response actual_output output completion answer",
+    "tool_calls": "tool_calls tools_called",
+}
+CASE_NAMES = _SHARED | {
+    "expected_output": _SHARED["expected_output"] + " answer",  # No agent has answered yet.
+    "followups": "followups",
+    "metadata": "case_metadata",
+}
+CONTENT = frozenset({"messages", "query", "response", "tool_calls"})
+"""The fields that make a record a run or a case."""
+ABSENT: Any = object()
+
+# Foundry's result files put these before the names.
+_PREFIX = re.compile(r"^(inputs|item)\.|^outputs\.(?=response$)")
+_INDEX = re.compile(r"\[(-?\d+)\]")
+
+
+@frozen
+class Column:
+    field: str
+    key: str
+    below: tuple[str, ...] = ()
+    """The rest of the path, inside the column's value."""
+    chosen: bool = False
+    """True when the user named it."""
+
+
+@frozen
+class Layout:
+    """Where the fields are in every record that has one set of keys."""
+
+    columns: tuple[Column, ...]
+    has_content: bool
+
+
+class Columns:
+    def __init__(self, names: Mapping[str, str], paths: Mapping[str, str] | None) -> None:
+        self.paths = dict(paths or {})
+        for field, path in self.paths.items():
+            if field not in names:
+                raise UsageError(f"--field {field!r} is unknown; use one of {', '.join(sorted(names))}")
+            if not isinstance(path, str) or not path.strip():
+                raise UsageError(f"--field {field} needs a path, as in --field {field}=info.{field}")
+        self._usual = {
+            field: [plain_name(name) for name in usual.split()]
+            for field, usual in names.items()
+            if field not in self.paths
+        }
+        self.chosen = lru_cache(maxsize=1024)(self._chosen)
+        self.layout = lru_cache(maxsize=1024)(self._layout)
+
+    def is_field(self, key: str) -> bool:
+        return len(key) < 200 and bool(self._layout((key.strip(),)).columns)
+
+    def _layout(self, keys: tuple[str, ...]) -> Layout:
+        columns = [column for field in self.paths if (column := self.chosen(field, keys))]
+        taken = {column.key for column in columns if not column.below}
+        spellings: dict[str, list[str]] = {}
+        for key in keys:
+            if key not in taken:
+                spellings.setdefault(plain_name(_PREFIX.sub("", key.lower())), []).append(key)
+        for field, names in self._usual.items():
+            found = [spellings[name] for name in names if name in spellings]
+            # DeepEval writes both of its context columns, and either may be empty.
+            for same in found if field == "context" else found[:1]:
+                if len(same) > 1:
+                    raise InputError(
+                        f"both {same[0]!r} and {same[1]!r} could be the {field}; "
+                        f"choose with --field {field}=PATH"
+                    )
+                columns.append(Column(field, same[0]))
+        return Layout(tuple(columns), any(column.field in CONTENT for column in columns))
+
+    def _chosen(self, field: str, keys: tuple[str, ...]) -> Column | None:
+        path = self.paths[field].strip()
+        steps = [path] if path in keys else _INDEX.sub(r".\1", path).split(".")
+        for length in range(len(steps), 0, -1):  # A column's own name may hold dots.
+            if (key := _key(".".join(steps[:length]), keys)) is not None:
+                return Column(field, key, tuple(steps[length:]), chosen=True)
+        return None
+
+
+def plain_name(name: str) -> str:
+    """A name without its letter case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()
+
+
+def follow(value: Any, steps: tuple[str, ...]) -> Any:
+    """What is at the end of the path, or `ABSENT`."""
+    for step in steps:
+        if isinstance(value, str):
+            value = spelled(value)
+        if isinstance(value, dict) and (key := _key(step, value)) is not None:
+            value = value[key]
+        elif (
+            isinstance(value, list) and re.fullmatch(r"-?\d+", step) and -len(value) <= int(step) < len(value)
+        ):
+            value = value[int(step)]
+        else:
+            return ABSENT
+    return value
+
+
+def without(value: Any, steps: tuple[str, ...]) -> Any:
+    """A copy that lacks the end of the path. Lists stay whole, so that other paths keep their meaning."""
+    data = spelled(value) if type(value) is Cell else value
+    if not isinstance(data, dict) or (key := _key(steps[0], data)) is None:
+        return value
+    if len(steps) > 1:
+        return {**data, key: without(data[key], steps[1:])}
+    return {name: member for name, member in data.items() if name != key}
+
+
+def list_keys(keys: Collection[str]) -> str:
+    shown = [repr(key[:40]) for key, _ in zip(keys, range(20), strict=False)]
+    return ", ".join(shown) + (f" and {len(keys) - 20} more" if len(keys) > 20 else "") or "none"
+
+
+def _key(name: str, keys: Collection[str]) -> str | None:
+    if name in keys:
+        return name
+    wanted = plain_name(name)
+    return next((key for key in keys if plain_name(key) == wanted), None)

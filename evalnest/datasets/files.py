@@ -1,0 +1,122 @@
+"""The records of one input, whatever its syntax and however they are wrapped."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+from evalnest.datasets.columns import Columns
+from evalnest.datasets.inputs import NOT_UTF8, File, whole_text
+from evalnest.datasets.json_syntax import read_json
+from evalnest.datasets.limits import FileFault, Record
+from evalnest.datasets.table_syntax import read_table
+from evalnest.model import InputError
+from evalnest.transcripts import holds_spans, is_message, is_transcript
+
+_SYNTAX_BY_SUFFIX = {
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
+    **dict.fromkeys((".csv", ".tsv", ".tab"), "table"),
+    **dict.fromkeys((".yaml", ".yml"), "yaml"),
+}
+_YAML_OPENING = re.compile(r"---|%YAML|-\s|[\w-]+:\s")
+_WRAPPERS = (
+    *("cases", "items", "records", "rows", "data", "dataset", "examples", "samples"),
+    *("runs", "results", "tests", "test_cases", "goldens", "conversations"),
+)
+_INHERITED = ("tools", "tool_definitions", "tags", "context")
+
+
+class Dataset:
+    """One input. Reading it raises `InputError` for what is wrong with the whole of it."""
+
+    def __init__(self, file: File, columns: Columns) -> None:
+        self.file = file
+        self.untyped = False
+        """Whether its values are table cells or unquoted YAML. Known once a record has been read."""
+        self.document: list[Record] | None = None
+        """A document that was parsed to look ahead, and need not be parsed again."""
+        self._columns = columns
+
+    def records(self, *, again: bool = False) -> Iterator[tuple[int | str, Any]]:
+        """Each record's place and data. `again` says that they will be asked for once more."""
+        for line, data in self.values(again=again):
+            members = self._members(data)
+            if members is None:
+                yield line, data
+            else:
+                yield from ((f"{line}: record {number}", member) for number, member in enumerate(members, 1))
+
+    def values(self, *, again: bool = False) -> Iterator[Record]:
+        """What the syntax gives, before any wrapper is opened."""
+        try:
+            records = self._parse(again) if self.document is None else self.document
+            self.document = records if again and isinstance(records, list) else None
+            yield from records
+        except FileFault as fault:
+            raise InputError(f"{self.file.name}:{fault}") from None
+        except OSError as error:
+            raise InputError(f"{self.file.name}: {error.strerror or error}; check the file") from error
+
+    def _parse(self, again: bool) -> Iterable[Record]:
+        lines, head = self.file.lines(again=again), []
+        syntax = _SYNTAX_BY_SUFFIX.get(self.file.suffix)
+        for line in lines:
+            head.append(line)
+            if line.strip() and (syntax or not line.startswith("#")):
+                break
+        else:
+            return []
+        if "\0" in head[-1]:  # As UTF-16 and binary files have.
+            raise FileFault(len(head), NOT_UTF8)
+        if syntax is None:
+            opening = head[-1].lstrip(" ")
+            syntax = "json" if opening[0] in "[{" else "yaml" if _YAML_OPENING.match(opening) else "table"
+        self.untyped = syntax != "json"
+        if syntax == "json":
+            return read_json(head, lines, named_as_lines=self.file.suffix in (".jsonl", ".ndjson"))
+        if syntax == "table":
+            return read_table(chain(head, lines), self._columns.is_field, tabs=self.file.suffix != ".csv")
+        from evalnest.datasets.yaml_syntax import read_yaml
+
+        return read_yaml(whole_text(chain(head, lines)))
+
+    def _members(self, data: Any) -> list[Any] | None:
+        """The records inside `data`, if it only holds them."""
+        if isinstance(data, list):
+            nested = not data or (isinstance(data[0], list | dict | str) and not is_transcript(data))
+            return data if nested and not is_message(data) else None
+        if not isinstance(data, dict):
+            return None
+        try:
+            has_content = self._columns.layout(tuple(data)).has_content
+        except InputError:
+            return None
+        if has_content:
+            return _transposed(data)
+        if holds_spans(data):
+            return None
+        if isinstance(data.get("item"), dict):  # The rows of Foundry's and OpenAI's hosted evaluations.
+            return [{key: value for key, value in data.items() if key != "item"} | data["item"]]
+        for name in _WRAPPERS:
+            if isinstance(members := data.get(name), list) and not is_transcript(members):
+                shared = {key: data[key] for key in _INHERITED if key in data}
+                return [shared | member if isinstance(member, dict) else member for member in members]
+        return None
+
+
+def _transposed(data: dict[str, Any]) -> list[Any] | None:
+    """The rows of a table that was stored column by column, as pandas and Hugging Face do."""
+    columns = list(data.values())
+    first = columns[0]
+    if type(first) is dict and first and all(key.isdecimal() for key in first):
+        if not all(type(column) is dict and column.keys() == first.keys() for column in columns):
+            return None
+        columns = [[column[row] for row in first] for column in columns]
+    elif not (
+        type(first) is list
+        and len(columns) > 1
+        and all(type(column) is list and len(column) == len(first) > 0 for column in columns)
+        and not any(isinstance(column[0], dict) for column in columns)
+    ):
+        return None
+    return [dict(zip(data, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -1,0 +1,139 @@
+"""Files, folders and standard input, as lines of text that can be read more than once."""
+
+import io
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+from evalnest.datasets.limits import MAX_SIZE, TOO_LARGE, FileFault
+from evalnest.model import InputError, UsageError
+
+PathLike = str | os.PathLike[str]
+
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".tab", ".yaml", ".yml")
+NOT_UTF8 = "the text is not UTF-8; save the file with the UTF-8 encoding (in Excel, as 'CSV UTF-8')"
+_NOT_TEXT = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".arrow", ".gz", ".zip", ".pdf")
+# Bytes that are not UTF-8 stay marked, so that `check_text` can name their line and spare the others.
+_ENCODING, _ERRORS = "utf-8-sig", "surrogateescape"
+
+
+class File:
+    def __init__(self, path: Path, label: str) -> None:
+        self.name = str(path)
+        self.label = label
+        """What the ids of its records start with."""
+        self.suffix = path.suffix.lower()
+
+    def lines(self, *, again: bool) -> Iterator[str]:
+        """The lines from the first on. `again` says that they will be asked for once more."""
+        with open(self.name, encoding=_ENCODING, errors=_ERRORS) as stream:
+            yield from _bounded_lines(stream)
+
+
+class Pipe(File):
+    """An input that cannot rewind. What was read ahead waits in a temporary file."""
+
+    def __init__(self, path: Path, label: str) -> None:
+        super().__init__(path, label)
+        self._rest = self._standard_input() if self.name == "-" else super().lines(again=False)
+        self._read_ahead = tempfile.SpooledTemporaryFile(  # noqa: SIM115 - it outlives this call
+            8_000_000, "w+", encoding="utf-8", errors=_ERRORS, newline="\n"
+        )
+        if self.name == "-":
+            self.name = self.label = "stdin"
+
+    def lines(self, *, again: bool) -> Iterator[str]:
+        self._read_ahead.seek(0)
+        yield from iter(self._read_ahead.readline, "")
+        if not again:
+            self._read_ahead.close()
+        for line in self._rest:
+            if again:
+                self._read_ahead.write(line)
+            yield line
+
+    @staticmethod
+    def _standard_input() -> Iterator[str]:
+        stream = io.TextIOWrapper(sys.stdin.buffer, encoding=_ENCODING, errors=_ERRORS)
+        try:
+            yield from _bounded_lines(stream)
+        finally:
+            if not stream.closed:
+                stream.detach()  # Or it would close the process's standard input.
+
+
+def find_inputs(paths: Iterable[PathLike]) -> list[File]:
+    inputs: list[File] = []
+    for given in paths:
+        if not isinstance(given, str | os.PathLike):
+            raise UsageError(f"expected a path, not a {type(given).__name__}; unpack a list of paths with *")
+        path = Path(given)
+        if os.path.isdir(path) and given != "":
+            inputs += [File(file, file.relative_to(path).as_posix()) for file in _data_files(path)]
+        elif given != "-" and not (given and os.path.exists(path)):
+            raise InputError(f"{given}: no such file or folder; check the path")
+        elif path.suffix.lower() in _NOT_TEXT:
+            raise InputError(f"{given}: {path.suffix} files are not read; save it as CSV or JSON Lines")
+        else:
+            inputs.append((File if given != "-" and path.is_file() else Pipe)(path, path.name))
+    if not inputs:
+        raise UsageError("no path was given; name a file, a folder, or '-' for standard input")
+    if len({file.label for file in inputs}) < len(inputs):
+        for file in inputs:
+            file.label = Path(file.name).as_posix()
+    return inputs
+
+
+def check_text(text: str) -> None:
+    if len(text) > MAX_SIZE:
+        raise InputError(TOO_LARGE)
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise InputError(NOT_UTF8) from None
+
+
+def whole_text(lines: Iterable[str]) -> str:
+    text = io.StringIO()
+    size = 0
+    for number, line in enumerate(lines, 1):
+        size += text.write(line)
+        try:
+            check_text(line)
+        except InputError as error:
+            raise FileFault(number, error) from None
+        if size > MAX_SIZE:
+            raise FileFault(number, TOO_LARGE)
+    return text.getvalue()
+
+
+def _bounded_lines(stream: IO[str]) -> Iterator[str]:
+    """A line past the limit comes cut short, and still too long for `check_text`."""
+    while line := stream.readline(MAX_SIZE + 1):
+        if len(line) > MAX_SIZE and not line.endswith("\n"):
+            yield line + "\n"
+            while (rest := stream.readline(1_000_000)) and not rest.endswith("\n"):
+                pass
+        else:
+            yield line
+
+
+def _data_files(folder: Path) -> list[Path]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: {error.strerror}; check its permissions")
+
+    found = []
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        found += [
+            Path(parent, name)
+            for name in names
+            if name.lower().endswith(SUFFIXES) and not name.startswith((".", "~$"))
+        ]
+    if not found:
+        raise InputError(f"{folder}: the folder holds no {', '.join(SUFFIXES)} file; name the file itself")
+    return sorted(found)

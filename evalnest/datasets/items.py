@@ -1,0 +1,138 @@
+"""A record as an item: a recorded run, a query with its response, or a row of scores."""
+
+import re
+from typing import Any
+
+from attrs import evolve
+
+from evalnest.datasets import values
+from evalnest.datasets.columns import Columns, list_keys, plain_name
+from evalnest.datasets.records import take_apart
+from evalnest.datasets.untyped import typed
+from evalnest.model import InputError, Item, Message, ToolCall
+from evalnest.transcripts import is_transcript, read_item, read_messages
+
+# Where a logged exchange keeps its conversation.
+_REQUESTS = frozenset({"request", "request_body", "body", "inputs", "contents", "values", "value"})
+_LOGGED = _REQUESTS | {"input", "response", "response_body", "outputs", "output", "choices"}
+_SCORE = re.compile(r"score|label|reward|rating")
+
+
+def read_record(record: Any, columns: Columns, format: str | None, *, untyped: bool) -> Item:
+    """Raises `InputError`. The item has an id only if the record gave one."""
+    if not isinstance(record, dict):
+        return read_item(typed(record, transcript=True) if untyped else record, format=format)
+    fields, rest = take_apart(record, columns, untyped=untyped)
+    fields["metadata"] = rest
+    if "messages" in columns.paths and "messages" not in fields:
+        raise InputError(
+            f"the record has no messages at {columns.paths['messages']!r}; add them or remove it"
+        )
+    calls = fields.pop("tool_calls", None)
+    if "messages" in fields:
+        item = _from_messages(fields, format)
+    elif (logged := _logged_exchange(record, columns, untyped)) is not None:
+        given = {
+            name: value for name, value in fields.items() if name not in ("query", "response", "history")
+        }
+        given["metadata"] = {key: value for key, value in rest.items() if key not in _LOGGED}
+        item = read_item(logged, format=format, **given)
+    elif "history" in fields or any(type(fields.get(half, "")) is not str for half in ("query", "response")):
+        item = _from_halves(fields, format)
+    elif "query" in fields or "response" in fields or calls is not None or _holds_scores(fields, columns):
+        return Item(tool_calls=calls, **fields)
+    else:
+        raise InputError(
+            f"no messages, query or response among the fields {list_keys(record)}; say where they are "
+            "with --field messages=PATH, or with --field query=PATH --field response=PATH"
+        )
+    if calls and not item.tool_calls and item.messages is not None:
+        messages = (*item.query_messages, *_call_messages(calls), *item.response_messages)
+        return evolve(item, messages=messages, calls_recorded=True)
+    return item
+
+
+def _from_messages(fields: dict[str, Any], format: str | None) -> Item:
+    messages, query, response = (
+        fields.pop("messages"),
+        fields.pop("query", None),
+        fields.pop("response", None),
+    )
+    rest = fields["metadata"]
+    if (history := fields.pop("history", None)) is not None:
+        rest["history"] = history
+    if not isinstance(messages, list):
+        raw = messages if response is None else {"request": messages, "response": response}
+    elif not messages and query is None and not response:
+        raise InputError("the list of messages is empty; add the run or remove the record")
+    else:
+        if any(type(turn) is dict and "tools_called" in turn for turn in messages):
+            messages = _with_called_tools(messages)
+        # The transcript reader knows what may stand beside the messages, such as `system` and `usage`.
+        raw = {**rest, "messages": messages, "response": response or None} if rest or response else messages
+    item = read_item(raw, format=format, **fields)
+    if query is None or item.query is not None:
+        return item
+    asked = read_messages(_said(query), format=format)  # Some frameworks record only what the agent produced.
+    return evolve(item, messages=(*asked, *(item.messages or ())), start=len(asked), query=None)
+
+
+def _from_halves(fields: dict[str, Any], format: str | None) -> Item:
+    """A query and a response, of which one at least is messages."""
+    history, query, response = (fields.pop(name, None) for name in ("history", "query", "response"))
+    if response is None and history is None:  # Ragas keeps the whole conversation in `user_input`.
+        return read_item(query, format=format, **fields)
+    asked = read_messages(history or [], format=format) + read_messages(_said(query), format=format)
+    if isinstance(response, list | dict):
+        return read_item({"messages": asked, "response": response}, format=format, start=len(asked), **fields)
+    # Text alone does not show whether calls were made.
+    return Item(
+        messages=(*asked, Message("assistant", response)), start=len(asked), calls_recorded=False, **fields
+    )
+
+
+def _logged_exchange(record: dict[str, Any], columns: Columns, untyped: bool) -> dict[str, Any] | None:
+    """The record, if it is a request and a response as an API logged them."""
+    if "query" in columns.paths or "response" in columns.paths:
+        return None
+    structured = isinstance(record.get("input"), list | dict) or isinstance(record.get("output"), list)
+    if not structured and _REQUESTS.isdisjoint(record) and "choices" not in record:
+        return None
+    if any(c.field == "query" and c.key != "input" for c in columns.layout(tuple(record)).columns):
+        return None
+    data: dict[str, Any] = typed(record, transcript=True) if untyped else record
+    return data if is_transcript(data) else None
+
+
+def _holds_scores(fields: dict[str, Any], columns: Columns) -> bool:
+    """Whether this is a row of recorded scores and labels, which needs no conversation."""
+    rest = fields["metadata"]
+    if not any(isinstance(value, int | float) for value in rest.values()):
+        return False
+    if "id" in columns.paths:
+        return True
+    named = "id" in fields or "case" in fields or any(_SCORE.search(plain_name(key)) for key in rest)
+    # Sentences and lists are more likely a run under names that are not known here.
+    return named and not any(
+        isinstance(value, list | dict) or (isinstance(value, str) and len(value.split()) > 3)
+        for value in rest.values()
+    )
+
+
+def _with_called_tools(turns: list[Any]) -> list[Any]:
+    """DeepEval lists a turn's calls, with their results, beside its text."""
+    messages: list[Any] = []
+    for turn in turns:
+        if isinstance(turn, dict) and turn.get("tools_called"):
+            messages += _call_messages(values.tool_calls(turn["tools_called"]))
+        messages.append(turn)
+    return messages
+
+
+def _call_messages(calls: tuple[ToolCall, ...]) -> tuple[Message, ...]:
+    # An item implies the messages of a bare list of calls, and closes them with an answer.
+    return Item(tool_calls=calls).response_messages[:-1]
+
+
+def _said(query: Any) -> Any:
+    return [Message("user", query)] if isinstance(query, str) else query or []

@@ -1,0 +1,36 @@
+"""How large and how deep a record may be, and the one form in which every reader hands records on."""
+
+import gc
+from typing import Any
+
+from evalnest.model import InputError
+
+MAX_SIZE = 256_000_000
+"""Characters in a line, a table row, or a document that has to be parsed whole."""
+MAX_DEPTH = 200
+MAX_ALIASED = 5_000_000
+"""Values that the aliases of a YAML file may repeat. Text counts as one value per 100 characters."""
+
+TOO_LARGE = f"over the limit of {MAX_SIZE:,} characters; save it as JSON Lines, one run a line"
+TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
+
+Record = tuple[int, Any]
+"""The line on which a record starts, and its data, or else the `InputError` that says why it has none."""
+
+
+class FileFault(Exception):
+    """The whole file is unreadable. The loader, which knows the file's name, makes an `InputError` of it."""
+
+    def __init__(self, line: int, cause: object) -> None:
+        super().__init__(f"{line}: {cause}")
+
+
+def check_depth(data: Any) -> None:
+    """Refuse parsed JSON that would overflow the stack of whatever walks it later."""
+    level = [data]
+    for _ in range(MAX_DEPTH + 1):
+        # The members of all the lists and dicts of a level, at C speed: this runs on every record.
+        level = gc.get_referents(*level)
+        if not level:
+            return
+    raise InputError(TOO_DEEP)

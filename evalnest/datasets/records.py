@@ -1,0 +1,79 @@
+"""One record, taken apart into the fields that evalnest knows and the metadata that is left."""
+
+import math
+from typing import Any
+
+from evalnest.datasets.columns import ABSENT, Column, Columns, follow, without
+from evalnest.datasets.untyped import Cell, spelled, typed
+from evalnest.datasets.values import READERS, label
+from evalnest.model import InputError
+
+_LISTS = frozenset({"messages", "history", "expected_calls", "tool_calls", "tools"})
+
+
+def take_apart(
+    record: dict[str, Any], columns: Columns, *, untyped: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The fields that have a value, and the rest. `untyped` says that it came from a table or from YAML."""
+    fields: dict[str, Any] = {}
+    rest = record.copy()
+    for column in columns.layout(tuple(record)).columns:
+        field, value = column.field, record[column.key]
+        if column.below:
+            value = follow(value, column.below)
+        if not _is_blank(value, field):
+            if field in fields or (not column.chosen and _is_namesake(column, value)):
+                continue
+            if untyped and field in ("messages", "history") and not isinstance(value, str):
+                value = typed(value, transcript=True)
+            elif column.key == "ground_truths" and len(answers := _answers(value)) == 1:
+                value = answers[0]
+            try:
+                if (value := READERS[field](value)) is not None:
+                    fields[field] = value
+            except InputError as error:
+                raise InputError(f"{'.'.join((column.key, *column.below))}: {error}") from None
+        if not column.below:
+            rest.pop(column.key, None)
+        elif column.key in rest:
+            rest[column.key] = without(rest[column.key], column.below)
+    if untyped:
+        rest = {
+            key: None if type(value) is Cell and not value else typed(value) for key, value in rest.items()
+        }
+    return fields, rest
+
+
+def identity(record: Any, columns: Columns) -> dict[str, Any]:
+    """The id and case of a record that is otherwise unreadable, so that it still counts with its case."""
+    try:
+        return {
+            column.field: label(value)
+            for column in (columns.layout(tuple(record)).columns if isinstance(record, dict) else ())
+            if column.field in ("id", "case")
+            and not _is_blank(value := follow(record[column.key], column.below), column.field)
+        }
+    except InputError:
+        return {}
+
+
+def _is_blank(value: Any, field: str) -> bool:
+    if isinstance(value, str):
+        # An empty response is an agent that said nothing. A table has no other way to leave a field out.
+        return (field in _LISTS or (type(value) is Cell and field != "response")) and not value.strip()
+    return value is None or value is ABSENT or (type(value) is float and math.isnan(value))
+
+
+def _is_namesake(column: Column, value: Any) -> bool:
+    """Whether a column only shares a usual name, as a count of `tool_calls` or a `conversation` id does."""
+    if column.field in ("messages", "history") and isinstance(value, str):
+        return column.key != "messages" and not value.lstrip().startswith(("[", "{"))
+    if column.field in _LISTS:
+        return not isinstance(value, list | dict) and isinstance(typed(value), int | float)
+    # Of several right answers, no single one is the expected output.
+    return column.key == "ground_truths" and len(_answers(value)) != 1
+
+
+def _answers(value: Any) -> list[Any]:
+    data = spelled(value) if type(value) is Cell else value
+    return data if isinstance(data, list) else [value]

@@ -1,0 +1,159 @@
+"""CSV and TSV as spreadsheets save them and as people type them, one row at a time."""
+
+import csv
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+
+from attrs import frozen
+
+from evalnest.datasets.inputs import check_text, whole_text
+from evalnest.datasets.limits import MAX_SIZE, FileFault, Record
+from evalnest.datasets.untyped import Cell
+from evalnest.model import InputError
+
+_SAMPLE_LINES = 1000
+_HEADER_ROWS = 30
+"""The header is looked for among this many rows."""
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.I)
+_SUMMARY = re.compile(r"(grand )?totals?:?|average:?|mean:?", re.I)
+_FIGURE = re.compile(r"[-\d.,%\s]*")
+
+
+@frozen
+class _Header:
+    separator: str
+    line: int
+    cells: list[str]
+    known: int
+    """How many of its cells name a field."""
+
+
+def read_table(lines: Iterator[str], is_field: Callable[[str], bool], *, tabs: bool) -> Iterator[Record]:
+    # The module's limit is process-wide, and its default is smaller than one transcript.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_SIZE))
+    sample = list(islice(lines, _SAMPLE_LINES))
+    whole_text(sample)  # A wrong encoding is the fault of the file, not of a row.
+    separators = "\t,;|" if tabs else ",;\t|"
+    if hint := _EXCEL_HINT.fullmatch(sample[0]):
+        separators, sample[0] = hint[1], "\n"
+    headers = [header for separator in separators if (header := _find_header(sample, separator, is_field))]
+    if not headers:
+        return
+    header = max(headers, key=lambda header: (header.known, _filled(header.cells)))
+    names = _names(header)
+    # Spaces around the names show that spaces around the cells are layout too.
+    padded = any(cell != cell.strip() for cell in header.cells)
+    for line, cells in _rows(chain(sample, lines), header.separator, padded=padded):
+        if line <= header.line:
+            continue
+        if isinstance(cells, InputError):
+            yield line, cells
+        elif any(map(str.strip, cells)) and not _repeats(cells, names):
+            yield (
+                line,
+                _record(names, [cell.strip() for cell in cells] if padded else cells, header.separator),
+            )
+
+
+def _find_header(sample: list[str], separator: str, is_field: Callable[[str], bool]) -> _Header | None:
+    """The row that names most fields. Only titles, which are narrower than the table, may stand above it."""
+    rows = [
+        _Header(separator, line, cells, sum(map(is_field, cells)))
+        for line, cells in islice(_rows(sample, separator, padded=False), _HEADER_ROWS)
+        if isinstance(cells, list) and _filled(cells) and not cells[0].startswith("# ")
+    ]
+    candidates, widest = [], 0
+    for row in rows:
+        if _filled(row.cells) > widest or (widest == 1 and row.known):
+            candidates.append(row)
+            widest = _filled(row.cells)
+    if any(row.known for row in candidates):
+        return max(candidates, key=lambda row: (row.known, _filled(row.cells)))
+    # With no name to go by, it is the first row about as wide as most: pandas leaves one column unnamed.
+    widths = Counter(_filled(row.cells) for row in rows)
+    usual = max(widths, key=lambda width: (widths[width], width), default=0)
+    return next((row for row in candidates if _filled(row.cells) >= usual - (usual > 2)), None)
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+def _names(header: _Header) -> list[str]:
+    names = [cell.strip().strip('"') for cell in header.cells]
+    while names and not names[-1]:
+        names.pop()
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            raise FileFault(header.line, f"{count} columns are named {name!r}; rename all but one")
+    return [name or f"column {number}" for number, name in enumerate(names, 1)]
+
+
+def _repeats(cells: list[str], names: list[str]) -> bool:
+    """Whether this is the header again, as files joined with `cat` have it."""
+    return len(names) > 1 and all(
+        index < len(cells) and cells[index].strip('\ufeff" ') == name for index, name in enumerate(names)
+    )
+
+
+def _record(names: list[str], cells: list[str], separator: str) -> dict[str, Cell] | InputError:
+    if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
+        return InputError(
+            f"the row has {len(cells)} cells and the header has {len(names)}; give every column a cell, "
+            f"and put double quotes around a cell that holds {separator!r} or a line break"
+        )
+    if len(names) > 2 and _SUMMARY.fullmatch(cells[0]) and all(map(_FIGURE.fullmatch, cells[1:])):
+        return InputError(f"the row {cells[0]!r} looks like a summary of the others; delete it")
+    return dict(zip(names, map(Cell, cells), strict=False))
+
+
+def _rows(
+    lines: Iterable[str], separator: str, *, padded: bool
+) -> Iterator[tuple[int, list[str] | InputError]]:
+    """Each row with its first line. After a stray quote, the lines that it swallowed are read again."""
+    source = iter(lines)
+    waiting: deque[str] = deque()
+    taken: list[str] = []
+
+    def take() -> str | None:
+        line = waiting.popleft() if waiting else next(source, None)
+        if line is not None:
+            taken.append(line)
+        return line
+
+    def parse(lines: Iterable[str]) -> Iterator[list[str]]:
+        return csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=True)
+
+    number, reread_until = 1, 0
+    reader = parse(iter(take, None))
+    cells: list[str] | InputError | None
+    while True:
+        try:
+            if (cells := next(reader, None)) is None:
+                return
+        except csv.Error:
+            reader = parse(iter(take, None))
+            try:  # Spaces after a closing quote.
+                (cells,) = parse([re.sub(rf'" +(?={re.escape(separator)}|$)', '"', "".join(taken))])
+            except (csv.Error, ValueError):
+                if len(taken) > 1 and number >= reread_until:  # Once at most, to keep time linear.
+                    reread_until = number + len(taken)
+                    waiting.extend(taken[1:])
+                    del taken[1:]
+                cells = _misquoted(taken, separator, number)
+        try:
+            check_text("".join(taken))
+        except InputError as error:
+            cells = error
+        yield number, cells
+        number += len(taken)
+        taken.clear()
+
+
+def _misquoted(lines: list[str], separator: str, number: int) -> list[str] | InputError:
+    if separator == "\t" and len(lines) == 1:  # Many TSV writers never quote, so the quote is text.
+        return lines[0].rstrip("\n").split("\t")
+    reach = f", which takes in the lines up to {number + len(lines) - 1}" if len(lines) > 1 else ""
+    return InputError(f'a stray double quote{reach}; close it, and write a quote inside a quoted cell as ""')

@@ -1,0 +1,128 @@
+"""YAML, built from the parser's events: no tag makes an object, and limits apply before memory is spent."""
+
+from typing import Any
+
+import yaml
+from attrs import define
+
+from evalnest.datasets.limits import MAX_ALIASED, MAX_DEPTH, TOO_DEEP, FileFault, Record
+from evalnest.datasets.untyped import Scalar
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+_CORE = "tag:yaml.org,2002:"
+_PLAIN_TAGS = {None, "!", *(_CORE + name for name in ("str", "int", "float", "bool", "null", "seq", "map"))}
+
+
+@define
+class _Node:
+    data: Any
+    size: int = 1
+    """How many values it holds once its aliases are written out."""
+    height: int = 0
+
+
+def read_yaml(text: str) -> list[Record]:
+    """The members of a list, or else one record per document."""
+    try:
+        return _Builder(text).records()
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        line, column = (mark.line + 1, mark.column + 1) if mark else (1, 1)
+        fix = "indent with spaces, and put quotes around text that holds ': ' or starts with a symbol"
+        raise FileFault(line, f"broken YAML at column {column} ({error.problem}); {fix}") from None
+    except yaml.reader.ReaderError as error:
+        position = text.find(chr(error.character)) if isinstance(error.character, int) else 0
+        cause = "YAML allows no control characters; remove it, or escape it inside double quotes"
+        raise FileFault(text.count("\n", 0, max(position, 0)) + 1, cause) from None
+
+
+class _Builder:
+    def __init__(self, text: str) -> None:
+        self._events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        self._anchors: dict[str, _Node] = {}
+        self._aliased = 0
+        self._member_lines: list[int] = []
+
+    def records(self) -> list[Record]:
+        documents = []
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent) and (data := self._node(event, 0).data) is not None:
+                documents.append((_line(event), data))
+        if len(documents) == 1 and isinstance(documents[0][1], list):
+            return list(zip(self._member_lines, documents[0][1], strict=True))
+        return documents
+
+    def _node(self, event: Any, depth: int) -> _Node:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, depth)
+        if event.tag not in _PLAIN_TAGS:
+            tag = event.tag.replace(_CORE, "!!")
+            raise FileFault(_line(event), f"the YAML tag {tag!r} is not read; write plain data, or quote it")
+        if isinstance(event, yaml.ScalarEvent):
+            node = _Node(_scalar(event), 1 + len(event.value) // 100)
+        elif depth >= MAX_DEPTH:
+            raise FileFault(_line(event), TOO_DEEP)
+        else:
+            node = self._collection(event, depth)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _collection(self, start: Any, depth: int) -> _Node:
+        node, lines = _Node([]), []
+        for event in self._events:
+            if isinstance(event, yaml.CollectionEndEvent):
+                break
+            member = self._node(event, depth + 1)
+            node.data.append(member.data)
+            node.size += member.size
+            node.height = max(node.height, member.height + 1)
+            lines.append(_line(event))
+        if isinstance(start, yaml.MappingStartEvent):
+            node.data = _mapping(node.data, lines)
+        elif depth == 0:
+            self._member_lines = lines
+        return node
+
+    def _alias(self, event: Any, depth: int) -> _Node:
+        node = self._anchors.get(event.anchor)
+        if node is None:
+            cause = (
+                f"the alias *{event.anchor} has no finished anchor above it; quote text that starts with *"
+            )
+            raise FileFault(_line(event), cause)
+        self._aliased += node.size
+        if self._aliased > MAX_ALIASED:
+            cause = f"aliases repeat more than the limit of {MAX_ALIASED:,} values; use fewer"
+            raise FileFault(_line(event), cause)
+        if depth + node.height > MAX_DEPTH:
+            raise FileFault(_line(event), TOO_DEEP)
+        return node
+
+
+def _scalar(event: Any) -> str | None:
+    text: str = event.value
+    if event.tag in ("!", _CORE + "str") or (event.style and event.tag is None):
+        return text
+    return None if text in _NULLS else Scalar(text)
+
+
+def _mapping(members: list[Any], lines: list[int]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    own: dict[str, Any] = {}
+    for key, value, line in zip(members[::2], members[1::2], lines[::2], strict=True):
+        if isinstance(key, list | dict):
+            raise FileFault(line, "a YAML key is not text; put quotes around text that starts with { or [")
+        bases = value if isinstance(value, list) else [value]
+        if key == "<<" and all(isinstance(base, dict) for base in bases):
+            for base in bases:
+                merged = base | merged
+        elif (name := "null" if key is None else str(key)) in own:
+            raise FileFault(line, f"the key {name!r} is repeated; start each record with '- '")
+        else:
+            own[name] = value
+    return merged | own
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
