@@ -13,6 +13,10 @@ from evalnest.model.metric import Check
 Mode = Literal["any_order", "in_order", "exact"]
 NO_EXPECTATION = "the item has no expected_calls"
 NOTHING_EXPECTED = "no call is expected"
+_FEW_CALLS = 8
+_UNCAPTURED = object()
+_Buckets = dict[tuple[str, str], dict[Any, list[int]]]
+"""For a tool and one of its arguments, the calls that gave each value."""
 
 
 def tool_calls_match(
@@ -119,6 +123,25 @@ def candidates(wanted: Sequence[ExpectedCall], calls: Sequence[ToolCall]) -> lis
     return [by_name.get(expected.name, []) for expected in wanted]
 
 
+def _narrowed(
+    expected: ExpectedCall, namesakes: list[int], calls: Sequence[ToolCall], buckets: _Buckets
+) -> list[int]:
+    """The calls that agree on the most telling plain argument, which spares trying every pair."""
+    fewest = namesakes
+    for key, value in () if is_matcher(expected.arguments) else (expected.arguments or {}).items():
+        if not isinstance(value, str | int | float):
+            continue
+        by_value = buckets.setdefault((expected.name, key), {})
+        if not by_value:
+            by_value[_UNCAPTURED] = [index for index in namesakes if calls[index].arguments is None]
+            for index in namesakes:
+                given = calls[index].arguments
+                if isinstance(given, dict) and isinstance(given.get(key), str | int | float):
+                    by_value.setdefault(given[key], []).append(index)
+        fewest = min(fewest, [*by_value.get(value, ()), *by_value[_UNCAPTURED]], key=len)
+    return fewest
+
+
 def _compare(
     mark: Marker,
     wanted: Sequence[ExpectedCall],
@@ -132,9 +155,11 @@ def _compare(
     namesakes = candidates(wanted, calls)
     certain: list[list[int]] = [[] for _ in wanted]
     possible: list[list[int]] = [[] for _ in wanted]
+    buckets: _Buckets = {}
     doubt = ""
     for number, expected in enumerate(wanted):
-        for index in namesakes[number]:
+        crowded = len(namesakes[number]) > _FEW_CALLS
+        for index in _narrowed(expected, namesakes[number], calls, buckets) if crowded else namesakes[number]:
             try:
                 if expected.arguments and not _satisfies(expected.arguments, calls[index]):
                     continue

@@ -1,0 +1,109 @@
+import cloudpickle
+import pytest
+
+from evalnest import Item, ToolCall, ToolDefinition, ToolOutcome, UsageError, metrics
+from evalnest.metrics import catalogue, code
+from evalnest.metrics.code.entries import ENTRIES
+
+CALL = ToolCall("book", {"to": "OSL"}, result="ok", outcome=ToolOutcome.OK)
+ITEM = Item(response="Booked: 10:30", tool_calls=[CALL], expected_calls=["book"], metadata={"a": {"harm": 1}})
+
+
+def test_every_code_metric_is_listed_under_its_functions_name():
+    assert {entry.name.removeprefix("benchmark:") for entry in ENTRIES} == set(code.__all__) - {"match"}
+
+
+def test_names_are_unique_across_the_catalogue():
+    names = [entry.name for entry in catalogue.entries()]
+    assert len(names) == len(set(names))
+
+
+@pytest.mark.parametrize("entry", [e for e in ENTRIES if e.kind == "code"], ids=lambda entry: entry.name)
+def test_no_metric_passes_an_empty_item_and_each_can_travel(entry):
+    argument = {"field": ":field", "regex": ":x", "workflow_duration": ":1"}.get(entry.name, "")
+    argument = ":a,b" if entry.name in ("workflow_edge", "workflow_executors") else argument
+    [metric] = catalogue.resolve(entry.name + argument)
+    copy = cloudpickle.loads(cloudpickle.dumps(metric))
+    assert (copy(Item()).name, copy(Item()).state) == (entry.name, "not_measured")
+    assert copy.fingerprint == metric.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("spec", "verdict"),
+    [
+        ("tool_success", "pass"),
+        ("tool_success:^ok", "fail"),
+        ("contains:10:30", "pass"),
+        ("tool_called:book, pay", "fail"),
+        ("tool_calls_match:exact", "pass"),
+        ("field:a.harm:7..0", "pass"),
+        ("field:a.harm:0..7", "fail"),
+    ],
+)
+def test_text_after_the_colon_is_the_argument(spec, verdict):
+    [metric] = catalogue.resolve(spec)
+    assert metric(ITEM).verdict == verdict
+    assert not catalogue.needs_judge(spec)
+
+
+def test_arguments_change_the_fingerprint():
+    specs = ["contains:a", "contains:b", "tool_calls_match", "tool_calls_match:exact", "cost", "cost:2"]
+    assert len({catalogue.resolve(spec)[0].fingerprint for spec in specs}) == len(specs)
+
+
+@pytest.mark.parametrize(
+    ("spec", "advice"),
+    [
+        ("tool_sucess", "did you mean 'tool_success'"),
+        ("telemetry", "did you mean 'benchmark:telemetry'"),
+        ("field", "write field:PATH"),
+        ("contains:", "needs text"),
+        ("token_f1:3", "takes no argument"),
+        ("latency:fast", "'fast' is not a number"),
+        ("tool_calls_match:sorted", "any_order, in_order, exact"),
+        ("quality", "--judge"),
+    ],
+)
+def test_bad_spec_names_the_fix(spec, advice):
+    with pytest.raises(UsageError, match=advice):
+        catalogue.resolve(spec)
+
+
+def test_judged_specs_say_that_they_need_a_judge():
+    assert catalogue.needs_judge("quality")
+    assert catalogue.needs_judge("benchmark:agentic_execution")
+    assert catalogue.resolve("benchmark:telemetry")[0].fingerprint == metrics.telemetry().fingerprint
+
+
+GOOD = [
+    Item(query="Hi", response="Hello"),
+    Item(response="The capital of France is Paris.", expected_output="Paris"),
+    Item(response="You can cancel free within one day.", expected_output="Cancel within one day, for free."),
+    Item(tool_calls=[CALL], expected_calls=["book"], tools=[ToolDefinition("book", parameters={})]),
+]
+
+
+def test_good_mixed_data_passes_the_metrics_that_fit_it():
+    chosen = catalogue.fitting(GOOD)
+    names = ["tool_success", "tool_calls_match", "tool_arguments", "contains", "token_f1", "non_empty"]
+    assert [metric.name for metric in chosen] == names
+    for item in GOOD:
+        assert {s.verdict for s in (metric(item) for metric in chosen) if s.state != "not_applicable"} == {
+            "pass"
+        }
+    assert [metric.name for metric in catalogue.fitting(GOOD[:1])] == ["non_empty"]
+
+
+@pytest.mark.parametrize(
+    ("item", "verdict"),
+    [
+        (Item(response="It is Lyon.", expected_output="Paris"), "fail"),
+        (Item(query="Hi", response=""), "fail"),
+        (Item(query="Hi"), "inconclusive"),
+        (Item(response="Booked", expected_calls=["book"]), "inconclusive"),
+        (Item(response="Booked", tool_calls=[ToolCall("book")]), "inconclusive"),
+    ],
+)
+def test_fitting_metrics_excuse_no_bad_or_unknown_run(item, verdict):
+    scores = [metric(item) for metric in catalogue.fitting([*GOOD, item])]
+    assert verdict in {score.verdict for score in scores if score.state != "not_applicable"}
