@@ -1,5 +1,6 @@
 """The numbers of a run, the verdict that they allow, and the forms in which they are shown."""
 
+from evalnest.reports.calibration import Calibration
 from evalnest.reports.comparison import Comparison, compare
 from evalnest.reports.difference import CaseChange, Difference
 from evalnest.reports.estimates import Estimate
@@ -11,6 +12,7 @@ from evalnest.reports.tally import Tally
 
 __all__ = [
     "Breakdown",
+    "Calibration",
     "CaseChange",
     "Comparison",
     "Difference",

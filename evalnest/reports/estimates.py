@@ -1,14 +1,17 @@
 """Means and their 95% intervals, from running sums over independent clusters."""
 
 import math
-from statistics import NormalDist
 
 from attrs import astuple, define, frozen
 
+from evalnest.model import Score, State
+from evalnest.model.rollup import decide
 from evalnest.reports.student import critical_value
 
 Interval = tuple[float, float]
 TAIL = 0.025
+Z = 1.959963984540054
+"""The normal quantile that leaves `TAIL` above it."""
 
 
 @frozen
@@ -93,7 +96,23 @@ def share(part: float, whole: float) -> float:
 
 
 def wilson(rate: float, size: float) -> Interval:
-    z = NormalDist().inv_cdf(1 - TAIL)
-    centre = rate * size + z * z / 2
-    margin = z * math.sqrt(rate * (1 - rate) * size + z * z / 4)
-    return abs(share(centre - margin, size + z * z)), share(centre + margin, size + z * z)
+    centre = rate * size + Z * Z / 2
+    margin = Z * math.sqrt(rate * (1 - rate) * size + Z * Z / 4)
+    return abs(share(centre - margin, size + Z * Z)), share(centre + margin, size + Z * Z)
+
+
+def bounded_score(name: str, low: float, high: float, threshold: float) -> Score:
+    """A leaf that is known only to lie between `low` and `high`."""
+    if low == high:
+        return Score(low, name=name, threshold=threshold)
+    return Score(
+        None,
+        f"between {low:.3g} and {high:.3g}, since measurements were lost",
+        name=name,
+        threshold=threshold,
+        state=State.PARTIAL,
+        verdict=decide(passes_at_worst=low >= threshold, passes_at_best=high >= threshold),
+        low=low,
+        high=high,
+        coverage=1 - (high - low),
+    )

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from evalnest.model import Score, Share, State
-from evalnest.model.rollup import decide, roll_up
+from evalnest.model import Score, Share
+from evalnest.model.rollup import roll_up
 from evalnest.reports.column import NO_TRIALS, Column, Trials
-from evalnest.reports.estimates import Estimate, Interval, Moments, share
+from evalnest.reports.estimates import Estimate, Interval, Moments, bounded_score, share
 
 MAX_K = 100
 STABLE = 0.8
@@ -100,10 +100,11 @@ def stability(items: Column, metrics: Sequence[Column]) -> Score:
     cases = histories.total()
     bounds = [(_case_bounds(history[0], history[1:]), times) for history, times in histories.items()]
     parts = [
-        _part(
+        bounded_score(
             name,
             share(sum(case[index][0] * times for case, times in bounds), cases),
             share(sum(case[index][1] * times for case, times in bounds), cases),
+            STABLE,
         )
         for index, name in enumerate(_PARTS)
     ]
@@ -120,19 +121,3 @@ def _case_bounds(item: Trials, metrics: Sequence[Trials]) -> tuple[Interval, Int
     commonest = max([metric.failed for metric in metrics], default=0)
     alike = commonest / item.failed if commonest and item.failed else 1.0
     return rate, (steady, steady), (alike, alike)
-
-
-def _part(name: str, low: float, high: float) -> Score:
-    if low == high:
-        return Score(low, name=name, threshold=STABLE)
-    return Score(
-        None,
-        "some runs lost a measurement",
-        name=name,
-        threshold=STABLE,
-        state=State.PARTIAL,
-        verdict=decide(passes_at_worst=low >= STABLE, passes_at_best=high >= STABLE),
-        low=low,
-        high=high,
-        coverage=1 - (high - low),
-    )

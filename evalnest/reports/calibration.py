@@ -1,0 +1,174 @@
+"""A metric's scores held against people's labels, and the judge-quality composite."""
+
+import heapq
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from attrs import asdict, evolve, frozen
+
+from evalnest.model import Effect, Score, Share, UsageError, Verdict
+from evalnest.model.rollup import roll_up
+from evalnest.reports import agreement
+from evalnest.reports.agreement import Confusion, Decided, Scored, Statistic, Threshold
+from evalnest.reports.estimates import bounded_score, share
+from evalnest.reports.findings import one_line
+from evalnest.reports.labels import Label
+from evalnest.reports.summary import listed, score_summary
+
+MAX_DISAGREEMENTS = 10
+_KAPPA, _ACCURACY, _DRIFT, _QUALITY = 0.6, 0.85, 0.95, 0.75
+_SHARES = (Share(0.4, Effect.VETO), Share(0.4, Effect.VETO), Share(0.2, Effect.WARN))
+
+
+@frozen(kw_only=True)
+class Rating:
+    """One labelled item, and what the metric made of it."""
+
+    id: str
+    label: Label
+    score: float | None = None
+    passed: bool | None = None
+    reason: str = ""
+    applies: bool = True
+    case: str | None = None
+
+    @property
+    def unknown(self) -> bool:
+        return self.applies and self.score is None and self.passed is None
+
+
+class Calibration:
+    """How far a metric can be trusted. Unknown scores are counted, and enter no statistic."""
+
+    def __init__(
+        self,
+        name: str,
+        ratings: Sequence[Rating],
+        *,
+        threshold: float | None,
+        higher_is_better: bool = True,
+        unlabelled: int = 0,
+        baseline: "Calibration | None" = None,
+    ) -> None:
+        self.name = name
+        self.ratings = ratings
+        self.threshold = threshold
+        self.unlabelled = unlabelled
+        self._sign = 1 if higher_is_better else -1
+        self._decided: list[Decided] = []
+        self._scored: list[Scored] = []
+        for position, rating in enumerate(ratings):
+            cluster, label = position if rating.case is None else rating.case, rating.label
+            if rating.passed is not None:
+                self._decided.append(Decided(cluster, rating.passed, label.positive))
+            if rating.score is not None:
+                self._scored.append(Scored(cluster, self._sign * rating.score, label.positive, label.grade))
+        self.measured = len(self._scored)
+        self.unknown = sum(rating.unknown for rating in ratings)
+        self.not_applicable = sum(not rating.applies for rating in ratings)
+        self.confusion = Confusion.of(self._decided)
+        self.accuracy: Statistic = agreement.accuracy(self._decided)
+        self.kappa: Statistic = agreement.kappa(self._decided)
+        self.auc: Statistic = agreement.auc(self._scored)
+        self.spearman: Statistic = agreement.spearman(self._scored)
+        best = agreement.best_threshold(self._scored)
+        self.best_threshold: Threshold | None = best and evolve(best, value=self._sign * best.value)
+        self.quality = roll_up(
+            "judge_quality", [*self._agreement(), self._drift(baseline)], _SHARES, threshold=_QUALITY
+        )
+
+    def __repr__(self) -> str:
+        return f"<Calibration of {self.name}: accuracy {self.accuracy.value}, AUC {self.auc.value}>"
+
+    @property
+    def verdict(self) -> Verdict:
+        """That of the judge-quality composite."""
+        return self.quality.verdict
+
+    @cached_property
+    def disagreements(self) -> list[Rating]:
+        """The worst few: verdicts against the label, those furthest from the pass mark first."""
+        mark = self.threshold
+        if mark is None and self.best_threshold is not None:
+            mark = self.best_threshold.value
+
+        def lead(rating: Rating) -> float | None:
+            return None if mark is None or rating.score is None else self._sign * (rating.score - mark)
+
+        def wrong(rating: Rating) -> bool:
+            if rating.passed is not None:
+                return rating.passed != rating.label.positive
+            return (above := lead(rating)) is not None and (above >= 0) != rating.label.positive
+
+        return heapq.nlargest(MAX_DISAGREEMENTS, filter(wrong, self.ratings), lambda r: abs(lead(r) or 0))
+
+    def assert_passed(self) -> None:
+        """Raise `AssertionError`, with the reasons, unless the judge-quality composite passes."""
+        __tracebackhide__ = True
+        if self.verdict is not Verdict.PASS:
+            lines = [f"The judge quality of {self.name} is {self.verdict}; it needs {_QUALITY:g} overall"]
+            for part in self.quality.children:
+                found = part.reason if part.value is None else f"{part.value:.3g}, needs {part.threshold:g}"
+                lines.append(f"{part.name}: {found}")
+            raise AssertionError("\n  ".join(map(one_line, lines)))
+
+    def summary(self) -> dict[str, Any]:
+        """The verdict and the numbers, as plain JSON data."""
+        summary: dict[str, Any] = {
+            "verdict": self.verdict.value,
+            "metric": self.name,
+            "items": len(self.ratings) + self.unlabelled,
+            "unlabelled": self.unlabelled,
+            "positive": sum(rating.label.positive for rating in self.ratings),
+            "measured": self.measured,
+            "unknown": self.unknown,
+            "not_applicable": self.not_applicable,
+            "first_unknown": next((f"{r.id}: {r.reason}" for r in self.ratings if r.unknown), None),
+            "threshold": self.threshold,
+        }
+        for name in ("accuracy", "kappa", "auc", "spearman"):
+            statistic: Statistic = getattr(self, name)
+            summary |= {name: statistic.value, f"{name}_interval": listed(statistic.interval)}
+        return summary | {
+            "confusion": asdict(self.confusion),
+            "best_threshold": self.best_threshold and asdict(self.best_threshold),
+            "judge_quality": score_summary(self.quality),
+            "disagreements": [
+                {"id": rating.id, "label": rating.label.given, "score": rating.score, "reason": rating.reason}
+                for rating in self.disagreements
+            ],
+        }
+
+    def _agreement(self) -> tuple[Score, Score]:
+        """Kappa and accuracy, between every missing verdict being wrong and every one being right."""
+        if not self._decided:
+            why = (
+                "the scores are not in 0..1, so they need a threshold"
+                if self._scored
+                else "no item was scored"
+            )
+            return Score.not_measured(why, name="kappa"), Score.not_measured(why, name="accuracy")
+        lost = [rating.label.positive for rating in self.ratings if rating.applies and rating.passed is None]
+        worst, best = (
+            Confusion.of([*self._decided, *[Decided(None, positive == right, positive) for positive in lost]])
+            for right in (False, True)
+        )
+        accuracy = bounded_score("accuracy", share(worst.accuracy, 1), share(best.accuracy, 1), _ACCURACY)
+        if worst.kappa is None or best.kappa is None:
+            return Score.not_measured("the labels are all positive or all negative", name="kappa"), accuracy
+        return bounded_score("kappa", max(0.0, worst.kappa), max(0.0, best.kappa), _KAPPA), accuracy
+
+    def _drift(self, baseline: "Calibration | None") -> Score:
+        """One less the largest change in any item's score. Scores outside 0..1 are divided by their span."""
+        if baseline is None:
+            return Score.not_applicable("there is no baseline calibration", name="drift")
+        earlier = {rating.id: rating.score for rating in baseline.ratings if rating.applies}
+        pairs = [(earlier[r.id], r.score) for r in self.ratings if r.applies and r.id in earlier]
+        if not pairs:
+            raise UsageError("the baseline calibration shares no item id with this one")
+        known = [(old, new) for old, new in pairs if old is not None and new is not None]
+        scores = [score for pair in known for score in pair]
+        span = max(1.0, max(scores, default=0) - min(scores, default=0))
+        steady = share(span - max([abs(new - old) for old, new in known], default=0), span)
+        return bounded_score("drift", steady if len(known) == len(pairs) else 0.0, steady, _DRIFT)
