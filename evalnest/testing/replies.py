@@ -12,6 +12,10 @@ from evalnest.model import ToolCall, Usage
 _CRITERION = re.compile(r'^Criterion "(\w+)", levels 1 to (\d+):', re.MULTILINE)
 
 
+def _criteria(prompt: str) -> dict[str, int]:
+    return {name: int(best) for name, best in _CRITERION.findall(prompt)}
+
+
 @frozen
 class Request:
     """One request that the server received."""
@@ -42,7 +46,7 @@ class Request:
     @property
     def criteria(self) -> dict[str, int]:
         """The best level of each criterion that an evalnest judge asks about. Empty for other requests."""
-        return {name: int(best) for name, best in _CRITERION.findall(self.prompt)}
+        return _criteria(self.prompt)
 
 
 @frozen
@@ -62,6 +66,12 @@ class Verdicts:
 
     levels: Mapping[str, int] = field(factory=dict)
     usage: Usage | None = field(default=Usage(100, 20), kw_only=True)
+
+    def text(self, prompt: str) -> str:
+        """The JSON that answers a judge's prompt."""
+        reason = "A scripted verdict for tests."
+        levels = {name: self.levels.get(name, best) for name, best in _criteria(prompt).items()}
+        return json.dumps({name: {"reason": reason, "level": level} for name, level in levels.items()})
 
 
 @frozen
@@ -120,14 +130,11 @@ def render(reply: Immediate, request: Request, number: int) -> Raw:
             return _completion(reply, request.json, number)
         case str():
             return render(Completion(reply), request, number)
-        case Verdicts() | None:
-            script = reply or Verdicts()
-            verdicts = {
-                name: {"reason": "A scripted verdict for tests.", "level": script.levels.get(name, best)}
-                for name, best in request.criteria.items()
-            }
-            text = json.dumps(verdicts) if verdicts else "A scripted reply from the loopback server."
-            return render(Completion(text, usage=script.usage), request, number)
+        case Verdicts():
+            return render(Completion(reply.text(request.prompt), usage=reply.usage), request, number)
+        case None:
+            usual = Verdicts() if request.criteria else "A scripted reply from the loopback server."
+            return render(usual, request, number)
     raise TypeError(f"{reply!r:.80} is not a reply; wrap a JSON body in Raw(...)")
 
 

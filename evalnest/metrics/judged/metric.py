@@ -1,0 +1,135 @@
+"""The one judged metric, and the jury that answers it. A lone judge is a jury of one."""
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import cast
+
+from attrs import evolve, field, frozen
+
+from evalnest.metrics.judged.caller import Caller, Lost
+from evalnest.metrics.judged.judge import Judge
+from evalnest.metrics.judged.rubrics import Rubric
+from evalnest.metrics.judged.screening import screen
+from evalnest.metrics.judged.voter import FREE, Finding, Voter, at_once
+from evalnest.model import Item, Provenance, Score, Share, Strategy, UsageError, Verdict
+from evalnest.model.fingerprint import fingerprint
+from evalnest.model.metric import Ask, Judged
+from evalnest.model.rollup import roll_up
+
+
+def _judges(given: Judge | Iterable[Judge]) -> tuple[Judge, ...]:
+    judges = tuple(given) if isinstance(given, list | tuple) else (given,)
+    for judge in judges or [None]:
+        if not isinstance(judge, Judge):
+            kind = type(judge).__name__  # not its repr, which may hold a key
+            raise UsageError(f"a judge is needed, such as OpenAIJudge('gpt-4o-mini'), and got a {kind}")
+    return cast(tuple[Judge, ...], judges)
+
+
+@frozen
+class Jury:
+    """Several judges, or several `samples` of each, whose median decides. Use it wherever a judge goes.
+
+    A pass takes more than half of all the votes. A lost vote is unknown: the verdict stands only if it
+    would hold whichever way that vote went.
+    """
+
+    judges: tuple[Judge, ...] = field(converter=_judges)
+    samples: int = field(default=1, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.samples, int) or self.samples < 1:
+            raise UsageError(f"samples={self.samples!r} must be a whole number, at least 1")
+
+    def check(self) -> None:
+        """Raise `UsageError` if one of its judges lacks a setting."""
+        for judge in self.judges:
+            judge.check()
+
+    @asynccontextmanager
+    async def open(self, *, timeout: float, combine: bool) -> AsyncIterator[Ask]:
+        async with AsyncExitStack() as stack:
+            callers = [await stack.enter_async_context(Caller(judge, timeout)) for judge in self.judges]
+            voters = [Voter(caller, n, combine=combine) for n, caller in enumerate(callers * self.samples)]
+
+            async def ask(item: Item, leaves: Sequence[Judged]) -> Sequence[Score]:
+                rubrics = [cast(JudgedMetric, leaf).rubric for leaf in leaves]
+                distinct = list(dict.fromkeys(rubrics))
+                ballots = await at_once(lambda voter: voter.find(item, distinct), voters)
+                scores, billed = [], set[Rubric]()
+                for rubric in rubrics:
+                    votes = [
+                        _vote(rubric, voter.model, ballot[rubric], billed=rubric in billed)
+                        for voter, ballot in zip(voters, ballots, strict=True)
+                    ]
+                    scores.append(votes[0] if len(votes) == 1 else _median(rubric, votes))
+                    billed.add(rubric)
+                return scores
+
+            yield ask
+
+
+AnyJudge = Judge | Jury
+
+
+def _jury(given: AnyJudge) -> Jury:
+    return given if isinstance(given, Jury) else Jury(given)
+
+
+@frozen(eq=False)
+class JudgedMetric(Judged):
+    """A rubric put to a judge."""
+
+    rubric: Rubric
+    jury: Jury = field(converter=_jury)
+    name: str = field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        object.__setattr__(self, "name", self.rubric.name)
+
+    @property
+    def panel(self) -> Jury:
+        return self.jury
+
+    def screen(self, item: Item) -> Score | None:
+        return screen(self.rubric, item)
+
+    @property
+    def fingerprint(self) -> str:
+        rubric = self.rubric
+        wording = fingerprint([rubric.question, rubric.levels, rubric.needs, rubric.sees])
+        judges = ", ".join(judge.fingerprint for judge in self.jury.judges * self.jury.samples)
+        return f"{self.name}(version {rubric.version}, {wording}, {rubric.threshold}, {judges})"
+
+
+def judged(rubric: Rubric, judge: AnyJudge, threshold: float | None = None) -> JudgedMetric:
+    return JudgedMetric(rubric if threshold is None else evolve(rubric, threshold=threshold), judge)
+
+
+def _vote(rubric: Rubric, model: str, finding: Finding, *, billed: bool) -> Score:
+    """`billed` says that an earlier leaf with this rubric already carries the usage."""
+    usage = FREE if billed and finding.usage else finding.usage
+    provenance = Provenance(model=model, rubric_version=rubric.version, usage=usage, cached=finding.cached)
+    outcome = finding.outcome
+    if isinstance(outcome, Lost):
+        return Score.skipped(
+            outcome.cause, outcome.why, name=rubric.name, threshold=rubric.threshold, provenance=provenance
+        )
+    value = (outcome.level - 1) / (len(rubric.levels) - 1)
+    return Score(value, outcome.reason, name=rubric.name, threshold=rubric.threshold, provenance=provenance)
+
+
+def _median(rubric: Rubric, votes: Sequence[Score]) -> Score:
+    """The usage stays on the votes, so that a sum over the tree counts it once."""
+    named = [evolve(vote, name=f"vote_{number}") for number, vote in enumerate(votes, 1)]
+    shares = [Share()] * len(votes)
+    score = roll_up(rubric.name, named, shares, threshold=rubric.threshold, strategy=Strategy.WEIGHTED_MEDIAN)
+    models = dict.fromkeys(vote.provenance.model or "" for vote in votes if vote.provenance)
+    provenance = Provenance(model=", ".join(models), rubric_version=rubric.version)
+    if not score.coverage:
+        return evolve(score, provenance=provenance)
+    tally = f"{sum(vote.verdict is Verdict.PASS for vote in votes)} of {len(votes)} votes passed"
+    deciding = next((vote.reason for vote in votes if vote.value == score.low), "")
+    return evolve(
+        score, reason="; ".join(filter(None, [tally, score.reason, deciding])), provenance=provenance
+    )

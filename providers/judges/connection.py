@@ -1,0 +1,161 @@
+"""Chat completions through the openai SDK, at the least cost per call."""
+
+import re
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import httpx2
+import openai
+
+from evalnest.kernel import dispatch
+from evalnest.metrics.judged.account import log
+from evalnest.metrics.judged.judge import Answer, Rejected
+from evalnest.metrics.judged.prompt import Prompt
+from evalnest.model import Outage
+from evalnest.model.errors import describe
+from evalnest.providers.judges.replies import Failure, read_reply
+from evalnest.providers.judges.settings import ChatJudge
+
+_FORMAT_WORDS = r"response.?format|json.?(schema|object|mode)|structured.?output|schema|grammar"
+_BLAME = {
+    "temperature": "temperature",
+    "max_tokens": "max_tokens",
+    "max_completion_tokens": "max_completion_tokens",
+    "json_schema": _FORMAT_WORDS,
+    "json_object": _FORMAT_WORDS,
+}
+"""The optional features of a request, and the words with which an error blames each."""
+_SHORTEST_SECRET = 6
+"""Local servers take placeholder keys such as "x", which must not be blanked out of every message."""
+
+
+class ChatConnection:
+    """Each call in flight has a client of its own, since one pool slows down as its connections grow."""
+
+    def __init__(self, judge: ChatJudge) -> None:
+        self._judge, self._access = judge, judge.access()
+        self._unsupported = judge.account.unsupported
+        self._has_answered = False
+        self._certificates = httpx2.create_ssl_context()
+
+        access, url = self._access, urlsplit(self._access.url)
+        self._host = url.netloc.rpartition("@")[2]
+        self._base = url._replace(query="", fragment="").geturl().rstrip("/")
+        query = dict(parse_qsl(url.query))
+        in_query = [value for name, value in query.items() if name != "api-version"]
+        self._secrets = [access.key, url.password, *in_query, *judge.headers.values()]
+        self._headers: dict[str, Any] = dict(judge.headers)
+        if access.key and access.key_header:
+            self._headers |= {access.key_header: access.key, "Authorization": openai.omit}
+        self._sdk = openai.AsyncOpenAI(
+            base_url=self._base,
+            api_key=access.key or "none",
+            default_query=query,
+            max_retries=0,
+            timeout=None,
+            http_client=self._new_pool(),
+        )
+        # The SDK's platform headers tell a judge nothing, and cost a tenth of each call.
+        self._headers |= {name: openai.omit for name in self._sdk.default_headers if "Stainless" in name}
+        self._clients = [self._sdk]
+        self._idle = [self._sdk]
+
+    async def complete(self, prompt: Prompt) -> Answer:
+        while True:
+            body, features = self._request(prompt)
+            reply = await self._post(body, prompt)
+            if isinstance(reply, Answer):
+                self._has_answered = True
+                return reply
+            if not self._step_down(reply, features):
+                return reply.conclude(has_answered=self._has_answered)
+
+    async def aclose(self) -> None:
+        for client in self._clients:
+            await client.close()
+
+    def _request(self, prompt: Prompt) -> tuple[dict[str, Any], list[str]]:
+        """The body, with the best features that the server has not refused, and the names of those."""
+        judge = self._judge
+        schema = {"name": "verdicts", "strict": True, "schema": prompt.schema}
+        room = max(prompt.room, 2 * (judge.max_tokens or 0)) if prompt.room else judge.max_tokens
+        # `max_tokens` goes first: a server that dislikes it says so, while its successor may be ignored.
+        ladders: list[list[tuple[str, str, Any]]] = [
+            [("temperature", "temperature", judge.temperature)],
+            [(name, name, room) for name in ("max_tokens", "max_completion_tokens")],
+            [
+                ("json_schema", "response_format", {"type": "json_schema", "json_schema": schema}),
+                ("json_object", "response_format", {"type": "json_object"}),
+            ],
+        ]
+        body: dict[str, Any] = {"model": judge.model, "messages": prompt.messages}
+        features = []
+        for ladder in ladders:
+            for feature, name, value in ladder:
+                if value is not None and feature not in self._unsupported:
+                    body[name] = value
+                    features.append(feature)
+                    break
+        return {**body, **judge.extra_body}, features
+
+    def _step_down(self, failure: Failure, features: list[str]) -> bool:
+        """Give up the feature that the error blames, if it blames one."""
+        for feature in features if failure.blames_request else ():
+            if re.search(_BLAME[feature], failure.details, re.IGNORECASE):
+                if feature == "temperature" and feature not in self._unsupported:
+                    log.warning("judge %s takes no temperature, so none is sent", self._judge.model)
+                self._unsupported.add(feature)
+                return True
+        return False
+
+    async def _post(self, body: dict[str, Any], prompt: Prompt) -> Answer | Failure:
+        token = await self._token()
+        headers = self._headers | {"Authorization": f"Bearer {token}"} if token else self._headers
+        client = self._idle.pop() if self._idle else self._new_client()
+        try:
+            # `post` skips the SDK's typed models, and a whole URL spares it a merge.
+            response = await client.post(
+                f"{self._base}/chat/completions",
+                cast_to=httpx2.Response,
+                body=body,
+                options={"headers": headers},
+            )
+        except openai.APIStatusError as error:
+            response = error.response
+        except openai.APIConnectionError as error:
+            why = self._redact(describe(error.__cause__ or error), token)
+            raise Outage(f"no connection to {self._host}: {why}") from None
+        finally:
+            self._idle.append(client)
+        reply = read_reply(response.status_code, response.text, response.headers, prompt.user)
+        if isinstance(reply, Failure):  # servers quote a bad key; blank it before the message is shortened
+            text = self._redact(response.text, token)
+            return read_reply(response.status_code, text, response.headers, prompt.user)
+        return reply
+
+    async def _token(self) -> str | None:
+        provider = self._access.token
+        if provider is None or isinstance(provider, str):
+            return provider
+        try:
+            token = await dispatch(lambda _: provider(), None)
+        except Exception as error:
+            why = f"its token provider failed: {' '.join(describe(error).split()):.300}"
+            raise Outage(why) if self._has_answered else Rejected(why) from error
+        if not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token.strip()):
+            raise Rejected("its token provider must return the token as text")
+        return token.strip()
+
+    def _redact(self, text: str, token: str | None) -> str:
+        for secret in (*self._secrets, token):
+            if secret and len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, "[hidden]")
+        return text
+
+    def _new_pool(self) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(verify=self._certificates, timeout=None)
+
+    def _new_client(self) -> openai.AsyncOpenAI:
+        client = self._sdk.with_options(http_client=self._new_pool())
+        self._clients.append(client)
+        return client
