@@ -13,6 +13,8 @@ from evalnest.reports.estimates import Estimate, Interval, Moments, share
 
 LARGE_DROP = 0.25
 """A fall this far past the margin never passes, even where the cases are too few to prove it."""
+OUTAGE = 0.1
+"""Once this share of the cases has lost a measurement, failing takes a hundred times stronger evidence."""
 
 
 class CaseChange(NamedTuple):
@@ -50,7 +52,10 @@ def difference(
 ) -> Difference:
     """A one-sided paired t test of "worse by more than `margin`", with unknowns at their worst and best."""
     before, after, known, worst, best = (Moments() for _ in range(5))
+    holed = 0
     for (base, new), times in Counter(pairs.values()).items():
+        if (base.open_weight or new.open_weight) and not optional:
+            holed += times
         if base.weight and new.weight:
             before.add(1.0, base.total / base.weight, times)
             after.add(1.0, new.total / new.weight, times)
@@ -61,14 +66,17 @@ def difference(
     if optional:
         worst = best = known
 
-    def regressed(changes: Moments) -> bool:
+    def regressed(changes: Moments, tail: float = tail) -> bool:
         interval = _interval(changes, tail)
         return interval is not None and interval[1] < -margin
 
     low, high = -1.0 if worst.mean is None else worst.mean, 1.0 if best.mean is None else best.mean
     # An unknown read as 0 adds variance, which can hide a regression that the known pairs show.
     clear = known.mean is not None and not regressed(worst) and not regressed(known)
-    verdict = decide(passes_at_worst=clear and low > -margin - LARGE_DROP, passes_at_best=not regressed(best))
+    proven = regressed(best, tail / 100 if holed >= OUTAGE * len(pairs) else tail)
+    verdict = decide(
+        passes_at_worst=clear and not proven and low > -margin - LARGE_DROP, passes_at_best=not proven
+    )
     change = Estimate(known.mean, _interval(known, tail), low, high)
     changes = _changes(pairs)
     return Difference(

@@ -78,8 +78,9 @@ class Tally:
 
     def _add_judging(self, key: str, score: Score) -> None:
         if (origin := score.provenance) is not None:
-            if origin.model or origin.rubric_version:
-                self.judgings[key].add(Judging(score.name, origin.model, origin.rubric_version))
+            judging = (score.name, origin.model, origin.rubric_version)
+            if judging not in self.judgings[key] and (origin.model or origin.rubric_version):
+                self.judgings[key].add(Judging(*judging))
             if origin.usage is not None:
                 spent = self.usage.get(source := source_of(key))
                 self.usage[source] = origin.usage if spent is None else spent + origin.usage
