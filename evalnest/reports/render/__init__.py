@@ -1,0 +1,10 @@
+"""Reports and comparisons as files.
+
+`overview` and `changes` put the numbers into words, as one `View`. `selection`, `trees` and `transcripts`
+add single items to it. The other modules each lay that out in one format.
+"""
+
+from evalnest.reports.render.files import check_path, write
+from evalnest.reports.render.json_file import read_json
+
+__all__ = ["check_path", "read_json", "write"]

@@ -1,0 +1,102 @@
+"""A comparison's view."""
+
+from collections.abc import Sequence
+
+from evalnest.reports.comparison import Comparison
+from evalnest.reports.difference import CaseChange, Difference
+from evalnest.reports.render.overview import checks, overview, provenance
+from evalnest.reports.render.tables import MAX_ROWS, NAME, limited
+from evalnest.reports.render.view import ENDINGS, TONES, Cell, Gauge, Table, Tone, View
+from evalnest.reports.render.words import count, line, number, percent
+from evalnest.reports.report import Report
+
+MAX_CASES = 100
+
+
+def view_of(subject: Report | Comparison) -> View:
+    return overview(subject) if isinstance(subject, Report) else changes(subject)
+
+
+def changes(comparison: Comparison) -> View:
+    gate, base, new = comparison.check(), comparison.base.info, comparison.new.info
+    names = [line(info.subject or info.id, NAME) for info in (new, base)]
+    broke, fixed = comparison.broke, comparison.fixed
+    return View(
+        title="Comparison",
+        subject=" against ".join(names) if all(names) and len(set(names)) == 2 else "",
+        facts=[f"margin {comparison.margin:g}", f"false alarms at most {percent(comparison.alpha)}"],
+        verdict=gate.verdict,
+        headline=f"The comparison {ENDINGS[gate.verdict]}",
+        lead=f"Of {count(comparison.cases, 'shared case')}, {len(broke):,} got worse and {len(fixed):,} "
+        "got better.",
+        # The table shows the differences that passed.
+        checks=[check for check in checks(gate) if check.verdict != "pass"],
+        problems=[line(warning, 500) for warning in comparison.warnings],
+        metrics=_differences(comparison),
+        tables=[
+            _cases(title, cases, tone)
+            for title, cases, tone in (("Cases that broke", broke, _FAIL), ("Cases fixed", fixed, _PASS))
+            if cases
+        ],
+        provenance=[
+            (f"{run} {name.lower()}", value)
+            for run, info in (("Baseline", base), ("New", new))
+            for name, value in provenance(info)
+        ],
+    )
+
+
+_FAIL: Tone = "fail"
+_PASS: Tone = "pass"
+
+
+def _differences(comparison: Comparison) -> Table:
+    rows = [comparison.overall, *comparison.metrics.values()]
+    ends = [abs(end) for row in rows for end in row.change.interval or ()]
+    reach = 1.1 * max([0.05, comparison.margin, *ends])
+    table = Table(
+        "Differences",
+        ["Measure", "Verdict", "Base", "New", "Change", "Interval", "", "Cases"],
+        [_difference(row, reach) for row in rows],
+        f"Changes are paired by case. Each interval is at {percent(comparison.confidence)}, which allows for "
+        "the number of measures tested.",
+        labels=2,
+    )
+    return limited(table, MAX_ROWS)
+
+
+def _difference(row: Difference, reach: float) -> list[Cell]:
+    def place(change: float) -> float:
+        return min(1.0, max(0.0, 0.5 + change / reach / 2))
+
+    change, unknown = row.change, Cell("unknown", tone="unknown")
+    tone: Tone = TONES[row.verdict] if row.gated else "idle"
+    lost = change.low < change.high
+    gauge = Gauge(
+        value=None if change.value is None else place(change.value),
+        interval=change.interval and (place(change.interval[0]), place(change.interval[1])),
+        bounds=(place(change.low), place(change.high)) if lost else None,
+        mark=0.5,
+        tone=tone,
+    )
+    note = f"{change.low:+.3f} to {change.high:+.3f} with unknowns" if lost else ""
+    return [
+        Cell(line(row.name, NAME)),
+        Cell(row.verdict.value if row.gated else "not tested", tone=tone),
+        *[unknown if mean is None else Cell(number(mean, digits=3)) for mean in (row.base, row.new)],
+        unknown if change.value is None else Cell(f"{change.value:+.3f}", note),
+        Cell(" to ".join(f"{end:+.3f}" for end in change.interval or ()) or "–", tone="idle"),
+        Cell(chart=gauge),
+        Cell(f"{row.cases:,}"),
+    ]
+
+
+def _cases(title: str, cases: Sequence[CaseChange], tone: Tone) -> Table:
+    rows = [
+        [Cell(line(case, NAME)), Cell(percent(base)), Cell(percent(new), tone=tone)]
+        for case, base, new in cases[:MAX_CASES]
+    ]
+    note = "The share of each case's runs that passed."
+    if len(cases) > MAX_CASES:
+        note += f" These are the {MAX_CASES} largest of {len(cases):,} changes."
+    return Table(title, ["Case", "Base", "New"], rows, note)

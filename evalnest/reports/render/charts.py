@@ -1,0 +1,148 @@
+"""The numbers behind the overview's charts. The templates draw them."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from attrs import frozen
+
+from evalnest.model import ItemResult, State, Verdict
+from evalnest.reports.render.trees import shown_value, tone_of
+from evalnest.reports.render.view import TONES, Bar
+from evalnest.reports.render.words import count, counts, duration, line, money
+from evalnest.reports.report import Report
+
+BINS = 10
+MAX_CHARTS = 24
+MAX_GRID_CASES = 100
+MAX_GRID_METRICS = 20
+SAMPLE = 5000
+"""How many items the distributions read, where the items are not in memory."""
+
+
+@frozen
+class Histogram:
+    title: str
+    note: str
+    bins: Sequence[Bar]
+    labels: Sequence[str]
+    ends: tuple[str, str]
+
+    @property
+    def heights(self) -> list[int]:
+        return [bar.passed + bar.failed + bar.unknown + bar.idle for bar in self.bins]
+
+
+@frozen
+class GridCase:
+    name: str
+    cells: Sequence[tuple[Bar, str]]
+
+
+@frozen
+class Grid:
+    rows: Sequence[str]
+    cases: Sequence[GridCase]
+    note: str
+
+
+class Distributions:
+    """Of scores, latency and cost. The tally holds only sums, so these come from the items."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._most = len(report.items) if isinstance(report.items, list | tuple) else SAMPLE
+        self._seen = 0
+        self._scores: Counter[tuple[str, int, Verdict]] = Counter()
+        self._runs: defaultdict[str, list[float]] = defaultdict(list)
+
+    def observe(self, result: ItemResult) -> bool:
+        """False once it has seen enough."""
+        for key, score in result.scores.items():
+            if score.value is not None:
+                self._scores[key, min(int(score.value * BINS + 1e-9), BINS - 1), score.verdict] += 1
+        if (telemetry := result.item.telemetry) is not None:
+            usage = telemetry.usage
+            for name, value in (
+                ("latency", telemetry.latency),
+                ("cost", usage and usage.cost),
+                ("tokens", usage and usage.tokens),
+            ):
+                if value is not None and 0 <= value < math.inf:
+                    self._runs[name].append(value)
+        self._seen += 1
+        return self._seen < self._most
+
+    @property
+    def note(self) -> str:
+        total, hidden = self._report.overall.total, len(self._report.metrics) - MAX_CHARTS
+        sample = f"Drawn from the first {self._seen:,} of {total:,} items." if self._seen < total else ""
+        return f"{sample} {count(hidden, 'metric')} left out.".strip() if hidden > 0 else sample
+
+    def histograms(self) -> Iterator[Histogram]:
+        labels = [f"{index / BINS:g} to {(index + 1) / BINS:g}" for index in range(BINS)]
+        for key in list(self._report.metrics)[:MAX_CHARTS]:
+            bins = [Bar(*[self._scores[key, index, verdict] for verdict in Verdict]) for index in range(BINS)]
+            if measured := sum(bar.passed + bar.failed + bar.unknown for bar in bins):
+                yield Histogram(line(key, 100), f"{measured:,} measured", bins, labels, ("0", "1"))
+        if latency := self._runs["latency"]:
+            yield _spread("Agent latency", latency, duration, "")
+        if cost := self._runs["cost"]:
+            yield _spread("Agent cost", cost, money, f" · {money(sum(cost))} in all")
+        elif tokens := self._runs["tokens"]:
+            yield _spread("Agent tokens", tokens, "{:,.0f}".format, f" · {sum(tokens):,} in all")
+
+
+def _spread(title: str, values: list[float], show: Callable[[float], str], total: str) -> Histogram:
+    values.sort()
+    step = values[-1] / BINS or 1
+    heights = Counter(min(int(value / step), BINS - 1) for value in values)
+    median, slow = (values[math.ceil(share * len(values)) - 1] for share in (0.5, 0.95))
+    return Histogram(
+        title,
+        f"{len(values):,} measured · median {show(median)} · p95 {show(slow)}{total}",
+        [Bar(0, 0, 0, heights[index]) for index in range(BINS)],
+        [f"{show(index * step)} to {show((index + 1) * step)}" for index in range(BINS)],
+        ("0", show(step * BINS)),
+    )
+
+
+def grid(report: Report, results: Iterable[ItemResult]) -> Grid:
+    """The cases of `results`, worst first. A repeated case shows all of its runs, from the tally."""
+    keys, sheet = list(report.metrics)[:MAX_GRID_METRICS], report.tally.sheet
+    columns = [sheet.items, *map(sheet.column, keys)]
+    cases: dict[object, GridCase] = {}
+    for result in results:
+        if (case := result.item.case) is None:
+            cases[id(result)] = GridCase(line(result.id), list(_item_cells(result, keys)))
+        elif case not in cases:
+            bars = [Bar(*column.cases.get(case, (0, 0, 0))[:3]) for column in columns]
+            cases[case] = GridCase(line(case), [(bar, _described(bar)) for bar in bars])
+    ranked = sorted(cases.values(), key=lambda case: _share_passed(case.cells[0][0]))[:MAX_GRID_CASES]
+    total = len(sheet.items.cases) + sheet.items.size - sum(runs.runs for runs in sheet.items.cases.values())
+    notes = [
+        f"{len(ranked):,} of {count(total, 'case')}, failures first." if len(ranked) < total else "",
+        f"{count(more, 'metric')} left out." if (more := len(report.metrics) - len(keys)) else "",
+    ]
+    return Grid(["Verdict", *[line(key, 100) for key in keys]], ranked, " ".join(notes).strip())
+
+
+def _item_cells(result: ItemResult, keys: Sequence[str]) -> Iterator[tuple[Bar, str]]:
+    def one(tone: str) -> Bar:
+        return Bar(tone == "pass", tone == "fail", tone == "unknown")
+
+    yield one(TONES[result.verdict]), result.verdict.value
+    for key in keys:
+        if (score := result.scores.get(key)) is None:
+            yield one(""), "not scored"
+        else:
+            verdict = f", {score.verdict}" if score.state in (State.MEASURED, State.PARTIAL) else ""
+            yield one(tone_of(score)), shown_value(score) + verdict
+
+
+def _described(bar: Bar) -> str:
+    return counts(passed=bar.passed, failed=bar.failed, unknown=bar.unknown) or "not applicable"
+
+
+def _share_passed(bar: Bar) -> float:
+    return (bar.passed + bar.unknown / 2) / (bar.passed + bar.failed + bar.unknown or 1)

@@ -1,0 +1,137 @@
+"""A report's view. It takes every number from the tally, and reads no item."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from evalnest.model import RunInfo, SourceResult, SourceStatus, Verdict
+from evalnest.reports.findings import GateResult
+from evalnest.reports.render import tables
+from evalnest.reports.render.view import ENDINGS, Bar, Branch, Cell, Check, Example, Tone, View
+from evalnest.reports.render.words import count, counts, duration, line, percent, spending, web_link
+from evalnest.reports.report import Report
+from evalnest.reports.sheet import source_of
+
+MAX_CHECKS = 30
+MAX_PROBLEMS = 5
+"""For each source."""
+_STATUS: dict[SourceStatus, Tone] = {
+    SourceStatus.OK: "pass",
+    SourceStatus.DEGRADED: "unknown",
+    SourceStatus.SKIPPED: "unknown",
+}
+
+
+def overview(report: Report) -> View:
+    gate, info, overall = report.check(), report.info, report.overall
+    names = dict.fromkeys([*report.sources, *map(source_of, report.metrics)])
+    branches = [_branch(report, name) for name in names]
+    return View(
+        title=line(info.title),
+        subject=line(info.subject or ""),
+        facts=list(_facts(report)),
+        verdict=gate.verdict,
+        headline=f"The evaluation {ENDINGS[gate.verdict]}",
+        lead=_lead(report),
+        outcomes=Bar(overall.passed, overall.failed, overall.unknown) if overall.total else None,
+        checks=checks(gate),
+        problems=[f"{branch.name}: {problem}" for branch in branches for problem in branch.problems],
+        metrics=tables.metrics(report.metrics),
+        branches=branches,
+        tables=[table for table in tables.breakdowns(report) if table.rows],
+        provenance=provenance(info),
+    )
+
+
+def checks(gate: GateResult) -> list[Check]:
+    """Failures first. An item serves as an example once."""
+    order = [Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS]
+    findings = sorted(gate.findings, key=lambda finding: order.index(finding.verdict))
+    shown, seen = [], set()
+    for finding in findings[:MAX_CHECKS]:
+        fresh = [example for example in finding.examples if example not in seen]
+        seen.update(fresh)
+        examples = [Example(line(item), line(key or ""), line(reason)) for item, key, reason in fresh]
+        shown.append(Check(finding.verdict, line(finding.text), examples))
+    if rest := findings[MAX_CHECKS:]:
+        shown.append(Check(rest[0].verdict, f"{count(len(rest), 'more finding')} left out, none worse"))
+    return shown
+
+
+def provenance(info: RunInfo) -> list[tuple[str, str]]:
+    facts = {"Run": info.id, "Started": _time(info.started), "Audit hash": info.audit_hash}
+    return [(name, line(value)) for name, value in facts.items() if value]
+
+
+def _time(stamp: str | None) -> str:
+    try:
+        return datetime.fromisoformat(stamp or "").strftime("%Y-%m-%d %H:%M %Z").strip()
+    except ValueError:
+        return stamp or ""
+
+
+def _facts(report: Report) -> Iterator[str]:
+    info = report.info
+    if info.started:
+        yield line(_time(info.started))
+    yield count(report.overall.total, "item")
+    if report.overall.pass_k:
+        yield count(len(report.tally.sheet.items.cases), "case")
+    if info.duration is not None:
+        yield duration(info.duration)
+    if not info.complete:
+        yield "not complete"
+
+
+def _lead(report: Report) -> str:
+    overall = report.overall
+    if not overall.total:
+        return "There are no items."
+    lead = f"{overall.passed:,} of {count(overall.total, 'item')} passed"
+    if rest := counts(failed=overall.failed, inconclusive=overall.unknown):
+        lead += f", {rest}"
+    if overall.agent_errors:
+        lead += f". The agent itself failed on {overall.agent_errors:,}"
+    rate = overall.pass_rate
+    if rate.value is None:
+        return f"{lead}. The pass rate is unknown."
+    if rate.low < rate.high:
+        return f"{lead}. The pass rate lies between {percent(rate.low)} and {percent(rate.high)}."
+    chance = f" (95% interval {' to '.join(map(percent, rate.interval))})" if rate.interval else ""
+    return f"{lead}. The pass rate is {percent(rate.value)}{chance}."
+
+
+def _branch(report: Report, name: str) -> Branch:
+    source = report.sources.get(name) or SourceResult(name=name)
+    own = {key: figures for key, figures in report.metrics.items() if source_of(key) == name}
+    amounts = counts(
+        scored=source.scored, skipped=source.skipped, pending=source.pending, sampled_out=source.sampled_out
+    )
+    health = Bar(source.scored, 0, source.skipped + source.pending, source.sampled_out)
+    notes = [amounts, "" if source.required else "optional", *spending(report.usage.get(name))]
+    return Branch(
+        name=line(name),
+        status=Cell(source.status.value, tone=_STATUS[source.status], chart=health),
+        counts=" · ".join(filter(None, notes)),
+        problems=_problems(report, source, list(own)),
+        run_id=line(source.run_id or ""),
+        url=web_link(source.report_url),
+        metrics=tables.metrics({key.partition(":")[2] or key: figures for key, figures in own.items()}),
+    )
+
+
+def _problems(report: Report, source: SourceResult, keys: Sequence[str]) -> list[str]:
+    """Why the source has unknown scores. Metrics that share a reason share a line."""
+    reasons: dict[str, list[str]] = {}
+    for key in keys:
+        for example in report.tally.examples.get((key, Verdict.INCONCLUSIVE), ())[:1]:
+            reasons.setdefault(example.reason, []).append(key.partition(":")[2])
+    problems = []
+    if source.skipped:
+        skips = [reason for reason in reasons if "skipped (" in reason]
+        why = source.last_error or next(iter(skips), "no reason was recorded")
+        problems.append(f"{source.skipped:,} of {count(source.submitted, 'item')} skipped: {line(why)}")
+        reasons = {reason: names for reason, names in reasons.items() if reason not in skips}
+    problems += [f"{line(', '.join(names), 120)}: {line(reason)}" for reason, names in reasons.items()]
+    if (more := len(problems) - MAX_PROBLEMS) > 0:
+        problems[MAX_PROBLEMS:] = [f"{count(more, 'more reason')} left out"]
+    return problems

@@ -1,0 +1,51 @@
+"""One pass over a report's items, which keeps a bounded number of them and stops once it has those."""
+
+from collections.abc import Callable, Mapping
+
+from evalnest.model import ItemResult, Verdict
+from evalnest.reports.render.words import count, counts
+from evalnest.reports.report import Report
+
+ORDER = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
+
+
+def totals(report: Report) -> dict[Verdict, int]:
+    return dict(zip(ORDER, (report.overall.failed, report.overall.unknown, report.overall.passed), strict=True))
+
+
+def select(
+    report: Report,
+    most: int,
+    *,
+    passes: bool = False,
+    observe: Callable[[ItemResult], bool] | None = None,
+) -> dict[Verdict, list[ItemResult]]:
+    """The first items of each verdict, `most` in all. `observe` sees each item until it returns false."""
+    failed, unknown, passed = totals(report).values()
+    # Failures come first, but never crowd out the other kinds altogether.
+    passed = min(passed, most) if passes else 0
+    failed = min(failed, most - min(unknown, most // 4) - min(passed, most // 20))
+    unknown = min(unknown, most - failed - min(passed, most // 20))
+    room = dict(zip(ORDER, (failed, unknown, min(passed, most - failed - unknown)), strict=True))
+    kept: dict[Verdict, list[ItemResult]] = {verdict: [] for verdict in ORDER}
+    wanted = sum(room.values())
+    for result in report.items if wanted else ():
+        if observe is not None and not observe(result):
+            observe = None
+        if len(kept[result.verdict]) < room[result.verdict]:
+            kept[result.verdict].append(result)
+            wanted -= 1
+        if not wanted and observe is None:
+            break
+    return kept
+
+
+def left_out(report: Report, shown: Mapping[Verdict, int]) -> str:
+    """A sentence on the items that have no details, or nothing."""
+    failed, unknown, passed = (total - shown.get(verdict, 0) for verdict, total in totals(report).items())
+    if not (missing := failed + unknown + passed):
+        return ""
+    return (
+        f"The details of {count(missing, 'item')} are left out "
+        f"({counts(failed=failed, inconclusive=unknown, passed=passed)}). The figures count every item."
+    )

@@ -1,0 +1,197 @@
+"""The tables of a report's view."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from evalnest.model import Usage
+from evalnest.reports.estimates import Estimate
+from evalnest.reports.figures import Breakdown, Figures
+from evalnest.reports.render.trees import shown_value
+from evalnest.reports.render.view import Bar, Cell, Gauge, Table, Tone
+from evalnest.reports.render.words import count, counts, line, money, number, percent
+from evalnest.reports.report import Report
+
+MAX_ROWS = 200
+MAX_CASES = 20
+MAX_METRIC_COLUMNS = 4
+MAX_K = 10
+NAME = 100
+
+
+def limited(table: Table, most: int) -> Table:
+    """The first rows, and a note on the others."""
+    if len(table.rows) <= most:
+        return table
+    note = f"{table.note} {count(len(table.rows) - most, 'more row')} left out.".strip()
+    return Table(table.title, table.head, table.rows[:most], note, table.labels)
+
+
+def metrics(figures: Mapping[str, Figures]) -> Table:
+    head = ["Metric", "Mean", "95% interval", "", "Measured", "Passed", "Failed", "Unknown", "N/A", ""]
+    rows = [
+        [
+            Cell(line(key, NAME), _agent_errors(each)),
+            _estimate(each.mean, each, number),
+            _interval(each.mean, number),
+            Cell(chart=_gauge(each.mean) if each.coverage is not None else None),
+            Cell(f"{each.measured:,} of {each.total:,}"),
+            *_outcomes(each),
+            _amount(each.not_applicable),
+            _bar(each),
+        ]
+        for key, each in figures.items()
+    ]
+    return limited(Table("Metrics", head, rows), MAX_ROWS)
+
+
+def breakdowns(report: Report) -> Iterator[Table]:
+    """Some have no rows."""
+    yield _repetitions(report)
+    yield _flaky(report)
+    agents = {name: Breakdown(part.overall, part.metrics) for name, part in report.agents.items()}
+    yield _groups(
+        "Agents", "Agent", agents, "Each agent of the workflow, scored on its own part of each item."
+    )
+    yield _groups("Tags", "Tag", report.tags, "Further tags were not counted." * report.tally.tags_left_out)
+    yield _judges(report)
+    yield _judging_cost(report.usage)
+
+
+def _agent_errors(figures: Figures) -> str:
+    return f"{count(figures.agent_errors, 'agent error')} counted as 0" if figures.agent_errors else ""
+
+
+def _estimate(estimate: Estimate, figures: Figures, show: Callable[[float], str]) -> Cell:
+    if figures.total and figures.coverage is None:
+        return Cell("n/a", tone="idle")
+    bounds = f"{show(estimate.low)}–{show(estimate.high)} with unknowns"
+    if estimate.value is None:
+        return Cell("unknown", "" if estimate == Estimate() else bounds, "unknown")
+    return Cell(show(estimate.value), bounds if estimate.low < estimate.high else "")
+
+
+def _interval(estimate: Estimate, show: Callable[[float], str]) -> Cell:
+    return Cell("–".join(map(show, estimate.interval)) if estimate.interval else "–", tone="idle")
+
+
+def _gauge(estimate: Estimate) -> Gauge:
+    bounds = (estimate.low, estimate.high) if estimate.low < estimate.high else None
+    return Gauge(value=estimate.value, interval=estimate.interval, bounds=bounds)
+
+
+def _amount(amount: int, tone: Tone = "") -> Cell:
+    return Cell(f"{amount:,}", tone=tone if amount else "idle")
+
+
+def _outcomes(figures: Figures) -> list[Cell]:
+    return [_amount(figures.passed), _amount(figures.failed, "fail"), _amount(figures.unknown, "unknown")]
+
+
+def _bar(figures: Figures) -> Cell:
+    return Cell(chart=Bar(figures.passed, figures.failed, figures.unknown, figures.not_applicable))
+
+
+def _repetitions(report: Report) -> Table:
+    overall = report.overall
+    rows = [
+        [
+            Cell(str(row.k)),
+            _amount(row.cases),
+            *[
+                cell
+                for estimate in (row.all_pass, row.any_pass)
+                for cell in (
+                    _estimate(estimate, overall, lambda value: number(value, digits=3)),
+                    _interval(estimate, number),
+                    Cell(chart=_gauge(estimate)),
+                )
+            ],
+        ]
+        for row in overall.pass_k
+    ]
+    note = "pass^k is the chance that k runs of a case all pass, and pass@k that at least one does."
+    if rows:
+        note += f" Stability is {shown_value(report.stability)}."
+    head = ["k", "Cases", "pass^k", "95% interval", "", "pass@k", "95% interval", ""]
+    return limited(Table("Repetitions", head, rows, note), MAX_K)
+
+
+def _flaky(report: Report) -> Table:
+    flaky, runs = report.flaky, report.tally.sheet.items.cases
+    rows = [
+        [
+            Cell(line(case, NAME), item=line(case)),
+            Cell(counts(passed=passed, failed=failed, inconclusive=unknown)),
+            Cell(chart=Bar(passed, failed, unknown)),
+        ]
+        for case in flaky[:MAX_CASES]
+        for passed, failed, unknown in [runs[case][:3]]
+    ]
+    note = f"{len(flaky):,} of {count(len(runs), 'case')} both passed and failed."
+    if len(flaky) > MAX_CASES:
+        note += f" The first {MAX_CASES} are listed."
+    return Table("Flaky cases", ["Case", "Runs", ""], rows, note, labels=2)
+
+
+def _groups(title: str, noun: str, groups: Mapping[str, Breakdown], note: str) -> Table:
+    keys = list({key: None for group in groups.values() for key in group.metrics})
+    if len(keys) > MAX_METRIC_COLUMNS:
+        note += f" The means of {count(len(keys) - MAX_METRIC_COLUMNS, 'more metric')} are left out."
+        del keys[MAX_METRIC_COLUMNS:]
+    rows = [
+        [
+            Cell(line(name, NAME)),
+            _estimate(group.overall.pass_rate, group.overall, percent),
+            *_outcomes(group.overall),
+            _bar(group.overall),
+            *[_mean(group.metrics.get(key)) for key in keys],
+        ]
+        for name, group in groups.items()
+    ]
+    head = [noun, "Pass rate", "Passed", "Failed", "Inconclusive", "", *_short_names(keys)]
+    return limited(Table(title, head, rows, note.strip()), MAX_ROWS)
+
+
+def _short_names(keys: Sequence[str]) -> list[str]:
+    names = [key.partition(":")[2] for key in keys]
+    return [line(name, 40) or "–" for name in (names if len(set(names)) == len(names) else keys)]
+
+
+def _mean(figures: Figures | None) -> Cell:
+    if figures is None or figures.coverage is None:
+        return Cell("n/a", tone="idle")
+    mean = _estimate(figures.mean, figures, number)
+    return Cell(mean.text, f"{figures.measured:,} measured", mean.tone)
+
+
+def _judges(report: Report) -> Table:
+    leaves: dict[tuple[str, str], dict[str, set[str]]] = {}
+    for tally in (report.tally, *report.tally.agents.values()):
+        for key, judgings in tally.judgings.items():
+            for leaf, model, rubric in judgings:
+                leaves.setdefault((key, model or "not named"), {}).setdefault(leaf, set()).add(rubric or "")
+    rows = [
+        [
+            Cell(line(key, NAME)),
+            Cell(line(model, NAME)),
+            Cell(line(", ".join(_rubric(*each) for each in sorted(rubrics.items())), 1000)),
+        ]
+        for (key, model), rubrics in sorted(leaves.items())
+    ]
+    return limited(Table("Judges", ["Metric", "Model", "Rubric versions"], rows, labels=3), MAX_ROWS)
+
+
+def _rubric(leaf: str, versions: set[str]) -> str:
+    return f"{leaf} {'/'.join(sorted(versions))}".strip()
+
+
+def _judging_cost(usage: Mapping[str, Usage]) -> Table:
+    unknown = Cell("unknown", tone="unknown")
+    rows = [
+        [
+            Cell(line(source, NAME)),
+            *[unknown if n is None else _amount(n) for n in (spent.input_tokens, spent.output_tokens)],
+            unknown if spent.cost is None else Cell(money(spent.cost)),
+        ]
+        for source, spent in usage.items()
+    ]
+    return Table("Cost of judging", ["Source", "Input tokens", "Output tokens", "Cost"], rows)

@@ -1,0 +1,201 @@
+"""An item's conversation, with each result beside its call and the faulty calls marked."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from attrs import frozen
+
+from evalnest.model import ExpectedCall, Item, ItemResult, Message, ToolCall, ToolOutcome, Verdict
+from evalnest.model.matchers import Undecided, matches
+from evalnest.reports.render.trees import culprits
+from evalnest.reports.render.view import Tone
+from evalnest.reports.render.words import count, duration, line, passage, spending
+
+MAX_MESSAGES = 200
+MAX_CALLS = 50
+"""Of one message."""
+_CHARACTERS = 300_000
+"""Shared by the texts of one conversation."""
+_LONGEST, _SHORTEST = 8000, 400
+_BROKEN = (ToolOutcome.ERROR, ToolOutcome.NOT_RUN)
+_OUTCOMES = {ToolOutcome.OK: "ok", ToolOutcome.ERROR: "error", ToolOutcome.NOT_RUN: "not run"}
+
+
+@frozen(kw_only=True)
+class Call:
+    number: int
+    name: str
+    preview: str
+    arguments: str
+    result: str | None
+    outcome: str
+    tone: Tone
+    blamed_by: Sequence[str]
+
+
+@frozen
+class Turn:
+    role: str
+    """A message's role, or `note` for a remark of the report's own."""
+    text: str | None
+    author: str = ""
+    reasoning: str = ""
+    calls: Sequence[Call] = ()
+
+
+class Transcript:
+    def __init__(self, result: ItemResult) -> None:
+        item = self._item = result.item
+        self._messages = (*item.query_messages, *item.response_messages)
+        self._calls = [call for message in self._messages for call in message.calls]
+        texts = min(len(self._messages), MAX_MESSAGES) + 2 * len(self._calls)
+        self._limit = max(_SHORTEST, min(_LONGEST, _CHARACTERS // (texts or 1)))
+        self._blame: dict[int, list[str]] = {}
+        self._pointers: dict[int, list[tuple[int, str]]] = {}
+        earlier = sum(len(message.calls) for message in item.query_messages)
+        scored = list(enumerate(self._calls, 1))[earlier:]
+        for key, score in result.scores.items():
+            for _, leaf in culprits(key, score) if score.verdict is Verdict.FAIL and scored else ():
+                named = _named_calls(leaf.reason, scored, item.expected_calls or ())[:10]
+                self._pointers[id(leaf)] = [(number, line(call.name, 60)) for number, call in named]
+                for number, _ in named:
+                    self._blame.setdefault(number, []).append(line(leaf.name or key, 60))
+
+    @property
+    def size(self) -> str:
+        calls = "tool calls not recorded" if self._item.tool_calls is None else None
+        return f"{count(len(self._messages), 'message')}, {calls or count(len(self._calls), 'tool call')}"
+
+    def pointers(self, score: object) -> Sequence[tuple[int, str]]:
+        """The number and name of each call that a failed score's reason speaks of."""
+        return self._pointers.get(id(score), ())
+
+    def faulty_calls(self) -> list[Call]:
+        return [self._call(number, self._calls[number - 1]) for number in sorted(self._blame)]
+
+    def turns(self) -> Iterator[Turn]:
+        """A very long conversation keeps its start, its end and the calls that a score blames."""
+        # A result is shown with its call, so its own message would only repeat it.
+        answered = Counter(call.result for call in self._calls)
+        start, last = len(self._item.query_messages), len(self._messages) - MAX_MESSAGES // 2
+        recut = any(message.role == "assistant" for message in self._messages[:start])
+        made = skipped = 0
+        for index, message in enumerate(self._messages):
+            first, made = made + 1, made + len(message.calls)
+            if index == start and recut:
+                yield Turn("note", "Scoring starts here")
+            if message.role == "tool" and answered[message.text] > 0:
+                answered[message.text] -= 1
+            elif MAX_MESSAGES // 2 <= index < last and self._blame.keys().isdisjoint(range(first, made + 1)):
+                skipped += 1
+            else:
+                if skipped:
+                    yield Turn("note", f"{count(skipped, 'message')} left out")
+                    skipped = 0
+                yield from self._turn(message, first)
+
+    def _turn(self, message: Message, first: int) -> Iterator[Turn]:
+        calls = [
+            self._call(number, call)
+            for number, call in enumerate(message.calls, first)
+            if number - first < MAX_CALLS or number in self._blame
+        ]
+        yield Turn(
+            message.role,
+            None if message.text is None else passage(message.text, self._limit),
+            line(message.author, 60) if message.author else "",
+            passage(message.reasoning, self._limit) if message.reasoning else "",
+            calls,
+        )
+        if len(calls) < len(message.calls):
+            yield Turn("note", f"{count(len(message.calls) - len(calls), 'tool call')} left out")
+        if message.extras:
+            yield Turn("note", f"{count(len(message.extras), 'part')} other than text left out")
+
+    def _call(self, number: int, call: ToolCall) -> Call:
+        outcome = _OUTCOMES.get(call.outcome, "outcome not recorded")
+        if call.inferred:
+            outcome += " (inferred)"
+        if call.duration is not None:
+            outcome += f" · {duration(call.duration)}"
+        arguments = "not recorded" if call.arguments is None else as_text(call.arguments)
+        return Call(
+            number=number,
+            name=line(call.name, 100),
+            preview=line(arguments, 100),
+            arguments=passage(arguments, self._limit),
+            result=None if call.result is None else passage(call.result, self._limit),
+            outcome=outcome,
+            tone="fail" if call.outcome in _BROKEN else "" if call.outcome == ToolOutcome.OK else "unknown",
+            blamed_by=list(dict.fromkeys(self._blame.get(number, ()))),
+        )
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    try:
+        return json.dumps(value, ensure_ascii=False, default=str)
+    except (TypeError, ValueError):  # keys that JSON cannot hold, or a cycle
+        return repr(value)
+
+
+def facts(item: Item) -> list[str]:
+    """Where the item belongs, and what its run took."""
+    found = [] if item.case is None else [f"case {line(item.case, 100)}"]
+    found += [f"#{line(tag, 60)}" for tag in item.tags[:20]]
+    if (telemetry := item.telemetry) is not None:
+        found += [line(telemetry.model, 100)] if telemetry.model else []
+        found += [] if telemetry.latency is None else [duration(telemetry.latency)]
+        found += spending(telemetry.usage)
+        found += [f"trace {line(telemetry.trace_id, 100)}"] if telemetry.trace_id else []
+    return found
+
+
+def references(item: Item) -> Iterator[tuple[str, str]]:
+    """What the item was held against, and the path that its workflow took."""
+    if item.workflow is not None:
+        steps = [step.executor + ("" if step.finished else " (unfinished)") for step in item.workflow.steps]
+        yield "Workflow", passage(" → ".join(steps), _LONGEST)
+    if item.expected_output is not None:
+        yield "Expected output", passage(as_text(item.expected_output), _LONGEST)
+    if item.expected_calls:
+        calls = [f"{call.name} {as_text(call.arguments or {})}" for call in item.expected_calls]
+        yield "Expected calls", passage("\n".join(calls), _LONGEST)
+    if item.passages:
+        yield "Context", passage("\n\n".join(item.passages), _LONGEST)
+
+
+def _named_calls(
+    reason: str, calls: Sequence[tuple[int, ToolCall]], expected: Sequence[ExpectedCall]
+) -> list[tuple[int, ToolCall]]:
+    """Scores speak of calls by name. Of several calls to one tool, the likeliest culprits are kept."""
+    named = []
+    for name in dict.fromkeys(call.name for _, call in calls):
+        if not name or name not in reason:
+            continue
+        # A call that is "missing" was never made, so the calls of that tool that were made are not meant.
+        mentions = re.finditer(rf"(?<![\w\"]){re.escape(name)}(?![\w\"])([^;]*)", reason)
+        remarks = [found[1] for found in mentions if not re.search(r"\) is missing", found[1])]
+        namesakes = [(number, call) for number, call in calls if call.name == name]
+        if any(remark.startswith((" failed", " was not run")) for remark in remarks):
+            named += [(number, call) for number, call in namesakes if call.outcome in _BROKEN] or namesakes
+        elif remarks:
+            named += [each for each in namesakes if not _is_expected(each[1], expected)] or namesakes
+    return sorted(named, key=lambda each: each[0])
+
+
+def _is_expected(call: ToolCall, expected: Sequence[ExpectedCall]) -> bool:
+    actual = call.arguments if isinstance(call.arguments, Mapping) else {}
+    try:
+        return any(
+            wanted.name == call.name
+            and isinstance(arguments := wanted.arguments or {}, Mapping)
+            and all(key in actual and matches(value, actual[key]) for key, value in arguments.items())
+            for wanted in expected
+        )
+    except Undecided:
+        return False

@@ -1,0 +1,161 @@
+"""Score trees, put into words."""
+
+from collections.abc import Iterator, Sequence
+
+from attrs import frozen
+
+from evalnest.model import Effect, Evidence, ItemResult, Score, Severity, Share, State, Verdict
+from evalnest.reports.render.view import TONES, Gauge, Tone
+from evalnest.reports.render.words import line, number, passage, spending, web_link
+
+MAX_CHILDREN = 100
+MAX_EVIDENCE = 20
+_REASON = 2000
+_EVIDENCE = 6000
+
+
+@frozen
+class Exhibit:
+    label: str
+    text: str
+    url: str | None
+
+
+@frozen(kw_only=True)
+class Node:
+    name: str
+    tone: Tone
+    verdict: str
+    value: str
+    gauge: Gauge | None
+    terms: Sequence[str]
+    """How it counts and what it must reach."""
+    reason: str
+    warnings: Sequence[str]
+    exhibits: Sequence[Exhibit]
+    origin: str
+    children: Sequence["Node"]
+    score: Score
+
+
+def tone_of(score: Score) -> Tone:
+    return "idle" if score.state is State.NOT_APPLICABLE else TONES[score.verdict]
+
+
+def shown_value(score: Score) -> str:
+    """A number only where one was measured."""
+    if score.value is not None:
+        return number(score.value, score.threshold)
+    if score.state is State.PARTIAL:
+        return f"{number(score.low, score.threshold)}–{number(score.high, score.threshold)}"
+    return score.state.replace("_", " ")
+
+
+def nodes(result: ItemResult) -> list[Node]:
+    """Failures first."""
+    order = ["fail", "unknown", "pass", "idle"]
+    ranked = sorted(result.scores.items(), key=lambda pair: order.index(tone_of(pair[1])))
+    return [node(key, score) for key, score in ranked]
+
+
+def node(name: str, score: Score, share: Share | None = None, *, informs: bool = False) -> Node:
+    """A score that only `informs`, such as precision, decides nothing and so shows no verdict."""
+    tone: Tone = "" if informs and score.value is not None else tone_of(score)
+    shares: Sequence[Share | None] = score.shares or [None] * len(score.children)
+    exhibits = [_exhibit(each) for each in score.evidence[:MAX_EVIDENCE]]
+    if score.provenance is not None and score.provenance.report_url:
+        exhibits.append(_exhibit(Evidence("provider's report", url=score.provenance.report_url)))
+    bounds = (score.low, score.high) if score.value is None else None
+    return Node(
+        name=line(name, 120),
+        tone=tone,
+        verdict={"idle": "n/a", "unknown": "unknown", "": ""}.get(tone, score.verdict.value),
+        value=shown_value(score),
+        gauge=None
+        if tone == "idle"
+        else Gauge(value=score.value, bounds=bounds, mark=score.threshold if tone else None, tone=tone),
+        terms=list(_terms(score, share)) if tone else [],
+        reason=passage(score.reason, _REASON),
+        warnings=[line(warning) for warning in score.warnings[:MAX_EVIDENCE]],
+        exhibits=exhibits,
+        origin=_origin(score),
+        children=[
+            node(child.name, child, part, informs=part is None)
+            for child, part in zip(score.children[:MAX_CHILDREN], shares, strict=False)
+        ],
+        score=score,
+    )
+
+
+def culprits(name: str, score: Score) -> Iterator[tuple[str, Score]]:
+    """The deepest scores that explain why this one failed or is unknown, each with its path."""
+    parts = [
+        child
+        for child in (score.children if score.shares else ())
+        if child.verdict is score.verdict and child.state is not State.NOT_APPLICABLE
+    ]
+    for child in sorted(parts, key=lambda child: (-child.severity.rank, child.high)):
+        yield from culprits(f"{name} › {child.name}", child)
+    if not parts:
+        yield name, score
+
+
+def explanations(result: ItemResult) -> Iterator[tuple[str, str]]:
+    """Why the item did not pass: where, and the reason. The text is still the user's own, uncut."""
+    if result.error is not None:
+        yield "", f"the agent failed: {result.error}"
+    elif result.item.unreadable is not None:
+        yield "", result.item.unreadable
+    elif result.verdict is not Verdict.PASS:
+        tone = TONES[result.verdict]
+        blamed = [(key, score) for key, score in result.scores.items() if tone_of(score) == tone]
+        for key, score in blamed:
+            for path, leaf in culprits(key, score):
+                yield path, leaf.reason or _shortfall(leaf)
+        if not blamed:
+            yield "", "nothing was measured"
+
+
+def _shortfall(score: Score) -> str:
+    needs = "" if score.threshold is None else f", needs {score.threshold:g}"
+    return shown_value(score) if score.value is None else f"scored {shown_value(score)}{needs}"
+
+
+def _terms(score: Score, share: Share | None) -> Iterator[str]:
+    if share is not None:
+        yield f"weight {share.weight:.3g}"
+        if share.effect is not Effect.AVERAGED:
+            yield "can veto" if share.effect is Effect.VETO else "warns"
+        if not share.required:
+            yield "optional"
+    if score.strategy:
+        yield line(score.strategy.replace("_", " "))
+    if score.threshold is not None and score.state is not State.NOT_APPLICABLE:
+        yield f"needs {score.threshold:g}"
+    if score.state is State.PARTIAL:
+        yield f"{score.coverage:.0%} measured"
+    if (severity := (share and share.severity) or score.severity) is Severity.CRITICAL or score.shares:
+        if score.verdict is Verdict.FAIL:
+            yield f"{severity} severity"
+    if (more := len(score.children) - MAX_CHILDREN) > 0:
+        yield f"{more:,} parts left out"
+    if (more := len(score.evidence) - MAX_EVIDENCE) > 0:
+        yield f"{more:,} pieces of evidence left out"
+
+
+def _exhibit(evidence: Evidence) -> Exhibit:
+    url = web_link(evidence.url)
+    text = "\n".join(filter(None, [evidence.text, None if url else evidence.url]))
+    return Exhibit(line(evidence.label), passage(text, _EVIDENCE), url)
+
+
+def _origin(score: Score) -> str:
+    if (origin := score.provenance) is None:
+        return ""
+    facts = [
+        origin.model,
+        origin.rubric_version and f"rubric {origin.rubric_version}",
+        origin.run_id and f"run {origin.run_id}",
+        *(["cached"] if origin.cached else spending(origin.usage)),
+    ]
+    return line(" · ".join(filter(None, facts)))

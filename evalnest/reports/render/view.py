@@ -1,0 +1,129 @@
+"""The view model: what a report says, in words, before any format lays it out.
+
+Its text has no control characters and is of bounded length. Each format still escapes its own markup.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from attrs import evolve, frozen
+
+from evalnest.model import Verdict
+
+Tone = Literal["pass", "fail", "unknown", "idle", ""]
+"""How a value is coloured. `idle` is for what does not apply or count."""
+
+TONES: dict[Verdict, Tone] = {Verdict.PASS: "pass", Verdict.FAIL: "fail", Verdict.INCONCLUSIVE: "unknown"}
+ENDINGS = {Verdict.PASS: "passed", Verdict.FAIL: "failed", Verdict.INCONCLUSIVE: "is inconclusive"}
+
+
+@frozen
+class Bar:
+    """A whole, split by outcome."""
+
+    passed: int
+    failed: int
+    unknown: int
+    idle: int = 0
+
+    @property
+    def parts(self) -> list[tuple[Tone, float, float]]:
+        """The tone, start and length of each part, as shares of the whole."""
+        amounts: dict[Tone, int] = {
+            "pass": self.passed,
+            "fail": self.failed,
+            "unknown": self.unknown,
+            "idle": self.idle,
+        }
+        # One failure among a million must still show.
+        lengths = {tone: max(n / sum(amounts.values()), 0.01) for tone, n in amounts.items() if n}
+        parts, start, whole = [], 0.0, sum(lengths.values())
+        for tone, length in lengths.items():
+            parts.append((tone, start, length / whole))
+            start += length / whole
+        return parts
+
+
+@frozen(kw_only=True)
+class Gauge:
+    """A value on a track. All positions are in 0..1."""
+
+    value: float | None
+    interval: tuple[float, float] | None = None
+    bounds: tuple[float, float] | None = None
+    """Where the value could lie, given what is unknown."""
+    mark: float | None = None
+    tone: Tone = ""
+
+
+@frozen
+class Cell:
+    text: str = ""
+    note: str = ""
+    tone: Tone = ""
+    chart: Bar | Gauge | None = None
+    item: str | None = None
+    """The id of the item, or the case, that it speaks of."""
+
+
+@frozen
+class Table:
+    title: str
+    head: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    note: str = ""
+    labels: int = 1
+    """How many columns, from the left, hold words. The others hold numbers."""
+
+    def without_charts(self) -> "Table":
+        kept = [index for index, name in enumerate(self.head) if name]
+        rows = [[row[index] for index in kept] for row in self.rows]
+        return evolve(self, head=[self.head[index] for index in kept], rows=rows)
+
+
+@frozen
+class Example:
+    item: str
+    key: str
+    reason: str
+
+
+@frozen
+class Check:
+    """One finding of the gate."""
+
+    verdict: Verdict
+    text: str
+    examples: Sequence[Example] = ()
+
+
+@frozen(kw_only=True)
+class Branch:
+    """One source."""
+
+    name: str
+    status: Cell
+    counts: str
+    problems: Sequence[str]
+    run_id: str
+    url: str | None
+    metrics: Table
+
+
+@frozen(kw_only=True)
+class View:
+    title: str
+    subject: str
+    facts: Sequence[str]
+    verdict: Verdict
+    headline: str
+    lead: str
+    """The numbers behind the verdict, in one sentence."""
+    outcomes: Bar | None = None
+    checks: Sequence[Check]
+    problems: Sequence[str]
+    """What went wrong with the measuring, as opposed to the agent. Each is said once."""
+    metrics: Table
+    branches: Sequence[Branch] = ()
+    tables: Sequence[Table]
+    provenance: Sequence[tuple[str, str]]

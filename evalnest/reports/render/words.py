@@ -1,0 +1,89 @@
+"""Numbers and users' text, as every format prints them."""
+
+import re
+from urllib.parse import urlsplit
+
+from evalnest.model import Usage
+
+LINE = 300
+# Control characters, what XML and UTF-8 cannot hold, and the marks that reorder the text around them.
+_HIDDEN = re.compile(
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def escaped(characters: str) -> str:
+    return characters.encode("unicode_escape").decode()
+
+
+def visible(text: str) -> str:
+    return text if text.isprintable() else _HIDDEN.sub(lambda found: escaped(found[0]), text)
+
+
+def line(text: object, limit: int = LINE) -> str:
+    """On one line, and cut short with a mark."""
+    whole = str(text)
+    return visible(" ".join(whole[:limit].split())) + ("…" if len(whole) > limit else "")
+
+
+def passage(text: str, limit: int) -> str:
+    """With its line breaks. A long one loses its middle, since errors tend to be at the end."""
+    if len(text) > limit + 100:
+        tail = limit // 4
+        text = f"{text[: limit - tail]}\n[… {len(text) - limit:,} characters left out …]\n{text[-tail:]}"
+    return visible(text)
+
+
+def web_link(url: str | None) -> str | None:
+    """The URL, if it is one that a report may link to."""
+    if not url or not url.isprintable() or not re.match(r"https?://\S+$", url, re.IGNORECASE):
+        return None
+    try:
+        return url if urlsplit(url).hostname and len(url) <= 2000 else None
+    except ValueError:
+        return None
+
+
+def number(value: float, *marks: float | None, digits: int = 2) -> str:
+    """With enough digits that it is not taken for 0, 1 or a pass mark that it only comes near."""
+    near = [mark for mark in (0.0, 1.0, *marks) if mark is not None and mark != value]
+    while digits < 6 and any(round(value, digits) == round(mark, digits) for mark in near):
+        digits += 1
+    return f"{value:.{digits}f}"
+
+
+def percent(share: float) -> str:
+    digits = 1
+    while digits < 6 and 0 < share < 1 and round(100 * share, digits) in (0, 100):
+        digits += 1
+    return f"{100 * share:.{digits}f}".removesuffix(".0") + "%"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}" + ("" if amount == 1 else "s")
+
+
+def counts(**amounts: int) -> str:
+    """Those that are not zero, as in "3 failed, 1 not applicable"."""
+    return ", ".join(f"{amount:,} {kind.replace('_', ' ')}" for kind, amount in amounts.items() if amount)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.3g} ms"
+    if seconds < 120:
+        return f"{seconds:.3g} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 120 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def money(dollars: float) -> str:
+    return f"${dollars:,.2f}" if dollars >= 0.1 or not dollars else f"${number(dollars, digits=4)}"
+
+
+def spending(usage: Usage | None) -> list[str]:
+    """What was observed of tokens and cost."""
+    if usage is None:
+        return []
+    tokens = [] if usage.tokens is None else [count(usage.tokens, "token")]
+    return tokens if usage.cost is None else [*tokens, money(usage.cost)]
