@@ -7,6 +7,7 @@ from evalnest.model import InputError, Message, ToolCall, ToolOutcome, Usage
 from evalnest.model.conversation import Role
 from evalnest.transcripts.pairing import OpenCalls, settle
 from evalnest.transcripts.plain import as_data, as_text, fields_of
+from evalnest.transcripts.quick import new_call, new_message
 
 ROLES: dict[str, Role] = {
     "system": "system",
@@ -20,6 +21,7 @@ ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
+_decode = json.JSONDecoder().raw_decode  # On short text, twice as quick as json.loads.
 
 
 def role_of(name: Any) -> Role:
@@ -35,11 +37,12 @@ def read_arguments(given: Any) -> Any:
         if given is None:
             return {}
         return given if type(given) is dict else dict(fields_of(given)) or as_text(given)
+    text = given.strip()
     try:
-        parsed = json.loads(given)
+        parsed, end = _decode(text)
     except (ValueError, RecursionError):
-        return given if given.strip() else {}
-    return parsed if type(parsed) is dict else given
+        return given if text else {}
+    return parsed if type(parsed) is dict and end == len(text) else given
 
 
 class Draft:
@@ -63,13 +66,14 @@ class Draft:
         if self.role == "assistant" and "think>" in text:
             thought, text = _without_thinking(text)
             self.reasoning.append(thought)
-        return Message(
+        return new_message(
             self.role,
             None if self.hidden else text,
             tuple(self.calls),
-            author=self.author,
-            reasoning="\n\n".join(filter(None, self.reasoning)) or None,
-            extras=tuple(self.extras),
+            None,
+            self.author,
+            "\n\n".join(filter(None, self.reasoning)) or None,
+            tuple(self.extras),
         )
 
 
@@ -139,7 +143,7 @@ class Builder:
             raise InputError(f"a tool call has {name!r:.60} for a name")
         if type(id) is not str or not id:
             id = _label(id)
-        call = ToolCall(name, arguments, id)
+        call = new_call(name, arguments, id)
         self._open.add(call)
         return call
 
@@ -154,7 +158,7 @@ class Builder:
         """Add a tool message and give it to its call. `outcome` is for what the format itself flags."""
         if type(id) is not str or not id:
             id = _label(id)
-        call = self._open.claim(id, name)
+        call = self._open.claim(id, name if type(name) is str else None)
         if call is None:
             self.orphans += 1
         else:
@@ -164,7 +168,7 @@ class Builder:
             # A result interrupts the message that holds it, and is no turn of that message's speaker.
             draft.keep_empty = False
             self.begin(draft.role, draft.author, keep_empty=False)
-        self.messages.append(Message("tool", text, (), id, name, None, extras))
+        self.messages.append(new_message("tool", text, (), id, name, None, extras))
 
     def history_missing(self) -> None:
         """Note a gap in the record. Once the user has spoken, it may hide calls that would be scored."""

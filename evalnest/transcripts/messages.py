@@ -32,6 +32,7 @@ _READERS: dict[str, Format] = {
     "anthropic": anthropic,
     "responses": responses,
 }
+_SPOKEN = frozenset({"role", "content", "message", "kwargs"})
 TRACE_FORMATS = ("otel", "openinference")
 FORMATS = (*sorted(_READERS), *TRACE_FORMATS)
 
@@ -43,21 +44,25 @@ def check_format(name: str) -> None:
 
 def is_message(raw: Any) -> bool:
     """Whether this is one message, or one Responses item, of any format."""
+    if type(raw) is dict and "role" in raw and "content" in raw:
+        return True
     return isinstance(raw, Message) or _reader(_message_fields(raw)) is not None
 
 
+def are_messages(raw: Any) -> bool:
+    """Whether this is a list of messages, going by its ends."""
+    return isinstance(raw, list | tuple) and bool(raw) and (is_message(raw[0]) or is_message(raw[-1]))
+
+
 def read_into(builder: Builder, messages: Iterable[Any], format: str | None = None) -> None:
-    plain = format is None or format == "chat"
-    number = 0
-    try:
-        for message in messages:
-            number += 1
-            if not (plain and type(message) is dict and chat.read_plain(builder, message)):
-                _read_one(builder, message, format)
-    except InputError as error:
-        raise InputError(f"message {number}: {error}") from None
-    except RecursionError:
-        raise InputError(f"message {number} is nested too deeply") from None
+    others = chat.read_plain(builder, messages) if format in (None, "chat") else enumerate(messages, 1)
+    for number, message in others:
+        try:
+            _read_one(builder, message, format)
+        except InputError as error:
+            raise InputError(f"message {number}: {error}") from None
+        except RecursionError:
+            raise InputError(f"message {number} is nested too deeply") from None
 
 
 def _read_one(builder: Builder, raw: Any, format: str | None) -> None:
@@ -68,13 +73,9 @@ def _read_one(builder: Builder, raw: Any, format: str | None) -> None:
     reader = _reader(message) if format is None else _READERS[format]
     if format and reader and not reader.claims(message):
         reader = None
-    if (
-        reader is None
-        and format in (None, "responses")
-        and isinstance(message.get("type"), str)
-        and "role" not in message
-    ):
-        reader = responses  # Its kinds of item keep growing, and it keeps those that it does not know.
+    # New kinds of Responses item keep coming. One that does not look like speech is kept as it is.
+    if reader is None and format in (None, "responses") and "type" in message and _SPOKEN.isdisjoint(message):
+        reader = responses
     if reader is None:
         wanted = f"in the {format} format" if format else "in a known format"
         raise InputError(f"not {wanted}; found {describe_shape(raw)}")
@@ -82,10 +83,13 @@ def _read_one(builder: Builder, raw: Any, format: str | None) -> None:
 
 
 def _reader(message: Fields) -> Format | None:
-    return next((reader for reader in _READERS.values() if reader.claims(message)), None)
+    for reader in _READERS.values():
+        if reader.claims(message):
+            return reader
+    return None
 
 
 def _message_fields(raw: Any) -> Fields:
     if isinstance(raw, tuple | list) and len(raw) == 2 and isinstance(raw[0], str) and raw[0] in ROLES:
         return {"role": raw[0], "content": raw[1]}  # LangChain's shorthand
-    return fields_of(raw)
+    return fields_of(raw.to_input_item() if hasattr(raw, "to_input_item") else raw)  # The Agents SDK's items

@@ -14,7 +14,7 @@ from evalnest.transcripts.usage import read_usage
 
 
 def is_transcript(raw: Any) -> bool:
-    """Whether `read_item` knows this shape. Only the first message is looked at."""
+    """Whether `read_item` knows this shape. Only the ends of a message list are looked at."""
     if isinstance(raw, list | tuple) and not raw:
         return False
     return find_conversation(raw) is not None or holds_spans(raw)
@@ -35,6 +35,8 @@ def read_item(raw: Any, *, format: str | None = None, **fields: Any) -> Item:
     Raises `InputError` when the shape is not recognised, and `UsageError` for an unknown `format`.
     """
     found = _find(raw, format)
+    if found is not None and fields.get("response") is not None:
+        found.unread = ()
     read = trace_fields(raw) if found is None else _item_fields(found, format)
     for name, value in fields.items():
         if value is not None or name not in read:
@@ -45,6 +47,8 @@ def read_item(raw: Any, *, format: str | None = None, **fields: Any) -> Item:
 def _item_fields(found: Found, format: str | None) -> dict[str, Any]:
     builder = _build(found, format)
     read: dict[str, Any] = {"messages": builder.finish()}
+    if not builder.messages and found.error is None:
+        raise InputError("the transcript has no messages")
     if found.tools is not None:
         tools = {tool.name: tool for tool in read_tools(found.tools)}
         hosted = [ToolDefinition(name) for name in dict.fromkeys(builder.hosted) if name not in tools]
@@ -78,6 +82,8 @@ def _build(found: Found, format: str | None) -> Builder:
     read_into(builder, found.messages, format)
     if found.reply:
         builder = _with_reply(builder, found, format)
+    elif found.unread:
+        _note_missing_reply(builder, found.unread[0])
     if found.system:
         prompt = Builder()
         prompt.begin("system")
@@ -85,6 +91,20 @@ def _build(found: Found, format: str | None) -> Builder:
         if prompt.finish() != builder.finish()[:1]:
             builder.messages[:0] = prompt.messages
     return builder
+
+
+def _note_missing_reply(builder: Builder, response: Any) -> None:
+    """A record whose response is null or unknown must not read as an agent that said nothing."""
+    messages = builder.finish()
+    if messages and messages[-1].role == "assistant":
+        return
+    if response:
+        raise InputError(
+            f"the response is not in a known format; found {describe_shape(response)}. "
+            "Name the answer's place with --field response=PATH"
+        )
+    builder.add(Message("assistant", None))
+    builder.calls_recorded = False
 
 
 def _with_reply(asked: Builder, found: Found, format: str | None) -> Builder:
@@ -107,7 +127,7 @@ def _spoken(builder: Builder) -> list[object]:
 
 def _telemetry(found: Found, builder: Builder) -> Telemetry | None:
     usage = read_usage(found.usage) if found.usage else builder.usage
-    if usage == Usage():
+    if usage is not None and usage == Usage():
         usage = None
     model = found.model if isinstance(found.model, str) else builder.model
     return Telemetry(usage=usage, model=model) if usage or model else None

@@ -5,12 +5,20 @@ from typing import Any
 
 from attrs import define
 
-from evalnest.transcripts.messages import is_message
+from evalnest.transcripts.messages import are_messages, is_message
 from evalnest.transcripts.plain import Fields, as_text, decoded, fields_of, first
 
 _HOLDERS = ("messages", "conversation", "transcript", "trajectory", "all_messages")
 _REQUESTS = ("request", "request_body", "body", "inputs", "input")
 _RESPONSES = ("response", "response_body", "outputs", "output")
+_TEXTS = ("output", "output_text", "answer", "text", "content")
+_SYSTEM = ("system", "instructions", "system_prompt")
+_TOOLS = ("tools", "functions", "tool_definitions")
+_USAGE = ("usage", "usage_details")
+_MODEL = ("model", "model_id")
+_STORED = ("previous_response_id", "conversation")
+_COMPANIONS = frozenset({*_SYSTEM, *_TOOLS, *_USAGE, *_MODEL, *_STORED})
+_ANSWERS = frozenset({*_RESPONSES, "choices", "error"})
 
 
 @define
@@ -27,42 +35,47 @@ class Found:
     error: str | None = None
     continued: bool = False
     """Whether the provider held earlier history that the record lacks."""
+    unread: Sequence[Any] = ()
+    """The content of a response field that gave no message, if there is such a field."""
 
 
 def find_conversation(raw: Any) -> Found | None:
+    if type(raw) is dict and _ANSWERS.isdisjoint(raw):
+        held: Any = raw.get("messages")
+        if are_messages(held):
+            # The commonest record is spared the search below.
+            return Found(held) if _COMPANIONS.isdisjoint(raw) else _beside(raw, held)
     if hasattr(raw, "to_input_list"):  # OpenAI Agents SDK
         return Found(raw.to_input_list(), usage=getattr(getattr(raw, "context_wrapper", None), "usage", None))
     if callable(getattr(raw, "all_messages", None)):  # Pydantic AI
         return Found(raw.all_messages())
     if isinstance(raw, tuple) and hasattr(raw, "values"):  # LangGraph's state snapshot
         raw = raw.values
-    if isinstance(raw, Iterator):
+    if type(raw) is not list and isinstance(raw, Iterator):
         raw = list(raw)
     if isinstance(raw, list | tuple):
-        return Found(raw) if not raw or is_message(raw[0]) else None
+        return Found(raw) if not raw or are_messages(raw) else None
     record = fields_of(raw)
     return _exchange(record) or _response(raw) or _request(record)
 
 
 def _exchange(record: Fields) -> Found | None:
-    asked = _request(record)
-    if asked is None:
-        asked = _request(_body(first(record, *_REQUESTS)))
-    answer = first(record, *_RESPONSES)
-    # A response may also share its record with the request.
-    answered = _response(record) if "choices" in record or "output" in record else None
-    if answered is None and answer is not None:
-        answered = _response(_body(answer) or answer) or _request(_body(answer)) or _failure(_body(answer))
+    """A request and its response, each in a field of its own or side by side in the record."""
+    request = _body(first(record, *_REQUESTS))
+    asked, answered = _request(record) or _request(request), _answer(record)
     if asked is None and answered is not None:
-        query = first(_body(first(record, *_REQUESTS)), "input") or first(record, "input", "request")
-        asked = _beside(
-            _body(first(record, *_REQUESTS)), [{"role": "user", "content": query}] if query else []
-        )
+        query = first(request, "input") or first(record, "input", "request")
+        asked = _beside(request or record, [{"role": "user", "content": query}] if query else [])
     if asked is None:
         return None
-    if answered is None and isinstance(answer, str):
-        answered = Found([{"role": "assistant", "content": answer}])
-    answered = answered or _failure(record) or Found(())
+    answer = first(record, *_RESPONSES)
+    text = answer if isinstance(answer, str) else first(fields_of(answer), *_TEXTS)
+    if answered is None and isinstance(text, str):
+        answered = Found([{"role": "assistant", "content": text}])
+    answered = answered or _failure(record)
+    if answered is None:
+        asked.unread = [answer] if any(name in record for name in _RESPONSES) else []
+        return asked
     return Found(
         asked.messages,
         answered.messages,
@@ -75,10 +88,18 @@ def _exchange(record: Fields) -> Found | None:
     )
 
 
+def _answer(record: Fields) -> Found | None:
+    if ("choices" in record or "output" in record) and (found := _response(record)):
+        return found
+    answer = first(record, *_RESPONSES)
+    body = _body(answer)
+    return _response(body or answer) or _request(body) or _failure(body)
+
+
 def _request(record: Fields) -> Found | None:
     for name in (*_HOLDERS, "input", "contents"):
-        held = record.get(name)
-        if isinstance(held, list | tuple) and (is_message(held[0]) if held else name == "messages"):
+        held: Any = record.get(name)
+        if are_messages(held) or (name == "messages" and held == []):
             return None if name == "contents" and "role" in record else _beside(record, held)
     for name in (*_HOLDERS, "values", "value"):
         if isinstance(inner := record.get(name), dict) and "messages" in inner:
@@ -88,7 +109,7 @@ def _request(record: Fields) -> Found | None:
 
 def _response(raw: Any) -> Found | None:
     if isinstance(raw, list | tuple):
-        return Found(raw) if raw and is_message(raw[0]) else None
+        return Found(raw) if are_messages(raw) else None
     response = fields_of(raw)
     choices, output = response.get("choices"), response.get("output")
     if isinstance(choices, list) and choices and is_message(fields_of(choices[0]).get("message")):
@@ -121,11 +142,11 @@ def _error(response: Fields) -> str | None:
 def _beside(record: Fields, messages: Sequence[Any]) -> Found:
     return Found(
         messages,
-        system=first(record, "system", "instructions", "system_prompt"),
-        tools=first(record, "tools", "functions", "tool_definitions"),
-        usage=first(record, "usage", "usage_details"),
-        model=first(record, "model", "model_id"),
-        continued=bool(first(record, "previous_response_id", "conversation")),
+        system=first(record, *_SYSTEM),
+        tools=first(record, *_TOOLS),
+        usage=first(record, *_USAGE),
+        model=first(record, *_MODEL),
+        continued=bool(first(record, *_STORED)),
     )
 
 

@@ -11,7 +11,7 @@ _SCHEMAS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema
 
 
 def read_tools(raw: Any) -> tuple[ToolDefinition, ...]:
-    """Read one definition, a list of them, or a record with `tools`. Raises `InputError` for anything else."""
+    """Read a definition, a list of them, or a record with `tools`. Raises `InputError` for anything else."""
     if isinstance(raw, Iterator):
         raw = list(raw)
     return tuple(_definitions(raw))
@@ -31,6 +31,7 @@ def _definitions(raw: Any) -> Iterator[ToolDefinition]:
             yield from _definitions(group)
         elif isinstance(tool.get("name"), str):
             schema = fields_of(decoded(first(tool, *_SCHEMAS)))
+            schema = fields_of(schema.get("json")) or schema  # Bedrock
             yield ToolDefinition(tool["name"], str(tool.get("description") or ""), schema or None)
         elif outer.get("type") == "mcp":
             # Only the names are kept: an MCP server's entry also holds its credentials.

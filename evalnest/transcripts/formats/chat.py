@@ -1,42 +1,56 @@
 """OpenAI Chat Completions, with its legacy function calls."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from evalnest.model import Message, ToolCall, ToolOutcome
+from evalnest.model import ToolCall, ToolOutcome
 from evalnest.transcripts.builder import Builder, read_arguments, role_of
 from evalnest.transcripts.formats.content import read_content, read_tool_message
 from evalnest.transcripts.plain import Fields, decoded, fields_of, first, several
+from evalnest.transcripts.quick import new_message
 
 _SPEECH = frozenset({"content", "tool_calls", "function_call", "tool_call_id", "refusal", "audio"})
-_PLAIN = frozenset({"role", "content", "name", "tool_calls", "tool_call_id"})
+# Fields that the plain reader reads, or that say nothing of the conversation.
+_PLAIN = frozenset({"role", "content", "name", "tool_calls", "tool_call_id", "id", "timestamp", "weight"})
+# The SDK writes these on every message of a model's, nearly always empty.
+_SELDOM = ("refusal", "function_call", "audio", "reasoning_content", "reasoning")
+_FROM_SDK = _PLAIN | {*_SELDOM, "annotations", "provider_specific_fields"}
 
 
 def claims(message: Fields) -> bool:
     return "role" in message and (len(message) == 1 or not _SPEECH.isdisjoint(message))
 
 
-def read_plain(builder: Builder, message: dict[str, Any]) -> bool:
-    """Read a message that has nothing unusual about it, as most have. Returns False for any other."""
-    if not _PLAIN.issuperset(message):
-        return False
-    role, content = message.get("role"), message.get("content")
-    if role == "assistant":
-        calls = message.get("tool_calls")
-        if content is None and calls:
-            content = ""
-        if type(content) is not str or "think>" in content:
-            return False
-        calls = _calls(builder, calls) if calls else ()
-        builder.add(Message("assistant", content, calls, None, message.get("name")))
-    elif type(content) is not str:
-        return False
-    elif role == "tool":
-        builder.result(message.get("tool_call_id"), content, message.get("name"))
-    elif role == "user" or role == "system":
-        builder.add(Message(role, content, (), None, message.get("name")))
-    else:
-        return False
-    return True
+def read_plain(builder: Builder, messages: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+    """Read the messages that have nothing unusual about them, as most have, and yield the others.
+
+    Each is yielded with its number, to be read before this goes on. It is `read`, trimmed for speed.
+    """
+    add = builder.messages.append
+    for number, message in enumerate(messages, 1):
+        if type(message) is dict and (
+            _PLAIN.issuperset(message)
+            or (_FROM_SDK.issuperset(message) and not any(map(message.get, _SELDOM)))
+        ):
+            if builder.draft is not None:
+                builder.end()
+            role, content = message.get("role"), message.get("content")
+            if role == "assistant":
+                calls = message.get("tool_calls")
+                if content is None and calls:
+                    content = ""
+                if type(content) is str and "think>" not in content:
+                    calls = _calls(builder, calls) if calls else ()
+                    add(new_message("assistant", content, calls, None, message.get("name")))
+                    continue
+            elif type(content) is str:
+                if role == "user" or role == "system":
+                    add(new_message(role, content, (), None, message.get("name")))
+                    continue
+                if role == "tool":
+                    builder.result(message.get("tool_call_id"), content, message.get("name"))
+                    continue
+        yield number, message
 
 
 def read(builder: Builder, message: Fields) -> None:
@@ -68,8 +82,7 @@ def _calls(builder: Builder, given: Any) -> tuple[ToolCall, ...]:
     calls = []
     for call in given if type(given) is list else several(decoded(given)):
         call = fields_of(call)
-        if function := call.get("function"):
-            function = fields_of(function)
+        if function := fields_of(call.get("function")):
             name, arguments = function.get("name"), read_arguments(function.get("arguments"))
         elif custom := fields_of(call.get("custom")):
             name, arguments = custom.get("name"), read_arguments(custom.get("input"))

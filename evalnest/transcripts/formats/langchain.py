@@ -12,14 +12,8 @@ from evalnest.transcripts.usage import read_usage
 
 _KINDS = ("human", "ai", "system", "tool", "function", "chat", "remove")
 # Blocks that repeat an entry of `tool_calls` or `invalid_tool_calls`, which are the better record.
-_ECHOES = (
-    "tool_use",
-    "tool_call",
-    "tool_call_chunk",
-    "invalid_tool_call",
-    "function_call",
-    "custom_tool_call",
-)
+_ECHOES = ("tool_use", "tool_call", "tool_call_chunk", "invalid_tool_call", "custom_tool_call")
+_PROVIDER_ECHOES = ("function_call", "functionCall")
 
 
 def claims(message: Fields) -> bool:
@@ -38,7 +32,12 @@ def read(builder: Builder, message: Fields) -> None:
         return
     builder.begin(role, body.get("name"))
     provider = fields_of(body.get("additional_kwargs"))
-    parsed = [*several(body.get("tool_calls")), *several(body.get("invalid_tool_calls"))]
+    # A call that could not be parsed may even lack its name.
+    invalid = [
+        {**call, "name": call.get("name") or ""}
+        for call in map(fields_of, several(body.get("invalid_tool_calls")))
+    ]
+    parsed = [*several(body.get("tool_calls")), *invalid]
     calls = parsed or provider.get("tool_calls") or provider.get("function_call")
     builder.reasoning(provider.get("reasoning_content"))
     _read_blocks(builder, body.get("content") or provider.get("refusal"), skip_calls=bool(calls))
@@ -53,7 +52,7 @@ def _read_blocks(builder: Builder, content: Any, *, skip_calls: bool) -> None:
     for given in several(content):
         block = fields_of(given)
         kind = str(block.get("type"))
-        if skip_calls and (kind in _ECHOES or kind == "functionCall"):
+        if skip_calls and (kind in _ECHOES or kind in _PROVIDER_ECHOES):
             continue
         if kind.endswith("_call") and not kind.endswith("tool_call"):
             read_tool_item(builder, block)
@@ -68,6 +67,4 @@ def _unwrapped(message: Fields) -> tuple[str, Fields]:
         kind, message = ["", *several(message.get("id"))][-1], fields_of(message.get("kwargs"))
     elif "content" not in message and "data" in message:
         message = fields_of(message["data"])
-    return str(kind).removesuffix("Chunk").removesuffix(
-        "Message"
-    ).lower() if kind != "message" else "", message
+    return str(kind).removesuffix("Chunk").removesuffix("Message").lower(), message

@@ -9,7 +9,7 @@ from evalnest.transcripts.formats.content import reasoning_text, result_content
 from evalnest.transcripts.plain import Fields, as_data, fields_of, first, several
 
 _GAPS = ("item_reference", "compaction")
-_OTHERS = ("message", "reasoning", "program", "mcp_list_tools", "mcp_approval_request", "additional_tools")
+_OTHERS = ("program", "mcp_list_tools", "mcp_approval_request", "mcp_approval_response", "additional_tools")
 _ENVELOPE = ("type", "id", "call_id", "status", "caller", "created_by", "container_id", "execution", "error")
 _OUTPUTS = ("output", "outputs", "results", "result")
 _FAILED = ("failed", "incomplete")
@@ -17,9 +17,14 @@ _FAILED = ("failed", "incomplete")
 
 def claims(item: Fields) -> bool:
     kind = item.get("type")
-    if not isinstance(kind, str):
+    if not isinstance(kind, str) or kind == "message":
         return chat.claims(item) and not item.get("tool_calls")
-    return kind in _GAPS or kind in _OTHERS or kind.endswith(("_call", "_output"))
+    # A dataset's row may have a `type` such as "reasoning" or "tool_call" too, but not these fields.
+    if kind == "reasoning":
+        return any(name in item for name in ("summary", "encrypted_content", "content"))
+    if kind.endswith(("_call", "_output")):
+        return any(name in item for name in ("call_id", "status", "arguments", "action", "output"))
+    return kind in _GAPS or kind in _OTHERS
 
 
 def read(builder: Builder, item: Fields) -> None:

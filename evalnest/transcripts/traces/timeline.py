@@ -39,7 +39,6 @@ class Timeline:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self._known: Counter[Hashable] = Counter()
-        self._call_ids: set[str | None] = set()
         self._unanswered = OpenCalls()
         self._unrun = OpenCalls()
 
@@ -63,12 +62,8 @@ class Timeline:
                     if new and not answered:
                         self.entries.append(Entry(time, agent, message))
                 continue
-            fresh = [
-                call
-                for call in message.calls
-                if is_new(signature(call.name, call.arguments))
-                and not (call.id and call.id in self._call_ids)
-            ]
+            # A repeated call may have lost its id or had its arguments rewritten, so both are checked.
+            fresh = [call for call in message.calls if min(map(is_new, _marks(call)))]
             speaks = message.role != "assistant" or bool(message.text)
             # A system prompt that changes from call to call is still one prompt.
             key = "system" if message.role == "system" else (message.role, (message.text or "").strip())
@@ -84,7 +79,7 @@ class Timeline:
                 previous = None
                 continue
             self._known[message.role, (message.text or "").strip()] += 1
-            self._known.update(signature(call.name, call.arguments) for call in message.calls)
+            self._known.update(mark for call in message.calls for mark in _marks(call))
             entry = Entry(time, agent, message, list(message.calls))
             self._add(entry, ran_here=True)
             if previous is not None and not message.text and message.calls:
@@ -112,7 +107,6 @@ class Timeline:
     def _add(self, entry: Entry, *, ran_here: bool) -> None:
         self.entries.append(entry)
         for call in entry.calls:
-            self._call_ids.add(call.id)
             self._unanswered.add(call)
             if ran_here:
                 self._unrun.add(call)
@@ -139,6 +133,10 @@ class Timeline:
             elif entry.message.role == "assistant":
                 joinable[entry.agent] = entry, float("inf" if entry.message.text is None else "-inf")
         self.entries = merged
+
+
+def _marks(call: ToolCall) -> list[Hashable]:
+    return [signature(call.name, call.arguments), *([call.id] if call.id else [])]
 
 
 def _settle_run(call: ToolCall, span: Span) -> None:
