@@ -31,7 +31,7 @@ class Place(Enum):
     """Another process."""
 
 
-def place_of(function: Function) -> Place:
+def place_of(function: object) -> Place:
     """`HOST` for an async function or object, and `THREAD` for any other."""
     while isinstance(function, partial):
         function = function.func

@@ -1,5 +1,6 @@
 """A numbered stream that many readers follow, each with its own cursor."""
 
+import math
 import threading
 import weakref
 from collections import deque
@@ -15,14 +16,18 @@ class Log(Generic[T]):
     """Entries are numbered from 1. Reading removes nothing, so a cancelled read loses nothing.
 
     With a `limit`, older entries are forgotten. A reader that falls behind them gets `gap(last, count)` in
-    their place: the number of the last entry that it missed, and how many it missed.
+    their place: the number of the last entry that it missed, and how many it missed. A `lossless` log keeps
+    what a reader still needs, and its writer waits for `room` instead.
     """
 
-    def __init__(self, gap: Callable[[int, int], T], limit: int | None = None) -> None:
+    def __init__(
+        self, gap: Callable[[int, int], T], limit: int | None = None, *, lossless: bool = False
+    ) -> None:
         self.last = 0
         """The number of the newest entry."""
         self.closed = False
-        self._gap, self._limit = gap, limit
+        self._gap, self._limit = gap, math.inf if limit is None else limit
+        self._lossless = self._waiting = lossless
         self._entries: dict[int, T] = {}
         self._lock = threading.Lock()
         self._changed = Signal()
@@ -33,8 +38,9 @@ class Log(Generic[T]):
             for entry in entries:
                 self.last += 1
                 self._entries[self.last] = entry
-                if self._limit is not None:
-                    self._entries.pop(self.last - self._limit, None)
+            needed = max(self._limit, self._lag()) if self._lossless else self._limit
+            while len(self._entries) > needed:
+                del self._entries[self.last - len(self._entries) + 1]
         self._changed.notify()
 
     def close(self) -> None:
@@ -49,14 +55,22 @@ class Log(Generic[T]):
             self._readers.add(reader)
         return reader
 
-    async def wait_for_readers(self, lag: int) -> None:
-        """Wait until no reader is over `lag` entries behind, for a writer that prefers waiting to gaps."""
+    async def room(self) -> None:
+        """Wait until the slowest reader of a lossless log is within the limit."""
 
         def caught_up() -> bool:
             with self._lock:
-                return all(self.last - reader._cursor <= lag for reader in self._readers)
+                return not self._waiting or self._lag() <= self._limit
 
         await self._changed.until(caught_up)
+
+    def stop_waiting(self) -> None:
+        """Let a writer that is winding down finish, however slow the readers are."""
+        self._waiting = False
+        self._changed.notify()
+
+    def _lag(self) -> int:
+        return max((self.last - reader._cursor for reader in self._readers), default=0)
 
     def _read(self, after: int, limit: int) -> tuple[list[T], int]:
         with self._lock:
@@ -79,11 +93,18 @@ class Reader(Generic[T]):
 
     async def __anext__(self) -> T:
         if not self._buffer:
-            await checkpoint()
-            await self._log._changed.until(self._ready)
-            if not self._refill():
-                raise StopAsyncIteration
+            self._buffer.extend(await self.next_batch())
+        if not self._buffer:
+            raise StopAsyncIteration
         return self._buffer.popleft()
+
+    async def next_batch(self) -> list[T]:
+        """Wait for one entry, and take those that follow it already. Empty at the end of the log."""
+        if self._buffer:
+            return [self._buffer.popleft() for _ in range(len(self._buffer))]
+        await checkpoint()
+        await self._log._changed.until(self._ready)
+        return self._advance()
 
     def __iter__(self) -> Self:
         return self
@@ -91,8 +112,9 @@ class Reader(Generic[T]):
     def __next__(self) -> T:
         if not self._buffer:
             self._log._changed.block_until(self._ready)
-            if not self._refill():
-                raise StopIteration
+            self._buffer.extend(self._advance())
+        if not self._buffer:
+            raise StopIteration
         return self._buffer.popleft()
 
     def close(self) -> None:
@@ -104,8 +126,7 @@ class Reader(Generic[T]):
     def _ready(self) -> bool:
         return self._log.last > self._cursor or self._log.closed
 
-    def _refill(self) -> bool:
+    def _advance(self) -> list[T]:
         entries, self._cursor = self._log._read(self._cursor, 256)
-        self._buffer.extend(entries)
         self._log._changed.notify()
-        return bool(entries)
+        return entries

@@ -36,6 +36,10 @@ class Supervisor:
         self._crashes = 0
         self._last_error: str | None = None
 
+    @property
+    def children(self) -> list[Child]:
+        return list(self._children)
+
     def add(self, child: Child) -> None:
         """Start one more child. Safe from any thread. A child leaves the tree when it ends."""
         self._children.append(child)
@@ -81,11 +85,11 @@ class Supervisor:
         self._changed.notify()
 
     def abandon(self) -> None:
-        for child in list(self._children):
+        for child in self.children:
             child.abandon()
 
     def statistics(self) -> Statistics:
-        children = tuple(child.statistics() for child in list(self._children))
+        children = tuple(child.statistics() for child in self.children)
         return Statistics(self.name, crashes=self._crashes, last_error=self._last_error, children=children)
 
     async def _restart_until_done(self, child: Child, recent: deque[float]) -> RestartsExhausted | None:

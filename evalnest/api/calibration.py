@@ -6,7 +6,7 @@ from typing import Any
 
 from attrs import evolve
 
-from evalnest.metrics.code.recorded import _look_up as look_up
+from evalnest.metrics.code.recorded import look_up
 from evalnest.model import InputError, Item, Score, State, UsageError, Verdict
 from evalnest.model.metric import MetricLike
 from evalnest.model.score import DEFAULT_THRESHOLD

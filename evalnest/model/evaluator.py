@@ -36,6 +36,16 @@ class Batched(Metric):
     metric: str | None = None
     """The one result to keep, of the several that the evaluator gives."""
     threshold: float | None = field(default=None, validator=check_threshold)
+    spread: bool = False
+    """Whether each of its results is a top-level score of the source."""
+
+    @property
+    def batch_size(self) -> int:
+        return int(getattr(self.evaluator, "batch_size", 100))
+
+    @property
+    def batch_wait(self) -> float:
+        return float(getattr(self.evaluator, "batch_wait", 0.5))
 
     @property
     def declared(self) -> tuple[str, ...]:
@@ -53,7 +63,9 @@ class Batched(Metric):
         if answer is None or answer == {}:
             return self._left_out(self.name)
         if not isinstance(answer, Mapping):
-            return to_score(answer, self.name, self.threshold)
+            if not self.spread:
+                return to_score(answer, self.name, self.threshold)
+            answer = {self.declared[0] if len(self.declared) == 1 else self.name: answer}
         children = [
             self._left_out(name) if answer.get(name) is None else to_score(answer[name], name, self.threshold)
             for name in dict.fromkeys([*self.declared, *answer])

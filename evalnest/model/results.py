@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
 
 from attrs import field, frozen
@@ -24,7 +24,10 @@ class Outcome:
     agents: Mapping[str, Mapping[str, Score]] | None = None
     """For a workflow, the scores of each agent's part."""
     leaves: tuple[Score | None, ...] | None = None
-    """Set only when something was skipped: the leaves that need no second try, and None for the others."""
+    """Set only when something was skipped: the leaves that need no second try, and None for the others.
+
+    Empty when all of them need one.
+    """
     weight: float = 1.0
     """How many items this one stands for: the inverse of its sampling probability, or 0 if sampled out."""
 
@@ -72,6 +75,11 @@ def conclude(item: Item, outcomes: Mapping[str, Outcome], optional: Collection[s
         for name, view in agent_views(item).items()
     }
     return ItemResult(item, scores, verdict, agents, weights or None)
+
+
+def unmeasured(keys: Iterable[str], why: str, weight: float = 1.0) -> Outcome:
+    """The outcome of a source that had nothing to score."""
+    return Outcome({key: Score.not_measured(why, name=key.partition(":")[2]) for key in keys}, weight=weight)
 
 
 def _part(outcome: Outcome, agent: str) -> Outcome:

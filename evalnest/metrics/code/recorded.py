@@ -46,7 +46,7 @@ def field(
         return mark.score(position if higher_is_better else 1 - position, f"{path} is {str(given).strip()}")
 
     def run(item: Item) -> Score:
-        given = _look_up(item.metadata, path)
+        given = look_up(item.metadata, path)
         if given is None or (isinstance(given, str) and not given.strip()):
             return absent
         if not isinstance(given, str | int | float):
@@ -61,7 +61,7 @@ def field(
     return Check(label, run, (path, scale, higher_is_better, threshold))
 
 
-def _look_up(data: Any, path: str) -> Any:
+def look_up(data: Any, path: str) -> Any:
     """A key may itself hold dots, as the columns of a flattened table do."""
     while True:
         head, dot, rest = path.partition(".")

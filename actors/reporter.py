@@ -1,0 +1,101 @@
+"""The reporter actor: it records outcomes in the ledger and the journal, and then tells the readers."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+
+from attrs import evolve
+
+from evalnest.actors.ledger import Entry, Ledger
+from evalnest.actors.messages import Open, Settle, ToReporter
+from evalnest.journal import Record
+from evalnest.kernel import Log, Mailbox
+from evalnest.model import ItemResult
+from evalnest.model.events import AgentFinished, Event, ItemSettled, ItemStarted, SourceSettled
+
+Write = Callable[[list[Record]], Awaitable[None]]
+
+
+class ReporterActor:
+    """With no `events` or no `write` it does not even build what they would get."""
+
+    def __init__(self, ledger: Ledger, events: Log[Event] | None = None, write: Write | None = None) -> None:
+        self._ledger, self._log, self._write = ledger, events, write
+        self._records: list[Record] = []
+        self._events: list[Callable[[int], Event]] = []
+        self._tickets: list[Callable[[], None]] = []
+
+    async def __call__(self, mailbox: Mailbox[ToReporter]) -> None:
+        async for messages in mailbox.batches():
+            await self.handle(messages)
+
+    async def handle(self, messages: Sequence[ToReporter]) -> None:
+        with self._ledger.lock:
+            for message in messages:
+                if isinstance(message, Settle):
+                    self._settle(message)
+                elif isinstance(message, Open):
+                    self._open(message)
+                elif self._log is not None:
+                    self._events.append(partial(_numbered, message.event))
+        # The journal goes first, so that whatever a reader of a batch has seen survives a crash.
+        if self._write is not None and self._records:
+            records, self._records = self._records, []
+            await self._write(records)
+        self._publish()
+        if self._log is not None:
+            await self._log.room()
+
+    def _open(self, message: Open) -> None:
+        self._ledger.inputs += message.inputs
+        for entry in message.entries:
+            item = entry.item
+            if self._write is not None and not entry.restored:
+                self._records.append(Record("item", *entry.key, ":".join(entry.outcomes), item))
+            if self._log is not None:
+                if entry.from_agent:
+                    self._events.append(
+                        partial(AgentFinished, item_id=str(item.id), error=item.error, item=item)
+                    )
+                else:
+                    self._events.append(partial(ItemStarted, item_id=str(item.id)))
+                for source, outcome in entry.outcomes.items():
+                    if outcome is not None:
+                        self._announce_outcome(entry, source)
+            if result := self._ledger.open(entry):
+                self._close(entry, result)
+
+    def _settle(self, message: Settle) -> None:
+        ledger, source = self._ledger, message.source
+        for job in message.jobs:
+            assert job.outcome is not None
+            if entry := ledger.record(source, job.key, job.outcome, job.seconds):
+                if self._write is not None:
+                    self._records.append(Record("outcome", *job.key, source, job.outcome))
+                if self._log is not None:
+                    self._announce_outcome(entry, source)
+                if result := ledger.close_if_whole(entry):
+                    self._close(entry, result)
+
+    def _announce_outcome(self, entry: Entry, source: str) -> None:
+        item, outcome = entry.item, entry.outcomes[source]
+        assert outcome is not None
+        details = (str(item.id), source, outcome.scores, outcome.weight, item, entry.context)
+        self._events.append(lambda number: SourceSettled(number, *details))
+
+    def _close(self, entry: Entry, result: ItemResult) -> None:
+        if self._log is not None:
+            self._events.append(lambda number: ItemSettled(number, result.id, result.verdict, result))
+        if entry.ticket is not None:
+            self._tickets.append(partial(entry.ticket.resolve, result))
+
+    def _publish(self) -> None:
+        if self._log is not None:
+            self._log.extend([make(number) for number, make in enumerate(self._events, self._log.last + 1)])
+        for resolve in self._tickets:
+            resolve()
+        self._events, self._tickets = [], []
+        self._ledger.changed.notify()
+
+
+def _numbered(event: Event, number: int) -> Event:
+    return evolve(event, sequence=number)

@@ -1,0 +1,81 @@
+"""Sinks: users' functions and actors that follow the event stream. None can hold up scoring."""
+
+import logging
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import trio
+
+from evalnest.kernel import Call, Log, MailboxClosed, MailboxFull, Ref, Statistics, open_dispatcher, place_of
+from evalnest.model.errors import describe
+from evalnest.model.events import Event
+
+log = logging.getLogger("evalnest")
+
+Sink = Callable[[Event], Any] | Ref[Event]
+SINK_TIMEOUT = 10.0
+
+
+class Follower:
+    """Gives one sink every event, in order, until the log ends."""
+
+    grace = math.inf  # `hurry` bounds it
+
+    def __init__(self, sink: Sink, events: Log[Event]) -> None:
+        self.name = f"sink {getattr(sink, '__name__', type(sink).__name__)}"
+        self._sink, self._log, self._reader = sink, events, events.reader()
+        self._scope = trio.CancelScope()
+        self._received = self._failed = 0
+        self._last_error: str | None = None
+
+    async def run(self) -> None:
+        with self._scope:
+            await (self._forward(self._sink) if isinstance(self._sink, Ref) else self._call(self._sink))
+        if self._scope.cancelled_caught:
+            log.warning("%s was stopped before it had taken every event", self.name)
+
+    def hurry(self, seconds: float) -> None:
+        self._scope.deadline = min(self._scope.deadline, trio.current_time() + seconds)
+
+    def stop(self) -> None:
+        """It stops by itself, at the end of the log."""
+
+    def abandon(self) -> None:
+        self._reader.close()
+
+    def statistics(self) -> Statistics:
+        return Statistics(
+            self.name, received=self._received, dropped=self._failed, last_error=self._last_error
+        )
+
+    async def _forward(self, actor: Ref[Event]) -> None:
+        with suppress(MailboxClosed):
+            async for event in self._reader:
+                self._received += 1
+                try:
+                    await actor.send(event)
+                except MailboxFull as error:
+                    self._fail(error)
+
+    async def _call(self, function: Callable[[Event], Any]) -> None:
+        async with open_dispatcher(concurrency=1, timeout=SINK_TIMEOUT) as dispatcher:
+            submit = dispatcher.submitter(place_of(function))
+            while events := await self._reader.next_batch():
+                for event in events:
+                    submit(Call(function, event, context=getattr(event, "context", None)))
+                target = self._received + len(events)
+                while self._received < target:
+                    for call in await dispatcher.finished():
+                        self._received += 1
+                        if call.error is not None:
+                            self._fail(call.error)
+
+    def _fail(self, error: BaseException) -> None:
+        if not self._failed:
+            log.warning("%s failed; statistics() counts further failures", self.name, exc_info=error)
+        self._failed += 1
+        self._last_error = describe(error)
+        if isinstance(error, TimeoutError) and self._log.closed:
+            self.hurry(0)

@@ -1,0 +1,167 @@
+"""How each kind of leaf that needs a call gets its score.
+
+A step turns an item's empty slots into calls (`begin`), and a finished call into scores (`end`).
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import trio
+from attrs import evolve
+
+from evalnest.actors.messages import Job
+from evalnest.kernel import Call, CallTimedOut, Signal, WorkerLost
+from evalnest.model import Cause, Item, Outage, Score
+from evalnest.model.errors import describe
+from evalnest.model.evaluator import Batched
+from evalnest.model.metric import Ask, Function, Judged, to_score
+
+Submit = Callable[[Call], None]
+Slots = list[Score | None]
+
+
+class Step(Protocol):
+    def begin(self, job: Job, item: Item, slots: Slots, base: int) -> None:
+        """Ask for the leaves of `item`, whose slots start at `base`. Add one to `job.calls` for each call."""
+
+    def end(self, call: Call) -> Sequence[Score]:
+        """Fill the slots. Returns the scores that tell how the call as a whole went."""
+
+
+# A call's tag is (step, the jobs that wait for it, the step's own notes).
+
+
+def failure(error: BaseException, name: str) -> Score:
+    return Score.skipped(_cause(error), _why(error), name=name)
+
+
+def _why(error: BaseException) -> str:
+    return str(error) if isinstance(error, CallTimedOut | WorkerLost) else describe(error)
+
+
+def _cause(error: BaseException) -> Cause:
+    if isinstance(error, TimeoutError | trio.TooSlowError):
+        return Cause.TIMEOUT
+    if isinstance(error, WorkerLost):
+        return Cause.CRASHED
+    # HTTP clients share no base class, but agree on these names.
+    status = getattr(error, "status_code", None) or getattr(
+        getattr(error, "response", None), "status_code", None
+    )
+    unreachable = {"APIConnectionError", "TransportError"} & {kind.__name__ for kind in type(error).__mro__}
+    if isinstance(error, Outage | ConnectionError) or unreachable or status in (408, 429, *range(500, 600)):
+        return Cause.OUTAGE
+    return Cause.ERROR
+
+
+class FunctionStep:
+    def __init__(self, slot: int, leaf: Function, submit: Submit) -> None:
+        self._slot, self._leaf, self._submit = slot, leaf, submit
+
+    def begin(self, job: Job, item: Item, slots: Slots, base: int) -> None:
+        if slots[slot := base + self._slot] is None:
+            job.calls += 1
+            self._submit(Call(self._leaf.function, item, (self, (job,), slots, slot), job.context))
+
+    def end(self, call: Call) -> Sequence[Score]:
+        leaf, (_, _, slots, slot) = self._leaf, call.tag
+        if call.error is None:
+            score = slots[slot] = to_score(call.value, leaf.name, leaf.threshold)
+        else:
+            score = slots[slot] = failure(call.error, leaf.name)
+        return (score,)
+
+
+class PanelStep:
+    """All of a source's leaves that one judge answers: one call per item."""
+
+    def __init__(self, leaves: Sequence[tuple[int, Judged]], ask: Ask, submit: Submit) -> None:
+        self._leaves, self._ask, self._submit = leaves, ask, submit
+
+    def begin(self, job: Job, item: Item, slots: Slots, base: int) -> None:
+        if wanted := {base + slot: leaf for slot, leaf in self._leaves if slots[base + slot] is None}:
+            job.calls += 1
+            question = (item, list(wanted.values()))
+            self._submit(Call(self._put, question, (self, (job,), slots, wanted), job.context))
+
+    def end(self, call: Call) -> Sequence[Score]:
+        _, _, slots, wanted = call.tag
+        error = call.error
+        scores: Sequence[Score] = (
+            call.value if error is None else [failure(error, x.name) for x in wanted.values()]
+        )
+        for slot, score in zip(wanted, scores, strict=True):
+            slots[slot] = score
+        return scores
+
+    async def _put(self, question: tuple[Item, Sequence[Judged]]) -> Sequence[Score]:
+        return await self._ask(*question)
+
+
+class BatchStep:
+    """All of a source's leaves that one evaluator answers: one call per batch of items."""
+
+    def __init__(self, leaves: Sequence[tuple[int, Batched]], submit: Submit) -> None:
+        self._leaves, self._submit = leaves, submit
+        self._lead = leaves[0][1]
+        self._seats: list[tuple[Job, Item, Slots, int]] = []
+        self._filling_since = 0.0
+        self._seated = Signal()
+
+    def begin(self, job: Job, item: Item, slots: Slots, base: int) -> None:
+        if any(slots[base + slot] is None for slot, _ in self._leaves):
+            job.calls += 1
+            if not self._seats:
+                self._filling_since = trio.current_time()
+                self._seated.notify()
+            self._seats.append((job, item, slots, base))
+            if len(self._seats) >= self._lead.batch_size:
+                self.flush()
+
+    def flush(self) -> None:
+        if self._seats:
+            seats, self._seats = self._seats, []
+            jobs = [job for job, *_ in seats]
+            items = list(_with_distinct_ids([item for _, item, *_ in seats]))
+            self._submit(
+                Call(self._lead.evaluator.evaluate, items, (self, jobs, seats, [i.id for i in items]))
+            )
+
+    async def flush_when_due(self) -> None:
+        while True:
+            await self._seated.until(lambda: self._seats)
+            await trio.sleep_until((since := self._filling_since) + self._lead.batch_wait)
+            if since == self._filling_since:
+                self.flush()
+
+    def end(self, call: Call) -> Sequence[Score]:
+        _, _, seats, ids = call.tag
+        error = call.error
+        if error is None and not isinstance(call.value, Mapping):
+            error = TypeError(
+                f"the evaluator returned {type(call.value).__name__}; return results by item id"
+            )
+        for (_, _, slots, base), id in zip(seats, ids, strict=True):
+            for slot, leaf in self._leaves:
+                if slots[base + slot] is None:
+                    slots[base + slot] = failure(error, leaf.name) if error else leaf.read(call.value.get(id))
+        return (failure(error, self._lead.name),) if error else ()
+
+
+def grouped(slots: Sequence[tuple[int, Any]], by: Callable[[Any], object]) -> list[list[tuple[int, Any]]]:
+    groups = defaultdict(list)
+    for slot, leaf in slots:
+        groups[by(leaf)].append((slot, leaf))
+    return list(groups.values())
+
+
+def _with_distinct_ids(items: Sequence[Item]) -> Iterator[Item]:
+    """Answers come back by id, so two items with one id would get each other's."""
+    taken: set[str] = set()
+    for item in items:
+        id = item.id or "item"
+        while id in taken:
+            id += f"~{len(taken)}"
+        taken.add(id)
+        yield item if id == item.id else evolve(item, id=id)

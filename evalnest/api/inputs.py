@@ -1,0 +1,82 @@
+"""A batch's inputs: checked, numbered, and turned into messages for the runner or the splitter."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from os import PathLike
+from typing import Any
+
+from attrs import evolve
+
+from evalnest.actors import Admit, Restore, RunCase
+from evalnest.actors.agent import AgentCaller
+from evalnest.journal import StoredItem
+from evalnest.model import Case, Item, UsageError, codec
+
+Input = Case | Item | str
+"""A bare string is the query of a case."""
+
+
+class Inputs:
+    """A list is checked whole before anything runs. A lazy iterable is checked as it is read."""
+
+    def __init__(
+        self, given: Iterable[Input] | Case | Item, agent: AgentCaller | None, repetitions: int
+    ) -> None:
+        if isinstance(given, str | PathLike) or not isinstance(given, Iterable | Case | Item):
+            raise UsageError(f"{given!r:.80} is no list of cases or items; load_items(path) reads a file")
+        self._agent, self._repetitions = agent, repetitions
+        given = [given] if isinstance(given, Case | Item) else given
+        self._inputs: Iterable[Case | Item] = map(self._checked, given)
+        if isinstance(given, Sequence):
+            self._inputs = list(self._inputs)
+
+    @property
+    def lazy(self) -> bool:
+        return not isinstance(self._inputs, list)
+
+    def digest(self) -> str:
+        """Reads a lazy iterable into memory, since it cannot be read twice."""
+        self._inputs = list(self._inputs)
+        digest = hashlib.sha256()
+        for each in self._inputs:
+            digest.update(codec.to_json(each).encode())
+        return digest.hexdigest()
+
+    def messages(self, stored: Iterable[StoredItem] = ()) -> Iterator[RunCase | Admit | Restore]:
+        """One message for each input and repetition. `stored` is in the same order, and may have gaps."""
+        recorded = groupby(stored, lambda each: each.key[0])
+        next_recorded, views = next(recorded, (None, ()))
+        position = 0
+        for given in self._inputs:
+            for repetition in range(self._repetitions):
+                if position == next_recorded:
+                    yield Restore([_with_live_matchers(view, given) for view in views])
+                    next_recorded, views = next(recorded, (None, ()))
+                elif isinstance(given, Item):
+                    yield Admit(position, given)
+                else:
+                    yield RunCase(position, given, repetition)
+                position += 1
+
+    def _checked(self, given: Any) -> Case | Item:
+        if isinstance(given, Item):
+            if self._agent is not None:
+                raise UsageError("an agent runs on cases, and an Item is a recorded run; give Case(query)")
+            return given
+        case = Case(given) if isinstance(given, str) else given
+        if not isinstance(case, Case):
+            raise UsageError(
+                f"{given!r:.80} is neither a Case nor an Item; Item.from_messages reads a transcript"
+            )
+        if self._agent is None:
+            raise UsageError(f"case {case.id or case.query!r:.60} needs an agent to run it; give agent=...")
+        self._agent.check(case)
+        return case
+
+
+def _with_live_matchers(stored: StoredItem, given: Case | Item) -> StoredItem:
+    """A predicate among the expected arguments does not survive storage."""
+    if not given.expected_calls or not stored.item.expected_calls:
+        return stored
+    return stored._replace(item=evolve(stored.item, expected_calls=given.expected_calls))

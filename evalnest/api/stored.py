@@ -1,0 +1,144 @@
+"""Stored runs: their reports, their items, their audit chain, and whether they can be resumed."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import overload
+
+from attrs import evolve
+
+from evalnest.actors import Entry, Ledger
+from evalnest.api.session import Folder
+from evalnest.journal import JournalReader, Manifest
+from evalnest.model import Case, Item, ItemResult, JournalError, Verdict, codec
+from evalnest.reports import Gate, Report
+
+
+def load_report(path: Folder, *, lazy: bool = False) -> Report:
+    """The report of a journal's folder, even while its run goes on, or of a JSON report.
+
+    With `lazy`, a journal's items stay on disk and are read as they are iterated. Raises `JournalError` for a
+    journal that is damaged or newer than this version.
+    """
+    if Path(path).suffix.lower() == ".json" and not Path(path).is_dir():
+        from evalnest.reports.render import read_json
+
+        return read_json(path)
+    journal = JournalReader(path)
+    journal.verify()
+    manifest = journal.manifest()
+    ledger = Ledger(0 if lazy else None)
+    for description in manifest.sources.values():
+        ledger.add_source(description)
+    for key, item, outcomes in journal.items():
+        ledger.open(Entry(key, item, outcomes, restored=True))
+    info = evolve(manifest.info, audit_hash=journal.chain.head)
+    report = ledger.report(info, None if manifest.gate is None else codec.from_data(manifest.gate, Gate))
+    if lazy:
+        return Report(
+            StoredResults(journal, ledger), report.sources, info, gate=report.gate, tally=report.tally
+        )
+    return report
+
+
+def stored_items(folder: Folder) -> Iterator[Item]:
+    """A stored run's transcripts, to score with new sources without running the agent."""
+    journal = JournalReader(folder)
+    journal.verify()
+    return (stored.item for stored in journal.items())
+
+
+def verify(folder: Folder, head: str | None = None) -> str:
+    """Check a journal's hash chain, and that it ends in `head` if given. Returns the head.
+
+    Raises `JournalError` naming the first record that was changed, removed or reordered.
+    """
+    return JournalReader(folder).verify(head).head
+
+
+def export_failures(results: Report | Folder, path: Folder) -> int:
+    """Write the failed items of a report or journal as cases, for `load_cases`. Returns how many."""
+    from evalnest.datasets import write_cases
+
+    report = results if isinstance(results, Report) else load_report(results, lazy=True)
+    failed = (result.item for result in report.items if result.verdict is Verdict.FAIL)
+    cases = [_as_case(item) for item in failed if item.query is not None]
+    write_cases(cases, path)
+    return len(cases)
+
+
+def _as_case(item: Item) -> Case:
+    before = item.query_messages
+    asked = max((index for index, message in enumerate(before) if message.role == "user"), default=0)
+    return Case(
+        str(item.query),
+        # The system prompt belongs to the agent, and the fixed agent will bring its own.
+        history=[message for message in before[:asked] if message.role != "system"] or None,
+        followups=[each.text for each in item.response_messages if each.role == "user" and each.text],
+        id=item.id,
+        context=item.context,
+        expected_output=item.expected_output,
+        expected_calls=item.expected_calls,
+        tools=item.tools,
+        tags=item.tags,
+        metadata=item.metadata,
+    )
+
+
+def check_resumable(folder: Folder, before: Manifest, now: Manifest) -> None:
+    """Results from before and after a resume must mean the same."""
+    if change := next(_changes(before, now), None):
+        raise JournalError(f"cannot resume {folder}: {change}; restore it, or start a run in another folder")
+
+
+def _changes(before: Manifest, now: Manifest) -> Iterator[str]:
+    if before.service:
+        yield "it holds a service's journal"
+    for name, value in now.inputs.items():
+        if before.inputs.get(name) != value:
+            yield f"the {name} changed"
+    yield from _differences("source", before.sources, now.sources)
+    for name, source in now.sources.items():
+        old = before.sources[name]
+        yield from _differences(f"source {name!r} changed: metric", old.metrics, source.metrics)
+        for key, fingerprint in source.metrics.items():
+            if old.metrics[key] != fingerprint:
+                yield f"source {name!r} changed: metric {key!r} has other settings or code"
+        if list(old.metrics) != list(source.metrics):
+            yield f"source {name!r} changed: its metrics are in another order"
+
+
+def _differences(what: str, before: Iterable[str], now: Iterable[str]) -> Iterator[str]:
+    yield from (f"{what} {name!r} was removed" for name in before if name not in now)
+    yield from (f"{what} {name!r} was added" for name in now if name not in before)
+
+
+class StoredResults(Sequence[ItemResult]):
+    """A journal's results, read from disk on each pass."""
+
+    def __init__(self, journal: JournalReader, ledger: Ledger) -> None:
+        self._journal, self._ledger = journal, ledger
+
+    def __iter__(self) -> Iterator[ItemResult]:
+        return (self._ledger.result_so_far(each.item, each.outcomes) for each in self._journal.items())
+
+    def __len__(self) -> int:
+        return self._length
+
+    @overload
+    def __getitem__(self, index: int) -> ItemResult: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[ItemResult]: ...
+    def __getitem__(self, index: int | slice) -> ItemResult | Sequence[ItemResult]:
+        wanted = range(len(self))[index]
+        if isinstance(wanted, int):
+            return next(islice(self, wanted, None))
+        found = {
+            at: each for at, each in enumerate(islice(self, max(wanted, default=-1) + 1)) if at in wanted
+        }
+        return [found[at] for at in wanted]
+
+    @cached_property
+    def _length(self) -> int:
+        return self._ledger.settled + len(self._ledger.open_entries)
