@@ -47,9 +47,8 @@ def show(name, scored):
     ]
     chance = random.Random(0)
     resampled = sorted(auc(*(chance.choices(side, k=len(side)) for side in sides)) for _ in range(2000))
-    print(
-        f"{name}: AUC {auc(*sides):.3f} (95%: {resampled[50]:.2f} to {resampled[-51]:.2f}), {len(scored)} rows"
-    )
+    low, high = resampled[50], resampled[-51]
+    print(f"{name}: AUC {auc(*sides):.3f} (95%: {low:.2f} to {high:.2f}), {len(scored)} rows")
 
 
 def main():

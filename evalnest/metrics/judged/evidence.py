@@ -25,6 +25,7 @@ def quote(value: Any) -> str:
 
 def render(item: Item, shown: Set[Input]) -> str:
     """The parts of `item` in `shown`. What items tend to share comes first, for providers' prefix caches."""
+    calls_missed = Input.TOOL_CALLS in shown and item.tool_calls is None
     if Input.GROUNDING in shown:
         shown = {*shown, Input.CONTEXT, Input.TOOL_CALLS}
     sections: dict[str, Sequence[str]] = {}
@@ -35,7 +36,7 @@ def render(item: Item, shown: Set[Input]) -> str:
     if Input.CONTEXT in shown:
         sections["Context"] = [f"passage {n}: {quote(text)}" for n, text in enumerate(item.passages, 1)]
     sections["Turns to judge"] = _half(item.response_messages, shown, "assistant", item.response)
-    if Input.TOOL_CALLS in shown and item.tool_calls is None:
+    if calls_missed:
         sections["Note"] = ["Tool calls, if there were any, were not recorded."]
     if Input.EXPECTED_OUTPUT in shown and item.expected_output is not None:
         sections["Reference answer"] = [quote(item.expected_output)]

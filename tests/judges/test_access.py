@@ -1,0 +1,95 @@
+"""Endpoints and keys."""
+
+import asyncio
+import logging
+
+import pytest
+from judges.samples import PLAIN, run, score
+
+from evalnest import UsageError, metrics
+from evalnest.providers import AzureOpenAIJudge, OpenAIJudge
+from evalnest.testing import Fault
+
+KEY = "sk-not-a-real-key-123"
+
+
+def test_openai_settings_come_from_the_environment(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/")
+    monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\n")
+    monkeypatch.setenv("OPENAI_ADMIN_KEY", "sk-not-for-judges")
+    judge = OpenAIJudge("gpt-4o-mini", extra_body={"seed": 7}, headers={"X-Team": "evals"})
+    assert score(PLAIN, metrics.relevance(judge)).provenance.usage.cost == pytest.approx(27e-6)
+    (request,) = server.requests
+    assert (request.path, request.headers["authorization"]) == ("/v1/chat/completions", f"Bearer {KEY}")
+    assert (request.json["seed"], request.headers["x-team"]) == (7, "evals")
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "path", "query"),
+    [
+        ("/", "/openai/deployments/grader", {"api-version": "2024-10-21"}),
+        (
+            "/openai/deployments/x/chat/completions?api-version=9",
+            "/openai/deployments/grader",
+            {"api-version": "9"},
+        ),
+        ("/openai/v1/", "/openai/v1", {}),
+    ],
+)
+def test_azure_settings_come_from_the_environment(server, monkeypatch, endpoint, path, query):
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", server.origin + endpoint)
+    monkeypatch.setenv("AZURE_OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("AZURE_OPENAI_DEPLOYMENT_NAME", "grader")
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-not-for-azure")
+    assert score(PLAIN, metrics.relevance(AzureOpenAIJudge())).value == 1
+    (request,) = server.requests
+    assert (request.path, request.query) == (f"{path}/chat/completions", query)
+    assert (request.headers["api-key"], request.headers.get("authorization")) == (KEY, None)
+
+
+async def asyncio_token():
+    await asyncio.sleep(0)
+    return "entra-token"
+
+
+@pytest.mark.parametrize("provider", [lambda: "entra-token", asyncio_token])
+def test_an_azure_token_provider_signs_each_call(server, provider):
+    judge = AzureOpenAIJudge("grader", azure_endpoint=server.origin, token_provider=provider)
+    assert score(PLAIN, metrics.relevance(judge)).value == 1
+    assert server.requests[0].headers["authorization"] == "Bearer entra-token"
+
+
+@pytest.mark.parametrize(
+    ("judge", "words"),
+    [
+        (lambda: OpenAIJudge("m"), "OPENAI_API_KEY"),
+        (lambda: OpenAIJudge("m", base_url="localhost:8000"), "URL"),
+        (lambda: OpenAIJudge("m", api_key="sk-“quoted”"), "copy it again"),
+        (lambda: OpenAIJudge("m", concurrency=0), "concurrency"),
+        (lambda: OpenAIJudge("m", max_cost=float("nan")), "max_cost"),
+        (lambda: OpenAIJudge("m", prices=3), "prices"),
+        (lambda: AzureOpenAIJudge("m"), "AZURE_OPENAI_ENDPOINT"),
+        (lambda: AzureOpenAIJudge("m", azure_endpoint="http://127.0.0.1"), "AZURE_OPENAI_API_KEY"),
+    ],
+)
+def test_a_bad_setting_is_named_before_any_call(judge, words):
+    with pytest.raises(UsageError, match=words):
+        judge().check()
+
+
+@pytest.mark.parametrize("padding", [0, 290])
+def test_a_key_never_shows_even_when_the_server_quotes_it(server, judge_with, caplog, padding):
+    caplog.set_level(logging.DEBUG)
+    server.script(Fault(401, f"{'x' * padding} {KEY} is wrong"))
+    metric = metrics.relevance(judge_with(api_key=KEY))
+    result = run([PLAIN], [metric]).items[0]
+    assert "[hidden]" in repr(result)
+    assert KEY[:8] not in f"{metric!r} {metric.fingerprint} {result!r} {caplog.text}"
+
+
+def test_the_fingerprint_follows_what_can_change_a_verdict():
+    def of(model="a", threshold=None, **settings):
+        return metrics.relevance(OpenAIJudge(model, **settings), threshold=threshold).fingerprint
+
+    assert of() == of(api_key=KEY, concurrency=2)
+    assert len({of(), of("b"), of(temperature=0), of(threshold=0.9)}) == 4
