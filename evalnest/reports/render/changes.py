@@ -21,6 +21,7 @@ def changes(comparison: Comparison) -> View:
     gate, base, new = comparison.check(), comparison.base.info, comparison.new.info
     names = [line(info.subject or info.id, NAME) for info in (new, base)]
     broke, fixed = comparison.broke, comparison.fixed
+    cases = [_cases("Cases that got worse", broke, "fail"), _cases("Cases that got better", fixed, "pass")]
     return View(
         title="Comparison",
         subject=" against ".join(names) if all(names) and len(set(names)) == 2 else "",
@@ -33,21 +34,13 @@ def changes(comparison: Comparison) -> View:
         checks=[check for check in checks(gate) if check.verdict != "pass"],
         problems=[line(warning, 500) for warning in comparison.warnings],
         metrics=_differences(comparison),
-        tables=[
-            _cases(title, cases, tone)
-            for title, cases, tone in (("Cases that broke", broke, _FAIL), ("Cases fixed", fixed, _PASS))
-            if cases
-        ],
+        tables=[table for table in cases if table.rows],
         provenance=[
             (f"{run} {name.lower()}", value)
             for run, info in (("Baseline", base), ("New", new))
             for name, value in provenance(info)
         ],
     )
-
-
-_FAIL: Tone = "fail"
-_PASS: Tone = "pass"
 
 
 def _differences(comparison: Comparison) -> Table:
@@ -99,4 +92,4 @@ def _cases(title: str, cases: Sequence[CaseChange], tone: Tone) -> Table:
     note = "The share of each case's runs that passed."
     if len(cases) > MAX_CASES:
         note += f" These are the {MAX_CASES} largest of {len(cases):,} changes."
-    return Table(title, ["Case", "Base", "New"], rows, note)
+    return Table(title, ["Case", "Base", "New"], rows, note, essential=True)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from attrs import evolve
+
 from evalnest.model import Usage
 from evalnest.reports.estimates import Estimate
 from evalnest.reports.figures import Breakdown, Figures
@@ -11,7 +13,7 @@ from evalnest.reports.render.words import count, counts, line, money, number, pe
 from evalnest.reports.report import Report
 
 MAX_ROWS = 200
-MAX_CASES = 20
+MAX_CASES = 60
 MAX_METRIC_COLUMNS = 4
 MAX_K = 10
 NAME = 100
@@ -22,7 +24,7 @@ def limited(table: Table, most: int) -> Table:
     if len(table.rows) <= most:
         return table
     note = f"{table.note} {count(len(table.rows) - most, 'more row')} left out.".strip()
-    return Table(table.title, table.head, table.rows[:most], note, table.labels)
+    return evolve(table, rows=table.rows[:most], note=note)
 
 
 def metrics(figures: Mapping[str, Figures]) -> Table:
@@ -46,11 +48,11 @@ def metrics(figures: Mapping[str, Figures]) -> Table:
 def breakdowns(report: Report) -> Iterator[Table]:
     """Some have no rows."""
     yield _repetitions(report)
+    yield _pass_k_by_metric(report.metrics)
     yield _flaky(report)
     agents = {name: Breakdown(part.overall, part.metrics) for name, part in report.agents.items()}
-    yield _groups(
-        "Agents", "Agent", agents, "Each agent of the workflow, scored on its own part of each item."
-    )
+    note = "Each agent of the workflow, scored on its own part of each item."
+    yield evolve(_groups("Agents", "Agent", agents, note), essential=True)
     yield _groups("Tags", "Tag", report.tags, "Further tags were not counted." * report.tally.tags_left_out)
     yield _judges(report)
     yield _judging_cost(report.usage)
@@ -100,7 +102,7 @@ def _repetitions(report: Report) -> Table:
                 cell
                 for estimate in (row.all_pass, row.any_pass)
                 for cell in (
-                    _estimate(estimate, overall, lambda value: number(value, digits=3)),
+                    _estimate(estimate, overall, _finely),
                     _interval(estimate, number),
                     Cell(chart=_gauge(estimate)),
                 )
@@ -110,9 +112,28 @@ def _repetitions(report: Report) -> Table:
     ]
     note = "pass^k is the chance that k runs of a case all pass, and pass@k that at least one does."
     if rows:
-        note += f" Stability is {shown_value(report.stability)}."
+        note += f" Stability is {shown_value(report.stability)}, with {count(len(report.flaky), 'flaky case')}."
     head = ["k", "Cases", "pass^k", "95% interval", "", "pass@k", "95% interval", ""]
-    return limited(Table("Repetitions", head, rows, note), MAX_K)
+    return limited(Table("Repetitions", head, rows, note, essential=True), MAX_K)
+
+
+def _pass_k_by_metric(figures: Mapping[str, Figures]) -> Table:
+    most = min(max([len(each.pass_k) for each in figures.values()], default=0), MAX_K // 2)
+    rows = [
+        [
+            Cell(line(key, NAME)),
+            *[_estimate(row.all_pass, each, _finely) for row in each.pass_k[:most]],
+            *[Cell("n/a", tone="idle")] * (most - len(each.pass_k)),
+        ]
+        for key, each in figures.items()
+        if each.pass_k and len(figures) > 1
+    ]
+    head = ["Metric", *[f"pass^{k}" for k in range(1, most + 1)]]
+    return limited(Table("Repetitions by metric", head, rows), MAX_ROWS)
+
+
+def _finely(value: float) -> str:
+    return number(value, digits=3)
 
 
 def _flaky(report: Report) -> Table:
@@ -120,7 +141,7 @@ def _flaky(report: Report) -> Table:
     rows = [
         [
             Cell(line(case, NAME), item=line(case)),
-            Cell(counts(passed=passed, failed=failed, inconclusive=unknown)),
+            Cell(f"{passed} of {passed + failed + unknown}", counts(inconclusive=unknown)),
             Cell(chart=Bar(passed, failed, unknown)),
         ]
         for case in flaky[:MAX_CASES]
@@ -129,7 +150,7 @@ def _flaky(report: Report) -> Table:
     note = f"{len(flaky):,} of {count(len(runs), 'case')} both passed and failed."
     if len(flaky) > MAX_CASES:
         note += f" The first {MAX_CASES} are listed."
-    return Table("Flaky cases", ["Case", "Runs", ""], rows, note, labels=2)
+    return Table("Flaky cases", ["Case", "Passed", ""], rows, note, compact=True)
 
 
 def _groups(title: str, noun: str, groups: Mapping[str, Breakdown], note: str) -> Table:

@@ -74,6 +74,10 @@ class Table:
     note: str = ""
     labels: int = 1
     """How many columns, from the left, hold words. The others hold numbers."""
+    essential: bool = False
+    """Whether even a short summary shows it."""
+    compact: bool = False
+    """Whether its rows are so short that they can stand side by side."""
 
     def without_charts(self) -> "Table":
         kept = [index for index, name in enumerate(self.head) if name]
@@ -127,3 +131,7 @@ class View:
     branches: Sequence[Branch] = ()
     tables: Sequence[Table]
     provenance: Sequence[tuple[str, str]]
+
+    @property
+    def all_tables(self) -> list[Table]:
+        return [self.metrics, *self.tables]

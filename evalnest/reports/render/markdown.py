@@ -1,0 +1,104 @@
+"""GitHub-flavoured Markdown that fits in a pull-request comment."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from evalnest.model import Verdict
+from evalnest.reports.comparison import Comparison
+from evalnest.reports.render import selection, trees
+from evalnest.reports.render.changes import view_of
+from evalnest.reports.render.tables import limited
+from evalnest.reports.render.view import Cell, Table, View
+from evalnest.reports.render.words import count, line
+from evalnest.reports.report import Report
+
+MAX_BYTES = 60_000
+"""GitHub refuses a comment of more than 65,536 characters."""
+MAX_ROWS = 30
+MAX_ITEMS = 20
+_MAX_REASONS = 3
+_SEALS = {Verdict.PASS: "✅", Verdict.FAIL: "❌", Verdict.INCONCLUSIVE: "❔"}
+# A backslash does not stop GitHub from linking a URL, an @name or a #number, but a code span does.
+_MARKUP = re.compile(
+    r"[\\`*\[\]<>&~|#]|\b_|_\b|@(?!k\b)|\B@|\$.*\$|://|www\.|:\S+:|GH-\d|^[-+=]\s|^[-+=]+$|^\d+[.)](\s|$)",
+    re.IGNORECASE,
+)
+
+
+def render(subject: Report | Comparison) -> Iterator[str]:
+    view = view_of(subject)
+    tables = [_table(limited(table, MAX_ROWS), folded=table is not view.metrics) for table in view.all_tables]
+    problems = "\n".join(f"- ⚠️ {_text(problem)}" for problem in view.problems)
+    items = _items(subject) if isinstance(subject, Report) else ""
+    closing = " · ".join(f"{name}: {_code(value)}" for name, value in view.provenance)
+    opening = _opening(view)
+    yield opening
+    room, dropped = MAX_BYTES - len((opening + closing).encode()) - 200, 0
+    for block in filter(None, [_checks(view), tables[0], problems, items, *tables[1:]]):
+        if (size := len(block.encode()) + 2) > room:
+            dropped += 1
+        else:
+            room -= size
+            yield f"\n{block}\n"
+    if dropped:
+        yield f"\n_{count(dropped, 'section')} left out to fit a comment. The HTML report has more._\n"
+    if closing:
+        yield f"\n<sub>{closing}</sub>\n"
+
+
+def _code(text: str) -> str:
+    if not text:
+        return ""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _text(text: str) -> str:
+    return _code(text) if _MARKUP.search(text) else text
+
+
+def _opening(view: View) -> str:
+    facts = " · ".join(map(_text, filter(None, [view.title, view.subject, *view.facts])))
+    return f"## {_SEALS[view.verdict]} {view.headline}\n\n{facts}\n\n{view.lead}\n"
+
+
+def _checks(view: View) -> str:
+    return "\n".join(f"- **{check.verdict}**: {_text(check.text)}" for check in view.checks)
+
+
+def _cell(cell: Cell) -> str:
+    return _text(cell.text) + (f" ({_text(cell.note)})" if cell.note else "")
+
+
+def _table(table: Table, *, folded: bool) -> str:
+    if not table.rows:
+        return ""
+    table = table.without_charts()
+    rows = [
+        [_text(name) for name in table.head],
+        [":--" if index < table.labels else "--:" for index in range(len(table.head))],
+        *[[_cell(cell) for cell in row] for row in table.rows],
+    ]
+    # A table is split at its pipes before code spans are read.
+    body = "\n".join("| " + " | ".join(text.replace("|", r"\|") for text in row) + " |" for row in rows)
+    body += f"\n\n{_text(table.note)}" if table.note else ""
+    return _folded(table.title, body) if folded else body
+
+
+def _folded(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
+
+
+def _items(report: Report) -> str:
+    results = list(chain(*selection.select(report, MAX_ITEMS).values()))
+    if not results:
+        return ""
+    lines = []
+    for result in results:
+        lines.append(f"- {_SEALS[result.verdict]} {_code(line(result.id, 100))}")
+        for where, why in islice(trees.explanations(result), _MAX_REASONS):
+            lines.append(f"  - {_code(line(where, 100))} {_text(line(why))}".replace("-  ", "- ", 1))
+    note = selection.left_out(report, Counter(result.verdict for result in results))
+    return _folded("Items that did not pass", "\n".join([*lines, "", note]).strip())

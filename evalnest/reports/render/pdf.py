@@ -1,0 +1,221 @@
+"""A printable report: the verdict, the tables, the first failures with their faulty calls, and the audit."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+from evalnest.model import ItemResult
+from evalnest.reports.comparison import Comparison
+from evalnest.reports.render import selection, transcripts, trees
+from evalnest.reports.render.changes import view_of
+from evalnest.reports.render.pdf_pages import SOFT, Pages
+from evalnest.reports.render.view import TONES, Bar, Cell, Table, Tone, View
+from evalnest.reports.render.words import count, line, passage
+from evalnest.reports.report import Report
+
+MAX_ITEMS = 30
+MAX_SCORES = 40
+"""Of one item."""
+MAX_CALLS = 3
+_TEXT = 600
+_INK = {"pass": "#16703f", "fail": "#b8232f", "unknown": "#855800", "idle": SOFT, "": "#1a1f29"}
+_FILL = {"pass": "#74c69a", "fail": "#d9404b", "unknown": "#dfa62a", "idle": "#dde1e7"}
+_WASH = {"pass": "#e6f5ec", "fail": "#fdeeee", "unknown": "#fdf4dc"}
+_LEADING = 0.5
+"""Millimetres of line height for each point of font size."""
+
+
+def render(subject: Report | Comparison) -> Iterator[bytes]:
+    view = view_of(subject)
+    with tempfile.TemporaryDirectory() as folder:
+        pages = Pages(Path(folder), line(" · ".join(filter(None, [view.title, view.subject])), 60))
+        pages.set_title(view.title)
+        pages.set_creator("evalnest")
+        pages.add_page()
+        layout = _Layout(pages)
+        layout.verdict(view)
+        for table in view.all_tables:
+            layout.table(table.without_charts())
+        if isinstance(subject, Report):
+            layout.items(subject)
+        if view.provenance:
+            layout.heading("Audit")
+            for name, value in view.provenance:
+                layout.text(f"{name}: {value}", 8.5)
+        yield bytes(pages.output())
+
+
+class _Layout:
+    def __init__(self, pages: Pages) -> None:
+        self._pages = pages
+
+    def text(self, text: str, size: float = 9, tone: Tone = "", *, bold: bool = False, at: float = 0) -> None:
+        if text:
+            pages = self._pages
+            pages.style(size, _INK[tone], bold)
+            pages.set_x(pages.l_margin + at)
+            pages.multi_cell(0, size * _LEADING, pages.drawable(text), align="L", new_x="LMARGIN")
+
+    def heading(self, title: str) -> None:
+        self._room(32)
+        self._pages.ln(7)
+        self._pages.start_section(title)
+        self.text(title, 12, bold=True)
+        self._pages.ln(1)
+
+    def verdict(self, view: View) -> None:
+        pages, tone = self._pages, TONES[view.verdict]
+        self.text(view.title, 20, bold=True)
+        self.text(" · ".join(filter(None, [view.subject, *view.facts])), 9.5, "idle")
+        pages.ln(5)
+        pages.style(10, _INK[""])
+        lines = pages.multi_cell(pages.epw - 6, 5, pages.drawable(view.lead), dry_run=True, output="LINES")
+        top = pages.y
+        height = 17 + 5 * len(lines) + (6 if view.outcomes else 0)  # type: ignore[arg-type]  # LINES is a list
+        pages.set_fill_color(_WASH[tone])
+        pages.rect(pages.l_margin, top, pages.epw, height, "F", round_corners=True, corner_radius=2)
+        pages.ln(4)
+        self.text(view.headline, 16, tone, bold=True, at=6)
+        self.text(view.lead, 10, at=6)
+        if view.outcomes:
+            self._bar(view.outcomes, pages.l_margin + 6, pages.epw - 12)
+        pages.set_y(top + height + 3)
+        for check in view.checks:
+            pages.ln(1)
+            self._labelled(check.verdict, TONES[check.verdict], check.text, 24)
+            for example in check.examples:
+                self.text(f"{example.item} {example.key}".strip() + f": {example.reason}", 8, "idle", at=24)
+        for problem in view.problems:
+            pages.ln(1)
+            self._labelled("problem", "unknown", problem, 24)
+        if view.branches:
+            rows = [[Cell(each.name), each.status, Cell(each.counts)] for each in view.branches]
+            self.table(Table("Sources", ["Source", "Status", "Items and cost"], rows, labels=3))
+
+    def table(self, table: Table) -> None:
+        if not table.rows:
+            return
+        self.heading(table.title)
+        self.text(table.note, 8, "idle")
+        head = [Cell(name, tone="idle") for name in table.head]
+        widths = self._widths([head, *table.rows])
+        self._row(head, widths, table.labels)
+        for row in table.rows:
+            if self._room(self._row(row, widths, table.labels, draw=False)):
+                self._row(head, widths, table.labels)
+            self._row(row, widths, table.labels)
+
+    def items(self, report: Report) -> None:
+        results = list(chain(*selection.select(report, MAX_ITEMS).values()))
+        note = selection.left_out(report, Counter(result.verdict for result in results))
+        if results or note:
+            self.heading("Items that did not pass" if results else "Items")
+            self.text(f"{note} Whole conversations are in the HTML report.".strip(), 8, "idle")
+        for result in results:
+            self._item(result)
+
+    def _item(self, result: ItemResult) -> None:
+        pages, item, tone = self._pages, result.item, TONES[result.verdict]
+        self._room(30)
+        pages.ln(3)
+        self._rule()
+        pages.ln(2)
+        self.text(f"{line(result.id, 100)}  ·  {result.verdict}", 10.5, tone, bold=True)
+        self.text(" · ".join(transcripts.facts(item)), 8, "idle")
+        for label, text in (
+            ("Error", result.error or item.unreadable),
+            ("Query", item.query),
+            ("Response", item.response),
+        ):
+            if text:
+                self._labelled(label, tone if label == "Error" else "idle", line(text, _TEXT), 18)
+        scores = list(_flat(trees.nodes(result)))
+        for depth, node in scores[:MAX_SCORES]:
+            indent = 4 * min(depth, 12)
+            pages.ln(0.8)
+            title = "  ·  ".join([node.name, node.value, *node.terms])
+            self._labelled(node.verdict, node.tone, title, 18, indent)
+            if node.tone != "pass":
+                self.text(passage(node.reason, _TEXT), 8, "idle", at=indent + 18)
+        if len(scores) > MAX_SCORES:
+            self.text(f"{count(len(scores) - MAX_SCORES, 'more score')} left out", 8, "idle", at=18)
+        if result.agents:
+            parts = ", ".join(f"{name}: {part.verdict}" for name, part in result.agents.items())
+            self._labelled("Agents", "idle", line(parts), 18)
+        calls = transcripts.Transcript(result).faulty_calls()
+        for call in calls[:MAX_CALLS]:
+            pages.ln(0.8)
+            title = f"{call.name}  ·  {call.outcome}  ·  named by {', '.join(call.blamed_by)}"
+            self._labelled(f"Call {call.number}", "fail", title, 18)
+            self.text(line(call.arguments), 8, "idle", at=18)
+            self.text(f"→ {line(call.result)}" if call.result else "", 8, "idle", at=18)
+        if len(calls) > MAX_CALLS:
+            self.text(f"{count(len(calls) - MAX_CALLS, 'more named call')} left out", 8, "idle", at=18)
+
+    def _labelled(self, label: str, tone: Tone, text: str, width: float, indent: float = 0) -> None:
+        self._room(10)
+        self.text(label, 9, tone, bold=True, at=indent)
+        self._pages.set_y(self._pages.y - 9 * _LEADING)
+        self.text(text or " ", 9, at=indent + width)
+
+    def _room(self, height: float) -> bool:
+        """Start a new page unless `height` fits on this one. True if it did."""
+        if full := self._pages.will_page_break(height):
+            self._pages.add_page()
+        return full
+
+    def _rule(self) -> None:
+        pages = self._pages
+        pages.set_draw_color(_FILL["idle"])
+        pages.line(pages.l_margin, pages.y, pages.l_margin + pages.epw, pages.y)
+
+    def _bar(self, bar: Bar, left: float, width: float) -> None:
+        for tone, start, length in bar.parts:
+            self._pages.set_fill_color(_FILL[tone])
+            self._pages.rect(left + start * width, self._pages.y + 3, length * width, 2.5, "F")
+
+    def _widths(self, rows: Sequence[Sequence[Cell]]) -> list[float]:
+        pages = self._pages
+        pages.style(8, SOFT)
+        wanted = [
+            4 + min(60, max(pages.get_string_width(pages.drawable(cell.text)) for cell in column))
+            for column in zip(*rows, strict=True)
+        ]
+        noted = [any(cell.note for cell in column) for column in zip(*rows, strict=True)]
+        wanted = [max(width, 22 * note) for width, note in zip(wanted, noted, strict=True)]
+        return [width * pages.epw / sum(wanted) for width in wanted]
+
+    def _row(self, row: Sequence[Cell], widths: Sequence[float], labels: int, draw: bool = True) -> float:
+        """Its height. fpdf2's own tables cannot switch shaping from one cell to the next."""
+        pages, height = self._pages, 0.0
+        top, left = pages.y, pages.l_margin
+        for index, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            used = 1.2
+            for text, size, tone in ((cell.text, 8, cell.tone), (cell.note, 6.5, "idle")):
+                if text:
+                    pages.style(size, _INK[tone])
+                    pages.set_xy(left + (0 if index < labels else 2), top + used if draw else pages.t_margin)
+                    used += pages.multi_cell(  # type: ignore[operator]  # HEIGHT is a number
+                        width - 2,
+                        size * _LEADING,
+                        pages.drawable(text),
+                        align="L" if index < labels else "R",
+                        dry_run=not draw,
+                        output="HEIGHT",
+                    )
+            left, height = left + width, max(height, used + 1.2)
+        pages.set_y(top + height if draw else top)
+        if draw:
+            self._rule()
+        return height
+
+
+def _flat(nodes: Sequence[trees.Node], depth: int = 0) -> Iterator[tuple[int, trees.Node]]:
+    """The scores that count, with the parts of those that did not pass."""
+    for node in nodes:
+        if node.tone:
+            yield depth, node
+            if node.tone in ("fail", "unknown"):
+                yield from _flat(node.children, depth + 1)

@@ -1,0 +1,65 @@
+"""A4 pages on which text in any script is drawn, or else shown as an escape."""
+
+import re
+from pathlib import Path
+
+from evalnest.model import UsageError
+from evalnest.reports.render.words import escaped
+
+try:
+    import noto_cjk_sans_jp_regular
+    import pymupdf_fonts
+    import uharfbuzz  # noqa: F401  # fpdf2 shapes text with it
+    from fpdf import FPDF
+except ImportError as error:
+    raise UsageError('a PDF report needs the pdf extra; in a clone, run: pip install ".[pdf]"') from error
+
+SOFT = "#5c6575"
+_FONT = "fira"
+# FiraGO has Latin, Greek, Cyrillic, Arabic, Hebrew, Thai, Devanagari and Georgian. These fill its gaps.
+_FALLBACKS = ("notos", "cjk", "symbol2", "math")
+# Shaping is slow, and only scripts that join, stack or run right to left need it.
+_NEEDS_SHAPING = re.compile("[\u0300-\u036f\u0590-\u1cff\ufb1d-\ufdff\ufe70-\ufeff]")
+
+
+class Pages(FPDF):
+    def __init__(self, folder: Path, running_title: str) -> None:
+        """`folder` takes the font files, and must last until the output is made."""
+        super().__init__(format="A4")
+        self._folder, self._running_title = folder, running_title
+        self._unloaded = list(_FALLBACKS)
+        self._drawable = {ord("\n")} | (self._load(_FONT, "", "figo") & self._load(_FONT, "B", "figbo"))
+        self.alias_nb_pages(None)  # type: ignore[arg-type]  # or "{nb}" in users' text becomes a number
+        self.set_margins(18, 18)
+        self.set_auto_page_break(True, 20)
+        self.c_margin = 0
+
+    def footer(self) -> None:
+        shaping = self.text_shaping
+        self.set_xy(18, -13)
+        self.style(7.5, SOFT)
+        self.cell(self.w - 50, text=self.drawable(self._running_title))
+        self.cell(14, text=str(self.page_no()), align="R")
+        self.text_shaping = shaping
+
+    def style(self, size: float, colour: str, bold: bool = False) -> None:
+        self.set_font(_FONT, "B" if bold else "", size)
+        self.set_text_color(colour)
+
+    def drawable(self, text: str) -> str:
+        """Get ready to draw `text`. Characters that no font has come back as escapes."""
+        text = text.replace("\r", "").replace("\t", "    ")
+        while self._unloaded and not self._drawable.issuperset(map(ord, text)):
+            name = self._unloaded.pop(0)
+            self._drawable |= self._load(name, "", name)
+            self.set_fallback_fonts(_FALLBACKS[: _FALLBACKS.index(name) + 1], exact_match=False)
+        text = "".join(each if ord(each) in self._drawable else escaped(each) for each in text)
+        self.set_text_shaping(bool(_NEEDS_SHAPING.search(text)))
+        return text
+
+    def _load(self, family: str, style: str, name: str) -> set[int]:
+        path = Path(str(noto_cjk_sans_jp_regular.FONT_PATH))
+        if name != "cjk":
+            (path := self._folder / f"{name}.ttf").write_bytes(pymupdf_fonts.myfont(name))
+        self.add_font(family, style, path)
+        return set(self.fonts[family + style].cmap)  # type: ignore[union-attr]  # never a core font

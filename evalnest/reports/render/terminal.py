@@ -1,0 +1,111 @@
+"""A short summary for a console. It reads no item, and ends with the verdict."""
+
+from collections.abc import Iterator
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table as Grid
+from rich.text import Text
+
+from evalnest.model import Verdict
+from evalnest.reports.comparison import Comparison
+from evalnest.reports.render.changes import changes
+from evalnest.reports.render.overview import overview
+from evalnest.reports.render.tables import limited
+from evalnest.reports.render.view import TONES, Table, View
+from evalnest.reports.report import Report
+
+MAX_ROWS = 10
+_STYLES = {"pass": "green", "fail": "red", "unknown": "yellow", "idle": "dim", "": ""}
+_ASCII = str.maketrans({"–": "-", "·": "|", "…": "...", "›": ">"})
+
+
+def print_report(report: Report, console: Console) -> None:
+    """Print the metrics, the sources' problems, the verdict and a few failures."""
+    _Printer(console).view(overview(report))
+
+
+def print_comparison(comparison: Comparison, console: Console) -> None:
+    """Print the differences, the cases that changed, the warnings and the verdict."""
+    _Printer(console).view(changes(comparison))
+
+
+class _Printer:
+    """Everything goes through `Text`, which rich never reads as markup."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+
+    def view(self, view: View) -> None:
+        self._line(self._text(" · ".join(filter(None, [view.title, view.subject, *view.facts])), "bold"))
+        if view.metrics.rows:
+            self._table(view.metrics)
+        for table in view.tables:
+            if table.essential:
+                self._console.print()
+                self._line(self._text(table.title, "bold"))
+                self._table(limited(table, MAX_ROWS), gap=False)
+        self._console.print()
+        for problem in view.problems:
+            self._line(self._text(f"! {problem}", "yellow"))
+        if view.problems:
+            self._console.print()
+        headline = self._text(f"{view.headline}. ", f"bold {_STYLES[TONES[view.verdict]]}")
+        self._line(Text.assemble(headline, self._text(view.lead)))
+        for check in view.checks:
+            if check.verdict is not Verdict.PASS or view.verdict is Verdict.PASS:
+                label = self._text(f"{check.verdict}: ", _STYLES[TONES[check.verdict]])
+                self._line(Text.assemble(label, self._text(check.text)), 2)
+            for example in check.examples:
+                if example.key and check.verdict is Verdict.INCONCLUSIVE and view.problems:
+                    continue  # A source's problem was said above, once.
+                where = self._text(" ".join(filter(None, [example.item, example.key])), "bold")
+                self._line(Text.assemble(where, self._text(f": {example.reason}")), 4)
+        for name, value in view.provenance:
+            if name.lower().endswith("audit hash"):
+                self._console.print(self._text(f"{name}: {value}", "dim"), soft_wrap=True)
+
+    def _text(self, text: str, style: str = "") -> Text:
+        encoding = self._console.encoding
+        if self._console.options.ascii_only:
+            text = text.translate(_ASCII)
+        return Text(text.encode(encoding, "backslashreplace").decode(encoding), style, overflow="fold")
+
+    def _line(self, text: Text, indent: int = 0) -> None:
+        text.overflow = "fold"
+        self._console.print(Padding(text, (0, 0, 0, indent), expand=False) if indent else text)
+
+    def _table(self, table: Table, gap: bool = True) -> None:
+        """With all columns if they fit, else without the intervals, else as a line for each row."""
+        table = table.without_charts()
+        if gap:
+            self._console.print()
+        every = list(range(len(table.head)))
+        unlimited = self._console.options.update(max_width=10_000)
+        for columns in (every, [index for index in every if table.head[index] != "95% interval"]):
+            grid = self._grid(table, columns)
+            if self._console.measure(grid, options=unlimited).maximum <= self._console.width:
+                self._console.print(grid)
+                break
+        else:
+            for label, *cells in table.rows:
+                figures = [f"{name} {cell.text}" for name, cell in zip(table.head[1:], cells, strict=True)]
+                self._line(Text.assemble(self._text(label.text, "bold"), self._text(f": {', '.join(figures)}")))
+        for note in self._notes(table):
+            self._line(self._text(note, "dim"))
+
+    def _grid(self, table: Table, columns: list[int]) -> Grid:
+        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for index in columns:
+            grid.add_column(self._text(table.head[index]), justify="left" if index < table.labels else "right")
+        for row in table.rows:
+            grid.add_row(*[self._text(row[index].text, _STYLES[row[index].tone]) for index in columns])
+        return grid
+
+    def _notes(self, table: Table) -> Iterator[str]:
+        for row in table.rows:
+            if notes := [cell.note for cell in row if cell.note]:
+                yield f"{row[0].text}: {', '.join(notes)}"
+        if table.note:
+            yield table.note
