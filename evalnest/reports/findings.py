@@ -110,6 +110,9 @@ def _limits(report: Report, limits: Gate, key: str | None) -> Iterator[Finding]:
             reachable = estimate.high >= limit or (not report.info.complete and limit < 1)
             known = estimate.value is not None or estimate.low > 0
             verdict = decide(passes_at_worst=known and estimate.low >= limit, passes_at_best=reachable)
+            if measure == "pass rate" and limit == 1:  # "every item" includes those that weigh nothing
+                clean = verdict is Verdict.PASS and not figures.failed and not figures.unknown
+                verdict = decide(passes_at_worst=clean, passes_at_best=not figures.failed)
             text = f"{prefix}{measure} {_shown(estimate)}, needs {limit:g} ({_counts(figures, key)})"
             yield Finding(verdict, text, _examples(report.tally, key, verdict))
     if limits.min_coverage is not None:

@@ -39,7 +39,7 @@ def read_labels(given: Sequence[Any], positive: Positive) -> list[Label | None]:
     seen = "the labels are " + ", ".join(sorted(spellings.values())[:10])
     if positive is None and not spellings.keys() <= {0.0, 1.0}:
         raise UsageError(f"{seen}; name the positive one, or for grades the lowest positive one")
-    names = [positive] if isinstance(positive, str | int | float) else positive or [True]
+    names = [positive] if isinstance(positive, str | int | float) else positive or ["true"]
     good = {read_cell(name) for name in names}
     grades = _grades(spellings.keys(), good)
     if grades:

@@ -32,17 +32,14 @@ class Sheet:
         for key, score in scores.items():
             if weights:
                 weight = weights.get(source_of(key), 1.0)
-            if score.value is not None or not score.unknown:
-                columns[key].add(score, weight, case)
-                continue
-            column = (self._lone if _alone_in_source(key, scores) else columns)[key]
-            if crashed:  # the agent's own doing: left out or unknown, it would flatter the agent
+            lone = score.value is None and score.unknown and _alone_in_source(key, scores)
+            column = (self._lone if lone else columns)[key]
+            if crashed:  # left out, or scored on the little that it did, a crash would flatter the agent
                 column.agent_errors += 1
                 score = self._as_score[Verdict.FAIL]
             column.add(score, weight, case)
-        if weights is not None:
-            # The source likeliest to see the item sets its weight. Sampled items stand for the unseen ones.
-            weight = min([weights.get(source_of(key), 1.0) for key in scores], default=0.0)
+        if weights:
+            weight = _item_weight(scores, weights)
         self.items.agent_errors += crashed
         self.items.add(self._as_score[result.verdict], weight, case)
 
@@ -60,6 +57,12 @@ class Sheet:
     def column(self, key: str) -> Column:
         lost = [column for name, column in self._lone.items() if source_of(name) == source_of(key)]
         return sum(lost, self._columns.get(key, Column()))
+
+
+def _item_weight(scores: Mapping[str, Score], weights: Mapping[str, float]) -> float:
+    """An item that some source was sure to see stands for itself; the others stand for the unseen too."""
+    seen = [weights.get(source, 1.0) for source in {source_of(key) for key in scores}]
+    return 1.0 if 1.0 in seen else sum(seen) / len(weights)
 
 
 def _alone_in_source(key: str, scores: Mapping[str, Score]) -> bool:

@@ -51,8 +51,8 @@ class Tally:
             self.add(result)
 
     def add(self, result: ItemResult, weights: Mapping[str, float] | None = None) -> None:
-        """Count a result. `weights` gives, by source name, the inverse of the item's sampling probability."""
-        item, error = result.item, result.error
+        """Count a result. `weights`, by source, are inverse sampling probabilities; by default its own."""
+        item, error, weights = result.item, result.error, weights or result.weights
         self.sheet.add(result, item.case, error is not None, weights)
         if item.tags:
             for tag in dict.fromkeys(item.tags):
@@ -65,7 +65,7 @@ class Tally:
         for key, score in result.scores.items():
             if score.children or score.provenance is not None:
                 self._add_judging(key, score)
-            if score.verdict is not _PASS:
+            if score.verdict is not _PASS or error is not None:
                 self._keep_example(result, key, score, error)
         if result.verdict is not _PASS and len(kept := self.examples[None, result.verdict]) < MAX_EXAMPLES:
             kept.append(_explain(result))
@@ -90,7 +90,7 @@ class Tally:
 
     def _keep_example(self, result: ItemResult, key: str, score: Score, error: str | None) -> None:
         kept = self.examples[key, score.verdict if error is None else Verdict.FAIL]
-        if len(kept) < MAX_EXAMPLES and (score.verdict is Verdict.FAIL or score.unknown):
+        if len(kept) < MAX_EXAMPLES and (error is not None or score.verdict is Verdict.FAIL or score.unknown):
             kept.append(Example(result.id, key, _reason(score)) if error is None else _explain(result))
 
 

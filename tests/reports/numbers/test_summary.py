@@ -74,6 +74,20 @@ def test_an_evaluator_that_failed_unnamed_is_unknown_for_each_of_its_metrics(ord
     }
 
 
+def test_the_good_scores_of_a_run_that_then_crashed_do_not_count():
+    run = report([1.0, result(1.0, error="boom"), result(NOT_APPLICABLE, error="boom")])
+    metric = run.metrics["local:good"]
+    assert (metric.passed, metric.failed, metric.measured, metric.agent_errors) == (1, 2, 1, 2)
+    with pytest.raises(AssertionError, match="the agent failed: boom"):
+        run.assert_passed(Gate(metrics={"good": Gate(min_mean=0.5)}))
+
+
+def test_a_crash_that_no_source_sampled_still_fails_the_default_gate():
+    unseen = evolve(result({}, error="boom"), weights={"judged": 0})
+    run = report([evolve(result({"judged:b": 1}), weights={"judged": 2}), unseen])
+    assert (run.overall.pass_rate.value, run.verdict) == (1, "fail")
+
+
 def test_sampled_out_items_are_not_unknown():
     run = report([{"local:a": 1}, {"local:a": 1, "judged:b": 1}])
     assert (run.metrics["judged:b"].total, run.verdict) == (1, "pass")
