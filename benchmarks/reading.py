@@ -6,10 +6,13 @@ over 15 times as long.
 
 import json
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from evalnest.datasets import load_items
 from evalnest.transcripts import read_item, read_traces
 
 QUERY = "Find me a flight from Paris to Oslo on Friday, and book the cheapest one."
@@ -159,28 +162,37 @@ def read_lines(lines: list[str]) -> None:
         read_item(json.loads(line))
 
 
+def load_file(path: Path) -> None:
+    for item in load_items(path):
+        assert item.tool_calls
+
+
 def read_exports(lines: list[str]) -> None:
     for item in read_traces(map(json.loads, lines)):
         assert item.tool_calls
 
 
-def cpu(work: Callable[[list[str]], None], lines: list[str]) -> float:
+def cpu(work: Callable[[Any], None], given: Any) -> float:
     times = []
-    for _ in range(5):
+    for _ in range(7):
         started = time.process_time()
-        work(lines)
+        work(given)
         times.append(time.process_time() - started)
     return min(times)
 
 
 def main() -> int:
     missed = False
-    print("Chat Completions JSON Lines   json.loads   with the item   ratio")
+    print("Chat Completions JSON Lines   json.loads   as items   from a file")
     for turn, turns in [(chat, 2), (chat_from_sdk, 2), (chat, 25)]:
-        lines = transcripts(turn, 10_000 // turns, turns)
-        alone, whole = (cpu(work, lines) / len(lines) * 1e6 for work in (parse, read_lines))
-        missed |= whole > 5 * alone
-        print(f"{turn.__name__:14}{4 * turns:4} messages{alone:10.1f} µs{whole:13.1f} µs{whole / alone:8.1f}")
+        lines = transcripts(turn, 20_000 // turns, turns)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "runs.jsonl")
+            path.write_text("\n".join(lines))
+            alone, items, file = cpu(parse, lines), cpu(read_lines, lines), cpu(load_file, path)
+        missed |= max(items, file) > 5 * alone
+        ratios = f"{items / alone:10.1f}x{file / alone:13.1f}x"
+        print(f"{turn.__name__:14}{4 * turns:4} messages{alone / len(lines) * 1e6:10.1f} µs{ratios}")
 
     print("\nTen times the size   1,000 records   growth   10,000 messages   growth")
     formats: list[tuple[Any, Any, Any]] = [

@@ -31,7 +31,7 @@ def _expected_calls(given: Iterable[ExpectedCall | str] | None) -> tuple[Expecte
 
 
 def _several(given: Iterable[Any]) -> tuple[Any, ...]:
-    return (given,) if isinstance(given, str | ExpectedCall) else tuple(given)
+    return (given,) if isinstance(given, (str, ExpectedCall)) else tuple(given)
 
 
 def _label(given: str | int | None) -> str | None:
@@ -60,7 +60,8 @@ def _tools(given: Iterable[Any] | None) -> tuple[ToolDefinition, ...] | None:
     return tools
 
 
-@frozen(kw_only=True)
+# With this many fields, a frozen class is built in half the time without slots.
+@frozen(kw_only=True, slots=False)
 class _Task:
     """What is known before any agent runs. A None expectation was not given; an empty one expects nothing."""
 
@@ -73,7 +74,7 @@ class _Task:
     metadata: Mapping[str, Any] = field(factory=dict)
 
 
-@frozen
+@frozen(slots=False)
 class Case(_Task):
     """A query to run an agent on, and what is expected of the run."""
 
@@ -84,7 +85,7 @@ class Case(_Task):
     """Further user turns, played in order after the query."""
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Item(_Task):
     """One recorded run: a whole conversation, or only a query and a response.
 
@@ -112,23 +113,23 @@ class Item(_Task):
     """Why the record could not be read, and where it is. Such an item is inconclusive."""
 
     def __attrs_post_init__(self) -> None:
-        messages = self.messages
+        own, messages = vars(self), self.messages
         if messages is None:
             if self.tool_calls is None:
                 return
-            messages = self._imagined_messages(self.tool_calls)
-            object.__setattr__(self, "messages", messages)
+            messages = own["messages"] = self._imagined_messages(self.tool_calls)
         start = self.start
         if start is None:
-            start = after_first_user_message(messages)
-            object.__setattr__(self, "start", start)
+            start = own["start"] = after_first_user_message(messages)
         produced = messages[start:]
         if self.query is None:
-            object.__setattr__(self, "query", _last_query(messages[:start]))
+            own["query"] = _last_query(messages[:start])
         if self.response is None and (produced or self.error is None):
-            object.__setattr__(self, "response", _last_answer(produced))
-        calls = tuple([call for message in produced for call in message.calls])
-        object.__setattr__(self, "tool_calls", calls if self.calls_recorded else None)
+            own["response"] = _last_answer(produced)
+        calls: list[ToolCall] = []
+        for message in produced:
+            calls += message.calls
+        own["tool_calls"] = tuple(calls) if self.calls_recorded else None
 
     @classmethod
     def from_messages(cls, messages: Any, **fields: Any) -> "Item":

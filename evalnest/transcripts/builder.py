@@ -1,12 +1,13 @@
 """Where every format puts what it reads."""
 
-import json
 from typing import Any
+
+from msgspec.json import decode
 
 from evalnest.model import InputError, Message, ToolCall, ToolOutcome, Usage
 from evalnest.model.conversation import Role
 from evalnest.transcripts.pairing import OpenCalls, settle
-from evalnest.transcripts.plain import as_data, as_text, fields_of
+from evalnest.transcripts.plain import as_data, as_text, decoded, fields_of
 from evalnest.transcripts.quick import new_call, new_message
 
 ROLES: dict[str, Role] = {
@@ -21,7 +22,6 @@ ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
-_decode = json.JSONDecoder().raw_decode  # On short text, twice as quick as json.loads.
 
 
 def role_of(name: Any) -> Role:
@@ -37,12 +37,12 @@ def read_arguments(given: Any) -> Any:
         if given is None:
             return {}
         return given if type(given) is dict else dict(fields_of(given)) or as_text(given)
-    text = given.strip()
     try:
-        parsed, end = _decode(text)
+        parsed = decode(given)
     except (ValueError, RecursionError):
-        return given if text else {}
-    return parsed if type(parsed) is dict and end == len(text) else given
+        # The quick decoder also refuses what is only unusual, such as half of an emoji.
+        parsed = decoded(given) if given.strip() else {}
+    return parsed if type(parsed) is dict else given
 
 
 class Draft:

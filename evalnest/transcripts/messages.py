@@ -51,7 +51,7 @@ def is_message(raw: Any) -> bool:
 
 def are_messages(raw: Any) -> bool:
     """Whether this is a list of messages, going by its ends."""
-    return isinstance(raw, list | tuple) and bool(raw) and (is_message(raw[0]) or is_message(raw[-1]))
+    return isinstance(raw, (list, tuple)) and bool(raw) and (is_message(raw[0]) or is_message(raw[-1]))
 
 
 def read_into(builder: Builder, messages: Iterable[Any], format: str | None = None) -> None:

@@ -35,13 +35,16 @@ def read_item(raw: Any, *, format: str | None = None, **fields: Any) -> Item:
     Raises `InputError` when the shape is not recognised, and `UsageError` for an unknown `format`.
     """
     found = _find(raw, format)
-    if found is not None and fields.get("response") is not None:
-        found.unread = ()
-    read = trace_fields(raw) if found is None else _item_fields(found, format)
-    for name, value in fields.items():
-        if value is not None or name not in read:
-            read[name] = value
-    return Item(**read)
+    if found is None:
+        read = trace_fields(raw)
+    else:
+        if found.unread and fields.get("response") is not None:
+            found.unread = ()
+        read = _item_fields(found, format)
+    for name in read:
+        if fields.get(name) is None:
+            fields[name] = read[name]
+    return Item(**fields)
 
 
 def _item_fields(found: Found, format: str | None) -> dict[str, Any]:

@@ -93,6 +93,8 @@ def _answer(record: Fields) -> Found | None:
         return found
     answer = first(record, *_RESPONSES)
     body = _body(answer)
+    if isinstance(answer, str) and not ("choices" in body or "usage" in body):
+        return None  # An answer that happens to be JSON, not a provider's response stored as text.
     return _response(body or answer) or _request(body) or _failure(body)
 
 

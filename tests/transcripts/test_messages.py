@@ -256,6 +256,11 @@ def test_a_logged_failure_is_no_empty_answer():
     assert read_item({"request": {"messages": [USER]}, "response": None}).response is None
 
 
+def test_an_answer_in_json_stays_the_answer():
+    item = read_item({"messages": [USER], "response": '{"error": "unknown city"}'})
+    assert (item.error, item.response) == (None, '{"error": "unknown city"}')
+
+
 def test_a_response_of_an_unknown_shape_is_refused_and_not_dropped():
     with pytest.raises(InputError, match=r"response.*generations"):
         read_item({"request": {"messages": [USER]}, "response": {"generations": ["Hello"]}})

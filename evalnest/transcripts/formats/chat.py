@@ -81,8 +81,9 @@ def read_calls(builder: Builder, given: Any) -> None:
 def _calls(builder: Builder, given: Any) -> tuple[ToolCall, ...]:
     calls = []
     for call in given if type(given) is list else several(decoded(given)):
-        call = fields_of(call)
-        if function := fields_of(call.get("function")):
+        call = call if type(call) is dict else fields_of(call)
+        if function := call.get("function"):
+            function = function if type(function) is dict else fields_of(function)
             name, arguments = function.get("name"), read_arguments(function.get("arguments"))
         elif custom := fields_of(call.get("custom")):
             name, arguments = custom.get("name"), read_arguments(custom.get("input"))
