@@ -24,7 +24,7 @@ def read_case(record: Any, columns: Columns, *, untyped: bool) -> Case:
         return Case(str(record))
     if not isinstance(record, dict):
         return Case(**_script(typed(record, transcript=True)))
-    fields, rest = take_apart(record, columns, untyped=untyped)
+    fields, rest = take_apart(record, columns.layout(tuple(record)), untyped)
     fields["metadata"] = rest | fields.get("metadata", {})
     if (case := fields.pop("case", None)) is not None and fields.setdefault("id", case) != case:
         fields["metadata"]["case"] = case
@@ -137,7 +137,7 @@ def _expected_data(case: Case) -> Any:
     def refuse(value: object) -> None:
         raise UsageError(
             f"the case {case.id or case.query!r:.60} expects {value!r:.60}, which a file cannot hold; "
-            "use plain data or a matcher other than a function"
+            "use plain data or a matcher"
         )
 
     calls = [

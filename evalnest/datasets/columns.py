@@ -59,7 +59,10 @@ class Layout:
     """Where the fields are in every record that has one set of keys."""
 
     columns: tuple[Column, ...]
+    fields: frozenset[str]
     has_content: bool
+    in_turns: bool
+    """Whether the messages are DeepEval's `turns`."""
 
 
 class Columns:
@@ -98,7 +101,14 @@ class Columns:
                         f"choose with --field {field}=PATH"
                     )
                 columns.append(Column(field, same[0]))
-        return Layout(tuple(columns), any(column.field in CONTENT for column in columns))
+        if any(column.field == "messages" for column in columns):
+            # Beside a transcript, an `answer` is as likely the right one as the one that was given.
+            columns = [
+                c for c in columns if c.chosen or c.field != "response" or plain_name(c.key) != "answer"
+            ]
+        fields = frozenset(column.field for column in columns)
+        in_turns = any(c.field == "messages" and (c.key, *c.below)[-1].lower() == "turns" for c in columns)
+        return Layout(tuple(columns), fields, not CONTENT.isdisjoint(fields), in_turns)
 
     def _chosen(self, field: str, keys: tuple[str, ...]) -> Column | None:
         path = self.paths[field].strip()

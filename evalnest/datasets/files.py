@@ -40,8 +40,9 @@ class Dataset:
     def records(self, *, again: bool = False) -> Iterator[tuple[int | str, Any]]:
         """Each record's place and data. `again` says that they will be asked for once more."""
         for line, data in self.values(again=again):
-            members = self._members(data)
-            if members is None:
+            # Most records show at a glance that they wrap no others.
+            plain = type(data) is dict and "messages" in data and type(data.get("id")) not in (list, dict)
+            if plain or (members := self._members(data)) is None:
                 yield line, data
             else:
                 yield from ((f"{line}: record {number}", member) for number, member in enumerate(members, 1))
@@ -106,8 +107,10 @@ class Dataset:
 
 def _transposed(data: dict[str, Any]) -> list[Any] | None:
     """The rows of a table that was stored column by column, as pandas and Hugging Face do."""
+    first = next(iter(data.values()))
+    if type(first) not in (list, dict):
+        return None
     columns = list(data.values())
-    first = columns[0]
     if type(first) is dict and first and all(key.isdecimal() for key in first):
         if not all(type(column) is dict and column.keys() == first.keys() for column in columns):
             return None

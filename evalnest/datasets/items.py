@@ -6,7 +6,7 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.datasets import values
-from evalnest.datasets.columns import Columns, list_keys, plain_name
+from evalnest.datasets.columns import Columns, Layout, list_keys, plain_name
 from evalnest.datasets.records import take_apart
 from evalnest.datasets.untyped import typed
 from evalnest.model import InputError, Item, Message, ToolCall
@@ -22,16 +22,19 @@ def read_record(record: Any, columns: Columns, format: str | None, *, untyped: b
     """Raises `InputError`. The item has an id only if the record gave one."""
     if not isinstance(record, dict):
         return read_item(typed(record, transcript=True) if untyped else record, format=format)
-    fields, rest = take_apart(record, columns, untyped=untyped)
+    layout = columns.layout(tuple(record))
+    fields, rest = take_apart(record, layout, untyped)
+    if untyped and fields == {"response": ""}:  # A row of units or notes, which records no run.
+        raise InputError("the row has no query and no response; fill it in or delete it")
     fields["metadata"] = rest
-    if "messages" in columns.paths and "messages" not in fields:
+    calls = fields.pop("tool_calls", None)
+    if "messages" in fields:
+        item = _from_messages(fields, layout, format)
+    elif "messages" in columns.paths:
         raise InputError(
             f"the record has no messages at {columns.paths['messages']!r}; add them or remove it"
         )
-    calls = fields.pop("tool_calls", None)
-    if "messages" in fields:
-        item = _from_messages(fields, format)
-    elif (logged := _logged_exchange(record, columns, untyped)) is not None:
+    elif (logged := _logged_exchange(record, layout, untyped)) is not None:
         given = {
             name: value for name, value in fields.items() if name not in ("query", "response", "history")
         }
@@ -52,24 +55,20 @@ def read_record(record: Any, columns: Columns, format: str | None, *, untyped: b
     return item
 
 
-def _from_messages(fields: dict[str, Any], format: str | None) -> Item:
-    messages, query, response = (
-        fields.pop("messages"),
-        fields.pop("query", None),
-        fields.pop("response", None),
-    )
-    rest = fields["metadata"]
-    if (history := fields.pop("history", None)) is not None:
-        rest["history"] = history
-    if not isinstance(messages, list):
-        raw = messages if response is None else {"request": messages, "response": response}
-    elif not messages and query is None and not response:
-        raise InputError("the list of messages is empty; add the run or remove the record")
-    else:
-        if any(type(turn) is dict and "tools_called" in turn for turn in messages):
-            messages = _with_called_tools(messages)
-        # The transcript reader knows what may stand beside the messages, such as `system` and `usage`.
-        raw = {**rest, "messages": messages, "response": response or None} if rest or response else messages
+def _from_messages(fields: dict[str, Any], layout: Layout, format: str | None) -> Item:
+    raw, rest, query = fields.pop("messages"), fields["metadata"], fields.pop("query", None)
+    if "history" in fields:
+        rest["history"] = fields.pop("history")
+    holder = "request"
+    if isinstance(raw, list):
+        holder = "messages"
+        if layout.in_turns:
+            raw = _with_called_tools(raw)
+    # The transcript reader knows what may stand beside the messages, such as `system` and `usage`.
+    if "response" in layout.fields:
+        raw = {**rest, holder: raw, "response": fields.pop("response", None) or None}
+    elif rest and holder == "messages":
+        raw = {**rest, holder: raw}
     item = read_item(raw, format=format, **fields)
     if query is None or item.query is not None:
         return item
@@ -91,15 +90,14 @@ def _from_halves(fields: dict[str, Any], format: str | None) -> Item:
     )
 
 
-def _logged_exchange(record: dict[str, Any], columns: Columns, untyped: bool) -> dict[str, Any] | None:
+def _logged_exchange(record: dict[str, Any], layout: Layout, untyped: bool) -> dict[str, Any] | None:
     """The record, if it is a request and a response as an API logged them."""
-    if "query" in columns.paths or "response" in columns.paths:
-        return None
-    structured = isinstance(record.get("input"), list | dict) or isinstance(record.get("output"), list)
+    structured = type(record.get("input")) in (list, dict) or type(record.get("output")) is list
     if not structured and _REQUESTS.isdisjoint(record) and "choices" not in record:
         return None
-    if any(c.field == "query" and c.key != "input" for c in columns.layout(tuple(record)).columns):
-        return None
+    for column in layout.columns:
+        if column.field in ("query", "response") and (column.chosen or column.key not in _LOGGED):
+            return None
     data: dict[str, Any] = typed(record, transcript=True) if untyped else record
     return data if is_transcript(data) else None
 

@@ -1,9 +1,10 @@
 """The loaders that the Python API and the command line share."""
 
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
+from itertools import chain, groupby, islice, starmap
+from operator import itemgetter
 from typing import Any
 
 from attrs import evolve
@@ -11,13 +12,14 @@ from attrs import evolve
 from evalnest.datasets.cases import read_case
 from evalnest.datasets.columns import CASE_NAMES, ITEM_NAMES, Columns
 from evalnest.datasets.files import Dataset
-from evalnest.datasets.inputs import PathLike, find_inputs
+from evalnest.datasets.inputs import PathLike, Pipe, find_inputs
 from evalnest.datasets.items import read_record
 from evalnest.datasets.records import identity
-from evalnest.datasets.survey import Kind, survey
+from evalnest.datasets.survey import PATIENCE, Kind, survey
 from evalnest.datasets.untyped import typed
-from evalnest.model import Case, InputError, Item, ToolDefinition, UsageError
-from evalnest.transcripts import FORMATS, read_tools, read_traces
+from evalnest.model import Case, InputError, Item, ToolDefinition
+from evalnest.transcripts import holds_spans, read_tools, read_traces
+from evalnest.transcripts.messages import check_format
 
 _CONVERSATION_IDS = ("conversation_id", "thread_id", "session_id")
 _EMPTY = "the file holds no records; export it again or leave it out"
@@ -39,8 +41,8 @@ def load_items(
     What is wrong with a whole input raises `InputError` here. A bad record among good ones comes out as an
     item whose `unreadable` says where and why.
     """
-    if format is not None and format not in FORMATS:
-        raise UsageError(f"the format {format!r} is unknown; use one of {', '.join(FORMATS)}")
+    if format is not None:
+        check_format(format)
     columns = Columns(ITEM_NAMES, fields)
     datasets = [Dataset(file, columns) for file in find_inputs(paths)]
     if tools is not None:
@@ -54,44 +56,28 @@ def load_items(
     def read_each(dataset: Dataset, kind: Kind) -> Iterator[Item]:
         if kind is Kind.EMPTY and len(datasets) > 1:  # Alone it makes an empty run; here it would go unseen.
             yield Item(unreadable=f"{dataset.file.name}:1: {_EMPTY}")
-        for place, data in _conversations(dataset) if kind is Kind.MESSAGES else dataset.records():
+        for place, data in _records(dataset, kind):
             try:
                 item = read(data, dataset)
             except InputError as error:
                 item = Item(unreadable=f"{dataset.file.name}:{place}: {error}", **identity(data, columns))
             yield item
 
-    def read_all(kinds: list[Kind]) -> Iterator[Item]:
-        repetitions: Counter[str] = Counter()
-        for holds_spans, group in groupby(
-            zip(datasets, kinds, strict=True), lambda pair: pair[1] is Kind.SPANS
-        ):
-            inputs = list(group)
-            for dataset, kind in inputs[:1] if holds_spans else inputs:
-                items = (
-                    _traces([dataset for dataset, _ in inputs]) if holds_spans else read_each(dataset, kind)
-                )
-                prefix = "item-" if alone else f"{dataset.file.label}#"
-                for number, item in enumerate(items, 1):
-                    if (case := item.case) is not None:
-                        _complete(item, "repetition", repetitions[case])
-                        repetitions[case] += 1
-                    if item.id is None:
-                        _complete(
-                            item, "id", f"{prefix}{number}" if case is None else f"{case}#{item.repetition}"
-                        )
-                    if tools is not None:
-                        _complete(item, "tools", tools)
-                    yield item
+    def read_all(inputs: Iterable[tuple[Dataset, Kind]]) -> Iterator[tuple[str, Iterator[Item]]]:
+        for kind, pairs in groupby(inputs, itemgetter(1)):
+            alike = [dataset for dataset, _ in pairs]
+            if kind is Kind.SPANS:
+                yield _id_prefix("item", alike[0], paths), _traces(alike)
+            else:
+                yield from ((_id_prefix("item", each, paths), read_each(each, kind)) for each in alike)
 
-    alone = _is_one_file(paths)
-    return read_all(survey(datasets, columns, read))
+    return _completed(read_all(zip(datasets, survey(datasets, columns, read), strict=True)), tools)
 
 
 def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> Iterator[Case]:
     """Read cases from files, folders or "-" (standard input). JSON Lines and tables stream.
 
-    Raises `InputError` here for what is wrong with a whole input, and on reaching a bad record.
+    A bad record raises `InputError`: here if it is among a file's first 1,000, and otherwise when reached.
     """
     columns = Columns(CASE_NAMES, fields)
     datasets = [Dataset(file, columns) for file in find_inputs(paths)]
@@ -101,27 +87,25 @@ def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> Ite
             raise data
         return read_case(data, columns, untyped=dataset.untyped)
 
-    def read_all(kinds: list[Kind]) -> Iterator[Case]:
-        for dataset, kind in zip(datasets, kinds, strict=True):
-            records = _conversations(dataset) if kind is Kind.MESSAGES else dataset.records()
-            prefix = "case-" if alone else f"{dataset.file.label}#"
-            for number, (place, data) in enumerate(records, 1):
-                try:
-                    case = read(data, dataset)
-                except InputError as error:
-                    raise InputError(f"{dataset.file.name}:{place}: {error}") from None
-                yield case if case.id is not None else evolve(case, id=f"{prefix}{number}")
+    def read_each(dataset: Dataset, kind: Kind, *, again: bool = False) -> Iterator[Case]:
+        prefix = _id_prefix("case", dataset, paths)
+        for number, (place, data) in enumerate(_records(dataset, kind, again=again), 1):
+            try:
+                case = read(data, dataset)
+            except InputError as error:
+                raise InputError(f"{dataset.file.name}:{place}: {error}") from None
+            yield case if case.id is not None else evolve(case, id=f"{prefix}{number}")
 
-    alone = _is_one_file(paths)
-    kinds = survey(datasets, columns, read)
-    for dataset, kind in zip(datasets, kinds, strict=True):
+    inputs = list(zip(datasets, survey(datasets, columns, read), strict=True))
+    for dataset, kind in inputs:
+        name = dataset.file.name
         if kind is Kind.SPANS:
-            raise InputError(
-                f"{dataset.file.name}: the file holds traces, not cases; read it with load_items"
-            )
+            raise InputError(f"{name}: the file holds traces, not cases; read it with load_items")
         if kind is Kind.EMPTY and len(datasets) > 1:
-            raise InputError(f"{dataset.file.name}:1: {_EMPTY}")
-    return read_all(kinds)
+            raise InputError(f"{name}:1: {_EMPTY}")
+        if not isinstance(dataset.file, Pipe):  # Better to stop now than after the agent has been paid for.
+            deque(islice(read_each(dataset, kind, again=True), PATIENCE), maxlen=0)
+    return chain.from_iterable(starmap(read_each, inputs))
 
 
 def load_tools(path: PathLike) -> tuple[ToolDefinition, ...]:
@@ -141,15 +125,36 @@ def load_tools(path: PathLike) -> tuple[ToolDefinition, ...]:
     return tuple(tools)
 
 
-def _is_one_file(paths: tuple[PathLike, ...]) -> bool:
-    """Ids then leave the file's name out, so that the runs of two files can be compared item by item."""
-    return len(paths) == 1 and not os.path.isdir(paths[0])
+def _completed(
+    inputs: Iterable[tuple[str, Iterator[Item]]], tools: tuple[ToolDefinition, ...] | None
+) -> Iterator[Item]:
+    repetitions: Counter[str] = Counter()
+    for prefix, items in inputs:
+        for number, item in enumerate(items, 1):
+            if (case := item.case) is not None:
+                _complete(item, "repetition", repetitions[case])
+                repetitions[case] += 1
+            if item.id is None:
+                _complete(item, "id", f"{prefix}{number}" if case is None else f"{case}#{item.repetition}")
+            if tools is not None:
+                _complete(item, "tools", tools)
+            yield item
 
 
-def _conversations(dataset: Dataset) -> list[tuple[int | str, Any]]:
+def _id_prefix(noun: str, dataset: Dataset, paths: tuple[PathLike, ...]) -> str:
+    """The ids of a lone file leave its name out, so that two files' runs can be compared item by item."""
+    return f"{noun}-" if len(paths) == 1 and not os.path.isdir(paths[0]) else f"{dataset.file.label}#"
+
+
+def _records(dataset: Dataset, kind: Kind, *, again: bool = False) -> Iterable[tuple[int | str, Any]]:
+    records = dataset.records(again=again)
+    return _conversations(records) if kind is Kind.MESSAGES else records
+
+
+def _conversations(messages: Iterable[tuple[int | str, Any]]) -> list[tuple[int | str, Any]]:
     """An input of one message a record: one conversation, unless the messages say to which they belong."""
     conversations: dict[str | None, tuple[int | str, dict[str, Any]]] = {}
-    for place, message in dataset.records():
+    for place, message in messages:
         if isinstance(message, InputError):  # The conversation that lacks it would be scored wrongly.
             return [(place, message)]
         ids = [message.get(key) for key in _CONVERSATION_IDS] if isinstance(message, dict) else []
@@ -171,8 +176,11 @@ def _traces(datasets: list[Dataset]) -> Iterator[Item]:
                 place = f"{dataset.file.name}:{line}"
                 if isinstance(data, InputError):
                     unreadable.append(Item(unreadable=f"{place}: {data}"))
-                else:
+                elif holds_spans(data):
                     yield typed(data) if dataset.untyped else data
+                elif data:
+                    cause = "no spans in a file of traces; move the record to a file of its own"
+                    unreadable.append(Item(unreadable=f"{place}: {cause}"))
         place = ", ".join(dataset.file.name for dataset in datasets[:3])
 
     try:

@@ -3,29 +3,35 @@
 import math
 from typing import Any
 
-from evalnest.datasets.columns import ABSENT, Column, Columns, follow, without
+from evalnest.datasets.columns import ABSENT, Column, Columns, Layout, follow, without
 from evalnest.datasets.untyped import Cell, spelled, typed
 from evalnest.datasets.values import READERS, label
 from evalnest.model import InputError
 
 _LISTS = frozenset({"messages", "history", "expected_calls", "tool_calls", "tools"})
+_READY = {"id": int, "case": int, "messages": list, "query": str, "response": str, "expected_output": str}
+"""The types that JSON usually gives these fields, which need no reading."""
 
 
 def take_apart(
-    record: dict[str, Any], columns: Columns, *, untyped: bool
+    record: dict[str, Any], layout: Layout, untyped: bool
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The fields that have a value, and the rest. `untyped` says that it came from a table or from YAML."""
     fields: dict[str, Any] = {}
     rest = record.copy()
-    for column in columns.layout(tuple(record)).columns:
+    for column in layout.columns:
         field, value = column.field, record[column.key]
+        if type(value) is _READY.get(field) and value and not (untyped or column.below):
+            fields[field] = value
+            rest.pop(column.key, None)
+            continue
         if column.below:
             value = follow(value, column.below)
         if not _is_blank(value, field):
             if field in fields or (not column.chosen and _is_namesake(column, value)):
                 continue
-            if untyped and field in ("messages", "history") and not isinstance(value, str):
-                value = typed(value, transcript=True)
+            if untyped and field in _LISTS and not isinstance(value, str):
+                value = typed(value, transcript=field in ("messages", "history"))
             elif column.key == "ground_truths" and len(answers := _answers(value)) == 1:
                 value = answers[0]
             try:

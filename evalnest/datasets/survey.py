@@ -10,7 +10,7 @@ from evalnest.datasets.untyped import spelled
 from evalnest.model import InputError
 from evalnest.transcripts import holds_spans, is_message
 
-_PATIENCE = 1000
+PATIENCE = 1000
 """An input whose first records are all bad, up to this many, is refused as a whole."""
 
 
@@ -31,7 +31,7 @@ def survey(datasets: list[Dataset], columns: Columns, read: Callable[[Any, Datas
         kind, fault = Kind.EMPTY, None
         for number, (place, data) in enumerate(dataset.records(again=True)):
             unseen.look_in(data, f"{dataset.file.name}:{place}")
-            if kind is Kind.EMPTY and number < _PATIENCE:
+            if kind is Kind.EMPTY and number < PATIENCE:
                 try:
                     kind = _kind(data, dataset, columns, read)
                 except InputError as error:

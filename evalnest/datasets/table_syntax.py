@@ -99,6 +99,8 @@ def _repeats(cells: list[str], names: list[str]) -> bool:
 
 
 def _record(names: list[str], cells: list[str], separator: str) -> dict[str, Cell] | InputError:
+    if cells == ["```"]:
+        return InputError("a Markdown code fence is no row; remove it")
     if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
         return InputError(
             f"the row has {len(cells)} cells and the header has {len(names)}; give every column a cell, "

@@ -69,6 +69,8 @@ def spelled(text: str) -> Any:
     literal = text.strip()
     if not literal.startswith(("[", "{")):
         return text
+    if "\xa0" in literal:  # Text pasted from a page has no-break spaces between its members too.
+        literal = re.sub(rf"({_QUOTED}|['\"].*)|\xa0", lambda found: found[1] or " ", literal, flags=re.S)
     data = parse_json(literal)
     if not isinstance(data, InputError) or not literal.endswith(("]", "}")):
         return data

@@ -23,10 +23,12 @@ _TOOL_NAME = re.compile(r"[\w.:/-]+")
 
 
 def label(value: Any) -> str | None:
+    if isinstance(value, str):
+        return value.strip() or None
     if isinstance(value, list | dict):
         raise InputError(f"expected text or a number, and found {describe_shape(value)}")
     # pandas turns whole numbers into floats when their column has a gap.
-    return as_text(int(value) if type(value) is float and value.is_integer() else value).strip() or None
+    return str(int(value) if type(value) is float and value.is_integer() else value)
 
 
 def text(value: Any) -> str:
@@ -134,14 +136,12 @@ READERS: Mapping[str, Callable[[Any], Any]] = {
 
 def _call(given: Any) -> tuple[str, Any, Mapping[str, Any]]:
     """A call's name, its arguments where it states any, and all its fields."""
-    if isinstance(given, str):
-        return given, None, {}
     call = given if isinstance(given, dict) else {}
     if isinstance(call.get("function"), dict):
         call = call | call["function"]
-    name = first(call, *_NAME_KEYS)
-    if not isinstance(name, str):
-        raise InputError(f"a call needs a 'name'; found {describe_shape(given)}")
+    name = given if isinstance(given, str) else first(call, *_NAME_KEYS)
+    if not isinstance(name, str) or not (name := name.strip()):
+        raise InputError(f"a call needs the tool's name as its 'name'; found {describe_shape(given)}")
     arguments = first(call, *_ARGUMENT_KEYS)
     if arguments is not None:
         return name, read_arguments(arguments), call
@@ -158,7 +158,7 @@ def _call(given: Any) -> tuple[str, Any, Mapping[str, Any]]:
 
 def _members(value: Any) -> list[Any]:
     """Calls or definitions: a list, a lone one, or names with separators between them."""
-    data = _structure(value) if isinstance(value, str) else typed(value)
+    data = _structure(value) if isinstance(value, str) else value
     if not isinstance(data, str):
         return data if isinstance(data, list) else [data]
     names = _split(data)

@@ -28,12 +28,22 @@ def read_yaml(text: str) -> list[Record]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         line, column = (mark.line + 1, mark.column + 1) if mark else (1, 1)
-        fix = "indent with spaces, and put quotes around text that holds ': ' or starts with a symbol"
+        if "nesting depth" in str(error.problem):  # The parser looks ahead, and may meet its own limit first.
+            raise FileFault(line, TOO_DEEP) from None
+        fix = _fix("\n".join(text.split("\n", line)[max(line - 2, 0) : line]))
         raise FileFault(line, f"broken YAML at column {column} ({error.problem}); {fix}") from None
     except yaml.reader.ReaderError as error:
         position = text.find(chr(error.character)) if isinstance(error.character, int) else 0
         cause = "YAML allows no control characters; remove it, or escape it inside double quotes"
         raise FileFault(text.count("\n", 0, max(position, 0)) + 1, cause) from None
+
+
+def _fix(nearby: str) -> str:
+    if "```" in nearby:
+        return "remove the Markdown code fence"
+    if "\xa0" in nearby:
+        return "replace the no-break spaces with plain ones"
+    return "indent with spaces, and put quotes around text that holds ': ' or starts with a symbol"
 
 
 class _Builder:
