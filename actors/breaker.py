@@ -20,7 +20,7 @@ class BreakerActor:
 
     def __init__(self, desk: Desk, evaluator: Ref[Evaluate], *, live: bool) -> None:
         self._desk, self._evaluator, self._live = desk, evaluator, live
-        self._announced = BreakerState.CLOSED
+        self._announced = desk.breaker.state
 
     async def __call__(self, mailbox: Mailbox[ToBreaker]) -> None:
         while not mailbox.closed:

@@ -78,6 +78,11 @@ class Pipeline:
         self._root = Supervisor("run", restarts=0)  # its children run no users' code, so a crash is final
         for source in sources:
             self.add_source(source)
+        if gate is not None:
+            plans = [branch.plan for branch in self.branches.values()]
+            gate.validate(
+                [key for plan in plans for key in plan.keys], [p.name for p in plans if p.open_ended]
+            )
 
     def add_runner(self, agent: Agent, *, concurrency: int, timeout: float, repetitions: int) -> AgentCaller:
         running = RunnerActor(

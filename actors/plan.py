@@ -36,6 +36,8 @@ class Plan:
                 self._metrics[key := self._free_key(metric.name, self._metrics)] = metric
                 self._roots.append((key, self._compile(metric)))
         self.keys = tuple(self._metrics)
+        self.open_ended = any(not metric.declared for metric, _ in self._spreads)
+        """True if an evaluator's metric names are known only once it answers."""
         self.skipped_leaves = lru_cache(maxsize=8)(self._skipped_leaves)
         self.skipped = lru_cache(maxsize=8)(self._skipped)
         evaluators = [leaf.evaluator for _, leaf in self.slots(Batched)]

@@ -1,6 +1,7 @@
 """The model as plain JSON data and back, for journals, JSON reports and event streams."""
 
 import json
+from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -31,7 +32,24 @@ def from_json(text: str | bytes, kind: type[T]) -> T:
     return from_data(json.loads(text), kind)
 
 
+_SCALARS = (str, int, float)
 _encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
+
+
+def _plain(value: Any, inside: tuple[int, ...] = ()) -> Any:
+    """Users' own data, such as metadata. What JSON cannot hold is kept as text."""
+    if value is None or isinstance(value, _SCALARS):
+        return value
+    if id(value) in inside:
+        return "..."
+    inside += (id(value),)
+    if isinstance(value, dict | Mapping):
+        return {str(key): _plain(member, inside) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(member, inside) for member in value]
+    if isinstance(value, set | frozenset):
+        return sorted([_plain(member, inside) for member in value], key=str)
+    return to_data(value) if attrs.has(type(value)) else str(value)
 
 
 @cache
@@ -42,6 +60,7 @@ def _converter() -> "Converter":
 
     converter = Converter(omit_if_default=True, detailed_validation=False)
     converter.register_structure_hook_func(lambda kind: kind == Context, lambda data, _: data)
+    converter.register_unstructure_hook_func(lambda kind: kind in (Any, Mapping[str, Any]), _plain)
     always = override(omit_if_default=False)
     overrides: dict[type, dict[str, Any]] = {
         Item: {"tool_calls": override(omit=True)},

@@ -56,7 +56,7 @@ class Check(Metric):
         return f"{self.name}({fingerprint(self.settings)})"
 
 
-@frozen(eq=False)
+@frozen
 class Function(Metric):
     """A user's function, sync or async. It runs isolated from the kernel, under the source's timeout."""
 
@@ -156,7 +156,7 @@ def to_metric(given: MetricLike) -> Metric:
         )
     if not callable(given):
         raise UsageError(f"{given!r} is not a metric; give a built-in metric, a Composite or a function")
-    if getattr(given, "__module__", "").startswith("evalnest.") and hasattr(given, "__name__"):
+    if str(getattr(given, "__module__", "")).startswith("evalnest.") and hasattr(given, "__name__"):
         raise UsageError(f"{given.__name__} builds a metric when called; write {given.__name__}(...)")
     return function(given)
 

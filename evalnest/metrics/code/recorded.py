@@ -68,7 +68,11 @@ def look_up(data: Any, path: str) -> Any:
         if isinstance(data, dict | Mapping):
             if path in data:
                 return data[path]
-            data = data.get(head)
+            # A header's letter case is an accident of typing.
+            spelled = (
+                head if head in data else next((k for k in data if str(k).lower() == head.lower()), head)
+            )
+            data = data.get(spelled)
         elif isinstance(data, list | tuple) and head.isdecimal() and int(head) < len(data):
             data = data[int(head)]
         else:

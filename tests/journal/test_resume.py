@@ -1,0 +1,127 @@
+import random
+import signal
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from evalnest import (
+    Case,
+    ExpectedCall,
+    Item,
+    JournalError,
+    Source,
+    ToolCall,
+    evaluate_sync,
+    export_failures,
+    load_cases,
+    load_report,
+    metrics,
+    stored_items,
+)
+
+KILLABLE = Path(__file__).with_name("killable_run.py")
+
+
+def scores(report):
+    return [(result.id, result.scores) for result in report.items]
+
+
+def test_resume_retries_only_what_was_skipped(tmp_path):
+    calls, down = Counter(), {"b"}
+
+    def agent(query):
+        calls["agent"] += 1
+        return query
+
+    def steady(item):
+        calls["steady"] += 1
+        return True
+
+    def flaky(item):
+        calls["flaky"] += 1
+        return 1 / (item.response not in down)
+
+    def run(**options):
+        return evaluate_sync(list("abc"), [steady, flaky], agent=agent, journal=tmp_path, **options)
+
+    first = run()
+    down.clear()
+    second = run(resume=True)
+    assert (first.verdict, second.verdict, second.info.id) == ("inconclusive", "pass", first.info.id)
+    assert calls == {"agent": 3, "steady": 3, "flaky": 4}
+    assert load_report(tmp_path).summary() == second.summary()
+
+
+def test_a_predicate_still_runs_after_a_resume(tmp_path):
+    expected = [ExpectedCall("f", {"n": metrics.match.predicate(lambda n: n > 1)})]
+    item = Item(query="q", response="r", tool_calls=[ToolCall("f", {"n": 2})], expected_calls=expected)
+    down = [True]
+
+    def matching(item):
+        return 1 / (not down) and metrics.tool_calls_match()(item)
+
+    evaluate_sync([item], [matching], journal=tmp_path)
+    down.clear()
+    assert evaluate_sync([item], [matching], journal=tmp_path, resume=True).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"inputs": ["a", "B"]}, "the inputs changed"),
+        ({"repetitions": 2}, "the repetitions changed"),
+        ({"split": "per_turn"}, "the split changed"),
+        ({"sources": [metrics.contains("b"), lambda item: 1]}, "'local:contains' has other settings or code"),
+        ({"sources": [metrics.contains("a"), lambda item: 0]}, "'local:lambda' has other settings or code"),
+        ({"sources": [metrics.contains("a")]}, "'local:lambda' was removed"),
+        ({"sources": Source("other", metrics.contains("a"))}, "source 'local' was removed"),
+        ({"resume": False}, "already holds a run"),
+    ],
+)
+def test_a_changed_run_is_refused_with_the_cause_and_the_journal_untouched(tmp_path, change, cause):
+    run = {"inputs": ["a", "b"], "sources": [metrics.contains("a"), lambda item: 1], "agent": str}
+    evaluate_sync(**run, journal=tmp_path)
+    before = (tmp_path / "journal.sqlite").read_bytes()
+    with pytest.raises(JournalError, match=cause):
+        evaluate_sync(**run | {"resume": True} | change, journal=tmp_path)
+    assert (tmp_path / "journal.sqlite").read_bytes() == before
+
+
+def test_a_stored_run_is_rescored_without_its_agent(tmp_path):
+    evaluate_sync(["a", "b"], [metrics.non_empty()], agent=str.upper, repetitions=2, journal=tmp_path)
+    report = evaluate_sync(stored_items(tmp_path), [metrics.equals("A")])
+    assert [result.verdict for result in report.items] == ["pass", "pass", "fail", "fail"]
+
+
+def test_failures_become_a_regression_dataset(tmp_path):
+    history = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "hello"}]
+    cases = [Case("good"), Case("bad", id="b", history=history, expected_output="good", tags=["t"])]
+    evaluate_sync(cases, [metrics.equals("good")], agent=lambda query, history: query, journal=tmp_path)
+    assert export_failures(tmp_path, tmp_path / "regressions.jsonl") == 1
+    assert list(load_cases(tmp_path / "regressions.jsonl")) == cases[1:]
+
+
+def test_kills_at_random_moments_change_no_score_and_repeat_nothing_recorded(tmp_path, kills=4):
+    dice = random.Random(0)
+
+    def start(folder):
+        return subprocess.Popen([sys.executable, KILLABLE, folder], stdout=subprocess.PIPE, text=True)
+
+    recorded = set()
+    for attempt in range(kills + 1):
+        with start(tmp_path / "killed") as child:
+            calls = [child.stdout.readline() for _ in range(dice.randint(1, 60))]
+            if attempt < kills:
+                child.send_signal(signal.SIGKILL)
+            calls += child.stdout.readlines()
+        assert not recorded & set(calls)
+        for result in load_report(tmp_path / "killed").items:  # another process's journal, left as it fell
+            done = [key for key, score in result.scores.items() if score.value is not None]
+            recorded |= {f"{what} {result.item.query}\n" for what in ("agent", *done)}
+
+    with start(tmp_path / "clean") as child:
+        assert recorded == set(child.stdout)
+    assert scores(load_report(tmp_path / "killed")) == scores(load_report(tmp_path / "clean"))
