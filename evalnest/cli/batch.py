@@ -1,0 +1,153 @@
+"""`execute`, through which `score` and `run` both carry out a batch."""
+
+import sys
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from attrs import evolve, frozen
+
+from evalnest.actors import Plan, Source
+from evalnest.api import Run
+from evalnest.api.inputs import Input
+from evalnest.api.run import Options
+from evalnest.cli.options import Limits, Output
+from evalnest.cli.program import EXIT_CODES, INTERRUPTED
+from evalnest.cli.progress import Counted, open_progress
+from evalnest.cli.recordings import reporting_unreadable
+from evalnest.cli.results import check_targets, print_summary, save
+from evalnest.cli.screen import Screen, warn
+from evalnest.journal import journal_file
+from evalnest.kernel import Promise
+from evalnest.metrics.judged import Jury
+from evalnest.model import UsageError
+from evalnest.model.evaluator import Batched
+from evalnest.reports import Gate
+
+REPORT = "report.html"
+REDRAW = 0.2
+
+
+@frozen
+class Batch:
+    inputs: Iterable[Input]
+    sources: Sequence[Source]
+    options: Options
+    """Those of `evaluate`. The command line's gate and output options go over them."""
+    read_from: Sequence[str] = ()
+    """The files that no report may replace."""
+    resumable: bool = True
+
+
+def execute(batch: Batch, limits: Limits, output: Output, screen: Screen) -> int:
+    """Run the batch, show its progress and its summary, write its files, and return the exit code."""
+    options = _options(batch.options, limits, output)
+    targets = [*([output.out / REPORT] if output.out else []), *output.to]
+    if output.resume and not batch.resumable:
+        raise UsageError("--resume cannot tell whether piped input is the same; save it to a file")
+    _check_folder(output)
+    _check_sources(batch.sources, options.get("gate"))
+    check_targets(targets, batch.read_from)
+
+    counted = Counted(batch.inputs)
+    inputs = reporting_unreadable(counted)
+    # A list stays one, so that it is checked whole before anything runs.
+    run = Run(
+        inputs if counted.total is None else list(inputs), batch.sources, streaming=output.stream, **options
+    )
+    interrupted, repetitions = False, options.get("repetitions", 1)
+    bars = not (output.stream and screen.stream.isatty())
+    with ExitStack() as afterwards, run:
+        try:
+            if output.stream:
+                afterwards.callback(_print_events(run, screen).result_sync)
+            with open_progress(run, wanted=bars) as redraw:
+                while not run.wait_sync(REDRAW) and not screen.closed:
+                    redraw(counted.total and counted.total * repetitions)
+        except KeyboardInterrupt:
+            interrupted = True
+    report = run.report_sync()
+
+    try:  # The numbers come first: a full disk must not hide what the run was paid for.
+        if output.as_json:
+            screen.json(report.summary(), indent=None if output.stream else 2)
+        else:
+            print_summary(report, Screen(sys.stderr) if output.stream else screen)
+    finally:
+        save(report, targets, quiet=output.as_json or output.stream)
+    if interrupted:
+        hint = "; add --resume to the same command to go on" if output.out and batch.resumable else ""
+        warn(f"interrupted{hint}")
+        return INTERRUPTED
+    return EXIT_CODES[report.verdict]
+
+
+def _options(given: Options, limits: Limits, output: Output) -> Options:
+    return {
+        **given,
+        "gate": _gate(given.get("gate"), limits),
+        "title": output.title or given.get("title"),
+        "subject": output.subject or given.get("subject"),
+        "journal": output.out,
+        "resume": output.resume,
+        # The summary needs no item, and a report reads them from the journal if there is one.
+        "keep": None if output.to and not output.out else 0,
+    }
+
+
+def _gate(given: Gate | None, limits: Limits) -> Gate | None:
+    gate = given or Gate()
+    for name in ("min_pass_rate", "min_mean", "min_coverage"):
+        for metric, least in getattr(limits, name):
+            limit: dict[str, Any] = {name: least}
+            if metric is not None:
+                limit = {
+                    "metrics": {**gate.metrics, metric: evolve(gate.metrics.get(metric, Gate()), **limit)}
+                }
+            gate = evolve(gate, **limit)
+    if limits.each_agent:
+        gate = evolve(gate, each_agent=True)
+    return gate if any(limits) else given
+
+
+def _check_folder(output: Output) -> None:
+    folder = output.out
+    if folder is None:
+        if output.resume:
+            raise UsageError("--resume needs the folder of the run; add --out DIR")
+    elif folder.is_file():
+        raise UsageError(f"--out {folder} is a file; name a folder, or write one report with --to FILE")
+    elif journal_file(folder).exists():
+        if not output.resume:
+            raise UsageError(f"{folder} already holds a run; continue it with --resume, or change --out")
+    elif (folder / REPORT).exists():
+        raise UsageError(f"{folder} already holds a {REPORT}; move it, or change --out")
+
+
+def _check_sources(sources: Sequence[Source], gate: Gate | None) -> None:
+    """A missing key or a misspelt metric in the gate would otherwise show only after the agent was paid."""
+    plans = [Plan(source) for source in sources]
+    for jury in {leaf.panel for plan in plans for _, leaf in plan.judged}:
+        if isinstance(jury, Jury):
+            jury.check()
+    if gate is not None:
+        unnamed = [plan.name for plan in plans if any(leaf.spread for _, leaf in plan.slots(Batched))]
+        gate.validate([key for plan in plans for key in plan.keys], unnamed)
+
+
+def _print_events(run: Run, screen: Screen) -> Promise[None]:
+    """On a thread, where Ctrl-C cannot fall between taking an event and printing it."""
+    events, printed = run.events(), Promise[None]()
+
+    def follow() -> None:
+        try:
+            for event in events:
+                screen.json(event.to_dict())
+            printed.resolve(None)
+        except Exception as error:
+            events.close()
+            printed.fail(error)
+
+    threading.Thread(target=follow, name="evalnest-events", daemon=True).start()
+    return printed

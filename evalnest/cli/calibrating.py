@@ -1,0 +1,126 @@
+"""The `calibrate` command."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from evalnest.cli import options
+from evalnest.cli.options import Judging, Reading
+from evalnest.cli.program import EXIT_CODES
+from evalnest.cli.screen import Screen
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from evalnest.reports import Calibration
+
+
+@click.command()
+@click.option("--label", required=True, metavar="PATH", help="The column that holds people's labels.")
+@click.option(
+    "--positive",
+    multiple=True,
+    metavar="LABEL",
+    help="The good label, or the lowest good grade. Repeatable. Yes-or-no labels need none.",
+)
+@click.option("-m", "--metric", "metrics", multiple=True, metavar="NAME", help="The metric to calibrate.")
+@click.option(
+    "--score",
+    "columns",
+    multiple=True,
+    metavar="PATH",
+    help="A column of recorded scores to calibrate, in place of a metric.",
+)
+@click.option("--threshold", type=float, metavar="X", help="The pass mark, on the scores' own scale.")
+@click.option("--lower-is-better", is_flag=True, help="For a --score column such as a harm score.")
+@options.reading_options
+@options.json_option
+@options.judging_options
+def calibrate(
+    label: str,
+    positive: tuple[str, ...],
+    metrics: tuple[str, ...],
+    columns: tuple[str, ...],
+    threshold: float | None,
+    lower_is_better: bool,
+    reading: Reading,
+    as_json: bool,
+    judging: Judging,
+) -> int:
+    """Hold a metric, or a column of scores, against people's labels.
+
+    The exit code is the verdict of the judge-quality composite.
+
+    \b
+      evalnest calibrate labelled.csv --label correct --score gpt4
+      evalnest calibrate labelled.csv --label correct -m relevance --judge MODEL
+    """
+    from evalnest.api.calibration import calibrate_sync
+    from evalnest.cli.recordings import Recordings, reporting_unreadable
+    from evalnest.cli.sources import named_sources
+
+    if len(metrics) + len(columns) != 1:
+        raise click.UsageError("name one thing to calibrate: -m METRIC or --score PATH")
+    if lower_is_better and metrics:
+        raise click.UsageError("--lower-is-better is for --score; a metric's scores are higher when better")
+    sources = named_sources(metrics, judging)
+    if sources and len(members := sources[0].metrics) > 1:
+        names = ", ".join(member.name for member in members)
+        raise click.UsageError(f"{metrics[0]} is several metrics; calibrate one of {names}")
+    items = list(reporting_unreadable(Recordings(reading)))
+    result = calibrate_sync(
+        items,
+        sources[0] if sources else columns[0],  # type: ignore[arg-type]  # it takes a source of one metric too
+        label=label,
+        positive=positive or None,
+        threshold=threshold,
+        higher_is_better=not lower_is_better,
+    )
+    screen, summary = Screen(), result.summary()
+    if result.verdict == "pass" and any(item.unreadable for item in items):
+        summary["verdict"] = "inconclusive"  # a lost record may hold a label that the metric gets wrong
+    if as_json:
+        screen.json(summary, indent=2)
+    else:
+        with screen.console() as console:
+            _print(result, summary, console)
+    return EXIT_CODES[summary["verdict"]]
+
+
+def _print(result: "Calibration", summary: dict[str, Any], console: "Console") -> None:
+    from rich.table import Table
+
+    from evalnest.reports.render.words import counts, line
+
+    amounts = {name: summary[name] for name in ("measured", "unknown", "not_applicable", "unlabelled")}
+    console.print(f"Calibration of {line(result.name)}: {counts(**amounts)}\n", style="bold")
+    table = Table("", "Value", "95% interval", box=None, pad_edge=False)
+    statistics = {
+        "Accuracy": result.accuracy,
+        "Kappa": result.kappa,
+        "AUC": result.auc,
+        "Spearman": result.spearman,
+    }
+    for name, statistic in statistics.items():
+        value = "unknown" if statistic.value is None else f"{statistic.value:.4f}"
+        table.add_row(name, value, " to ".join(f"{end:.3f}" for end in statistic.interval or ()))
+    console.print(table)
+    console.print()
+    if result.threshold is not None:
+        console.print(f"At the pass mark {result.threshold:g}: {counts(**summary['confusion'])}")
+    if best := result.best_threshold:
+        console.print(
+            f"Best pass mark: {best.value:g} (kappa {best.kappa:.3f}, accuracy {best.accuracy:.3f})"
+        )
+    if result.unknown:
+        console.print(f"First unknown: {line(summary['first_unknown'])}", style="yellow")
+    if result.disagreements:
+        console.print("\nWorst disagreements", style="bold")
+    for rating in result.disagreements:
+        score = "no score" if rating.score is None else f"scored {rating.score:.3g}"
+        found = f"{rating.id}: labelled {rating.label.given}, {score}"
+        console.print(f"  {line(f'{found}: {rating.reason}' if rating.reason else found)}")
+    console.print(f"\nJudge quality: {summary['verdict']}", style="bold")
+    for part in result.quality.children:
+        found = part.reason if part.value is None else f"{part.value:.3f}, needs {part.threshold:g}"
+        console.print(f"  {part.name}: {line(found)}")

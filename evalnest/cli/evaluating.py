@@ -1,0 +1,91 @@
+"""The commands that evaluate: `score` and `run`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from evalnest.cli import options
+from evalnest.cli.options import Judging, Limits, Output, Reading
+from evalnest.cli.screen import Screen, reserve_output
+
+
+@click.command()
+@click.option(
+    "-m",
+    "--metric",
+    "metrics",
+    multiple=True,
+    metavar="NAME",
+    help="A metric, preset or benchmark from `evalnest metrics`. Repeatable. By default, the code metrics "
+    "that fit the data.",
+)
+@options.reading_options
+@options.split_option
+@options.output_options
+@options.gate_options
+@options.judging_options
+def score(
+    metrics: tuple[str, ...], reading: Reading, split: Any, output: Output, limits: Limits, judging: Judging
+) -> int:
+    """Score recorded runs.
+
+    FILE is JSON, JSON Lines, CSV, TSV or YAML, a folder of such files, - for standard input, or the folder
+    of an earlier run.
+
+    \b
+      evalnest score runs.jsonl -m tool_success --out run
+      evalnest score runs.jsonl -m quality --judge gpt-4o-mini
+    """
+    from evalnest.actors import Source
+    from evalnest.cli.batch import Batch, execute
+    from evalnest.cli.recordings import Recordings
+    from evalnest.cli.sources import named_sources
+
+    sources = named_sources(metrics, judging)
+    recordings = Recordings(reading)
+    batch = Batch(
+        recordings,
+        sources or [Source("local", recordings.fitting_metrics(), timeout=judging.timeout)],
+        {"split": split, "fingerprint": recordings.fingerprint() if output.out else None},
+        read_from=recordings.paths,
+        resumable=not recordings.piped,
+    )
+    return execute(batch, limits, output, Screen())
+
+
+@click.command()
+@click.argument("suite", type=options.path, metavar="SUITE.py")
+@click.option("--repetitions", type=options.COUNT, metavar="N", help="Runs of each case. By default 1.")
+@click.option("--concurrency", type=options.COUNT, metavar="N", help="Agent calls at once. By default 8.")
+@click.option(
+    "--timeout",
+    type=options.positive,
+    metavar="SECONDS",
+    help="The limit for one agent call. By default 600.",
+)
+@options.split_option
+@options.output_options
+@options.gate_options
+def run(suite: Path, output: Output, limits: Limits, **given: Any) -> int:
+    """Run an agent on cases defined in Python, and score it.
+
+    SUITE.py defines `sources`, and either `cases` with an `agent` or recorded `items`. It may define the
+    other options of evalnest.evaluate, such as `repetitions` and `gate`. Options given here win.
+    """
+    from attrs import evolve
+
+    from evalnest.cli.batch import execute
+    from evalnest.cli.suite import load_suite
+
+    screen = reserve_output() if output.as_json or output.stream else Screen()
+    # The suite may change the working folder.
+    output = output._replace(
+        out=output.out and output.out.absolute(), to=tuple(map(Path.absolute, output.to))
+    )
+    batch = load_suite(suite)
+    settings: Any = {**batch.options, **{name: value for name, value in given.items() if value is not None}}
+    if output.out is None and "journal" in settings:
+        resume = output.resume or bool(settings.get("resume"))
+        output = output._replace(out=Path(settings["journal"]), resume=resume)
+    return execute(evolve(batch, options=settings), limits, output, screen)

@@ -1,0 +1,181 @@
+"""The groups of options that several commands share. Each reaches its command as one value."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+from click import option
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+
+class Reading(NamedTuple):
+    files: tuple[str, ...]
+    fields: Mapping[str, str]
+    format: str | None
+    tools: str | None
+
+
+class Judging(NamedTuple):
+    models: tuple[str, ...]
+    url: str | None
+    azure: bool
+    votes: int
+    cache: Path | None
+    max_cost: float | None
+    prices: tuple[float, float] | None
+    temperature: float | None
+    max_tokens: int | None
+    combine: bool
+    concurrency: int
+    timeout: float | None
+    deadline: float | None
+
+
+Limit = tuple[str | None, float]
+"""A metric's name, or None for the whole run, and the least that it must reach."""
+
+
+class Limits(NamedTuple):
+    min_pass_rate: tuple[Limit, ...]
+    min_mean: tuple[Limit, ...]
+    min_coverage: tuple[Limit, ...]
+    each_agent: bool
+
+
+class Output(NamedTuple):
+    out: Path | None
+    resume: bool
+    to: tuple[Path, ...]
+    as_json: bool
+    stream: bool
+    title: str | None
+    subject: str | None
+
+
+def positive(text: str) -> float:
+    if not 0 < (number := float(text)) < math.inf:
+        raise ValueError(f"{text} is not a number above 0")
+    return number
+
+
+def share(text: str) -> float:
+    number = round(float(text[:-1]) / 100, 12) if text.endswith("%") else float(text)
+    if not 0 <= number <= 1:
+        raise ValueError(f"{text} is not in 0..1; write a share as 0.9 or 90%")
+    return number
+
+
+def path(text: str) -> Path:
+    if not text:  # often an unset shell variable, which must not mean the current folder
+        raise ValueError("the path is empty")
+    return Path(text).expanduser()
+
+
+def _limit(text: str) -> Limit:
+    metric, equals, least = text.rpartition("=")
+    return metric.strip() if equals else None, share(least)
+
+
+def _prices(text: str) -> tuple[float, float]:
+    if text.count(",") != 1:
+        raise ValueError(f"{text!r} is not two prices, as in 0.15,0.60")
+    prompt, completion = map(float, text.split(","))
+    return prompt, completion
+
+
+def _fields(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    fields: dict[str, str] = {}
+    for text in given:
+        name, equals, place = map(str.strip, text.partition("="))
+        if not equals:
+            raise click.BadParameter(f"{text!r} is not NAME=PATH, as in messages=log.messages")
+        if fields.setdefault(name, place) != place:
+            raise click.BadParameter(f"{name} is given two paths; keep one")
+    return fields
+
+
+def _group(name: str, kind: type[Any], *options: Decorator) -> Decorator:
+    """Adds `options` to a command, which gets their values as the one argument `name`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gathered(**given: Any) -> Any:
+            value = kind(*[given.pop(field) for field in kind._fields])
+            return command(**given, **{name: value})
+
+        decorated: Command = gathered
+        for add in reversed(options):
+            decorated = add(decorated)
+        return decorated
+
+    return decorate
+
+
+COUNT = click.IntRange(min=1)
+
+# fmt: off
+json_option = option("--json", "as_json", is_flag=True, help="Print only the summary, as JSON.")
+to_option = option("--to", type=path, multiple=True, metavar="FILE",
+                   help="Write a report: .html, .pdf, .xml (JUnit), .md, .json or .csv. Repeatable.")
+split_option = option("--split", type=click.Choice(["last_turn", "full", "per_turn"]),
+                      help="Which part of a conversation is the response. By default, all of it.")
+
+reading_options = _group(
+    "reading", Reading,
+    click.argument("files", nargs=-1, required=True, metavar="FILE..."),
+    option("--field", "fields", multiple=True, callback=_fields, metavar="NAME=PATH",
+           help="Where a record holds id, case, messages, query, response, context, expected_output or "
+           "expected_calls, as a dotted path. Repeatable."),
+    option("--format", metavar="NAME", help="The transcript format, such as chat, responses or anthropic. "
+           "By default it is recognised."),
+    option("--tools", metavar="FILE", help="Tool definitions for every item."),
+)
+
+judging_options = _group(
+    "judging", Judging,
+    option("--judge", "models", multiple=True, metavar="MODEL",
+           help="The judge's model. Repeat it for a jury. The key comes from OPENAI_API_KEY."),
+    option("--judge-url", "url", metavar="URL",
+           help="An OpenAI-compatible server, or the Azure endpoint. By default OPENAI_BASE_URL."),
+    option("--azure", is_flag=True,
+           help="MODEL is an Azure OpenAI deployment, reached with the AZURE_OPENAI_* variables."),
+    option("--votes", type=COUNT, default=1, metavar="N", help="Ask each judge N times, for the median."),
+    option("--cache", type=path, metavar="DIR", help="Keep the judge's verdicts here between runs."),
+    option("--max-cost", type=float, metavar="DOLLARS", help="Stop asking the judge once this is spent."),
+    option("--prices", type=_prices, metavar="IN,OUT",
+           help="Dollars per million input and output tokens, for a model without a known price."),
+    option("--temperature", type=float, metavar="X", help="The judge's temperature."),
+    option("--max-tokens", type=COUNT, metavar="N", help="The most tokens in one reply of the judge."),
+    option("--no-combine", "combine", flag_value=False, default=True,
+           help="Send one request per metric, not one per item."),
+    option("--concurrency", type=COUNT, default=16, metavar="N", help="Judge calls at once. By default 16."),
+    option("--timeout", type=positive, metavar="SECONDS", help="The limit for one call. By default 60."),
+    option("--deadline", type=positive, metavar="SECONDS", help="The limit for all the judging of the run."),
+)
+
+gate_options = _group(
+    "limits", Limits,
+    option("--min-pass-rate", type=_limit, multiple=True, metavar="[METRIC=]SHARE",
+           help="The least pass rate, of the items or of one metric. By default every item must pass."),
+    option("--min-mean", type=_limit, multiple=True, metavar="[METRIC=]SHARE", help="The least mean score."),
+    option("--min-coverage", type=_limit, multiple=True, metavar="[METRIC=]SHARE",
+           help="The least share that was measured. Below it the run is inconclusive."),
+    option("--each-agent", is_flag=True, help="Each agent of a workflow must meet the limits too."),
+)
+
+output_options = _group(
+    "output", Output,
+    option("--out", type=path, metavar="DIR", help="The folder for report.html and the journal."),
+    option("--resume", is_flag=True, help="Continue the run in --out, and repeat nothing that it recorded."),
+    to_option,
+    json_option,
+    option("--stream", is_flag=True, help="Print events as JSON Lines, as they happen."),
+    option("--title", help="The report's title."),
+    option("--subject", help="What was evaluated, such as an agent's name and version."),
+)
+# fmt: on

@@ -1,0 +1,98 @@
+"""The recorded runs that a command was given: files, standard input, or the folder of a stored run."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import TypeVar
+
+from attrs import evolve
+
+from evalnest.cli.options import Reading
+from evalnest.cli.screen import warn
+from evalnest.datasets import load_items, load_tools
+from evalnest.datasets.inputs import Pipe, find_inputs
+from evalnest.journal import JournalReader, journal_file
+from evalnest.metrics.catalogue import fitting
+from evalnest.model import Item, Metric, UsageError
+from evalnest.model.fingerprint import fingerprint
+
+T = TypeVar("T")
+
+SAMPLE = 1000
+MAX_REPORTED = 100
+
+
+class Recordings:
+    """Iterate it once. What is wrong with a whole input is raised on opening, before any folder is made."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._journal = _stored_run(reading)
+        self._files = [] if self._journal else find_inputs(reading.files)
+        self._tools = None if reading.tools is None else load_tools(reading.tools)
+        self.piped = any(isinstance(file, Pipe) for file in self._files)
+        self.paths = [*[file.name for file in self._files], *filter(None, [reading.tools])]
+        self._rest = self._read()
+        self._first = list(islice(self._rest, 1))
+
+    def __iter__(self) -> Iterator[Item]:
+        first, self._first = self._first, []
+        return chain(first, self._rest)
+
+    def fitting_metrics(self) -> list[Metric]:
+        """A file is read to its end for this: a tool error on its last line must not pass unseen."""
+        self._first += islice(self._rest, SAMPLE)
+        whole = self.piped or len(self._first) <= SAMPLE
+        readable = (item for item in (self._first if whole else self._read()) if item.unreadable is None)
+        chosen: dict[str, Metric] = {}
+        while sample := list(islice(readable, SAMPLE)):
+            chosen |= {metric.name: metric for metric in fitting(sample)}
+        return list(chosen.values()) or fitting(())
+
+    def fingerprint(self) -> str:
+        """Changes with the inputs' bytes and with how they are read."""
+        if self.piped:
+            return secrets.token_hex()
+        contents = [self._journal.chain.head] if self._journal else []
+        for file in self._files:
+            with open(file.name, "rb") as stream:
+                contents.append(hashlib.file_digest(stream, "sha256").hexdigest())
+        labels = [file.label for file in self._files] if len(self._files) > 1 else []  # ids start with them
+        return fingerprint([contents, labels, self._reading.fields, self._reading.format, repr(self._tools)])
+
+    def _read(self) -> Iterator[Item]:
+        files, fields, format, _ = self._reading
+        if self._journal is None:
+            yield from load_items(*files, fields=fields, format=format, tools=self._tools)
+            return
+        from evalnest.api import stored_items
+
+        for item in stored_items(files[0]):
+            yield item if self._tools is None else evolve(item, tools=self._tools)
+        if not (manifest := self._journal.manifest()).info.complete and not manifest.service:
+            why = f"{files[0]}: the run is not complete, so items may be missing; finish it with --resume"
+            yield Item(id="missing-items", unreadable=why)
+
+
+def reporting_unreadable(inputs: Iterable[T]) -> Iterator[T]:
+    """The same inputs. Each bad record is named on standard error as it goes by."""
+    bad = 0
+    for each in inputs:
+        if isinstance(each, Item) and each.unreadable is not None and (bad := bad + 1) <= MAX_REPORTED:
+            warn(f"warning: {each.unreadable}")
+        yield each
+    if bad > MAX_REPORTED:
+        warn(f"warning: {bad - MAX_REPORTED:,} more records cannot be read")
+
+
+def _stored_run(reading: Reading) -> JournalReader | None:
+    folder = next((name for name in reading.files if name and os.path.isfile(journal_file(name))), None)
+    if folder is None:
+        return None
+    if len(reading.files) > 1:
+        raise UsageError(f"{folder} holds a stored run, which is read alone; leave out the other inputs")
+    if reading.fields or reading.format:
+        raise UsageError(f"{folder} holds a stored run, whose fields are known; drop --field and --format")
+    return JournalReader(folder)

@@ -1,0 +1,37 @@
+"""A report or a comparison, on the screen and in files."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from evalnest.cli.screen import Screen, warn
+from evalnest.model import UsageError
+from evalnest.reports import Comparison, Report
+from evalnest.reports.render import check_path
+
+
+def check_targets(targets: Sequence[Path], read_from: Sequence[str], *, comparison: bool = False) -> None:
+    """Refuse, before the work, a file that could not or must not be written after it."""
+    for target in targets:
+        check_path(target, comparison=comparison)
+        if target.is_dir():
+            raise UsageError(f"{target} is a folder; name a file")
+        if target.exists() and any(os.path.exists(name) and target.samefile(name) for name in read_from):
+            raise UsageError(f"{target} is an input of this command; write to another file")
+
+
+def print_summary(subject: Report | Comparison, screen: Screen) -> None:
+    from evalnest.reports.render.terminal import print_comparison, print_report
+
+    with screen.console() as console:
+        if isinstance(subject, Report):
+            print_report(subject, console)
+        else:
+            print_comparison(subject, console)
+
+
+def save(subject: Report | Comparison, targets: Sequence[Path], *, quiet: bool) -> None:
+    for target in targets:
+        subject.write(target)
+        if not quiet:
+            warn(f"wrote {target}")

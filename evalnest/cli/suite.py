@@ -1,0 +1,95 @@
+"""A suite: a Python file whose variables are the arguments of `evaluate`."""
+
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from types import ModuleType
+from typing import Any, cast
+
+import cloudpickle  # type: ignore[import-untyped]  # it ships no types
+
+from evalnest.actors.source import to_sources
+from evalnest.api.run import Options
+from evalnest.cli.batch import Batch
+from evalnest.model import Case, EvalnestError, InputError, Item, UsageError
+from evalnest.model.errors import describe
+from evalnest.reports import Gate
+
+# A variable may share an option's name by chance, as after `from asyncio import timeout`.
+_KINDS: dict[str, tuple[Any, str]] = {
+    "repetitions": (int, "a whole number"),
+    "concurrency": (int, "a whole number"),
+    "timeout": (int | float, "a number of seconds"),
+    "gate": (Gate, "a Gate"),
+    "title": (str, "text"),
+    "subject": (str, "text"),
+    "fingerprint": (str, "text"),
+    "journal": (str | PathLike, "a folder's path"),
+    "sinks": (list | tuple, "a list of functions"),
+}
+
+
+def load_suite(path: Path) -> Batch:
+    """Runs the file. Raises `InputError` or `UsageError`, naming the file and, where it can, the line."""
+    try:
+        code = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; give the path of a Python file") from error
+    file = str(path.absolute())
+    module = sys.modules["__suite__"] = ModuleType("__suite__")
+    module.__file__ = file
+    cloudpickle.register_pickle_by_value(module)  # worker processes cannot import it
+    sys.path.insert(0, str(Path(file).parent))  # as for `python suite.py`
+    with _blaming(path, file):
+        exec(compile(code, file, "exec"), vars(module))
+        defined = {name: value for name, value in vars(module).items() if value is not None}
+        if "sources" not in defined:
+            raise UsageError("it defines no `sources`; set it to a list of sources or of metrics")
+        options = {name: defined[name] for name in Options.__annotations__ if name in defined}
+        for name, (kind, wanted) in _KINDS.items():
+            if name in options and not isinstance(options[name], kind):
+                raise UsageError(f"`{name}` is {options[name]!r:.60}; make it {wanted}, or rename it")
+        inputs = _inputs(defined)
+        if not isinstance(inputs, list):
+            inputs = _read_lazily(inputs, path, file)
+        return Batch(inputs, to_sources(defined["sources"]), cast(Options, options))
+
+
+def _inputs(defined: dict[str, Any]) -> Iterable[Any]:
+    names = [name for name in ("cases", "items") if name in defined]
+    if len(names) != 1:
+        raise UsageError("define either `cases`, with an `agent` to run on them, or recorded `items`")
+    given = defined[name := names[0]]
+    if isinstance(given, Case | Item):
+        return [given]
+    if isinstance(given, str | dict) or not isinstance(given, Iterable):
+        raise UsageError(f"`{name}` is {given!r:.60}; make it a list, or read a file with load_{name}(path)")
+    if name == "cases" and "agent" not in defined:
+        raise UsageError("it defines `cases` and no `agent`; define the function to run on them")
+    # Recordings may be too many to hold. Cases are read whole, so that a bad one costs no agent call.
+    return given if name == "items" and isinstance(given, Iterator) else list(given)
+
+
+def _read_lazily(items: Iterable[Any], path: Path, file: str) -> Iterator[Any]:
+    with _blaming(path, file):
+        yield from items
+
+
+@contextmanager
+def _blaming(path: Path, file: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:  # a stray exit(0) must not look like a pass
+        lines = [
+            line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == file
+        ]
+        cause = describe(error)
+        if isinstance(error, SyntaxError) and error.filename == file and error.lineno:
+            lines, cause = [error.lineno], f"{type(error).__name__}: {error.msg}"
+        elif isinstance(error, SystemExit):
+            cause += '; put what only a script needs under `if __name__ == "__main__":`'
+        kind: type[EvalnestError] = UsageError if isinstance(error, UsageError) else InputError
+        raise kind(f"{path}:{lines[-1]}: {cause}" if lines else f"{path}: {cause}") from error
