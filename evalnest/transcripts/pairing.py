@@ -10,6 +10,7 @@ from evalnest.transcripts.failures import REFUSAL, looks_like_error
 
 # A call is completed in place when its result arrives. Nobody but its reader has seen it by then.
 complete = object.__setattr__
+_set_result, _set_outcome = (vars(ToolCall)[name].__set__ for name in ("result", "outcome"))
 _OK = ToolOutcome.OK
 
 
@@ -73,8 +74,8 @@ def settle(call: ToolCall, result: str | None, flagged: ToolOutcome | None) -> N
             complete(call, "inferred", True)
         else:
             flagged = ToolOutcome.NOT_RUN if result == REFUSAL else _OK
-    complete(call, "result", result)
-    complete(call, "outcome", flagged)
+    _set_result(call, result)
+    _set_outcome(call, flagged)
 
 
 def signature(name: str | None, arguments: Any) -> tuple[str | None, str]:

@@ -190,26 +190,8 @@ def test_repeated_words_and_reused_ids_are_not_merged_away():
         history += [says("assistant", call("c")), returns("c", str(turn))]
         spans.append(span(2 * turn + 2, 4 * turn + 2, 4 * turn + 3, chat(history, "Done")))
         history.append(says("assistant", "Done"))
-    assert [message.text for message in read_item(spans).messages] == [
-        "Hi",
-        "",
-        "0",
-        "Done",
-        "Hi",
-        "",
-        "1",
-        "Done",
-    ]
-    assert [message.text for message in read_item(spans[-1:]).messages] == [
-        "Hi",
-        "",
-        "0",
-        "Done",
-        "Hi",
-        "",
-        "1",
-        "Done",
-    ]
+    for recorded in (spans, spans[-1:]):
+        assert "|".join(message.text for message in read_item(recorded).messages) == "Hi||0|Done|Hi||1|Done"
 
 
 def test_a_call_is_recovered_from_the_history_when_its_model_span_is_missing():

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from evalnest.model import ToolCall, ToolOutcome
+from evalnest.model.conversation import Role
 from evalnest.transcripts.builder import Builder, read_arguments, role_of
 from evalnest.transcripts.formats.content import read_content, read_tool_message
 from evalnest.transcripts.plain import Fields, decoded, fields_of, first, several
 from evalnest.transcripts.quick import new_message
 
+_SPEAKERS: tuple[Role, ...] = ("user", "assistant", "system")
 _SPEECH = frozenset({"content", "tool_calls", "function_call", "tool_call_id", "refusal", "audio"})
 # Fields that the plain reader reads, or that say nothing of the conversation.
 _PLAIN = frozenset({"role", "content", "name", "tool_calls", "tool_call_id", "id", "timestamp", "weight"})
@@ -28,27 +30,28 @@ def read_plain(builder: Builder, messages: Iterable[Any]) -> Iterator[tuple[int,
     """
     add = builder.messages.append
     for number, message in enumerate(messages, 1):
-        if type(message) is dict and (
-            _PLAIN.issuperset(message)
-            or (_FROM_SDK.issuperset(message) and not any(map(message.get, _SELDOM)))
-        ):
+        if type(message) is dict:
             if builder.draft is not None:
                 builder.end()
             role, content = message.get("role"), message.get("content")
-            if role == "assistant":
+            if len(message) == 2 and type(content) is str and role in _SPEAKERS and "think>" not in content:
+                add(new_message(role, content, (), None, None))
+                continue
+            if _PLAIN.issuperset(message) or (
+                _FROM_SDK.issuperset(message) and not any(map(message.get, _SELDOM))
+            ):
+                if role == "tool" and type(content) is str:
+                    builder.result(message.get("tool_call_id"), content, message.get("name"))
+                    continue
                 calls = message.get("tool_calls")
                 if content is None and calls:
                     content = ""
-                if type(content) is str and "think>" not in content:
-                    calls = _calls(builder, calls) if calls else ()
-                    add(new_message("assistant", content, calls, None, message.get("name")))
-                    continue
-            elif type(content) is str:
-                if role == "user" or role == "system":
-                    add(new_message(role, content, (), None, message.get("name")))
-                    continue
-                if role == "tool":
-                    builder.result(message.get("tool_call_id"), content, message.get("name"))
+                if type(content) is str and role in _SPEAKERS and "think>" not in content:
+                    add(
+                        new_message(
+                            role, content, _calls(builder, calls) if calls else (), None, message.get("name")
+                        )
+                    )
                     continue
         yield number, message
 
