@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from evalnest.model import Verdict
 from evalnest.reports.comparison import Comparison
 from evalnest.reports.difference import CaseChange, Difference
 from evalnest.reports.render.overview import checks, overview, provenance
@@ -22,6 +23,7 @@ def changes(comparison: Comparison) -> View:
     names = [line(info.subject or info.id, NAME) for info in (new, base)]
     broke, fixed = comparison.broke, comparison.fixed
     cases = [_cases("Cases that got worse", broke, "fail"), _cases("Cases that got better", fixed, "pass")]
+    beyond = " beyond the margin" if comparison.margin else ""
     return View(
         title="Comparison",
         subject=" against ".join(names) if all(names) and len(set(names)) == 2 else "",
@@ -29,9 +31,10 @@ def changes(comparison: Comparison) -> View:
         verdict=gate.verdict,
         headline=f"The comparison {ENDINGS[gate.verdict]}",
         lead=f"Of {count(comparison.cases, 'shared case')}, {len(broke):,} got worse and {len(fixed):,} "
-        "got better.",
+        "got better."
+        + (f" No regression{beyond} stands out from chance." if gate.verdict is Verdict.PASS else ""),
         # The table shows the differences that passed.
-        checks=[check for check in checks(gate) if check.verdict != "pass"],
+        checks=[check for check in checks(gate) if check.verdict is not Verdict.PASS],
         problems=[line(warning, 500) for warning in comparison.warnings],
         metrics=_differences(comparison),
         tables=[table for table in cases if table.rows],
@@ -92,4 +95,4 @@ def _cases(title: str, cases: Sequence[CaseChange], tone: Tone) -> Table:
     note = "The share of each case's runs that passed."
     if len(cases) > MAX_CASES:
         note += f" These are the {MAX_CASES} largest of {len(cases):,} changes."
-    return Table(title, ["Case", "Base", "New"], rows, note, essential=True)
+    return Table(title, ["Case", "Base", "New"], rows, note, brief=3)

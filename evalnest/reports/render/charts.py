@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from attrs import frozen
 
-from evalnest.model import ItemResult, State, Verdict
+from evalnest.model import ItemResult, State, Usage, Verdict
 from evalnest.reports.render.trees import shown_value, tone_of
 from evalnest.reports.render.view import TONES, Bar
 from evalnest.reports.render.words import count, counts, duration, line, money
@@ -62,11 +62,11 @@ class Distributions:
             if score.value is not None:
                 self._scores[key, min(int(score.value * BINS + 1e-9), BINS - 1), score.verdict] += 1
         if (telemetry := result.item.telemetry) is not None:
-            usage = telemetry.usage
+            usage = telemetry.usage or Usage()
             for name, value in (
                 ("latency", telemetry.latency),
-                ("cost", usage and usage.cost),
-                ("tokens", usage and usage.tokens),
+                ("cost", usage.cost),
+                ("tokens", usage.tokens),
             ):
                 if value is not None and 0 <= value < math.inf:
                     self._runs[name].append(value)

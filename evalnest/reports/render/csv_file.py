@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
-from evalnest.model import ItemResult, Score, State
+from evalnest.model import Score, State
 from evalnest.reports.render.words import visible
 from evalnest.reports.report import Report
 
@@ -44,9 +44,9 @@ def _rows(key: str, path: str, score: Score) -> Iterator[tuple[Any, ...]]:
         yield from _rows(key, f"{path}/{name}" if path else name, child)
 
 
-def _text(text: str | None) -> str:
+def _text(given: object) -> str:
     """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
-    if not text:
+    if given is None or not (text := str(given)):
         return ""
     risky = text[0] in "\t\r\n" or text.lstrip().startswith(_FORMULA_STARTS)
     return "'" + visible(text) if risky else visible(text)

@@ -49,6 +49,7 @@ def render(subject: Report | Comparison) -> Iterator[str]:
         totals=selection.totals(subject),
         anchors=items.anchors,
         prompts=items.prompts,
+        all_held=len(subject.items) >= subject.overall.total,
         left_out=selection.left_out(subject, {verdict: len(each) for verdict, each in items.pages.items()}),
     )
 

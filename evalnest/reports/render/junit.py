@@ -51,8 +51,8 @@ def _time(seconds: float | None) -> str:
 
 
 def _item(result: ItemResult, classname: str) -> str:
-    telemetry = result.item.telemetry
-    attributes = f"name={_attribute(result.id)} classname={classname}{_time(telemetry and telemetry.latency)}"
+    latency = result.item.telemetry.latency if result.item.telemetry else None
+    attributes = f"name={_attribute(result.id)} classname={classname}{_time(latency)}"
     reasons = [f"{where}: {why}" if where else why for where, why in trees.explanations(result)]
     return _case(attributes, result.verdict, reasons[0] if reasons else "", "\n".join(reasons))
 

@@ -22,7 +22,7 @@ _MAX_REASONS = 3
 _SEALS = {Verdict.PASS: "✅", Verdict.FAIL: "❌", Verdict.INCONCLUSIVE: "❔"}
 # A backslash does not stop GitHub from linking a URL, an @name or a #number, but a code span does.
 _MARKUP = re.compile(
-    r"[\\`*\[\]<>&~|#]|\b_|_\b|@(?!k\b)|\B@|\$.*\$|://|www\.|:\S+:|GH-\d|^[-+=]\s|^[-+=]+$|^\d+[.)](\s|$)",
+    r"[\\`*\[\]<>&~|#]|\b_|_\b|(?<!pass)@|@(?!k( |$))|\$.*\$|://|www\.|:\S+:|GH-\d|^[-+=]\s|^[-+=]+$|^\d+[.)](\s|$)",
     re.IGNORECASE,
 )
 
@@ -99,6 +99,6 @@ def _items(report: Report) -> str:
     for result in results:
         lines.append(f"- {_SEALS[result.verdict]} {_code(line(result.id, 100))}")
         for where, why in islice(trees.explanations(result), _MAX_REASONS):
-            lines.append(f"  - {_code(line(where, 100))} {_text(line(why))}".replace("-  ", "- ", 1))
+            lines.append("  - " + f"{_code(line(where, 100))} {_text(line(why))}".lstrip())
     note = selection.left_out(report, Counter(result.verdict for result in results))
     return _folded("Items that did not pass", "\n".join([*lines, "", note]).strip())

@@ -38,6 +38,7 @@ def overview(report: Report) -> View:
         metrics=tables.metrics(report.metrics),
         branches=branches,
         tables=[table for table in tables.breakdowns(report) if table.rows],
+        appendix=[table for table in tables.judging(report) if table.rows],
         provenance=provenance(info),
     )
 
@@ -75,7 +76,8 @@ def _facts(report: Report) -> Iterator[str]:
         yield line(_time(info.started))
     yield count(report.overall.total, "item")
     if report.overall.pass_k:
-        yield count(len(report.tally.sheet.items.cases), "case")
+        flaky = f", {len(report.flaky):,} flaky" if report.flaky else ""
+        yield count(len(report.tally.sheet.items.cases), "case") + flaky
     if info.duration is not None:
         yield duration(info.duration)
     if not info.complete:
@@ -90,7 +92,7 @@ def _lead(report: Report) -> str:
     if rest := counts(failed=overall.failed, inconclusive=overall.unknown):
         lead += f", {rest}"
     if overall.agent_errors:
-        lead += f". The agent itself failed on {overall.agent_errors:,}"
+        lead += f". The agent itself failed on {overall.agent_errors:,} (counted as 0 in the means)"
     rate = overall.pass_rate
     if rate.value is None:
         return f"{lead}. The pass rate is unknown."
@@ -129,7 +131,9 @@ def _problems(report: Report, source: SourceResult, keys: Sequence[str]) -> list
     if source.skipped:
         skips = [reason for reason in reasons if "skipped (" in reason]
         why = source.last_error or next(iter(skips), "no reason was recorded")
-        problems.append(f"{source.skipped:,} of {count(source.submitted, 'item')} skipped: {line(why)}")
+        problems.append(
+            f"{source.skipped:,} of {count(source.submitted, 'item')} lost a measurement: {line(why)}"
+        )
         reasons = {reason: names for reason, names in reasons.items() if reason not in skips}
     problems += [f"{line(', '.join(names), 120)}: {line(reason)}" for reason, names in reasons.items()]
     if (more := len(problems) - MAX_PROBLEMS) > 0:

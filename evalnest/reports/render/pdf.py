@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from evalnest.model import ItemResult
+from evalnest.model import ItemResult, State
 from evalnest.reports.comparison import Comparison
 from evalnest.reports.render import selection, transcripts, trees
 from evalnest.reports.render.changes import view_of
@@ -16,7 +16,7 @@ from evalnest.reports.render.words import count, line, passage
 from evalnest.reports.report import Report
 
 MAX_ITEMS = 30
-MAX_SCORES = 40
+MAX_SCORES = 20
 """Of one item."""
 MAX_CALLS = 3
 _TEXT = 600
@@ -112,7 +112,9 @@ class _Layout:
         note = selection.left_out(report, Counter(result.verdict for result in results))
         if results or note:
             self.heading("Items that did not pass" if results else "Items")
-            self.text(f"{note} Whole conversations are in the HTML report.".strip(), 8, "idle")
+            self.text(
+                f"{note} Whole score trees and conversations are in the HTML report.".strip(), 8, "idle"
+            )
         for result in results:
             self._item(result)
 
@@ -184,7 +186,7 @@ class _Layout:
             for column in zip(*rows, strict=True)
         ]
         noted = [any(cell.note for cell in column) for column in zip(*rows, strict=True)]
-        wanted = [max(width, 22 * note) for width, note in zip(wanted, noted, strict=True)]
+        wanted = [max(width, 28 * note) for width, note in zip(wanted, noted, strict=True)]
         return [width * pages.epw / sum(wanted) for width in wanted]
 
     def _row(self, row: Sequence[Cell], widths: Sequence[float], labels: int, draw: bool = True) -> float:
@@ -213,9 +215,8 @@ class _Layout:
 
 
 def _flat(nodes: Sequence[trees.Node], depth: int = 0) -> Iterator[tuple[int, trees.Node]]:
-    """The scores that count, with the parts of those that did not pass."""
+    """The top-level scores, each with the parts that explain it: those that went the same wrong way."""
     for node in nodes:
-        if node.tone:
-            yield depth, node
-            if node.tone in ("fail", "unknown"):
-                yield from _flat(node.children, depth + 1)
+        yield depth, node
+        if node.tone == "fail" or node.score.state is State.PARTIAL:
+            yield from _flat([child for child in node.children if child.tone == node.tone], depth + 1)

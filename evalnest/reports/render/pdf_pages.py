@@ -2,15 +2,18 @@
 
 import re
 from pathlib import Path
+from typing import cast
 
 from evalnest.model import UsageError
 from evalnest.reports.render.words import escaped
 
 try:
-    import noto_cjk_sans_jp_regular
-    import pymupdf_fonts
-    import uharfbuzz  # noqa: F401  # fpdf2 shapes text with it
+    # These three ship no types. fpdf2 shapes text with uharfbuzz.
+    import noto_cjk_sans_jp_regular  # type: ignore[import-untyped]
+    import pymupdf_fonts  # type: ignore[import-untyped]
+    import uharfbuzz  # type: ignore[import-untyped]  # noqa: F401
     from fpdf import FPDF
+    from fpdf.fonts import TTFFont
 except ImportError as error:
     raise UsageError('a PDF report needs the pdf extra; in a clone, run: pip install ".[pdf]"') from error
 
@@ -45,6 +48,8 @@ class Pages(FPDF):
     def style(self, size: float, colour: str, bold: bool = False) -> None:
         self.set_font(_FONT, "B" if bold else "", size)
         self.set_text_color(colour)
+        # After a fallback font, fpdf2 can lose track of the page's font and draw with the one before.
+        self.current_font_is_set_on_page = False
 
     def drawable(self, text: str) -> str:
         """Get ready to draw `text`. Characters that no font has come back as escapes."""
@@ -62,4 +67,7 @@ class Pages(FPDF):
         if name != "cjk":
             (path := self._folder / f"{name}.ttf").write_bytes(pymupdf_fonts.myfont(name))
         self.add_font(family, style, path)
-        return set(self.fonts[family + style].cmap)  # type: ignore[union-attr]  # never a core font
+        font = cast(TTFFont, self.fonts[family + style])
+        if "TTFA" in font.ttfont:  # a hinting tool's notes, which fontTools would log a warning about
+            del font.ttfont["TTFA"]
+        return set(font.cmap)

@@ -10,7 +10,9 @@ ORDER = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
 
 
 def totals(report: Report) -> dict[Verdict, int]:
-    return dict(zip(ORDER, (report.overall.failed, report.overall.unknown, report.overall.passed), strict=True))
+    return dict(
+        zip(ORDER, (report.overall.failed, report.overall.unknown, report.overall.passed), strict=True)
+    )
 
 
 def select(

@@ -17,6 +17,7 @@ MAX_CASES = 60
 MAX_METRIC_COLUMNS = 4
 MAX_K = 10
 NAME = 100
+_UNKNOWN, _NOT_APPLICABLE = Cell("unknown", tone="unknown"), Cell("n/a", tone="idle")
 
 
 def limited(table: Table, most: int) -> Table:
@@ -31,10 +32,10 @@ def metrics(figures: Mapping[str, Figures]) -> Table:
     head = ["Metric", "Mean", "95% interval", "", "Measured", "Passed", "Failed", "Unknown", "N/A", ""]
     rows = [
         [
-            Cell(line(key, NAME), _agent_errors(each)),
-            _estimate(each.mean, each, number),
-            _interval(each.mean, number),
-            Cell(chart=_gauge(each.mean) if each.coverage is not None else None),
+            Cell(line(key, NAME)),
+            _mean_cell(each),
+            _interval(_mean(each)),
+            Cell() if each.coverage is None else _gauge(_mean(each)),
             Cell(f"{each.measured:,} of {each.total:,}"),
             *_outcomes(each),
             _amount(each.not_applicable),
@@ -52,32 +53,53 @@ def breakdowns(report: Report) -> Iterator[Table]:
     yield _flaky(report)
     agents = {name: Breakdown(part.overall, part.metrics) for name, part in report.agents.items()}
     note = "Each agent of the workflow, scored on its own part of each item."
-    yield evolve(_groups("Agents", "Agent", agents, note), essential=True)
+    yield _groups("Agents", "Agent", agents, note)
     yield _groups("Tags", "Tag", report.tags, "Further tags were not counted." * report.tally.tags_left_out)
-    yield _judges(report)
-    yield _judging_cost(report.usage)
 
 
-def _agent_errors(figures: Figures) -> str:
-    return f"{count(figures.agent_errors, 'agent error')} counted as 0" if figures.agent_errors else ""
+def judging(report: Report) -> list[Table]:
+    """Some have no rows."""
+    return [_judges(report), _judging_cost(report.usage)]
 
 
-def _estimate(estimate: Estimate, figures: Figures, show: Callable[[float], str]) -> Cell:
+def _mean(figures: Figures) -> Estimate:
+    """Where only the agent's errors are known, their zeros must not stand for the unknown scores."""
+    mean = figures.mean
+    return mean if figures.measured or mean.low == mean.high else Estimate(low=mean.low, high=mean.high)
+
+
+def _mean_cell(figures: Figures) -> Cell:
     if figures.total and figures.coverage is None:
-        return Cell("n/a", tone="idle")
-    bounds = f"{show(estimate.low)}–{show(estimate.high)} with unknowns"
-    if estimate.value is None:
-        return Cell("unknown", "" if estimate == Estimate() else bounds, "unknown")
-    return Cell(show(estimate.value), bounds if estimate.low < estimate.high else "")
+        return _NOT_APPLICABLE
+    mean = _mean(figures)
+    if mean.value is None:
+        return _range(mean, number)
+    bounds = f"{number(mean.low)}–{number(mean.high)} with unknowns"
+    return Cell(number(mean.value), bounds if mean.low < mean.high else "")
 
 
-def _interval(estimate: Estimate, show: Callable[[float], str]) -> Cell:
-    return Cell("–".join(map(show, estimate.interval)) if estimate.interval else "–", tone="idle")
+def _rate(rate: Estimate) -> Estimate:
+    """A lost measurement hides passes more often than failures, so a rate over the rest would mislead."""
+    return rate if rate.low == rate.high else Estimate(low=rate.low, high=rate.high)
 
 
-def _gauge(estimate: Estimate) -> Gauge:
+def _rate_cell(rate: Estimate, show: Callable[[float], str]) -> Cell:
+    value = _rate(rate).value
+    return _range(rate, show) if value is None else Cell(show(value))
+
+
+def _range(estimate: Estimate, show: Callable[[float], str]) -> Cell:
+    wide_open = (estimate.low, estimate.high) == (0, 1)
+    return _UNKNOWN if wide_open else Cell(f"{show(estimate.low)}–{show(estimate.high)}", tone="unknown")
+
+
+def _interval(estimate: Estimate) -> Cell:
+    return Cell("–".join(map(number, estimate.interval)) if estimate.interval else "–", tone="idle")
+
+
+def _gauge(estimate: Estimate) -> Cell:
     bounds = (estimate.low, estimate.high) if estimate.low < estimate.high else None
-    return Gauge(value=estimate.value, interval=estimate.interval, bounds=bounds)
+    return Cell(chart=Gauge(value=estimate.value, interval=estimate.interval, bounds=bounds))
 
 
 def _amount(amount: int, tone: Tone = "") -> Cell:
@@ -97,24 +119,20 @@ def _repetitions(report: Report) -> Table:
     rows = [
         [
             Cell(str(row.k)),
-            _amount(row.cases),
             *[
                 cell
-                for estimate in (row.all_pass, row.any_pass)
-                for cell in (
-                    _estimate(estimate, overall, _finely),
-                    _interval(estimate, number),
-                    Cell(chart=_gauge(estimate)),
-                )
+                for estimate in (_rate(row.all_pass), _rate(row.any_pass))
+                for cell in (_rate_cell(estimate, _finely), _interval(estimate), _gauge(estimate))
             ],
         ]
         for row in overall.pass_k
     ]
     note = "pass^k is the chance that k runs of a case all pass, and pass@k that at least one does."
     if rows:
-        note += f" Stability is {shown_value(report.stability)}, with {count(len(report.flaky), 'flaky case')}."
-    head = ["k", "Cases", "pass^k", "95% interval", "", "pass@k", "95% interval", ""]
-    return limited(Table("Repetitions", head, rows, note, essential=True), MAX_K)
+        note += " A range allows for the inconclusive runs." if overall.unknown else ""
+        note += f" Stability is {shown_value(report.stability)}."
+    head = ["k", "pass^k", "95% interval", "", "pass@k", "95% interval", ""]
+    return limited(Table("Repetitions", head, rows, note, brief=len(head)), MAX_K)
 
 
 def _pass_k_by_metric(figures: Mapping[str, Figures]) -> Table:
@@ -122,8 +140,8 @@ def _pass_k_by_metric(figures: Mapping[str, Figures]) -> Table:
     rows = [
         [
             Cell(line(key, NAME)),
-            *[_estimate(row.all_pass, each, _finely) for row in each.pass_k[:most]],
-            *[Cell("n/a", tone="idle")] * (most - len(each.pass_k)),
+            *[_rate_cell(row.all_pass, _finely) for row in each.pass_k[:most]],
+            *[_NOT_APPLICABLE] * (most - len(each.pass_k)),
         ]
         for key, each in figures.items()
         if each.pass_k and len(figures) > 1
@@ -156,20 +174,20 @@ def _flaky(report: Report) -> Table:
 def _groups(title: str, noun: str, groups: Mapping[str, Breakdown], note: str) -> Table:
     keys = list({key: None for group in groups.values() for key in group.metrics})
     if len(keys) > MAX_METRIC_COLUMNS:
-        note += f" The means of {count(len(keys) - MAX_METRIC_COLUMNS, 'more metric')} are left out."
+        note += f" {count(len(keys) - MAX_METRIC_COLUMNS, 'more metric')} left out."
         del keys[MAX_METRIC_COLUMNS:]
     rows = [
         [
             Cell(line(name, NAME)),
-            _estimate(group.overall.pass_rate, group.overall, percent),
+            _rate_cell(group.overall.pass_rate, percent),
             *_outcomes(group.overall),
             _bar(group.overall),
-            *[_mean(group.metrics.get(key)) for key in keys],
+            *[_counted_mean(group.metrics.get(key)) for key in keys],
         ]
         for name, group in groups.items()
     ]
     head = [noun, "Pass rate", "Passed", "Failed", "Inconclusive", "", *_short_names(keys)]
-    return limited(Table(title, head, rows, note.strip()), MAX_ROWS)
+    return limited(Table(title, head, rows, note.strip(), brief=5), MAX_ROWS)
 
 
 def _short_names(keys: Sequence[str]) -> list[str]:
@@ -177,11 +195,10 @@ def _short_names(keys: Sequence[str]) -> list[str]:
     return [line(name, 40) or "–" for name in (names if len(set(names)) == len(names) else keys)]
 
 
-def _mean(figures: Figures | None) -> Cell:
+def _counted_mean(figures: Figures | None) -> Cell:
     if figures is None or figures.coverage is None:
-        return Cell("n/a", tone="idle")
-    mean = _estimate(figures.mean, figures, number)
-    return Cell(mean.text, f"{figures.measured:,} measured", mean.tone)
+        return _NOT_APPLICABLE
+    return evolve(_mean_cell(figures), note=f"{figures.measured:,} measured")
 
 
 def _judges(report: Report) -> Table:
@@ -206,12 +223,11 @@ def _rubric(leaf: str, versions: set[str]) -> str:
 
 
 def _judging_cost(usage: Mapping[str, Usage]) -> Table:
-    unknown = Cell("unknown", tone="unknown")
     rows = [
         [
             Cell(line(source, NAME)),
-            *[unknown if n is None else _amount(n) for n in (spent.input_tokens, spent.output_tokens)],
-            unknown if spent.cost is None else Cell(money(spent.cost)),
+            *[_UNKNOWN if n is None else _amount(n) for n in (spent.input_tokens, spent.output_tokens)],
+            _UNKNOWN if spent.cost is None else Cell(money(spent.cost)),
         ]
         for source, spent in usage.items()
     ]

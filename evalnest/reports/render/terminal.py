@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from attrs import evolve
 from rich import box
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
@@ -40,12 +40,13 @@ class _Printer:
     def view(self, view: View) -> None:
         self._line(self._text(" · ".join(filter(None, [view.title, view.subject, *view.facts])), "bold"))
         if view.metrics.rows:
-            self._table(view.metrics)
+            self._console.print()
+            self._table(view.metrics.without_charts())
         for table in view.tables:
-            if table.essential:
+            if table.brief:
                 self._console.print()
                 self._line(self._text(table.title, "bold"))
-                self._table(limited(table, MAX_ROWS), gap=False)
+                self._table(limited(evolve(table, note=""), MAX_ROWS).without_charts(table.brief))
         self._console.print()
         for problem in view.problems:
             self._line(self._text(f"! {problem}", "yellow"))
@@ -70,17 +71,15 @@ class _Printer:
         encoding = self._console.encoding
         if self._console.options.ascii_only:
             text = text.translate(_ASCII)
-        return Text(text.encode(encoding, "backslashreplace").decode(encoding), style, overflow="fold")
+        return Text(text.encode(encoding, "backslashreplace").decode(encoding), style)
 
     def _line(self, text: Text, indent: int = 0) -> None:
-        text.overflow = "fold"
-        self._console.print(Padding(text, (0, 0, 0, indent), expand=False) if indent else text)
+        for part in text.wrap(self._console, max(self._console.width - indent, 1), overflow="fold"):
+            part.rstrip()
+            self._console.print(Text(" " * indent) + part, soft_wrap=True)
 
-    def _table(self, table: Table, gap: bool = True) -> None:
+    def _table(self, table: Table) -> None:
         """With all columns if they fit, else without the intervals, else as a line for each row."""
-        table = table.without_charts()
-        if gap:
-            self._console.print()
         every = list(range(len(table.head)))
         unlimited = self._console.options.update(max_width=10_000)
         for columns in (every, [index for index in every if table.head[index] != "95% interval"]):
@@ -91,14 +90,18 @@ class _Printer:
         else:
             for label, *cells in table.rows:
                 figures = [f"{name} {cell.text}" for name, cell in zip(table.head[1:], cells, strict=True)]
-                self._line(Text.assemble(self._text(label.text, "bold"), self._text(f": {', '.join(figures)}")))
+                self._line(
+                    Text.assemble(self._text(label.text, "bold"), self._text(f": {', '.join(figures)}"))
+                )
         for note in self._notes(table):
             self._line(self._text(note, "dim"))
 
     def _grid(self, table: Table, columns: list[int]) -> Grid:
         grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for index in columns:
-            grid.add_column(self._text(table.head[index]), justify="left" if index < table.labels else "right")
+            grid.add_column(
+                self._text(table.head[index]), justify="left" if index < table.labels else "right"
+            )
         for row in table.rows:
             grid.add_row(*[self._text(row[index].text, _STYLES[row[index].tone]) for index in columns])
         return grid

@@ -6,7 +6,7 @@ from attrs import frozen
 
 from evalnest.model import Effect, Evidence, ItemResult, Score, Severity, Share, State, Verdict
 from evalnest.reports.render.view import TONES, Gauge, Tone
-from evalnest.reports.render.words import line, number, passage, spending, web_link
+from evalnest.reports.render.words import line, number, passage, web_link
 
 MAX_CHILDREN = 100
 MAX_EVIDENCE = 20
@@ -31,7 +31,7 @@ class Node:
     terms: Sequence[str]
     """How it counts and what it must reach."""
     reason: str
-    warnings: Sequence[str]
+    warnings: str
     exhibits: Sequence[Exhibit]
     origin: str
     children: Sequence["Node"]
@@ -76,7 +76,7 @@ def node(name: str, score: Score, share: Share | None = None, *, informs: bool =
         else Gauge(value=score.value, bounds=bounds, mark=score.threshold if tone else None, tone=tone),
         terms=list(_terms(score, share)) if tone else [],
         reason=passage(score.reason, _REASON),
-        warnings=[line(warning) for warning in score.warnings[:MAX_EVIDENCE]],
+        warnings=line(", ".join(score.warnings), _REASON),
         exhibits=exhibits,
         origin=_origin(score),
         children=[
@@ -134,9 +134,9 @@ def _terms(score: Score, share: Share | None) -> Iterator[str]:
         yield f"needs {score.threshold:g}"
     if score.state is State.PARTIAL:
         yield f"{score.coverage:.0%} measured"
-    if (severity := (share and share.severity) or score.severity) is Severity.CRITICAL or score.shares:
-        if score.verdict is Verdict.FAIL:
-            yield f"{severity} severity"
+    severity = (share and share.severity) or score.severity
+    if score.verdict is Verdict.FAIL and (severity is Severity.CRITICAL or score.shares):
+        yield f"{severity} severity"
     if (more := len(score.children) - MAX_CHILDREN) > 0:
         yield f"{more:,} parts left out"
     if (more := len(score.evidence) - MAX_EVIDENCE) > 0:
@@ -156,6 +156,6 @@ def _origin(score: Score) -> str:
         origin.model,
         origin.rubric_version and f"rubric {origin.rubric_version}",
         origin.run_id and f"run {origin.run_id}",
-        *(["cached"] if origin.cached else spending(origin.usage)),
+        "cached" if origin.cached else None,
     ]
     return line(" · ".join(filter(None, facts)))

@@ -74,13 +74,14 @@ class Table:
     note: str = ""
     labels: int = 1
     """How many columns, from the left, hold words. The others hold numbers."""
-    essential: bool = False
-    """Whether even a short summary shows it."""
+    brief: int = 0
+    """How many of its columns a short summary shows."""
     compact: bool = False
     """Whether its rows are so short that they can stand side by side."""
 
-    def without_charts(self) -> "Table":
-        kept = [index for index, name in enumerate(self.head) if name]
+    def without_charts(self, columns: int | None = None) -> "Table":
+        """With only the first `columns`, if given."""
+        kept = [index for index, name in enumerate(self.head[:columns]) if name]
         rows = [[row[index] for index in kept] for row in self.rows]
         return evolve(self, head=[self.head[index] for index in kept], rows=rows)
 
@@ -130,8 +131,10 @@ class View:
     metrics: Table
     branches: Sequence[Branch] = ()
     tables: Sequence[Table]
+    appendix: Sequence[Table] = ()
+    """Tables on how the measuring was done."""
     provenance: Sequence[tuple[str, str]]
 
     @property
     def all_tables(self) -> list[Table]:
-        return [self.metrics, *self.tables]
+        return [self.metrics, *self.tables, *self.appendix]

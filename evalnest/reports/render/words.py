@@ -1,5 +1,6 @@
 """Numbers and users' text, as every format prints them."""
 
+import math
 import re
 from urllib.parse import urlsplit
 
@@ -26,8 +27,9 @@ def line(text: object, limit: int = LINE) -> str:
     return visible(" ".join(whole[:limit].split())) + ("…" if len(whole) > limit else "")
 
 
-def passage(text: str, limit: int) -> str:
+def passage(given: object, limit: int) -> str:
     """With its line breaks. A long one loses its middle, since errors tend to be at the end."""
+    text = str(given)
     if len(text) > limit + 100:
         tail = limit // 4
         text = f"{text[: limit - tail]}\n[… {len(text) - limit:,} characters left out …]\n{text[-tail:]}"
@@ -71,7 +73,7 @@ def counts(**amounts: int) -> str:
 def duration(seconds: float) -> str:
     if seconds < 0.9995:
         return f"{seconds * 1000:.3g} ms"
-    if seconds < 120:
+    if seconds < 120 or not math.isfinite(seconds):
         return f"{seconds:.3g} s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes < 120 else f"{minutes // 60} h {minutes % 60} min"

@@ -1,0 +1,121 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+from junitparser import Error, Failure, JUnitXml
+
+from evalnest import Gate, InputError, Score
+from evalnest.model import RunInfo
+from evalnest.reports import Report, Tally, compare
+from evalnest.reports.render import read_json
+
+
+def cases(path):
+    (suite,) = JUnitXml.fromfile(str(path))
+    kinds = {case.name: [type(each) for each in case.result] for case in suite}
+    found = [kind for each in kinds.values() for kind in each]
+    assert (suite.tests, suite.failures, suite.errors) == (
+        len(kinds),
+        found.count(Failure),
+        found.count(Error),
+    )
+    return kinds
+
+
+def rows(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_junit_has_a_case_per_item_and_inconclusive_is_an_error(report, saved):
+    path = saved(report, ".xml")
+    assert cases(path) == {
+        "oslo-1": [],
+        "rome-1": [Error],
+        "oslo-2": [Failure],
+        "rome-2": [],
+        "team": [Failure],
+    }
+    assert "local:tool_success: book failed: Error: sold out" in path.read_text(encoding="utf-8")
+
+
+def test_junit_is_never_green_for_a_run_that_did_not_pass(build, saved):
+    assert cases(saved(build(), ".xml")) == {"gate": [Error]}
+    assert cases(saved(build(1.0, info=RunInfo(complete=False)), ".xml")) == {"i0": [], "gate": [Error]}
+    assert cases(saved(build(0.8, gate=Gate(min_mean=0.9)), ".xml")) == {"i0": [], "gate": [Failure]}
+
+
+def test_junit_stays_well_formed_whatever_the_text(awkward, saved):
+    name = next(iter(cases(saved(awkward, ".xml"))))
+    assert "<script>" in name
+    assert r"\x1b[31m\x00" in name
+
+
+def test_csv_has_every_score_and_no_number_for_an_unknown(report, saved):
+    found = {(r["item"], r["agent"], r["metric"], r["part"]): r for r in rows(saved(report, ".csv"))}
+    assert len(found) == 5 * 4 + 2
+    assert found["team", "booker", "local:tool_success", ""]["value"] == "0.5"
+    partial = found["rome-1", "", "judged:quality", ""]
+    assert (partial["value"], partial["low"], partial["high"]) == ("", "0.54", "0.94")
+    assert found["rome-1", "", "judged:quality", "tone"]["state"] == "skipped"
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "\r=1", "＝1"])
+def test_csv_holds_no_formula(build, saved, text):
+    (row,) = rows(saved(build(Score(0.0, text), case=text), ".csv"))
+    assert row["reason"] == row["case"] == f"'{text}"
+
+
+def test_csv_keeps_an_item_that_has_no_score(awkward, saved):
+    assert [row["item_verdict"] for row in rows(saved(awkward, ".csv"))] == ["fail", "pass", "fail"]
+
+
+@pytest.mark.parametrize("name", ["report", "awkward"])
+def test_json_loads_back_whole(request, saved, name):
+    report = request.getfixturevalue(name)
+    path = saved(report, ".json")
+    loaded = read_json(path)
+    assert (loaded.items, loaded.sources) == (report.items, report.sources)
+    assert (loaded.info, loaded.gate) == (report.info, report.gate)
+    assert loaded.summary() == report.summary() == json.loads(path.read_bytes())["summary"]
+
+
+def test_a_stored_version_1_file_still_loads(report):
+    loaded = read_json(Path(__file__).with_name("report-v1.json"))
+    assert (loaded.items, loaded.gate, loaded.info) == (report.items, report.gate, report.info)
+    assert (loaded.verdict, loaded.overall.passed, loaded.overall.unknown) == ("fail", 2, 1)
+
+
+def test_json_is_standard_even_with_nan_in_metadata(build, saved):
+    path = saved(build(1.0, metadata={"x": float("nan")}), ".json")
+    assert (
+        json.loads(path.read_bytes(), parse_constant=pytest.fail)["items"][0]["item"]["metadata"]["x"]
+        == "NaN"
+    )
+
+
+def test_json_that_lacks_items_cannot_load_as_a_pass(build, saved):
+    whole = build(0.0, 1.0)
+    assert read_json(saved(Report(whole.items[1:], {}, tally=Tally(whole.items)), ".json")).verdict != "pass"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*reads version 1"),
+        (lambda text: text[:-40], "not valid JSON"),
+        (lambda text: "[]", "not an evalnest report"),
+        (lambda text: text.replace('"verdict":"pass"', '"verdict":"maybe"'), "damaged.*maybe"),
+    ],
+)
+def test_a_bad_json_file_is_refused_by_name(report, saved, change, message):
+    path = saved(report, ".json")
+    path.write_text(change(path.read_text()))
+    with pytest.raises(InputError, match=rf"report\.json.*{message}"):
+        read_json(path)
+
+
+def test_a_comparison_as_json_is_its_summary(report, saved):
+    comparison = compare(report, report)
+    assert json.loads(saved(comparison, ".json").read_bytes())["summary"] == comparison.summary()
