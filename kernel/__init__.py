@@ -1,7 +1,7 @@
 """A small actor kernel on trio, for trio, asyncio and plain threads. It knows nothing of evaluation."""
 
 from evalnest.kernel._actor import Actor, Child, Statistics
-from evalnest.kernel._bridge import open_background, open_background_sync
+from evalnest.kernel._bridge import open_background, open_background_sync, run_on_asyncio
 from evalnest.kernel._dispatch import Dispatcher, Place, dispatch, open_dispatcher, place_of
 from evalnest.kernel._errors import (
     ActorCrashed,
@@ -50,4 +50,5 @@ __all__ = [
     "open_dispatcher",
     "open_supervisor",
     "place_of",
+    "run_on_asyncio",
 ]

@@ -67,6 +67,31 @@ def open_background_sync(main: Callable[[], Awaitable[T]]) -> Iterator[Promise[T
         result.wait_sync()
 
 
+async def run_on_asyncio(main: Callable[[], Awaitable[T]]) -> T:
+    """Run code that needs asyncio: here if this loop is one, and otherwise on the private asyncio loop.
+
+    From trio, cancellation is passed on, and its clean-up is not waited for.
+    """
+    if not on_trio():
+        return await main()
+    result: Promise[T] = Promise()
+
+    async def work() -> None:
+        try:
+            result.resolve(await main())
+        except BaseException as error:
+            result.fail(error)
+
+    with _loop_lock:
+        loop, _ = _private_loop(os.getpid())
+    running = asyncio.run_coroutine_threadsafe(work(), loop)
+    try:
+        return await result.result()
+    finally:
+        if not result.done:
+            running.cancel()
+
+
 async def _run(main: Callable[[], Awaitable[T]], result: Promise[T], cancel: Promise[None]) -> None:
     async def work() -> None:
         try:
