@@ -2,6 +2,7 @@
 
 import inspect
 import time
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -18,7 +19,39 @@ If it has a parameter `history`, that gets the conversation so far as Chat Compl
 """
 
 
+class Turn(ABC):
+    """One call of an adapter, which can say how far it got when it is cut short."""
+
+    @abstractmethod
+    async def __call__(self, query: str) -> Reply: ...
+
+    @abstractmethod
+    def so_far(self, error: str) -> Reply:
+        """What has happened until now, as a failed reply. Never raises, and is safe from any thread."""
+
+
+class Session(ABC):
+    """What the calls of one run share, such as network clients."""
+
+    @abstractmethod
+    def turn(self, history: Sequence[Message]) -> Turn: ...
+
+    @abstractmethod
+    async def aclose(self) -> None:
+        """Called on the loop that ran the turns."""
+
+
+class SessionAgent(ABC):
+    """An agent whose set-up must not count as latency, and whose clients last for a run."""
+
+    @abstractmethod
+    def session(self) -> Session:
+        """May block; it is called in a thread."""
+
+
 class AgentCaller:
+    session: Session | None = None
+
     def __init__(self, agent: Agent) -> None:
         if not callable(agent):
             raise UsageError(f"agent={agent!r} is not callable; give a function or an adapter from providers")
@@ -40,6 +73,8 @@ class AgentCaller:
             )
 
     def given(self, history: Sequence[Message]) -> Callable[[str], Any]:
+        if self.session is not None:
+            return self.session.turn(history)
         return partial(self.function, history=to_chat(history)) if self._takes_history else self.function
 
 

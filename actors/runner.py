@@ -1,15 +1,26 @@
 """The runner actor: it runs the agent once per case and repetition, and never again."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 import trio
-from attrs import evolve
 
-from evalnest.actors.agent import Agent, AgentCaller, Dialogue
+from evalnest.actors.agent import Agent, AgentCaller, Dialogue, SessionAgent, Turn
 from evalnest.actors.messages import Admit, Announce, RunCase, ToReporter, ToSplitter
-from evalnest.kernel import Call, CallTimedOut, Dispatcher, Mailbox, Ref, Signal, open_dispatcher, place_of
+from evalnest.kernel import (
+    Call,
+    CallTimedOut,
+    Dispatcher,
+    Mailbox,
+    Ref,
+    Signal,
+    dispatch,
+    open_dispatcher,
+    place_of,
+)
 from evalnest.model import Reply
+from evalnest.model.copying import with_field
 from evalnest.model.errors import describe
 from evalnest.model.events import ItemStarted
 
@@ -36,6 +47,7 @@ class RunnerActor:
 
     async def __call__(self, mailbox: Mailbox[RunCase]) -> None:
         async with (
+            self._open_session(),
             open_dispatcher(concurrency=self._concurrency, timeout=self._timeout) as dispatcher,
             trio.open_nursery() as nursery,
         ):
@@ -48,10 +60,24 @@ class RunnerActor:
             await self._freed.until(lambda: not self._running)
             nursery.cancel_scope.cancel()
 
+    @asynccontextmanager
+    async def _open_session(self) -> AsyncIterator[None]:
+        agent = self.agent.function
+        if not isinstance(agent, SessionAgent):
+            yield
+            return
+        session = await trio.to_thread.run_sync(agent.session, limiter=trio.CapacityLimiter(1))
+        self.agent.session = session
+        try:
+            yield
+        finally:
+            with trio.move_on_after(5, shield=True):
+                await dispatch(type(session).aclose, session)
+
     async def _start(self, order: RunCase, submit: Callable[[Call], None]) -> None:
         case = order.case
         if case.id is None:
-            case = evolve(case, id=f"case-{order.position // self._repetitions + 1}")
+            case = with_field(case, "id", f"case-{order.position // self._repetitions + 1}")
         id = f"{case.id}#{order.repetition + 1}" if self._repetitions > 1 else str(case.id)
         if self._reporter is not None:
             await self._reporter.send(Announce(ItemStarted(0, id)))
@@ -69,9 +95,8 @@ class RunnerActor:
         def hear(calls: list[Call]) -> None:
             for call in calls:
                 position, dialogue, query = call.tag
-                dialogue.answer(
-                    query, call.value if call.error is None else _failed(call.error), call.elapsed
-                )
+                returned = call.value if call.error is None else _failed(call.function, call.error)
+                dialogue.answer(query, returned, call.elapsed)
                 self._advance(position, dialogue, submit)
 
         try:
@@ -93,6 +118,6 @@ class RunnerActor:
             self._freed.notify()
 
 
-def _failed(error: BaseException) -> Reply:
+def _failed(agent: Agent, error: BaseException) -> Reply:
     why = f"timeout: {error}" if isinstance(error, CallTimedOut) else describe(error)
-    return Reply((), error=why, calls_recorded=False)
+    return agent.so_far(why) if isinstance(agent, Turn) else Reply((), error=why, calls_recorded=False)
