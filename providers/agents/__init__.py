@@ -1,0 +1,1 @@
+"""Adapters that run an agent and record what it did. Each module needs only its own framework."""

@@ -1,0 +1,173 @@
+"""The events of a Microsoft Agent Framework workflow run, as steps and edges."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from time import perf_counter
+from typing import Any
+
+from attrs import frozen
+
+from evalnest.model import Message, Workflow
+from evalnest.providers.agents.adapter import needs_extra
+from evalnest.providers.agents.recording import NEEDS_INPUT, Leg, Recording, last_words
+from evalnest.transcripts import is_transcript, read_messages
+from evalnest.transcripts.plain import as_text, several
+
+with needs_extra("maf"):
+    import agent_framework as maf
+
+
+def read_workflow(run_result: Iterable[Any], workflow: maf.Workflow | None = None) -> Workflow:
+    """The steps and edges of a run, from its `WorkflowRunResult` or any list of its events.
+
+    Events carry no times, so steps have no duration. They do not name a message's sender either: edges
+    are None where parallel branches leave it in doubt, which the run's `workflow` makes rarer.
+    """
+    reader = EventReader(Recording(""), workflow, live=False)
+    for event in run_result:
+        reader.read(event)
+    edges = reader.recording.edges
+    steps = tuple(leg.step(leg.read().messages) for leg in reader.recording.legs)
+    return Workflow(steps, None if edges is None else tuple(edges))
+
+
+@frozen
+class _Sent:
+    superstep: int
+    executor: str
+    data: Any
+
+
+class EventReader:
+    """Fills in a recording, one event at a time."""
+
+    def __init__(self, recording: Recording, workflow: maf.Workflow | None, *, live: bool) -> None:
+        self.recording, self._live = recording, live
+        self.responses: list[tuple[Leg, maf.AgentResponse[Any]]] = []
+        """What agents answered, each once."""
+        self._open: dict[str, Leg] = {}
+        self._superstep = 0
+        self._sent: list[_Sent] = []
+        self._waiting: set[str] = set()
+        self._output: tuple[Leg, Any] | None = None
+        self._declared = workflow and {
+            (edge.source_id, edge.target_id) for group in workflow.edge_groups for edge in group.edges
+        }
+
+    def leg(self, executor: str) -> Leg:
+        """The executor's turn in progress. Its work may be seen before the event that announces it."""
+        if executor not in self._open:
+            self._open[executor] = Leg(executor)
+        return self._open[executor]
+
+    def read(self, event: maf.WorkflowEvent[Any]) -> None:
+        executor = event.executor_id or ""
+        match event.type:
+            case "superstep_started":
+                self._superstep += 1
+            case "executor_invoked":
+                self._trace_edges(executor, event.data)
+                leg = self.leg(executor)
+                leg.began = perf_counter() if self._live else None
+                self.recording.legs.append(leg)
+            case "executor_completed":
+                self._complete(self.leg(executor), several(event.data))
+                del self._open[executor]
+            case "executor_failed" if (details := event.details) is not None:
+                self.leg(executor).finish(": ".join(dict.fromkeys([details.error_type, details.message])))
+                del self._open[executor]
+            case "request_info":
+                self._waiting.add(event.source_executor_id)
+            case "output":
+                self._output = self.leg(executor), event.data
+
+    def answer(self) -> str | None:
+        """The workflow's last output, as text."""
+        if self._output is None:
+            return None
+        leg, data = self._output
+        if isinstance(data, maf.AgentResponseUpdate):
+            return last_words(leg.read().messages) or None
+        data = getattr(data, "agent_response", data)
+        data = data.messages if isinstance(data, maf.AgentResponse) else data
+        if isinstance(data, list | maf.Message) and is_transcript(data):
+            return last_words(read_messages(data))
+        return as_text(data)
+
+    def _complete(self, leg: Leg, emitted: Sequence[Any]) -> None:
+        self._sent += [
+            _Sent(self._superstep, leg.executor, data)
+            for data in emitted
+            if not isinstance(data, maf.AgentResponseUpdate)
+        ]
+        turns = [data for data in emitted if isinstance(data, maf.AgentExecutorResponse)]
+        if own := next((turn for turn in turns if turn.executor_id == leg.executor), None):
+            leg.final = own.agent_response.messages
+            self.responses.append((leg, own.agent_response))
+            asked = (said.text for said in reversed(own.full_conversation) if said.role == "user")
+            leg.query = next(asked, None)
+        elif not leg.log:
+            self._take_new_responses(leg, emitted)
+        leg.finish(NEEDS_INPUT if leg.executor in self._waiting else None)
+        self._waiting.discard(leg.executor)
+
+    def _take_new_responses(self, leg: Leg, emitted: Sequence[Any]) -> None:
+        """A custom executor may run an agent itself, or only pass on what other executors' agents said."""
+        responses = [data for data in emitted if isinstance(data, maf.AgentResponse)]
+        if not responses and (updates := [d for d in emitted if isinstance(d, maf.AgentResponseUpdate)]):
+            responses = [maf.AgentResponse.from_updates(updates)]
+        for response in responses:
+            known = {mark for other in self.recording.legs for mark in _marks(other.read().messages)}
+            new = [
+                said
+                for said in response.messages
+                if said.role != "user" and not known.issuperset(_marks(read_messages([said])))
+            ]
+            if new:
+                leg.add(new)
+                self.responses.append((leg, response))
+
+    def _trace_edges(self, target: str, received: Any) -> None:
+        edges = self.recording.edges
+        if edges is None or not self.recording.legs:
+            return
+        earlier = [
+            sent
+            for sent in self._sent
+            if sent.superstep < self._superstep
+            and (not self._declared or (sent.executor, target) in self._declared)
+        ]
+        parts = [received]
+        senders = _senders([sent for sent in earlier if sent.superstep == self._superstep - 1], received)
+        if not senders and isinstance(received, list):  # A fan-in, which gathers over several supersteps.
+            parts = received
+            senders = [sender for part in parts for sender in _senders(earlier, part)]
+        senders = list(dict.fromkeys(senders))
+        if 0 < len(senders) <= len(parts):
+            edges += [(sender, target) for sender in senders]
+        else:
+            self.recording.edges = None
+
+
+def _senders(candidates: Sequence[_Sent], received: Any) -> list[str]:
+    """Who may have sent a message. Events hold copies, which often do not compare equal."""
+    alike: dict[str, list[Any]] = defaultdict(list)
+    for sent in candidates:
+        if type(sent.data) is type(received):
+            alike[sent.executor].append(sent.data)
+    same = [executor for executor, sent in alike.items() if any(_same(data, received) for data in sent)]
+    return same or list(alike)
+
+
+def _same(sent: Any, received: Any) -> bool:
+    if isinstance(sent, maf.AgentExecutorResponse):
+        return bool(sent.executor_id == received.executor_id)
+    with suppress(Exception):  # Arrays, for one, refuse to be compared.
+        return bool(sent == received)
+    return False
+
+
+def _marks(messages: Iterable[Message]) -> Iterator[object]:
+    for said in messages:
+        yield said.role, said.text, said.call_id, tuple(call.id for call in said.calls)
