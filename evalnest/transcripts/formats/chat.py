@@ -30,10 +30,10 @@ def read_plain(builder: Builder, messages: Iterable[Any]) -> Iterator[tuple[int,
     """
     add = builder.messages.append
     for number, message in enumerate(messages, 1):
-        if type(message) is dict:
+        if type(message) is dict and "role" in message:
             if builder.draft is not None:
                 builder.end()
-            role, content = message.get("role"), message.get("content")
+            role, content = message["role"], message.get("content")
             if len(message) == 2 and type(content) is str and role in _SPEAKERS and "think>" not in content:
                 add(new_message(role, content, (), None, None))
                 continue
