@@ -4,10 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evalnest.providers.agents.http import HTTPAgent as HTTPAgent
+    from evalnest.providers.agents.langgraph import LangGraphAgent as LangGraphAgent
+    from evalnest.providers.agents.maf import MAFAgent as MAFAgent
+    from evalnest.providers.agents.maf import MAFWorkflow as MAFWorkflow
+    from evalnest.providers.agents.openai_agents import OpenAIAgentsAgent as OpenAIAgentsAgent
+    from evalnest.providers.agents.pydantic_ai import PydanticAIAgent as PydanticAIAgent
+    from evalnest.providers.agents.tool_agent import ToolAgent as ToolAgent
     from evalnest.providers.judges import AzureOpenAIJudge as AzureOpenAIJudge
     from evalnest.providers.judges import OpenAIJudge as OpenAIJudge
 
 _MODULES = {
+    "HTTPAgent": "agents.http",
+    "LangGraphAgent": "agents.langgraph",
+    "MAFAgent": "agents.maf",
+    "MAFWorkflow": "agents.maf",
+    "OpenAIAgentsAgent": "agents.openai_agents",
+    "PydanticAIAgent": "agents.pydantic_ai",
+    "ToolAgent": "agents.tool_agent",
     "AzureOpenAIJudge": "judges",
     "OpenAIJudge": "judges",
 }
