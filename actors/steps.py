@@ -18,18 +18,33 @@ from evalnest.model.evaluator import Batched
 from evalnest.model.metric import Ask, Function, Judged, to_score
 
 Submit = Callable[[Call], None]
-Slots = list[Score | None]
 
 
 class Step(Protocol):
-    def begin(self, job: Job, item: Item, slots: Slots, base: int) -> None:
+    def begin(self, job: Job, item: Item, base: int) -> None:
         """Ask for the leaves of `item`, whose slots start at `base`. Add one to `job.calls` for each call."""
 
-    def end(self, call: Call) -> Sequence[Score]:
+    def end(self, call: "Order") -> Sequence[Score]:
         """Fill the slots. Returns the scores that tell how the call as a whole went."""
 
 
-# A call's tag is (step, the jobs that wait for it, the step's own notes).
+class Order(Call):
+    """A call that knows its way back. It is one object, since each more would slow the garbage collector."""
+
+    __slots__ = ("job", "riders", "step")
+
+    def __init__(
+        self,
+        step: Step,
+        job: Job,
+        function: Callable[[Any], Any],
+        argument: Any,
+        notes: Any,
+        riders: Sequence[Job] = (),
+    ) -> None:
+        Call.__init__(self, function, argument, notes, job.context)
+        self.step, self.job, self.riders = step, job, riders
+        """`riders` are the other jobs of a batch."""
 
 
 def failure(error: BaseException, name: str) -> Score:
@@ -59,17 +74,17 @@ class FunctionStep:
     def __init__(self, slot: int, leaf: Function, submit: Submit) -> None:
         self._slot, self._leaf, self._submit = slot, leaf, submit
 
-    def begin(self, job: Job, item: Item, slots: Slots, base: int) -> None:
-        if slots[slot := base + self._slot] is None:
+    def begin(self, job: Job, item: Item, base: int) -> None:
+        if job.leaves[slot := base + self._slot] is None:
             job.calls += 1
-            self._submit(Call(self._leaf.function, item, (self, (job,), slots, slot), job.context))
+            self._submit(Order(self, job, self._leaf.function, item, slot))
 
-    def end(self, call: Call) -> Sequence[Score]:
-        leaf, (_, _, slots, slot) = self._leaf, call.tag
-        if call.error is None:
-            score = slots[slot] = to_score(call.value, leaf.name, leaf.threshold)
-        else:
-            score = slots[slot] = failure(call.error, leaf.name)
+    def end(self, call: Order) -> Sequence[Score]:
+        leaf, error = self._leaf, call.error
+        score = (
+            to_score(call.value, leaf.name, leaf.threshold) if error is None else failure(error, leaf.name)
+        )
+        call.job.leaves[call.tag] = score
         return (score,)
 
 
@@ -79,20 +94,19 @@ class PanelStep:
     def __init__(self, leaves: Sequence[tuple[int, Judged]], ask: Ask, submit: Submit) -> None:
         self._leaves, self._ask, self._submit = leaves, ask, submit
 
-    def begin(self, job: Job, item: Item, slots: Slots, base: int) -> None:
-        if wanted := {base + slot: leaf for slot, leaf in self._leaves if slots[base + slot] is None}:
+    def begin(self, job: Job, item: Item, base: int) -> None:
+        if wanted := {base + slot: leaf for slot, leaf in self._leaves if job.leaves[base + slot] is None}:
             job.calls += 1
             question = (item, list(wanted.values()))
-            self._submit(Call(self._put, question, (self, (job,), slots, wanted), job.context))
+            self._submit(Order(self, job, self._put, question, wanted))
 
-    def end(self, call: Call) -> Sequence[Score]:
-        _, _, slots, wanted = call.tag
-        error = call.error
+    def end(self, call: Order) -> Sequence[Score]:
+        wanted, error = call.tag, call.error
         scores: Sequence[Score] = (
             call.value if error is None else [failure(error, x.name) for x in wanted.values()]
         )
         for slot, score in zip(wanted, scores, strict=True):
-            slots[slot] = score
+            call.job.leaves[slot] = score
         return scores
 
     async def _put(self, question: tuple[Item, Sequence[Judged]]) -> Sequence[Score]:
@@ -105,28 +119,27 @@ class BatchStep:
     def __init__(self, leaves: Sequence[tuple[int, Batched]], submit: Submit) -> None:
         self._leaves, self._submit = leaves, submit
         self._lead = leaves[0][1]
-        self._seats: list[tuple[Job, Item, Slots, int]] = []
+        self._seats: list[tuple[Job, Item, int]] = []
         self._filling_since = 0.0
         self._seated = Signal()
 
-    def begin(self, job: Job, item: Item, slots: Slots, base: int) -> None:
-        if any(slots[base + slot] is None for slot, _ in self._leaves):
+    def begin(self, job: Job, item: Item, base: int) -> None:
+        if any(job.leaves[base + slot] is None for slot, _ in self._leaves):
             job.calls += 1
             if not self._seats:
                 self._filling_since = trio.current_time()
                 self._seated.notify()
-            self._seats.append((job, item, slots, base))
+            self._seats.append((job, item, base))
             if len(self._seats) >= self._lead.batch_size:
                 self.flush()
 
     def flush(self) -> None:
         if self._seats:
             seats, self._seats = self._seats, []
-            jobs = [job for job, *_ in seats]
-            items = list(_with_distinct_ids([item for _, item, *_ in seats]))
-            self._submit(
-                Call(self._lead.evaluator.evaluate, items, (self, jobs, seats, [i.id for i in items]))
-            )
+            first, *riders = [job for job, _, _ in seats]
+            items = list(_with_distinct_ids([item for _, item, _ in seats]))
+            notes = (seats, [item.id for item in items])
+            self._submit(Order(self, first, self._lead.evaluator.evaluate, items, notes, riders))
 
     async def flush_when_due(self) -> None:
         while True:
@@ -135,14 +148,15 @@ class BatchStep:
             if since == self._filling_since:
                 self.flush()
 
-    def end(self, call: Call) -> Sequence[Score]:
-        _, _, seats, ids = call.tag
+    def end(self, call: Order) -> Sequence[Score]:
+        seats, ids = call.tag
         error = call.error
         if error is None and not isinstance(call.value, Mapping):
             error = TypeError(
                 f"the evaluator returned {type(call.value).__name__}; return results by item id"
             )
-        for (_, _, slots, base), id in zip(seats, ids, strict=True):
+        for (job, _, base), id in zip(seats, ids, strict=True):
+            slots = job.leaves
             for slot, leaf in self._leaves:
                 if slots[base + slot] is None:
                     slots[base + slot] = failure(error, leaf.name) if error else leaf.read(call.value.get(id))
