@@ -18,6 +18,7 @@ from evalnest.kernel import (
     Actor,
     MailboxClosed,
     MailboxFull,
+    ProcessRuntime,
     Ref,
     RestartsExhausted,
     Runtime,
@@ -141,15 +142,11 @@ def _runtime(plan: Plan) -> Runtime | None:
     if runtime == "thread":
         return None
     if runtime == "process":
-        from evalnest.kernel import ProcessRuntime
-
         runtime = ProcessRuntime()
     for function in plan.functions:
         try:
             runtime.check(function)
         except Exception as error:
             name = getattr(function, "__qualname__", function)
-            raise UsageError(
-                f"source {plan.name!r} cannot send {name} to its runtime: {describe(error)}"
-            ) from error
+            raise UsageError(f"source {plan.name!r} cannot send {name} to its runtime: {error}") from error
     return runtime

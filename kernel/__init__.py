@@ -9,15 +9,17 @@ from evalnest.kernel._errors import (
     KernelError,
     MailboxClosed,
     MailboxFull,
+    NotSendable,
     RestartsExhausted,
     WorkerLost,
 )
 from evalnest.kernel._log import Log, Reader
 from evalnest.kernel._mailbox import Mailbox, Overflow, Ref
+from evalnest.kernel._process import ProcessRuntime
 from evalnest.kernel._promise import Promise
 from evalnest.kernel._signal import Signal
 from evalnest.kernel._supervisor import Supervisor, open_supervisor
-from evalnest.kernel._workers import Call, Invoke, Lease, Runtime
+from evalnest.kernel._workers import Call, Invoke, Runtime
 
 __all__ = [
     "Actor",
@@ -28,13 +30,14 @@ __all__ = [
     "Dispatcher",
     "Invoke",
     "KernelError",
-    "Lease",
     "Log",
     "Mailbox",
     "MailboxClosed",
     "MailboxFull",
+    "NotSendable",
     "Overflow",
     "Place",
+    "ProcessRuntime",
     "Promise",
     "Reader",
     "Ref",

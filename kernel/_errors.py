@@ -25,5 +25,9 @@ class CallTimedOut(KernelError, TimeoutError):
     """A dispatched call gave no answer in time."""
 
 
+class NotSendable(KernelError):
+    """A function, an argument or a result cannot travel between processes."""
+
+
 class WorkerLost(KernelError):
     """The process that ran a call died before it answered."""

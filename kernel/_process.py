@@ -1,0 +1,168 @@
+"""Worker processes on this machine: the one runtime that can stop code which holds the GIL."""
+
+import os
+import pickle
+import signal
+import struct
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import trio
+from attrs import field, frozen
+from attrs.validators import ge, gt, optional
+
+from evalnest.kernel._errors import CallTimedOut, WorkerLost
+from evalnest.kernel._workers import Function, Invoke
+
+HEADER = struct.Struct("!Q")
+
+_WORKER = """
+import sys
+descriptor, sys.path[:], sys.argv[1:] = int(sys.argv[1]), sys.argv[2:], []
+from evalnest.kernel._process_worker import serve
+serve(descriptor)
+"""
+# A worker that holds the GIL cannot notice that its parent has died, so another process watches for it.
+_GUARD = """
+import os, sys, time
+while os.getppid() == int(sys.argv[1]):
+    time.sleep(0.2)
+os.killpg(0, 9)
+"""
+
+
+@frozen(kw_only=True)
+class ProcessRuntime:
+    """Runs each call in a worker process, which is killed, with all that it started, if the call times out.
+
+    `Source(runtime="process")` uses one with these defaults. It needs Linux or macOS.
+    """
+
+    processes: int | None = field(default=None, validator=optional(ge(1)))
+    """The most workers of one source. By default one per core, and at least two."""
+    startup: float = field(default=60.0, validator=gt(0))
+    """Seconds for a worker to start and import what the function needs."""
+
+    def check(self, function: Function) -> None:
+        from evalnest.kernel.parcels import seal
+
+        if os.name != "posix":
+            raise NotImplementedError("the process runtime needs Linux or macOS")
+        seal(function, "the function")
+
+    @asynccontextmanager
+    async def open(self, functions: Sequence[Function], *, timeout: float) -> AsyncIterator[Invoke]:
+        from evalnest.kernel.parcels import seal, seal_function, unseal_outcome
+
+        sealed = [seal_function(function) for function in functions]
+        slots = trio.Semaphore(self.processes or max(_cores(), 2))
+        idle: list[_Worker] = []
+
+        async def invoke(function: Function, argument: Any) -> Any:
+            number = functions.index(function)
+            async with slots:
+                request = (number, sealed[number], seal(argument, "the item"))
+                while True:
+                    reused = bool(idle)
+                    worker = idle.pop() if reused else await nursery.start(_keep_worker)
+                    try:
+                        outcome = await worker.call(*request, startup=self.startup, timeout=timeout)
+                    except BaseException as error:
+                        worker.kill()
+                        if reused and isinstance(error, WorkerLost) and not worker.began:
+                            continue  # it died while idle, which is no fault of this call
+                        raise
+                    idle.append(worker)
+                    return unseal_outcome(outcome)
+
+        async with trio.open_nursery() as nursery:
+            yield invoke
+            nursery.cancel_scope.cancel()
+
+
+class _Worker:
+    def __init__(self, process: trio.Process, channel: trio.SocketStream, life: trio.CancelScope) -> None:
+        self._process, self._channel, self.kill = process, channel, life.cancel
+        self._known: set[int] = set()
+        self._received = bytearray()
+        self.began = False
+        """Whether the function of the latest call has started."""
+
+    async def call(
+        self, number: int, function: bytes, argument: bytes, *, startup: float, timeout: float
+    ) -> bytes:
+        self.began = False
+        request = pickle.dumps((number, b"" if number in self._known else function, argument))
+        self._known.add(number)
+        try:
+            with trio.move_on_after(startup) as scope:
+                await self._channel.send_all(request)
+                if outcome := await self._receive():
+                    return outcome
+                self.began, scope.relative_deadline = True, timeout
+                return await self._receive()
+        except (trio.BrokenResourceError, trio.ClosedResourceError):
+            with trio.move_on_after(1):
+                await self._process.wait()
+            raise WorkerLost(f"the worker process {_ending(self._process.returncode)}") from None
+        raise CallTimedOut(
+            f"no answer in {timeout:g} s" if self.began else f"no worker process was ready in {startup:g} s"
+        )
+
+    async def _receive(self) -> bytes:
+        (size,) = HEADER.unpack(await self._read(HEADER.size))
+        return await self._read(size)
+
+    async def _read(self, size: int) -> bytes:
+        while len(self._received) < size:
+            if not (more := await self._channel.receive_some()):
+                raise trio.BrokenResourceError
+            self._received += more
+        taken = bytes(self._received[:size])
+        del self._received[:size]
+        return taken
+
+
+async def _keep_worker(task_status: trio.TaskStatus[_Worker]) -> None:
+    """Own one worker until it dies or is killed. Its process group also keeps a terminal's Ctrl-C away."""
+    ours, theirs = trio.socket.socketpair()
+    with ours, theirs, trio.CancelScope() as life:
+        guard = await _spawn("-I", "-S", "-c", _GUARD, str(os.getpid()), process_group=0)
+        started = [guard]
+        try:
+            os.set_blocking(descriptor := theirs.fileno(), True)
+            arguments = (str(descriptor), *map(str, sys.path))
+            started.append(
+                await _spawn("-uPc", _WORKER, *arguments, process_group=guard.pid, pass_fds=[descriptor])
+            )
+            theirs.close()
+            task_status.started(_Worker(started[1], trio.SocketStream(ours), life))
+            await started[1].wait()
+        finally:
+            with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
+                os.killpg(guard.pid, signal.SIGKILL)
+            with trio.move_on_after(5, shield=True):
+                for process in started:
+                    process.kill()  # in case it has left the group
+                    await process.wait()
+
+
+async def _spawn(*arguments: str, **options: Any) -> trio.Process:
+    # Prints go to standard error, since standard output may be carrying JSON.
+    process: trio.Process = await trio.lowlevel.open_process(
+        [sys.executable, *arguments], stdin=subprocess.DEVNULL, stdout=2, **options
+    )
+    return process
+
+
+def _ending(code: int | None) -> str:
+    if code is None:
+        return "closed its connection"
+    return f"exited with code {code}" if code >= 0 else f"died of signal {-code} ({signal.strsignal(-code)})"
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

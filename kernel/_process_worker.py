@@ -1,0 +1,36 @@
+"""A worker process of `ProcessRuntime`. It talks over a socket of its own, which no print can reach.
+
+For each call it gets the function's number, the function unless it has it, and the argument. It sends an
+empty frame as the function starts, and then the outcome.
+"""
+
+import pickle
+import socket
+from functools import partial
+from typing import Any
+
+from evalnest.kernel._process import HEADER
+from evalnest.kernel.parcels import seal_outcome, unseal
+
+
+def serve(descriptor: int) -> None:
+    channel = socket.socket(fileno=descriptor)
+    channel.set_inheritable(False)
+    requests = channel.makefile("rb")
+    sealed: dict[int, bytes] = {}
+    functions: dict[int, Any] = {}
+
+    def send(frame: bytes) -> None:
+        channel.sendall(HEADER.pack(len(frame)) + frame)
+
+    def call(number: int, argument: bytes) -> Any:
+        if number not in functions:
+            functions[number] = unseal(sealed[number], "the function")
+        value = unseal(argument, "the item")
+        send(b"")
+        return functions[number](value)
+
+    while requests.peek(1):
+        number, function, argument = pickle.load(requests)
+        sealed.setdefault(number, function)
+        send(seal_outcome(partial(call, number, argument)))
