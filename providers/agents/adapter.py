@@ -106,7 +106,8 @@ class _Turn(Turn):
         run = partial(adapter.run, recording, adapter.without_own_prompt(self._history), self._clients)
         try:
             await (run_on_asyncio(run) if adapter.needs_asyncio else run())
-            adapter.note_prompt(recording.system)
+            if not any(said.text == recording.system for said in self._history):
+                adapter.note_prompt(recording.system)
             return recording.reply()
         except Exception as error:
             return self.so_far(describe(error))

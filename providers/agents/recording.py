@@ -127,6 +127,10 @@ class Recording:
         """The leg that made a call, or one that nobody reads."""
         return next((leg for leg in reversed(self.legs) if call_id in leg.runs), None) or Leg()
 
+    def traversed(self, source: str, target: str) -> None:
+        if self.edges is not None:
+            self.edges.append((source, target))
+
     def offer(self, tools: Iterable[ToolDefinition]) -> None:
         self._tools = (self._tools or {}) | {tool.name: tool for tool in tools}
 

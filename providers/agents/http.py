@@ -1,0 +1,142 @@
+"""An agent behind an HTTP endpoint."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import httpx
+
+from evalnest.model import EvalnestError, Message
+from evalnest.providers.agents.adapter import Adapter, Clients
+from evalnest.providers.agents.events import read_chunks, read_events
+from evalnest.providers.agents.recording import Leg, Recording
+from evalnest.providers.http import HEADERS, MAX_REPLY, Endpoint, certificates, encode, read_bounded
+from evalnest.transcripts import read_messages, read_tools, to_chat
+from evalnest.transcripts.plain import as_text, describe_shape, fields_of, several
+from evalnest.transcripts.usage import read_usage
+
+
+class HTTPAgent(Adapter):
+    """POSTs `{"query", "history"}` to `url`, or whatever `body(query, history)` returns.
+
+    The reply is JSON with `response` or `messages`, plain text, or server-sent events; see docs/agents.md.
+    No redirect is followed, no request is repeated, and no cookie is kept.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        body: Callable[[str, list[dict[str, Any]]], Any] | None = None,
+        max_reply: int = MAX_REPLY,
+    ) -> None:
+        super().__init__()
+        self._endpoint = Endpoint(url, dict(headers or {}), max_reply)
+        self._body = body or (lambda query, history: {"query": query, "history": history})
+
+    def prepare(self) -> None:
+        super().prepare()
+        _new_client()  # Loads certificates and imports the transport. It opens no connection.
+
+    async def run(self, recording: Recording, history: Sequence[Message], clients: Clients) -> None:
+        endpoint, reader = self._endpoint, _Reader(recording, self._endpoint)
+        content = encode(self._body(recording.query, to_chat(history)))
+        try:
+            async with clients.lend(_new_client) as client:
+                client.cookies.clear()
+                request = client.stream("POST", endpoint.url, content=content, headers=endpoint.headers)
+                async with request as response:
+                    await reader.read(response)
+        except httpx.TransportError as error:
+            raise endpoint.unreachable(error) from None
+        finally:
+            reader.count()
+
+
+def _new_client() -> httpx.AsyncClient:
+    return httpx.AsyncClient(verify=certificates(), timeout=None, headers=HEADERS)
+
+
+class _Reader:
+    def __init__(self, recording: Recording, endpoint: Endpoint) -> None:
+        self._recording, self._endpoint = recording, endpoint
+        self._leg: Leg = recording.begin()
+        self._text: list[str] = []
+        self._answered = False
+        self._usage: Any = None
+        self._model: str | None = None
+        recording.calls_recorded = False  # Until the reply brings messages.
+
+    async def read(self, response: httpx.Response) -> None:
+        kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+        limit = self._endpoint.max_reply
+        if response.is_success and kind == "text/event-stream":
+            try:
+                await read_events(response, limit, self._take_event)
+            finally:
+                if self._text and not self._answered:
+                    self._say("".join(self._text))
+            if not self._answered:
+                raise EvalnestError("the stream ended with no `delta`, `response` or `messages`")
+        elif response.is_success and kind == "text/plain":
+            # A body of a known length was finished before it was sent.
+            whole = "content-length" in response.headers
+            body = await read_chunks(response, limit, lambda chunk: whole or self._recording.streamed(chunk))
+            self._say(body.decode(response.encoding or "utf-8", errors="replace"))
+        else:
+            reply = self._endpoint.decode(response.status_code, await read_bounded(response, limit))
+            self._take(reply)
+            if not self._answered:
+                raise EvalnestError(
+                    f"the reply needs `response` (text) or `messages`; found {describe_shape(reply)}"
+                )
+
+    def count(self) -> None:
+        usage = read_usage(self._usage)
+        self._recording.spent(self._model, usage.input_tokens, usage.output_tokens)
+
+    def _take_event(self, event: Any) -> None:
+        fields = fields_of(event)
+        delta = fields.get("delta", fields_of(_choice(fields).get("delta")).get("content"))
+        if isinstance(delta, str):
+            self._recording.streamed(delta)
+            self._text.append(delta)
+        self._take(fields)
+
+    def _take(self, reply: Any) -> None:
+        fields, recording = fields_of(reply), self._recording
+        text = fields.get("response", fields_of(_choice(fields).get("message")).get("content"))
+        if fields.get("messages"):
+            self._take_messages(read_messages(fields["messages"]))
+            recording.answer = text if isinstance(text, str) else None
+        elif isinstance(text, str):
+            self._say(text)
+        if fields.get("tools") is not None:
+            recording.offer(read_tools(fields["tools"]))
+        if fields.get("context"):
+            recording.context = [as_text(passage) for passage in several(fields["context"])]
+        if fields.get("usage"):
+            self._usage = fields["usage"]  # Some streams repeat a running total, so the last one counts.
+        if isinstance(fields.get("model"), str):
+            self._model = fields["model"]
+        if error := fields.get("error"):
+            said = as_text(fields_of(error).get("message") or error)
+            raise EvalnestError(self._endpoint.redact(said)[:1000])
+
+    def _take_messages(self, messages: Sequence[Message]) -> None:
+        """They may be the whole conversation, in which case this turn follows the last copy of the query."""
+        users = [index for index, said in enumerate(messages) if said.role == "user"]
+        echoes = [index for index in users if messages[index].text == self._recording.query] or users
+        self._leg.final = messages[echoes[-1] + 1 :] if echoes else messages
+        if echoes and messages[0].role == "system":
+            self._recording.system = messages[0].text
+        self._answered = self._recording.calls_recorded = True
+
+    def _say(self, text: str) -> None:
+        self._leg.log = [{"role": "assistant", "content": text}]
+        self._answered = True
+
+
+def _choice(reply: Mapping[str, Any]) -> Mapping[str, Any]:
+    """An endpoint that imitates Chat Completions is read as text: the agent's own calls are not in it."""
+    return fields_of(next(iter(several(reply.get("choices"))), None))

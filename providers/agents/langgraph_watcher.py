@@ -1,0 +1,156 @@
+"""Model requests and tool runs inside a LangGraph run, each given to the top-level node that made it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from attrs import frozen
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
+from langgraph.errors import GraphBubbleUp
+
+from evalnest.model import InputError
+from evalnest.model.errors import describe
+from evalnest.providers.agents.recording import Leg, Recording, ToolRun
+from evalnest.transcripts import read_tools
+
+
+@frozen
+class _Request:
+    leg: Leg | None
+    """None for a request that is no part of the conversation, and only costs tokens."""
+    model: str | None
+
+
+class Watcher(BaseCallbackHandler):
+    """A tool's result goes to the node whose model asked for it, so a `tools` node is not a second agent."""
+
+    run_inline = True
+    ignore_chain = True
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self._legs: dict[str, Leg] = {}
+        self._requests: dict[UUID, _Request] = {}
+        self._running: dict[UUID, tuple[ToolRun, str]] = {}
+        """Tools at work, and the namespace of the task that runs each."""
+        self._unstarted: dict[str, tuple[str, Any]] = {}
+        self._known: dict[object, object] = {}
+        self._offered: Any = None
+
+    def leg(self, task: str, node: str) -> Leg:
+        if task not in self._legs:
+            self._legs[task] = self.recording.begin(node)
+        return self._legs[task]
+
+    def know(self, messages: Any) -> None:
+        """Note what is in the state already. A subgraph writes all of it back."""
+        self._known.update((_identity(said), said) for said in _listed(messages))
+
+    def wrote(self, leg: Leg, written: Any) -> None:
+        """Take the messages that a node wrote and no model call showed."""
+        writes = written["$writes"] if isinstance(written, dict) and "$writes" in written else [written]
+        new = [said for write in writes for said in _listed(write) if _identity(said) not in self._known]
+        for said in messages_in(new):
+            if isinstance(said, ToolMessage):
+                self._show(said)
+            elif isinstance(said, AIMessage) and not any(_repeats(said, old) for old in leg.log):
+                self._log(leg, said)
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **call: Any) -> None:
+        metadata = call.get("metadata") or {}
+        # Structured output may travel as a call to a tool that never runs.
+        aside = "ls_structured_output_format" in (call.get("options") or ()) or self._inside_tool(metadata)
+        leg = None if aside else self._leg_of(metadata)
+        self._requests[run_id] = _Request(leg, metadata.get("ls_model_name"))
+        if leg is None:
+            return
+        self._offer((call.get("invocation_params") or {}).get("tools"))
+        prompt = messages[0]
+        if self.recording.system is None and prompt and prompt[0].type == "system":
+            self.recording.system = prompt[0].text
+        for said in reversed(prompt):
+            if not isinstance(said, ToolMessage):
+                break
+            self._show(said)
+
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, **call: Any) -> None:
+        if (request := self._requests.get(run_id)) and request.leg:
+            self.recording.streamed(getattr(call.get("chunk"), "text", token))
+
+    def on_llm_end(self, response: Any, *, run_id: UUID, **_: Any) -> None:
+        request = self._requests.pop(run_id, _Request(None, None))
+        said = getattr(response.generations[0][0], "message", None)
+        usage = getattr(said, "usage_metadata", None) or {}
+        model = (said and said.response_metadata.get("model_name")) or request.model
+        cached = usage.get("input_token_details", {}).get("cache_read")
+        self.recording.spent(model, usage.get("input_tokens"), usage.get("output_tokens"), cached)
+        if request.leg is not None and said is not None:
+            self._log(request.leg, said)
+
+    def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **call: Any) -> None:
+        metadata, id = call.get("metadata") or {}, call.get("tool_call_id")
+        asked = serialized.get("name"), call.get("inputs")
+        if id is None:  # The node ran the tool with bare arguments.
+            id = next((id for id, waiting in self._unstarted.items() if waiting == asked), None)
+        if id is None and not self._inside_tool(metadata):  # No model asked for it, and it still happened.
+            made = {"name": asked[0], "args": asked[1] or {"input": input_str}, "id": (id := str(run_id))}
+            self._log(self._leg_of(metadata), AIMessage("", tool_calls=[made]))
+        self._unstarted.pop(id or "", None)
+        run = self.recording.owner(id).run(id)
+        self._running[run_id] = run, metadata.get("langgraph_checkpoint_ns", "")
+        run.start()
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
+        if isinstance(output, ToolMessage):
+            self._running.pop(run_id)[0].stop(output.content, failed=output.status == "error")
+        else:
+            self._running.pop(run_id)[0].stop(output)
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        run, _namespace = self._running.pop(run_id)
+        if not isinstance(error, GraphBubbleUp):  # That is how interrupts and handoffs travel.
+            run.stop(describe(error), failed=True)
+
+    def _log(self, leg: Leg, said: AIMessage) -> None:
+        calls: list[Mapping[str, Any]] = [*said.tool_calls, *said.invalid_tool_calls]
+        leg.add([said], [call["id"] for call in calls if call["id"]])
+        self._unstarted.update((call["id"], (call["name"], call["args"])) for call in calls)
+        self._known[_identity(said)] = said
+
+    def _show(self, result: ToolMessage) -> None:
+        self.recording.owner(result.tool_call_id).show(result.tool_call_id, result)
+
+    def _offer(self, tools: Any) -> None:
+        if tools and tools != self._offered:
+            self._offered = tools
+            with suppress(InputError):  # A provider's own kind of tool may have no name.
+                self.recording.offer(read_tools(tools))
+
+    def _leg_of(self, metadata: Mapping[str, Any]) -> Leg:
+        node, _, task = metadata.get("langgraph_checkpoint_ns", "").partition("|")[0].partition(":")
+        return self.leg(task, node)
+
+    def _inside_tool(self, metadata: Mapping[str, Any]) -> bool:
+        namespace = metadata.get("langgraph_checkpoint_ns", "")
+        return any(namespace.startswith(task) for _, task in list(self._running.values()))
+
+
+def messages_in(written: Any) -> list[BaseMessage]:
+    """What a node or a state holds under `messages`, which may be in any of LangChain's shorthands."""
+    return convert_to_messages(_listed(written))
+
+
+def _listed(written: Any) -> list[Any]:
+    written = getattr(written, "value", written)  # `Overwrite` wraps its list.
+    return written if isinstance(written, list) else [] if written is None else [written]
+
+
+def _identity(message: Any) -> object:
+    return getattr(message, "id", None) or id(message)
+
+
+def _repeats(said: AIMessage, old: Any) -> bool:
+    """Nodes often wrap a model's answer in a new message, to name the speaker."""
+    return isinstance(old, AIMessage) and old.text == said.text and said.tool_calls in ([], old.tool_calls)

@@ -1,0 +1,148 @@
+"""A small tool-calling agent on the openai SDK."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import anyio
+import httpx2
+import openai
+import pydantic
+
+from evalnest.model import EvalnestError, Message, UsageError
+from evalnest.model.errors import describe
+from evalnest.providers.agents.adapter import Adapter, Clients
+from evalnest.providers.agents.completion import Completion
+from evalnest.providers.agents.events import read_events
+from evalnest.providers.agents.recording import Recording, ToolRun
+from evalnest.providers.agents.tools import Tool
+from evalnest.providers.http import HEADERS, MAX_REPLY, Endpoint, certificates, read_bounded
+from evalnest.providers.judges.settings import OPENAI_URL
+from evalnest.transcripts import to_chat, tools_to_chat
+from evalnest.transcripts.builder import read_arguments
+
+
+class ToolAgent(Adapter):
+    """Asks `model`, runs the tools that it calls side by side, and repeats until it answers.
+
+    `base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY. Only OpenAI itself needs a key.
+    `max_steps` bounds the model requests of one call. `extra_body` adds fields, such as `temperature`.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        tools: Iterable[Callable[..., Any]] = (),
+        *,
+        instructions: str | None = None,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        stream: bool = True,
+        max_steps: int = 10,
+        retries: int = 2,
+        extra_body: Mapping[str, Any] | None = None,
+        max_reply: int = MAX_REPLY,
+    ) -> None:
+        super().__init__()
+        if max_steps < 1 or retries < 0:
+            raise UsageError("max_steps must be at least 1, and retries at least 0")
+        self._tools: dict[str, Tool] = {}
+        for tool in map(Tool, tools):
+            if self._tools.setdefault(tool.definition.name, tool) is not tool:
+                raise UsageError(f"two tools are named {tool.definition.name}; rename one")
+        self._definitions = [tool.definition for tool in self._tools.values()]
+        self._base_url = (base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).strip().rstrip("/")
+        self._key = (api_key or os.environ.get("OPENAI_API_KEY") or "").strip()
+        if not self._key and self._base_url == OPENAI_URL:
+            raise UsageError(
+                "the agent has no API key; set OPENAI_API_KEY, or give the URL of your own server"
+            )
+        self._endpoint = Endpoint(self._base_url, {"api_key": self._key}, max_reply)
+        self._instructions, self._max_steps, self._retries = instructions, max_steps, retries
+        self._request: dict[str, Any] = {"model": model}
+        if self._tools:
+            self._request["tools"] = tools_to_chat(self._definitions)
+        if stream:
+            self._request |= {"stream": True, "stream_options": {"include_usage": True}}
+        self._request |= extra_body or {}
+        self.note_prompt(instructions)
+
+    def prepare(self) -> None:
+        super().prepare()
+        # Loads certificates and the SDK's lazy modules. It opens no connection.
+        _ = self._new_client().chat.completions.with_streaming_response
+
+    async def run(self, recording: Recording, history: Sequence[Message], clients: Clients) -> None:
+        recording.system = self._instructions
+        recording.offer(self._definitions)
+        leg = recording.begin()
+        system = [{"role": "system", "content": self._instructions}] if self._instructions else []
+        messages = [*system, *to_chat(history), {"role": "user", "content": recording.query}]
+        for _ in range(self._max_steps):
+            completion = Completion(recording, self._request["model"], self._endpoint)
+            try:
+                await self._ask(messages, completion, clients)
+            finally:
+                message = completion.message()
+                calls = message.get("tool_calls", [])
+                if completion.ending or calls or message["content"]:
+                    leg.add([message], [call["id"] for call in calls])
+            completion.conclude()
+            if not calls:
+                return
+            runs = [leg.run(call["id"]) for call in calls]
+            async with anyio.create_task_group() as group:
+                for call, run in zip(calls, runs, strict=True):
+                    group.start_soon(self._use, call["function"], run)
+            messages += [message, *(run.message() for run in runs)]
+        raise EvalnestError(f"no answer after {self._max_steps} model requests (max_steps)")
+
+    async def _ask(self, messages: list[dict[str, Any]], completion: Completion, clients: Clients) -> None:
+        endpoint, request = self._endpoint, self._request
+        try:
+            async with (
+                clients.lend(self._new_client) as client,
+                # As `extra_body`, the request skips the SDK's slow walk over its types.
+                client.chat.completions.with_streaming_response.create(
+                    model=request["model"], messages=[], extra_body={**request, "messages": messages}
+                ) as raw,
+            ):
+                response = raw.http_response
+                if not response.headers.get("content-type", "").startswith("text/event-stream"):
+                    body = await read_bounded(response, endpoint.max_reply)
+                    completion.take(endpoint.decode(response.status_code, body))
+                elif await read_events(response, endpoint.max_reply, completion.take):
+                    completion.ending = completion.ending or "stop"
+        except openai.APIStatusError as error:
+            endpoint.decode(error.status_code, error.response.content)  # It raises, with the key hidden.
+        except (openai.APIConnectionError, httpx2.TransportError) as error:
+            raise endpoint.unreachable(error.__cause__ or error) from None
+
+    async def _use(self, call: Mapping[str, str], run: ToolRun) -> None:
+        """Whatever goes wrong is told to the model, which may try again."""
+        tool, arguments = self._tools.get(call["name"]), read_arguments(call["arguments"])
+        if tool is None:
+            run.stop(f"Error: there is no tool named {call['name']!r}", failed=True)
+        elif not isinstance(arguments, dict):
+            run.stop("Error: the arguments are not a JSON object", failed=True)
+        else:
+            run.start()
+            try:
+                run.stop(await tool(arguments))
+            except pydantic.ValidationError as error:
+                faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+                run.stop(f"Error: {'; '.join(faults)}", failed=True)
+            except Exception as error:
+                run.stop(f"Error: {describe(error)}", failed=True)
+
+    def _new_client(self) -> openai.AsyncOpenAI:
+        # The SDK's own pool would follow redirects, and load certificates each time.
+        pool = httpx2.AsyncClient(verify=certificates(), timeout=None)
+        return openai.AsyncOpenAI(
+            base_url=self._base_url,
+            api_key=self._key or "none",
+            default_headers=HEADERS,
+            max_retries=self._retries,
+            timeout=None,
+            http_client=pool,
+        )
