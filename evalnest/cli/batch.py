@@ -63,7 +63,9 @@ def execute(batch: Batch, limits: Limits, output: Output, screen: Screen) -> int
             if output.stream:
                 afterwards.callback(_print_events(run, screen).result_sync)
             with open_progress(run, wanted=bars) as redraw:
-                while not run.wait_sync(REDRAW) and not screen.closed:
+                ended = False
+                while not ended and not screen.closed:
+                    ended = run.wait_sync(REDRAW)
                     redraw(counted.total and counted.total * repetitions)
         except KeyboardInterrupt:
             interrupted = True

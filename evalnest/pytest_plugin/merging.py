@@ -1,0 +1,80 @@
+"""The reports of many tests as one. Each travels as JSON text, since it may come from another process."""
+
+from collections.abc import Iterator, Mapping
+
+from attrs import evolve, frozen
+
+from evalnest.model import Item, ItemResult, RunInfo, Score, SourceResult, Verdict, codec
+from evalnest.reports import Finding, Gate, GateResult, Report
+from evalnest.reports.tally import Example
+
+
+@frozen
+class _Finding:
+    verdict: Verdict
+    text: str
+    examples: list[tuple[str, str | None, str]]
+
+
+@frozen
+class _Packed:
+    items: list[ItemResult]
+    sources: list[SourceResult]
+    findings: list[_Finding]
+
+
+def pack(report: Report) -> str:
+    findings = [_Finding(each.verdict, each.text, list(each.examples)) for each in report.check().findings]
+    return codec.to_json(_Packed(list(report.items), list(report.sources.values()), findings))
+
+
+class MergedReport(Report):
+    """Each evaluation was held to its own gate, so the verdict is the worst of theirs."""
+
+    def __init__(self, packed: Mapping[str, str], info: RunInfo, *, complete: bool) -> None:
+        items: list[ItemResult] = []
+        sources: dict[str, SourceResult] = {}
+        self._findings: list[Finding] = []
+        for test, text in packed.items():
+            part = codec.from_json(text, _Packed)
+            items += _results(test, part)
+            for source in part.sources:
+                sources[source.name] = (
+                    _sum(sources[source.name], source) if source.name in sources else source
+                )
+            for finding in part.findings:
+                examples = tuple(Example(f"{test}/{item}", key, why) for item, key, why in finding.examples)
+                self._findings.append(Finding(finding.verdict, f"{test}: {finding.text}", examples))
+        if not complete or not packed:
+            why = "no test made an evaluation" if complete else "some tests did not run to their end"
+            self._findings.append(Finding(Verdict.INCONCLUSIVE, why))
+        super().__init__(items, sources, evolve(info, complete=complete))
+
+    def check(self, gate: Gate | None = None) -> GateResult:
+        return GateResult(tuple(self._findings)) if gate is None else super().check(gate)
+
+
+def _results(test: str, part: _Packed) -> Iterator[ItemResult]:
+    for result in part.items:
+        case = result.item.case and f"{test}/{result.item.case}"
+        yield evolve(result, item=evolve(result.item, id=f"{test}/{result.id}", case=case))
+    # No gate is saved with the merged report, so read back it would pass a missed mean or an empty run.
+    missed = next((finding for finding in part.findings if finding.verdict is not Verdict.PASS), None)
+    if missed and all(result.verdict is Verdict.PASS for result in part.items):
+        score = Score(0.0 if missed.verdict is Verdict.FAIL else None, missed.text, name="gate")
+        yield ItemResult(Item(id=f"{test}/gate"), {"pytest:gate": score}, missed.verdict)
+
+
+def _sum(first: SourceResult, second: SourceResult) -> SourceResult:
+    return SourceResult(
+        name=first.name,
+        required=first.required or second.required,
+        metrics={**first.metrics, **second.metrics},
+        scored=first.scored + second.scored,
+        skipped=first.skipped + second.skipped,
+        sampled_out=first.sampled_out + second.sampled_out,
+        pending=first.pending + second.pending,
+        last_error=second.last_error or first.last_error,
+        run_id=first.run_id or second.run_id,
+        report_url=first.report_url or second.report_url,
+    )

@@ -1,0 +1,68 @@
+import json
+
+import pytest
+
+from evalnest import load_report
+
+SUITE = """\
+from evalnest import Case, Gate, metrics
+
+cases = [Case("Oslo"), Case("Atlantis")]
+sources = [metrics.contains("booked")]
+repetitions = 2
+gate = Gate(min_pass_rate=0.5)
+title = "Travel"
+
+async def agent(query):
+    print("thinking")
+    return "booked" if query == "Oslo" else "no"
+"""
+
+
+def test_suite_gives_the_options_and_flags_override_them(cli, folder):
+    (folder / "suite.py").write_text(SUITE)
+    result = cli("run suite.py --out run --json")
+    assert (result.exit_code, json.loads(result.stdout)["items"]) == (0, 4)
+    assert result.stderr == "thinking\n" * 4
+    assert load_report("run").info.title == "Travel"
+    assert "thinking" not in cli("run suite.py --out run --resume").output
+    result = cli("run suite.py --repetitions 3 --min-pass-rate 0.6 --json")
+    assert (result.exit_code, json.loads(result.stdout)["items"]) == (1, 6)
+
+
+def test_suite_imports_its_neighbours_and_reads_recordings(cli, runs, folder):
+    (folder / "evals").mkdir()
+    (folder / "evals/own_checks.py").write_text("def short(item): return len(item.response) < 8")
+    (folder / "evals/suite.py").write_text(
+        "import evalnest, os, own_checks\n"
+        "items = evalnest.load_items(os.path.abspath('runs.jsonl'))\n"
+        "sources = [own_checks.short]\n"
+        "os.chdir('evals')\n"
+    )
+    assert cli("run evals/suite.py --out run").exit_code == 1
+    assert load_report(folder / "run").metrics["local:short"].passed == 3
+
+
+@pytest.mark.parametrize(
+    ("addition", "message"),
+    [
+        ("def (", "suite.py:12: SyntaxError"),
+        ("def f():\n    {}['key']\nf()", "suite.py:13: KeyError: 'key'"),
+        ("import nothing_of_that_name", "suite.py:12: ModuleNotFoundError"),
+        ("gate = Gate(min_mean=80)", "suite.py:12: min_mean=80"),
+        ("raise SystemExit(0)", "suite.py:12: SystemExit: 0"),
+        ("cases = (1 / n for n in [0])", "suite.py:12: ZeroDivisionError"),
+        ("del sources", "suite.py: it defines no `sources`"),
+        ("del agent", "suite.py: it defines `cases` and no `agent`"),
+        ("items = []", "suite.py: define either `cases`"),
+        ("from asyncio import timeout", "suite.py: `timeout` is <function"),
+        ("cases.append(5)", "5 is neither a Case nor an Item"),
+        ("from evalnest.providers import OpenAIJudge as J\nsources = metrics.bias(J('m'))", "OPENAI_API_KEY"),
+    ],
+)
+def test_faulty_suite_is_named_before_any_agent_call(cli, folder, addition, message):
+    (folder / "suite.py").write_text(SUITE + addition)
+    result = cli("run suite.py --out run")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr and result.stderr.count("\n") == 1
+    assert not (folder / "run").exists()
