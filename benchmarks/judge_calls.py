@@ -8,6 +8,7 @@ a process of their own. Imports and one warm-up call are not timed, and the best
 
 import argparse
 import asyncio
+import gc
 import json
 import os
 import subprocess
@@ -101,6 +102,7 @@ def measure(name, url, width, count):
     run = CONTENDERS[name](url, int(width))
     run(exchanges(1))
     pairs = exchanges(int(count))
+    gc.collect()  # or whoever's turn it is pays for a pass over all that was imported
     cpu, wall = time.process_time(), time.perf_counter()
     run(pairs)
     print(json.dumps([(time.process_time() - cpu) * 1000 / len(pairs), time.perf_counter() - wall]))

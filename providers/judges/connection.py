@@ -1,8 +1,9 @@
 """Chat completions through the openai SDK, at the least cost per call."""
 
+import json
 import re
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import httpx2
 import openai
@@ -40,7 +41,8 @@ class ChatConnection:
 
         access, url = self._access, urlsplit(self._access.url)
         self._host = url.netloc.rpartition("@")[2]
-        self._base = url._replace(query="", fragment="").geturl().rstrip("/")
+        self._base = f"{url.scheme}://{self._host}{url.path.rstrip('/')}"  # the HTTP client logs its URLs
+        self._login = (unquote(url.username), unquote(url.password or "")) if url.username else None
         query = dict(parse_qsl(url.query))
         in_query = [value for name, value in query.items() if name != "api-version"]
         self._secrets = [access.key, url.password, *in_query, *judge.headers.values()]
@@ -55,8 +57,9 @@ class ChatConnection:
             timeout=None,
             http_client=self._new_pool(),
         )
-        # The SDK's platform headers tell a judge nothing, and cost a tenth of each call.
-        self._headers |= {name: openai.omit for name in self._sdk.default_headers if "Stainless" in name}
+        # The SDK's headers about itself tell a judge nothing, and cost a tenth of each call.
+        own = [*self._sdk.default_headers, "X-Stainless-Retry-Count", "X-Stainless-Read-Timeout"]
+        self._headers |= {name: openai.omit for name in own if name.startswith("X-Stainless")}
         self._clients = [self._sdk]
         self._idle = [self._sdk]
 
@@ -113,12 +116,12 @@ class ChatConnection:
         headers = self._headers | {"Authorization": f"Bearer {token}"} if token else self._headers
         client = self._idle.pop() if self._idle else self._new_client()
         try:
-            # `post` skips the SDK's typed models, and a whole URL spares it a merge.
+            # Bytes spare the SDK its typed models, a whole URL a merge, and stated options a deep copy each.
             response = await client.post(
                 f"{self._base}/chat/completions",
                 cast_to=httpx2.Response,
-                body=body,
-                options={"headers": headers},
+                content=json.dumps(body).encode(),
+                options={"headers": headers, "params": {}, "max_retries": 0, "timeout": None},
             )
         except openai.APIStatusError as error:
             response = error.response
@@ -153,7 +156,9 @@ class ChatConnection:
         return text
 
     def _new_pool(self) -> httpx2.AsyncClient:
-        return httpx2.AsyncClient(verify=self._certificates, timeout=None)
+        pool = httpx2.AsyncClient(verify=self._certificates, auth=self._login, timeout=None)
+        pool.headers.clear()  # the SDK sends its own, and merging the two is slow
+        return pool
 
     def _new_client(self) -> openai.AsyncOpenAI:
         client = self._sdk.with_options(http_client=self._new_pool())

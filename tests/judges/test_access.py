@@ -87,6 +87,14 @@ def test_a_key_never_shows_even_when_the_server_quotes_it(server, judge_with, ca
     assert KEY[:8] not in f"{metric!r} {metric.fingerprint} {result!r} {caplog.text}"
 
 
+def test_a_password_in_the_url_is_sent_but_not_logged(server, judge_with, caplog):
+    caplog.set_level(logging.DEBUG)
+    judge = judge_with(base_url=server.url.replace("//", "//me:open-sesame@"))
+    assert score(PLAIN, metrics.relevance(judge)).value == 1
+    assert server.requests[0].headers["authorization"] == "Basic bWU6b3Blbi1zZXNhbWU="
+    assert "sesame" not in caplog.text + repr(judge)
+
+
 def test_the_fingerprint_follows_what_can_change_a_verdict():
     def of(model="a", threshold=None, **settings):
         return metrics.relevance(OpenAIJudge(model, **settings), threshold=threshold).fingerprint

@@ -78,6 +78,13 @@ def test_a_rubric_is_shown_its_own_evidence_before_its_criteria(server, judge, m
     assert [evidence.count(text) for text in shown + hidden] == [1] * len(shown) + [0] * len(hidden)
 
 
+def test_every_turn_is_shown_but_a_closing_user_message_is_no_turn(server, judge):
+    texts = ["first ask", "first reply", "second ask", "second reply", "goodbye"]
+    messages = [Message("assistant" if "reply" in text else "user", text) for text in texts]
+    score(Item(messages=messages), metrics.relevance(judge))
+    assert [text for text in texts if text in server.requests[0].prompt] == texts[:-1]
+
+
 def test_tool_results_serve_as_context_for_groundedness(server, judge):
     assert score(trip(context=None), metrics.groundedness(judge)).value == 1
     assert "QX7" in server.requests[0].prompt

@@ -62,7 +62,7 @@ class Caller:
                 tries += 1
                 if tries > judge.retries:
                     raise Lost(Cause.OUTAGE, f"judge {judge.model}: {outage}") from outage
-                if not isinstance(outage, Throttled):
+                if not (isinstance(outage, Throttled) and outage.seconds):
                     backoff = min(FIRST_BACKOFF * 2 ** (tries - 1), LONGEST_BACKOFF)
                     await trio.sleep(backoff * random.uniform(0.5, 1))
             except Lost:

@@ -35,12 +35,20 @@ def render(item: Item, shown: Set[Input]) -> str:
     sections["Conversation so far"] = _half(item.query_messages, shown, "user", item.query)
     if Input.CONTEXT in shown:
         sections["Context"] = [f"passage {n}: {quote(text)}" for n, text in enumerate(item.passages, 1)]
-    sections["Turns to judge"] = _half(item.response_messages, shown, "assistant", item.response)
+    sections["Turns to judge"] = _half(_answered(item.response_messages), shown, "assistant", item.response)
     if calls_missed:
         sections["Note"] = ["Tool calls, if there were any, were not recorded."]
     if Input.EXPECTED_OUTPUT in shown and item.expected_output is not None:
         sections["Reference answer"] = [quote(item.expected_output)]
     return "\n".join(f"## {title}\n" + "\n".join(lines) for title, lines in sections.items() if lines)
+
+
+def _answered(messages: Sequence[Message]) -> Sequence[Message]:
+    """A closing user message is no turn, and a judge would hold the missing reply against the agent."""
+    end = len(messages)
+    while end and messages[end - 1].role == "user":
+        end -= 1
+    return messages[:end]
 
 
 def _half(messages: Sequence[Message], shown: Set[Input], speaker: str, summary: str | None) -> list[str]:
