@@ -57,6 +57,8 @@ class Breaker:
             return Permit(self._epoch, probe=True)
 
     def succeeded(self, permit: Permit) -> None:
+        if not self._streak:
+            return
         with self._lock:
             if permit.epoch == self._epoch:
                 self._streak = 0

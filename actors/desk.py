@@ -43,7 +43,7 @@ class Desk:
 
     def settle(self, job: Job) -> None:
         """Every slot of the job must be filled."""
-        job.outcome = self.plan.outcome(cast(list[Score], job.leaves), job.agents, job.weight)
+        job.outcome = self.plan.outcome(cast("list[Score]", job.leaves), job.agents, job.weight)
         self._take_back(job)
         self._settled.append(job)
 

@@ -1,15 +1,16 @@
 """The evaluator actor: it runs a source's leaves, each where it belongs, and settles the jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from time import perf_counter
+from typing import cast
 
 import trio
 
 from evalnest.actors.circuit import BreakerState
 from evalnest.actors.desk import Desk
 from evalnest.actors.messages import Evaluate, Job, Release, ToBreaker
-from evalnest.actors.steps import BatchStep, FunctionStep, PanelStep, Slots, Step, Submit, failure, grouped
+from evalnest.actors.steps import BatchStep, FunctionStep, Order, PanelStep, Step, Submit, failure, grouped
 from evalnest.kernel import (
     Call,
     Dispatcher,
@@ -21,7 +22,7 @@ from evalnest.kernel import (
     open_dispatcher,
     place_of,
 )
-from evalnest.model import Cause, Item
+from evalnest.model import Cause, Item, Score
 from evalnest.model.evaluator import Batched
 from evalnest.model.metric import Check, Function
 from evalnest.model.splitting import agent_views
@@ -38,16 +39,18 @@ class EvaluatorActor:
         self._desk, self._breaker, self._runtime = desk, breaker, runtime
         plan = desk.plan
         self._size = len(plan.leaves)
-        self._inline = [(slot, leaf.name, leaf.run) for slot, leaf in plan.slots(Check)]
-        self._screens = [(slot, leaf.name, leaf.screen) for slot, leaf in plan.judged]
+        self._inline: list[tuple[int, str, Callable[[Item], Score | None]]] = [
+            *[(slot, leaf.name, leaf.run) for slot, leaf in plan.slots(Check)],
+            *[(slot, leaf.name, leaf.screen) for slot, leaf in plan.judged],
+        ]
         self._steps: list[Step] = []
         self._batches: list[BatchStep] = []
 
     async def __call__(self, mailbox: Mailbox[Evaluate]) -> None:
         plan = self._desk.plan
         async with AsyncExitStack() as stack:
-            lease = (
-                await stack.enter_async_context(self._runtime.open(plan.functions)) if self._runtime else None
+            invoke = self._runtime and await stack.enter_async_context(
+                self._runtime.open(plan.functions, timeout=plan.timeout)
             )
             asks = {
                 panel: await stack.enter_async_context(
@@ -56,11 +59,11 @@ class EvaluatorActor:
                 for panel in dict.fromkeys(leaf.panel for _, leaf in plan.judged)
             }
             dispatcher = await stack.enter_async_context(
-                open_dispatcher(concurrency=plan.source.concurrency, timeout=plan.timeout, lease=lease)
+                open_dispatcher(concurrency=plan.source.concurrency, timeout=plan.timeout, invoke=invoke)
             )
 
             def submitter(function: object) -> Submit:
-                return dispatcher.submitter(Place.RUNTIME if lease else place_of(function))
+                return dispatcher.submitter(Place.RUNTIME if invoke else place_of(function))
 
             self._batches = [
                 BatchStep(leaves, submitter(leaves[0][1].evaluator.evaluate))
@@ -110,19 +113,19 @@ class EvaluatorActor:
         if job.item.workflow is not None:
             parts = agent_views(job.item)
             job.agents, views = tuple(parts), (job.item, *parts.values())
-        slots: Slots = job.leaves or [None] * (self._size * len(views))
-        job.leaves = slots
+        slots = job.leaves
+        if not slots:
+            slots += [None] * (self._size * len(views))
         base = 0
         for view in views:
-            for quick in (self._inline, self._screens):
-                for slot, name, run in quick:
-                    if slots[base + slot] is None:
-                        try:
-                            slots[base + slot] = run(view)
-                        except Exception as error:
-                            slots[base + slot] = failure(error, name)
+            for slot, name, run in self._inline:
+                if slots[base + slot] is None:
+                    try:
+                        slots[base + slot] = run(view)
+                    except Exception as error:
+                        slots[base + slot] = failure(error, name)
             for step in steps:
-                step.begin(job, view, slots, base)
+                step.begin(job, view, base)
             base += self._size
 
     async def _collect(self, dispatcher: Dispatcher) -> None:
@@ -138,28 +141,27 @@ class EvaluatorActor:
         desk, now = self._desk, trio.current_time()
         counts, was_closed = desk.breaker.counts, desk.breaker.state is BreakerState.CLOSED
         quick = True
-        for call in calls:
-            step, jobs = call.tag[:2]
-            # Only one job speaks for a batch, so that one failed call is one failure.
-            witness = jobs[0]
-            witness.answered = True
-            for score in step.end(call):
+        for call in cast(Sequence[Order], calls):
+            job = call.job  # it alone speaks for a batch, so that one failed call is one failure
+            job.answered = True
+            for score in call.step.end(call):
                 if score.cause in counts:
-                    witness.fault, quick = score.reason, False
-            quick = quick and now - witness.began < QUICK
-            self._release(jobs, now)
+                    job.fault, quick = score.reason, False
+            if now - job.began > QUICK:
+                quick = False
+            self._release(call, now)
         desk.adapt(quick)
         if was_closed and desk.breaker.state is BreakerState.OPEN:
             for batch in self._batches:
                 batch.flush()
-            for call in reversed(dispatcher.withdraw()):
-                self._release(call.tag[1], now)
+            for call in cast(Sequence[Order], dispatcher.withdraw())[::-1]:
+                self._release(call, now)
 
-    def _release(self, jobs: Sequence[Job], now: float) -> None:
-        for job in jobs:
+    def _release(self, call: Order, now: float) -> None:
+        for job in (call.job, *call.riders):
             job.calls -= 1
             if not job.calls:
-                if all(job.leaves or ()):
+                if all(job.leaves):
                     job.seconds = now - job.began
                     self._desk.settle(job)
                 else:

@@ -28,7 +28,7 @@ class Job:
     context: Context | None = None
     """The context variables under which users' code scores it."""
     weight: float = 1.0
-    leaves: list[Score | None] | None = None
+    leaves: list[Score | None] = field(factory=list)
     """The scores so far, by slot. Those already here are not measured again."""
     outcome: Outcome | None = field(default=None, init=False)
     seconds: float | None = field(default=None, init=False)

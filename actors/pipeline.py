@@ -28,6 +28,8 @@ LOOKAHEAD = 1024
 """How many items a batch admits ahead of its fastest source."""
 INTAKE = 10_000
 """How many submitted items a service holds before it has looked at them."""
+REST = 0.01
+"""Seconds between a busy service's looks at its intake. An idle one looks at once."""
 
 
 class Pipeline:
@@ -69,7 +71,7 @@ class Pipeline:
             self._reporter.ref,
             split=split,
             redact=redact,
-            pace=None if live else self._pace,
+            pace=self._rest if live else self._pace,
             seed=lambda: self.info.id,
         )
         self.splitter: Actor[ToSplitter] = Actor(
@@ -249,6 +251,11 @@ class Pipeline:
             )
 
         await self.ledger.changed.until(wanted)
+
+    async def _rest(self) -> None:
+        """Woken for every item, the kernel would take the GIL from each request just as it is answered."""
+        if len(self.splitter.mailbox) < 100:  # with more, the hops are shared well enough
+            await trio.sleep(REST)
 
     def _stop(self) -> None:
         self._halting = True

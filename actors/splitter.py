@@ -15,6 +15,7 @@ from evalnest.actors.messages import Admit, Job, Open, Restore, Settle, ToReport
 from evalnest.actors.plan import Plan
 from evalnest.kernel import Call, Mailbox, MailboxClosed, Ref, open_dispatcher, place_of
 from evalnest.model import Cause, Item, Outcome
+from evalnest.model.copying import with_field
 from evalnest.model.errors import describe
 from evalnest.model.results import Key, unmeasured
 from evalnest.model.splitting import Split, splitter
@@ -69,7 +70,7 @@ class SplitterActor:
     ) -> None:
         item = message.item
         if item.id is None:
-            item = evolve(item, id=f"item-{message.position + 1}")
+            item = with_field(item, "id", f"item-{message.position + 1}")
         try:
             views = self._split(item)
         except Exception as error:
@@ -97,7 +98,7 @@ class SplitterActor:
                 if outcome is None:
                     jobs[branch].append(self._job(branch.plan, key, item, None))
                 elif outcome.leaves is not None:
-                    jobs[branch].append(Job(key, item, None, outcome.weight, list(outcome.leaves) or None))
+                    jobs[branch].append(Job(key, item, None, outcome.weight, list(outcome.leaves)))
                 else:
                     entry.outcomes[branch.name] = outcome
 

@@ -11,7 +11,7 @@ import trio
 from attrs import evolve
 
 from evalnest.actors.messages import Job
-from evalnest.kernel import Call, CallTimedOut, Signal, WorkerLost
+from evalnest.kernel import Call, KernelError, Signal, WorkerLost
 from evalnest.model import Cause, Item, Outage, Score
 from evalnest.model.errors import describe
 from evalnest.model.evaluator import Batched
@@ -52,7 +52,7 @@ def failure(error: BaseException, name: str) -> Score:
 
 
 def _why(error: BaseException) -> str:
-    return str(error) if isinstance(error, CallTimedOut | WorkerLost) else describe(error)
+    return str(error) if isinstance(error, KernelError) else describe(error)
 
 
 def _cause(error: BaseException) -> Cause:
@@ -160,7 +160,12 @@ class BatchStep:
             for slot, leaf in self._leaves:
                 if slots[base + slot] is None:
                     slots[base + slot] = failure(error, leaf.name) if error else leaf.read(call.value.get(id))
-        return (failure(error, self._lead.name),) if error else ()
+        if error is not None:
+            return (failure(error, self._lead.name),)
+        # An evaluator may report its fault in skipped scores. With nothing measured, the call failed.
+        given = [job.leaves[base + slot] for job, _, base in seats for slot, _ in self._leaves]
+        scores = [score for score in given if score is not None]
+        return () if any(score.coverage for score in scores) else scores
 
 
 def grouped(slots: Sequence[tuple[int, Any]], by: Callable[[Any], object]) -> list[list[tuple[int, Any]]]:

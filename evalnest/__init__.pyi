@@ -62,6 +62,7 @@ from .model.events import (
     RunFinished,
     SourceSettled,
 )
+from .model.redaction import map_text
 from .reports import Calibration, Comparison, Gate, Report, compare
 
 __all__ = [
@@ -127,6 +128,7 @@ __all__ = [
     "load_items",
     "load_report",
     "load_tools",
+    "map_text",
     "metrics",
     "open_run",
     "open_service",

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from enum import Enum, auto
@@ -14,7 +13,7 @@ import trio
 from evalnest.kernel._bridge import host_loop
 from evalnest.kernel._errors import CallTimedOut
 from evalnest.kernel._signal import Signal
-from evalnest.kernel._workers import Call, Finished, Function, Lease, Queue, Worker
+from evalnest.kernel._workers import Call, Function, Invoke, Queue, Worker
 
 CLEANUP_GRACE = 5.0
 """How long a cancelled coroutine on an asyncio host gets to clean up before it is left behind."""
@@ -28,7 +27,7 @@ class Place(Enum):
     KERNEL = auto()
     """The kernel's own trio loop, with no timeout: for trusted code that keeps its own time."""
     RUNTIME = auto()
-    """Another process."""
+    """Another process, through a runtime that keeps its own time."""
 
 
 def place_of(function: object) -> Place:
@@ -42,12 +41,13 @@ def place_of(function: object) -> Place:
 class Dispatcher:
     """Runs calls, at most `concurrency` at once in each place. Use it on the kernel's loop only."""
 
-    def __init__(self, nursery: trio.Nursery, concurrency: int, timeout: float, lease: Lease | None) -> None:
-        self._nursery, self._concurrency, self._lease = nursery, concurrency, lease
-        self._finished: deque[Finished] = deque()
+    def __init__(
+        self, nursery: trio.Nursery, concurrency: int, timeout: float, invoke: Invoke | None
+    ) -> None:
+        self._nursery, self._concurrency, self._invoke = nursery, concurrency, invoke
         self._signal = Signal()
         self._queues = {
-            place: Queue(self._finished, self._signal, math.inf if place is Place.KERNEL else timeout)
+            place: Queue(self._signal, timeout if place in (Place.THREAD, Place.HOST) else math.inf)
             for place in Place
         }
         self._expired: list[Call] = []
@@ -90,24 +90,23 @@ class Dispatcher:
     def collect(self) -> list[Call]:
         """The calls that have ended by now."""
         calls, self._expired = self._expired, []
-        while self._finished:
-            worker, call, value, error, elapsed = self._finished.popleft()
-            if call is None:
-                worker.queue.working.discard(worker)
-                worker.queue.dismissed.discard(worker)
-            elif call.error is None:  # otherwise it timed out, and this is its late reply
-                call.elapsed += elapsed
-                if hasattr(value, "__await__") and worker.queue is self._queues[Place.THREAD]:
+        for place, queue in self._queues.items():
+            in_thread = place is Place.THREAD
+            while queue.finished:
+                done = queue.finished.popleft()
+                if isinstance(done, Worker):
+                    queue.working.discard(done)
+                    queue.dismissed.discard(done)
+                elif in_thread and hasattr(done.value, "__await__"):
                     # A plain function, such as a lambda, handed back a coroutine.
-                    call.function, call.argument = _await, value
-                    self._queues[Place.HOST].waiting.append(call)
+                    done.function, done.argument, done.value = _await, done.value, None
+                    self._queues[Place.HOST].waiting.append(done)
                 else:
-                    call.value, call.error = value, error
-                    calls.append(call)
+                    calls.append(done)
         return calls
 
     def _needs_attention(self) -> bool:
-        return bool(self._finished or self._expired) or any(map(self._understaffed, self._queues.values()))
+        return bool(self._expired) or any(q.finished or self._understaffed(q) for q in self._queues.values())
 
     def _understaffed(self, queue: Queue) -> bool:
         return bool(queue.waiting) and len(queue.working) < self._concurrency
@@ -127,7 +126,7 @@ class Dispatcher:
                 elif place is Place.HOST and (loop := host_loop.get()):
                     worker.start_on_asyncio(loop)
                 else:
-                    worker.start_on_trio(self._nursery, self._lease if place is Place.RUNTIME else None)
+                    worker.start_on_trio(self._nursery, self._invoke if place is Place.RUNTIME else None)
 
     def _expire(self) -> None:
         """One timer watches every worker, which is far cheaper than a cancel scope per call."""
@@ -135,7 +134,7 @@ class Dispatcher:
         for queue in self._queues.values():
             for worker in list(queue.working):
                 with worker.lock:
-                    call, began = worker.running or (None, now)
+                    call, began = worker.call, worker.began
                     if call is None or now < began + queue.timeout:
                         self._next_expiry = min(self._next_expiry, min(began, now) + queue.timeout)
                         continue
@@ -148,20 +147,20 @@ class Dispatcher:
         for queue in self._queues.values():
             for worker in list(queue.working):
                 _dismiss(worker)
-        leaving = self._queues[Place.HOST].dismissed
+        host = self._queues[Place.HOST]
         with trio.move_on_after(CLEANUP_GRACE, shield=True):
-            while leaving:
-                await self._signal.until(lambda: self._finished)
+            while host.dismissed:
+                await self._signal.until(lambda: host.finished)
                 self.collect()
 
 
 @asynccontextmanager
 async def open_dispatcher(
-    *, concurrency: int, timeout: float = math.inf, lease: Lease | None = None
+    *, concurrency: int, timeout: float = math.inf, invoke: Invoke | None = None
 ) -> AsyncIterator[Dispatcher]:
     """A dispatcher for the block. Leaving it cancels running coroutines and abandons running threads."""
     async with trio.open_nursery() as nursery:
-        dispatcher = Dispatcher(nursery, concurrency, timeout, lease)
+        dispatcher = Dispatcher(nursery, concurrency, timeout, invoke)
         try:
             yield dispatcher
         finally:

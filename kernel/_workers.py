@@ -6,7 +6,6 @@ the call that it is running, so a stuck call keeps no other from being served.
 
 import asyncio
 import contextvars
-import math
 import threading
 import time
 import types
@@ -21,7 +20,6 @@ from evalnest.kernel._signal import Signal, checkpoint
 
 Function = Callable[[Any], Any]
 Invoke = Callable[[Function, Any], Awaitable[Any]]
-Lease = Callable[[], AbstractAsyncContextManager[Invoke]]
 
 TIME_SLICE = 0.001
 """How long coroutines that never suspend may keep their loop."""
@@ -33,11 +31,11 @@ class Runtime(Protocol):
     def check(self, function: Function) -> None:
         """Raise if `function` cannot be sent there."""
 
-    def open(self, functions: Sequence[Function]) -> AbstractAsyncContextManager[Lease]:
+    def open(self, functions: Sequence[Function], *, timeout: float) -> AbstractAsyncContextManager[Invoke]:
         """Get ready, on trio, to run `functions`, which may be sync or async.
 
-        Entering `lease()` readies one worker, within a bound of its own and outside any call's timeout.
-        Cancelling the `invoke(function, argument)` that it yields must stop or abandon the call.
+        The `invoke(function, argument)` that it yields applies `timeout` itself, since only the runtime can
+        tell a call from the wait for a worker. Cancelling it must stop or abandon the call.
         """
 
 
@@ -55,16 +53,14 @@ class Call:
         self.elapsed = 0.0
 
 
-Finished = tuple["Worker", Call | None, Any, BaseException | None, float]
-"""A call with its value, error and duration. With no call, it says that the worker has left."""
-
-
 class Queue:
     """What a dispatcher shares with the workers of one kind. Deques need no lock."""
 
-    def __init__(self, finished: deque[Finished], signal: Signal, timeout: float) -> None:
+    def __init__(self, signal: Signal, timeout: float) -> None:
         self.waiting: deque[Call] = deque()
-        self.finished, self.signal, self.timeout = finished, signal, timeout
+        self.finished: deque[Call | Worker] = deque()
+        """Calls that have ended, and behind its last call each worker that has left."""
+        self.signal, self.timeout = signal, timeout
         self.now = trio.lowlevel.current_clock().current_time
         self.context = contextvars.copy_context()
         self.working: set[Worker] = set()
@@ -81,63 +77,52 @@ class Queue:
 class Worker:
     def __init__(self, queue: Queue, call: Call) -> None:
         self.queue = queue
-        self.running: tuple[Call, float] | None = (call, queue.now())
-        """The current call and when it began, in one attribute so that other threads see them agree."""
+        self.call: Call | None = call
+        self.began = queue.now()
         self.dismissed = False
         self.lock = threading.Lock()
-        """Keeps the worker from taking a new call while it is being dismissed for its last one."""
+        """Makes the end of a call and its timeout exclude each other."""
         self.interrupt: Callable[[], object] = lambda: None
-        self._first: Call | None = call
 
     def work_in_thread(self) -> None:
-        while call := self._take():
+        call, context = self._begin(), self.queue.context
+        while call is not None:
             try:
-                value = (call.context or self.queue.context).copy().run(call.function, call.argument)
+                value = (call.context or context).copy().run(call.function, call.argument)
             except BaseException as error:
-                self._finish(None, error)
-                break
-            self._finish(value, None)
+                call = self._finish(None, error)
+            else:
+                call = self._finish(value, None)
 
     async def work_on_loop(self, invoke: Invoke | None = None) -> None:
-        rest_at = time.perf_counter() + TIME_SLICE
-        while call := self._take():
+        call, context, rested = self._begin(), self.queue.context, time.perf_counter()
+        while call is not None:
             try:
+                if time.perf_counter() > rested + TIME_SLICE:
+                    await checkpoint()
+                    rested = time.perf_counter()
                 if invoke is None:
-                    value = await _within((call.context or self.queue.context).copy(), call)
+                    value = await _within((call.context or context).copy(), call)
                 else:
                     value = await invoke(call.function, call.argument)
             except BaseException as error:
                 if _belongs_to_the_loop(error):
                     raise
-                self._finish(None, error)
-                break
-            self._finish(value, None)
-            if time.perf_counter() > rest_at:
-                await checkpoint()
-                rest_at = time.perf_counter() + TIME_SLICE
-
-    async def work_in_runtime(self, lease: Lease) -> None:
-        assert self.running is not None
-        self.running = (self.running[0], math.inf)  # starting a worker is not part of the call
-        try:
-            async with lease() as invoke:
-                await self.work_on_loop(invoke)
-        except Exception as error:
-            if self._first is None:
-                raise
-            self._finish(None, error)
+                call = self._finish(None, error)
+            else:
+                call = self._finish(value, None)
 
     def start_in_thread(self) -> None:
         trio.lowlevel.start_thread_soon(self.work_in_thread, self._leave)
 
-    def start_on_trio(self, nursery: trio.Nursery, lease: Lease | None = None) -> None:
+    def start_on_trio(self, nursery: trio.Nursery, invoke: Invoke | None = None) -> None:
         scope = trio.CancelScope()
         self.interrupt = scope.cancel
 
         async def work() -> None:
             try:
                 with scope:
-                    await (self.work_on_loop() if lease is None else self.work_in_runtime(lease))
+                    await self.work_on_loop(invoke)
             finally:
                 self._leave()
 
@@ -161,23 +146,28 @@ class Worker:
             self._finish(None, error)
             self._leave()
 
-    def _take(self) -> Call | None:
+    def _begin(self) -> Call | None:
         with self.lock:
-            call, self._first = self._first, None
-            if self.dismissed or not (call := call or self.queue.pop()):
-                return None
-            self.running = (call, self.queue.now())
-            return call
+            self.began = self.queue.now()
+            return None if self.dismissed else self.call
 
-    def _finish(self, value: Any, error: BaseException | None) -> None:
-        assert self.running is not None
-        call, began = self.running
-        self.running = None
-        self.queue.finished.append((self, call, value, error, max(self.queue.now() - began, 0.0)))
-        self.queue.signal.notify()
+    def _finish(self, value: Any, error: BaseException | None) -> Call | None:
+        """Hand in the current call, unless it is too late, and take the next, unless this one failed."""
+        queue = self.queue
+        with self.lock:
+            call, now = self.call, queue.now()
+            if self.dismissed or call is None:
+                return None
+            call.value, call.error = value, error
+            call.elapsed += now - self.began if now > self.began else 0.0
+            queue.finished.append(call)
+            self.call = call = queue.pop() if error is None else None
+            self.began = now
+        queue.signal.notify()
+        return call
 
     def _leave(self, _outcome: object = None) -> None:
-        self.queue.finished.append((self, None, None, None, 0.0))
+        self.queue.finished.append(self)
         self.queue.signal.notify()
 
 

@@ -1,5 +1,6 @@
 """The evaluator contract: score a batch and answer by item id, as a hosted service does."""
 
+import inspect
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -92,5 +93,11 @@ def as_metric(
     """
     if not callable(getattr(evaluator, "evaluate", None)):
         raise UsageError(f"{evaluator!r} is not an evaluator; it needs a method evaluate(items)")
+    method = evaluator.evaluate
+    if inspect.ismethod(method) and "eval_name" in inspect.signature(method).parameters:
+        raise UsageError(
+            f"{type(evaluator).__name__} is an evaluator of Agent Framework; "
+            "wrap it in evalnest.providers.maf.from_maf_evaluator()"
+        )
     own_name = getattr(evaluator, "name", type(evaluator).__name__)
     return Batched(name or metric or own_name, evaluator, metric, threshold)

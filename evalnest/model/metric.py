@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from attrs import evolve, field, frozen
 
+from evalnest.model.copying import with_field
 from evalnest.model.errors import UsageError
 from evalnest.model.fingerprint import fingerprint
 from evalnest.model.item import Item
@@ -166,10 +167,13 @@ def to_score(result: Any, name: str, threshold: float | None = None) -> Score:
     if result is True or result is False:
         return _yes_or_no(name, result)
     if isinstance(result, Score):
-        return _checked(result, name, threshold)
+        try:
+            return _checked(result, name, threshold)
+        except ValueError as error:
+            return Score.skipped(Cause.UNUSABLE, f"{name} returned an invalid Score: {error}", name=name)
     if getattr(result, "shape", None) == ():  # a NumPy or PyTorch scalar
         return to_score(result.item(), name, threshold)
-    if isinstance(result, Number) and not isinstance(result, complex):
+    if isinstance(result, (float, Number)) and not isinstance(result, complex):
         value = float(result)  # type: ignore[arg-type]  # every real number converts
         if 0 <= value <= 1:
             return Score(value, name=name, threshold=DEFAULT_THRESHOLD if threshold is None else threshold)
@@ -183,12 +187,12 @@ def _yes_or_no(name: str, passed: bool) -> Score:
 
 
 def _checked(score: Score, name: str, threshold: float | None) -> Score:
-    """Users spell states as plain strings, and the rest of the code compares them by identity."""
-    changes: dict[str, Any] = {"state": State(score.state), "verdict": Verdict(score.verdict)}
-    changes["severity"] = Severity(score.severity)
+    # Users spell these as plain strings, and the rest of the code compares them by identity.
+    if (type(score.state), type(score.verdict), type(score.severity)) != (State, Verdict, Severity):
+        spelled = State(score.state), Verdict(score.verdict), Severity(score.severity)
+        score = evolve(score, state=spelled[0], verdict=spelled[1], severity=spelled[2])
     if threshold is not None and score.value is not None and not score.children:
         marked = Score(score.value, threshold=threshold)
-        changes["threshold"] = threshold
-        if marked.verdict != score.verdict:
-            changes |= {"verdict": marked.verdict, "severity": marked.severity}
-    return evolve(score, name=name, **changes)
+        severity = score.severity if marked.verdict is score.verdict else marked.severity
+        score = evolve(score, threshold=threshold, verdict=marked.verdict, severity=severity)
+    return score if score.name == name else with_field(score, "name", name)

@@ -14,6 +14,9 @@ from evalnest.model.splitting import agent_views
 Key = tuple[int, int]
 """An item's place in a run: the position of its input, and its turn where one input gave several items."""
 
+_PASS, _FAIL = Verdict.PASS, Verdict.FAIL  # looking up an enum member costs more than comparing it
+_NO_AGENTS: Mapping[str, ItemResult] = {}
+
 
 @frozen
 class Outcome:
@@ -63,13 +66,15 @@ def conclude(item: Item, outcomes: Mapping[str, Outcome], optional: Collection[s
         if outcome.weight != 1:
             weights[source] = outcome.weight
         for score in outcome.scores.values():
-            if score.verdict is Verdict.PASS:
+            if score.verdict is _PASS:
                 passed = True
-            elif score.verdict is Verdict.FAIL:
+            elif score.verdict is _FAIL:
                 failed = True
             elif score.state is not State.NOT_APPLICABLE and source not in optional:
                 unknown = True
-    verdict = Verdict.FAIL if failed else Verdict.PASS if passed and not unknown else Verdict.INCONCLUSIVE
+    verdict = _FAIL if failed else _PASS if passed and not unknown else Verdict.INCONCLUSIVE
+    if item.workflow is None:
+        return ItemResult(item, scores, verdict, _NO_AGENTS, weights or None)
     agents = {
         name: conclude(view, {source: _part(outcome, name) for source, outcome in outcomes.items()}, optional)
         for name, view in agent_views(item).items()

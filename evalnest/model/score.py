@@ -123,7 +123,7 @@ def _severity(score: Score) -> Severity:
     return Severity.HIGH if score.high < 0.4 else Severity.MEDIUM
 
 
-@frozen
+@frozen(slots=False)  # quicker to build and to copy, with this many fields
 class Score:
     """A value in 0..1, where higher is better, or the reason why there is none.
 

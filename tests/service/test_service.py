@@ -20,6 +20,7 @@ from evalnest import (
     UsageError,
     errors_and,
     load_report,
+    map_text,
     metrics,
     open_service,
 )
@@ -180,6 +181,16 @@ def test_nothing_unredacted_reaches_a_metric_a_sink_a_log_or_the_journal(tmp_pat
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert b"card **** x" in stored
     assert "card 4111" not in f"{seen} {stored} {caplog.text}"
+
+
+def test_map_text_reaches_every_copy_of_a_secret():
+    call = ToolCall("pay", {"card": 4111, "note": ["my 4111"]}, "1", "charged 4111", ToolOutcome.OK)
+    item = Item(
+        query="use 4111", response="4111 used", tool_calls=[call], context=["4111"], metadata={"k": "4111"}
+    )
+    hidden = map_text(item, lambda text: text.replace("4111", "#"))
+    assert "4111" not in repr(hidden)
+    assert (hidden.response, hidden.tool_calls[0].outcome) == ("# used", ToolOutcome.OK)
 
 
 async def test_a_hung_redact_hook_leaves_no_ticket_open(autojump_clock):
