@@ -10,7 +10,9 @@ from evalnest.providers.agents.adapter import Adapter, Clients
 from evalnest.providers.agents.events import read_chunks, read_events
 from evalnest.providers.agents.recording import Leg, Recording
 from evalnest.providers.http import HEADERS, MAX_REPLY, Endpoint, certificates, encode, read_bounded
-from evalnest.transcripts import read_messages, read_tools, to_chat
+from evalnest.transcripts import read_tools, to_chat
+from evalnest.transcripts.builder import Builder
+from evalnest.transcripts.messages import read_into
 from evalnest.transcripts.plain import as_text, describe_shape, fields_of, several
 from evalnest.transcripts.usage import read_usage
 
@@ -107,7 +109,8 @@ class _Reader:
         fields, recording = fields_of(reply), self._recording
         text = fields.get("response", fields_of(_choice(fields).get("message")).get("content"))
         if fields.get("messages"):
-            self._take_messages(read_messages(fields["messages"]))
+            read_into(builder := Builder(), several(fields["messages"]))
+            self._take_messages(builder.finish())
             recording.answer = text if isinstance(text, str) else None
         elif isinstance(text, str):
             self._say(text)

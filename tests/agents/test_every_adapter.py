@@ -1,0 +1,225 @@
+"""What all the adapters that drive a model promise alike."""
+
+import asyncio
+import subprocess
+import sys
+import threading
+
+import pytest
+import trio
+
+import evalnest
+from evalnest import Case, ToolCall, Usage, metrics
+from evalnest.providers import ToolAgent
+from evalnest.testing import Completion, Fault, Hang
+
+FRAMEWORKS = ["maf", "openai-agents", "langgraph", "pydantic-ai"]
+SEARCH = Completion(calls=[ToolCall("search_flights", {"to": "OSL"})])
+
+
+@pytest.fixture(params=[*FRAMEWORKS, "own"])
+def build(request, travel, server):
+    def build(tools=(travel.search_flights, travel.book_flight), stream=False):
+        if request.param != "own":
+            return travel.FRAMEWORKS[request.param](server.url, list(tools), stream=stream)
+        return ToolAgent(
+            travel.MODEL, tools, instructions=travel.INSTRUCTIONS, base_url=server.url, stream=stream
+        )
+
+    return build
+
+
+def spoken(request):
+    """A request's conversation, without the ways in which frameworks spell it."""
+
+    def text(content):
+        return (
+            content if isinstance(content, str) else "".join(part.get("text", "") for part in content or ())
+        )
+
+    return [
+        (
+            said["role"],
+            text(said.get("content")),
+            [call["function"]["name"] for call in said.get("tool_calls", ())],
+        )
+        for said in request.messages
+    ]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_same_travel_agent_gets_the_same_tool_scores(build, travel, stream):
+    report = evalnest.evaluate_sync(travel.CASES, travel.CHECKS, agent=build(stream=stream))
+    scores = {
+        result.item.id: {key: (score.value, score.verdict) for key, score in result.scores.items()}
+        for result in report.items
+    }
+    matched = {"local:tool_calls_match": (1.0, "pass"), "local:tool_arguments": (1.0, "pass")}
+    assert scores == {
+        "Oslo": {**matched, "local:tool_success": (1.0, "pass")},
+        "Rome": {**matched, "local:tool_success": (0.5, "fail")},
+    }
+    oslo = report.items[0].item
+    assert [(said.role, said.text) for said in oslo.messages] == [
+        ("system", travel.INSTRUCTIONS),
+        ("user", "Fly me to Oslo"),
+        ("assistant", ""),
+        ("tool", "SK101"),
+        ("assistant", ""),
+        ("tool", "booked SK101"),
+        ("assistant", "Your flight is booked."),
+    ]
+    assert [(tool.name, tool.description, tool.parameters["required"]) for tool in oslo.tools] == [
+        ("search_flights", "Find the next flight to an airport.", ["to"]),
+        ("book_flight", "Book a seat on a flight.", ["flight"]),
+    ]
+    seen = oslo.telemetry
+    # Three requests of 100 and 20 tokens, at $0.15 and $0.60 a million.
+    assert (seen.model, seen.usage) == ("gpt-4o-mini", Usage(300, 60, pytest.approx(0.000081)))
+    assert 0 < sum(call.duration for call in oslo.tool_calls) < seen.latency
+    assert 0 < seen.first_token < seen.latency if stream else seen.first_token is None
+    assert not report.agents
+
+
+def test_usage_that_one_request_did_not_report_is_not_measured(build, server, play):
+    server.script([SEARCH, Completion("Found it.", usage=None)])
+    result = play(build(), checks=[metrics.tokens(), metrics.cost()])
+    assert result.item.telemetry.usage is None
+    assert {score.state for score in result.scores.values()} == {evalnest.State.NOT_MEASURED}
+
+
+def test_parallel_calls_each_get_their_own_time_and_result(build, server, play):
+    async def slow() -> str:
+        """Takes a while."""
+        await asyncio.sleep(0.05)
+        return "late"
+
+    async def quick() -> str:
+        """Takes no time."""
+        return "early"
+
+    server.script([Completion(calls=[ToolCall("slow"), ToolCall("quick")]), "Done."])
+    first, second = play(build([slow, quick])).item.tool_calls
+    assert (first.result, second.result) == ("late", "early")
+    assert first.duration >= 0.049 and second.duration is not None and second.duration != first.duration
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_agent_that_raises_midway_keeps_its_transcript(build, server, play, stream):
+    server.script([SEARCH, Fault(400, "the context is too long")])
+    result = play(build(stream=stream))
+    assert result.verdict == "fail" and "the context is too long" in result.item.error
+    assert [(call.name, call.result, call.outcome) for call in result.item.tool_calls] == [
+        ("search_flights", "SK101", "ok")
+    ]
+
+
+def test_later_turns_see_the_history_and_the_instructions_once(build, travel, server, play):
+    server.script([SEARCH, "It is SK101.", "You are welcome."])
+    history = [("system", "The user is Ada."), ("user", "Hello"), ("assistant", "Hello, Ada.")]
+    item = play(build(), Case("Fly me to Oslo", history=history, followups=["Thanks"])).item
+    asked = spoken(server.requests[-1])
+    prompts = "\n".join(text for role, text, _ in asked if role == "system")
+    assert prompts.count(travel.INSTRUCTIONS) == prompts.count("The user is Ada.") == 1
+    assert [said for said in asked if said[0] != "system"] == [
+        ("user", "Hello", []),
+        ("assistant", "Hello, Ada.", []),
+        ("user", "Fly me to Oslo", []),
+        ("assistant", "", ["search_flights"]),
+        ("tool", "SK101", []),
+        ("assistant", "It is SK101.", []),
+        ("user", "Thanks", []),
+    ]
+    assert (len(item.tool_calls), item.response, item.telemetry.usage.tokens) == (1, "You are welcome.", 360)
+
+    server.script(["Hello.", "Goodbye."])
+    play(build(), Case("Hello", followups=["Bye"]))
+    assert [text for _, text, _ in spoken(server.requests[-1])] == [
+        travel.INSTRUCTIONS,
+        "Hello",
+        "Hello.",
+        "Bye",
+    ]
+
+
+def test_an_image_in_the_history_reaches_the_model(build, server, play):
+    url = "data:image/png;base64,iVBORw0KGgo="
+    photo = [{"type": "text", "text": "Look"}, {"type": "image_url", "image_url": {"url": url}}]
+    server.script("A fjord.")
+    play(build(), Case("What is it?", history=[{"role": "user", "content": photo}, ("assistant", "Nice.")]))
+    assert url.encode() in server.requests[0].body
+
+
+async def test_concurrent_cases_see_nothing_of_each_other_on_trio(build, server):
+    everyone = trio.Event()
+
+    async def script(request):
+        if request.messages[-1]["role"] == "tool":
+            return f"saw {[said['content'] for said in request.messages if said['role'] in ('user', 'tool')]}"
+        if server.peak == 3:
+            everyone.set()
+        await everyone.wait()
+        return Completion(calls=[ToolCall("echo", {"text": request.prompt}, id="same")])
+
+    def echo(text: str) -> str:
+        """Repeat text."""
+        return text.upper()
+
+    server.script(script)
+    report = await evalnest.evaluate(
+        map(Case, "abcd"), [metrics.non_empty()], agent=build([echo]), concurrency=3
+    )
+    assert [(result.item.response, result.item.tool_calls[0].result) for result in report.items] == [
+        (f"saw {[letter, letter.upper()]}", letter.upper()) for letter in "abcd"
+    ]
+
+
+def test_a_direct_call_runs_tools_on_the_callers_loop(build, server):
+    async def where() -> str:
+        """Name the thread."""
+        return threading.current_thread().name
+
+    server.script([Completion(calls=[ToolCall("where")]), "Here."])
+    reply = asyncio.run(build([where])("Where?"))
+    assert [said.text for said in reply.messages[-2:]] == [threading.current_thread().name, "Here."]
+
+
+async def test_a_timeout_keeps_the_transcript(build, server, autojump_clock):
+    autojump_clock.autojump_threshold = float("inf")
+    token = trio.lowlevel.current_trio_token()
+
+    def script(request):
+        if request.messages[-1]["role"] != "tool":
+            return SEARCH
+        token.run_sync_soon(autojump_clock.jump, 61)
+        return Hang()
+
+    server.script(script)
+    report = await evalnest.evaluate([Case("Oslo")], [metrics.non_empty()], agent=build(), timeout=60)
+    item = report.items[0].item
+    assert report.verdict == "fail" and item.error.startswith("timeout")
+    assert [(call.name, call.result) for call in item.tool_calls] == [("search_flights", "SK101")]
+
+
+def test_a_missing_framework_gives_the_install_command():
+    code = """if True:
+        import sys
+        sys.modules.update(dict.fromkeys(["agent_framework", "agents", "langchain_core", "pydantic_ai"]))
+        from evalnest import UsageError, providers
+        for name in "MAFAgent", "OpenAIAgentsAgent", "LangGraphAgent", "PydanticAIAgent":
+            try:
+                getattr(providers, name)
+            except UsageError as error:
+                print(error)
+    """
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert [line.rpartition("run: ")[2] for line in printed.splitlines()] == [
+        f'pip install ".[{extra}]"' for extra in FRAMEWORKS
+    ]
+
+
+def test_the_frameworks_example_writes_a_report_for_each(travel, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    travel.main()
+    assert {path.stem for path in (tmp_path / "runs" / "frameworks").iterdir()} == set(FRAMEWORKS)
+    assert capsys.readouterr().out.count("tool_success 0.5") == 4

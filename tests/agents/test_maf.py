@@ -1,0 +1,185 @@
+import asyncio
+from typing import Never
+
+import agent_framework as maf
+import pytest
+from agent_framework import WorkflowBuilder, WorkflowContext, executor
+from agent_framework.openai import OpenAIChatCompletionClient
+
+import evalnest
+from evalnest import Case, ToolCall, UsageError, metrics
+from evalnest.providers import MAFAgent, MAFWorkflow
+from evalnest.providers.agents.maf import read_workflow
+from evalnest.testing import Completion, Fault
+
+
+def team_script(request):
+    """The planner searches; any other agent only signs its name."""
+    name = request.messages[0]["content"]
+    if name == "planner" and request.messages[-1]["role"] != "tool":
+        return Completion(calls=[ToolCall("search_flights", {"to": "OSL"})])
+    return f"{name} heard {sum(said['role'] == 'user' for said in request.messages)} query"
+
+
+@pytest.fixture
+def agent(server, travel):
+    server.script(team_script)
+    client = OpenAIChatCompletionClient(model="gpt-4o-mini", base_url=server.url, api_key="unused")
+
+    def agent(name, **settings):
+        settings.setdefault("tools", [travel.search_flights] if name == "planner" else [])
+        return maf.Agent(client, name, name=name, **settings)
+
+    return agent
+
+
+def chain(*nodes):
+    return lambda: WorkflowBuilder(start_executor=nodes[0]).add_chain(list(nodes)).build()
+
+
+def test_a_two_agent_workflow_gives_each_agent_its_results_and_each_case_a_fresh_start(agent):
+    seen = []
+
+    @maf.function_middleware
+    async def audit(context, call_next):
+        seen.append(context.function.name)
+        await call_next()
+
+    planner = agent("planner", middleware=[audit])
+    checks = [
+        metrics.tool_called("search_flights"),
+        metrics.workflow_executors("planner", "writer", strict_order=True),
+        metrics.workflow_edge("planner", "writer"),
+    ]
+    workflow = MAFWorkflow(chain(planner, agent("writer")))
+    report = evalnest.evaluate_sync([Case("Oslo")], checks, agent=workflow, repetitions=3, concurrency=2)
+    assert report.verdict == "pass" and list(report.agents) == ["planner", "writer"]
+    assert seen == ["search_flights"] * 3 and planner.middleware == [audit]
+    for result in report.items:
+        item = result.item
+        called = {name: part.scores["local:tool_called"].verdict for name, part in result.agents.items()}
+        assert called == {"planner": "pass", "writer": "fail"}
+        assert (item.response, item.telemetry.usage.tokens) == ("writer heard 1 query", 360)
+        assert 0 < item.tool_calls[0].duration < item.workflow.steps[0].duration < item.telemetry.latency
+        assert item.telemetry.first_token < item.telemetry.latency
+
+
+def test_a_plain_executor_gives_the_output_and_is_not_scored_as_an_agent(agent, play):
+    @executor
+    async def shout(turn: maf.AgentExecutorResponse, ctx: WorkflowContext[Never, str]) -> None:
+        await ctx.yield_output(turn.agent_response.text.upper())
+
+    result = play(MAFWorkflow(chain(agent("planner"), agent("writer"), shout)))
+    assert (result.item.response, list(result.agents)) == ("WRITER HEARD 1 QUERY", ["planner", "writer"])
+
+
+def test_a_response_that_is_passed_on_counts_once(agent, play):
+    @executor
+    async def end(turn: maf.AgentExecutorResponse, ctx: WorkflowContext[Never, maf.AgentResponse]) -> None:
+        await ctx.yield_output(turn.agent_response)
+
+    item = play(MAFWorkflow(chain(agent("planner"), end))).item
+    assert (len(item.tool_calls), item.telemetry.usage.tokens) == (1, 240)
+
+
+def test_an_executor_that_fails_is_named_and_keeps_what_it_did(agent, server, play):
+    server.script(
+        ["Noted.", Completion(calls=[ToolCall("search_flights", {"to": "OSL"})]), Fault(400, "too long")]
+    )
+    result = play(MAFWorkflow(chain(agent("writer"), agent("planner"), agent("editor"))))
+    steps = result.item.workflow.steps
+    assert result.verdict == "fail" and "too long" in result.item.error
+    assert [(step.executor, step.finished) for step in steps] == [("writer", True), ("planner", False)]
+    assert steps[1].messages[0].calls[0].result == "SK101"
+
+
+def test_an_executor_that_hangs_shows_as_never_finished(play):
+    @executor
+    async def stuck(query: str, ctx: WorkflowContext) -> None:
+        await asyncio.Event().wait()
+
+    result = play(MAFWorkflow(lambda: WorkflowBuilder(start_executor=stuck).build()), timeout=0.5)
+    assert result.item.workflow.fault == "executor 'stuck' started and never finished"
+
+
+def test_waiting_for_approval_is_no_pass(agent, travel, play):
+    guarded = agent("planner", tools=[maf.tool(travel.search_flights, approval_mode="always_require")])
+    alone, in_workflow = play(MAFAgent(guarded)), play(MAFWorkflow(chain(guarded, agent("writer"))))
+    assert "approval" in alone.item.error and "approval" in in_workflow.item.workflow.fault
+    assert alone.verdict == in_workflow.verdict == "fail"
+
+
+def test_parallel_branches_give_their_edges_live_and_from_a_stored_run(agent, play):
+    @executor
+    async def split(query: str, ctx: WorkflowContext[str]) -> None:
+        await ctx.send_message(query)
+
+    @executor
+    async def join(turns: list[maf.AgentExecutorResponse], ctx: WorkflowContext[Never, str]) -> None:
+        await ctx.yield_output(f"{len(turns)} answers")
+
+    def build():
+        left, right, after = agent("planner"), agent("writer"), agent("editor")
+        builder = WorkflowBuilder(start_executor=split).add_fan_out_edges(split, [left, right])
+        return builder.add_edge(right, after).add_fan_in_edges([left, after], join).build()
+
+    edges = {
+        ("split", "planner"),
+        ("split", "writer"),
+        ("writer", "editor"),
+        ("planner", "join"),
+        ("editor", "join"),
+    }
+    item = play(MAFWorkflow(build)).item
+    assert (item.response, set(item.workflow.edges)) == ("2 answers", edges)
+
+    stored = []
+
+    async def run(query):
+        stored.extend(await build().run(query))
+        return "done"
+
+    play(run)
+    workflow = read_workflow(stored)
+    assert set(workflow.edges) == edges and workflow.fault is None
+    assert [call.result for step in workflow.steps for said in step.messages for call in said.calls] == [
+        "SK101"
+    ]
+    assert {step.duration for step in workflow.steps} == {None}
+    cut = next(
+        n for n, event in enumerate(stored) if (event.type, event.executor_id) == ("executor_invoked", "join")
+    )
+    assert read_workflow(stored[: cut + 1]).fault == "executor 'join' started and never finished"
+
+
+def test_the_calls_of_a_nested_workflow_belong_to_its_executor(agent, play):
+    def build():
+        inner = WorkflowBuilder(start_executor=agent("planner")).build()
+        return WorkflowBuilder(
+            start_executor=maf.WorkflowExecutor(inner, "inner", allow_direct_output=True)
+        ).build()
+
+    result = play(MAFWorkflow(build), checks=[metrics.workflow_tools("search_flights", executor="inner")])
+    assert (result.verdict, result.item.response) == ("pass", "planner heard 1 query")
+    assert result.item.telemetry.usage.tokens == 240
+
+
+def test_a_workflow_with_no_agent_in_sight_has_no_record_of_calls(play):
+    @executor
+    async def opaque(query: str, ctx: WorkflowContext[Never, str]) -> None:
+        await ctx.yield_output("done")
+
+    item = play(MAFWorkflow(lambda: WorkflowBuilder(start_executor=opaque).build())).item
+    assert (item.response, item.tool_calls, item.telemetry.usage) == ("done", None, None)
+
+
+def test_whatever_would_share_a_conversation_between_cases_is_refused(agent):
+    builder = WorkflowBuilder(start_executor=agent("planner"))
+    with pytest.raises(UsageError, match="function that builds a new Workflow"):
+        MAFWorkflow(builder.build())
+    with pytest.raises(UsageError, match="share an executor"):
+        MAFWorkflow(builder.build)
+    with pytest.raises(UsageError, match="give MAFWorkflow"):
+        MAFAgent(builder.build())
+    with pytest.raises(UsageError, match="cannot hold 'session'"):
+        MAFAgent(agent("planner"), options={"session": maf.AgentSession()})

@@ -1,0 +1,82 @@
+import agents
+import pytest
+from agents.extensions.handoff_filters import remove_all_tools
+from openai import AsyncOpenAI
+
+from evalnest import Case, ToolCall, metrics
+from evalnest.providers import OpenAIAgentsAgent
+from evalnest.testing import Completion, Fault
+
+HANDOFF = Completion(calls=[ToolCall("transfer_to_booker")])
+SEARCH = Completion(calls=[ToolCall("search_flights", {"to": "OSL"})])
+
+
+@pytest.fixture
+def agent(server):
+    client = AsyncOpenAI(base_url=server.url, api_key="unused")
+
+    def agent(name, model="gpt-4o-mini", **settings):
+        return agents.Agent(name, model=agents.OpenAIChatCompletionsModel(model, client), **settings)
+
+    return agent
+
+
+@pytest.mark.parametrize("input_filter", [None, remove_all_tools])
+def test_handoffs_give_a_workflow(agent, server, travel, play, input_filter):
+    booker = agent("booker", "gpt-4o", tools=[agents.function_tool(travel.search_flights)])
+    triage = agent("triage", handoffs=[agents.handoff(booker, input_filter=input_filter)])
+    server.script([HANDOFF, SEARCH, "It is SK101."])
+    checks = [
+        metrics.workflow_executors("triage", "booker", strict_order=True),
+        metrics.workflow_edge("triage", "booker"),
+        metrics.workflow_tools("search_flights", executor="booker"),
+        metrics.tool_arguments(),
+        metrics.tool_success(),
+    ]
+    result = play(OpenAIAgentsAgent(triage), checks=checks)
+    assert (result.verdict, list(result.agents)) == ("pass", ["triage", "booker"])
+    # One request at gpt-4o-mini's price, and two at gpt-4o's.
+    seen = result.item.telemetry
+    assert (seen.model, seen.usage.cost) == (None, pytest.approx(0.000027 + 2 * 0.00045))
+
+
+def test_a_handoff_that_did_not_happen_fails_its_edge(agent, server, play):
+    server.script("I will do it myself.")
+    triage = OpenAIAgentsAgent(agent("triage", handoffs=[agent("booker")]))
+    assert play(triage, checks=[metrics.workflow_edge("triage", "booker")]).verdict == "fail"
+
+
+def test_the_agent_that_failed_is_unfinished(agent, server, play):
+    server.script([HANDOFF, Fault(400, "too long")])
+    workflow = play(OpenAIAgentsAgent(agent("triage", handoffs=[agent("booker")]))).item.workflow
+    assert [(step.executor, step.finished) for step in workflow.steps] == [
+        ("triage", True),
+        ("booker", False),
+    ]
+
+
+def test_a_tool_that_ends_the_run_by_raising_is_flagged(agent, server, travel, play):
+    server.script(Completion(calls=[ToolCall("book_flight", {"flight": "AZ202"})]))
+    tool = agents.function_tool(travel.book_flight, failure_error_function=None)
+    (call,) = play(OpenAIAgentsAgent(agent("booker", tools=[tool]))).item.tool_calls
+    assert call.outcome == "error" and "the flight is full" in call.result
+
+
+def test_a_tools_result_can_be_the_answer_and_each_call_gets_new_options(agent, server, play):
+    @agents.function_tool
+    def add_bag(context: agents.RunContextWrapper[list]) -> str:
+        """Add a bag."""
+        context.context.append("bag")
+        return f"{len(context.context)} bag"
+
+    server.script(Completion(calls=[ToolCall("add_bag")]))
+    porter = agent("porter", tools=[add_bag], tool_use_behavior="stop_on_first_tool")
+    adapter = OpenAIAgentsAgent(porter, options=lambda: {"context": []})
+    assert [play(adapter, Case("Add a bag")).item.response for _ in range(2)] == ["1 bag", "1 bag"]
+
+
+def test_waiting_for_approval_is_no_pass(agent, server, travel, play):
+    server.script(SEARCH)
+    tool = agents.function_tool(travel.search_flights, needs_approval=True)
+    item = play(OpenAIAgentsAgent(agent("booker", tools=[tool]))).item
+    assert "approval" in item.error and item.tool_calls[0].outcome == "unknown"
