@@ -1,0 +1,72 @@
+"""A service's results as scores. Nothing in a reply is trusted to have its documented type."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from attrs import evolve, frozen
+
+from evalnest.model import Cause, Evidence, Provenance, Score, Verdict
+from evalnest.providers.hosted.criteria import YES_OR_NO, Criterion
+from evalnest.transcripts.plain import Fields, fields_of
+from evalnest.transcripts.usage import read_usage
+
+MAX_TEXT = 4000
+LEFT_OUT = Score.skipped(Cause.UNUSABLE, "the service returned no result for this item")
+
+
+@frozen
+class Origin:
+    """The hosted run that scores came from."""
+
+    run_id: str | None = None
+    report_url: str | None = None
+
+    def stamp(self, score: Score) -> Score:
+        if self.run_id is None and self.report_url is None:
+            return score
+        known = score.provenance or Provenance()
+        return evolve(
+            score,
+            provenance=evolve(known, run_id=self.run_id, report_url=self.report_url),
+            evidence=(Evidence("provider's report", url=self.report_url),) if self.report_url else (),
+        )
+
+
+def text_of(value: Any) -> str | None:
+    return value[:MAX_TEXT] if isinstance(value, str) and value else None
+
+
+def error_of(holder: Any) -> str | None:
+    """The `error` of a run, a result or a sample. Services send an empty one where all went well."""
+    error = fields_of(holder).get("error")
+    return text_of(error) or text_of(fields_of(error).get("message")) or text_of(fields_of(error).get("code"))
+
+
+def agreed(scores: Sequence[Score]) -> Score | None:
+    """The score that one item's results for one metric give, if there are any."""
+    if len({(score.value, score.state) for score in scores}) > 1:
+        return Score.skipped(Cause.UNUSABLE, "the service returned results for this item that disagree")
+    return scores[0] if scores else None
+
+
+def read_result(result: Fields, criterion: Criterion) -> Score:
+    """One of an output item's `results`."""
+    sample, reason = fields_of(result.get("sample")), text_of(result.get("reason")) or ""
+    if (error := error_of(sample) or error_of(result)) or result.get("status") in ("error", "errored"):
+        return Score.skipped(Cause.UNUSABLE, f"the service could not score it: {error or reason}")
+    # Some evaluators mark such a case as passed, with their pass mark for a score.
+    if result.get("status") == "skipped" or reason.lower().startswith("not applicable:"):
+        return Score.not_applicable(reason.removeprefix("Not applicable: ") or "so says the service")
+    raw, passed = result.get("score"), result.get("passed")
+    if raw is None and isinstance(passed, bool) and criterion.scale == YES_OR_NO:
+        raw = int(passed)
+    if raw is None:
+        return Score.skipped(Cause.UNUSABLE, f"the service gave no score: {reason}".removesuffix(": "))
+    usage = read_usage(sample["usage"]) if sample.get("usage") else None
+    provenance = Provenance(model=text_of(sample.get("model")), usage=usage)
+    score = criterion.scale.score(raw, reason, provenance=provenance)
+    comparable = criterion.shares_pass_mark and isinstance(passed, bool) and score.value is not None
+    if comparable and passed != (score.verdict is Verdict.PASS):
+        why = f"the service's verdict on {raw:g} does not fit the scale {criterion.scale}"
+        return Score.skipped(Cause.UNUSABLE, f"{why}; declare its scale with scales=", provenance=provenance)
+    return score
