@@ -28,7 +28,7 @@ LOOKAHEAD = 1024
 """How many items a batch admits ahead of its fastest source."""
 INTAKE = 10_000
 """How many submitted items a service holds before it has looked at them."""
-REST = 0.01
+REST = 0.025
 """Seconds between a busy service's looks at its intake. An idle one looks at once."""
 
 
