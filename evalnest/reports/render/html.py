@@ -30,6 +30,7 @@ def render(subject: Report | Comparison) -> Iterator[str]:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        optimized=False,  # folding constants takes longer than it saves
     )
     environment.filters.update(line=line, passage=passage, pct=lambda share: f"{100 * share:.4g}%")
     environment.tests["bar"] = lambda chart: isinstance(chart, Bar)

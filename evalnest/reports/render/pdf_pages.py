@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from evalnest.model import UsageError
 from evalnest.reports.render.words import escaped
@@ -48,8 +48,6 @@ class Pages(FPDF):
     def style(self, size: float, colour: str, bold: bool = False) -> None:
         self.set_font(_FONT, "B" if bold else "", size)
         self.set_text_color(colour)
-        # After a fallback font, fpdf2 can lose track of the page's font and draw with the one before.
-        self.current_font_is_set_on_page = False
 
     def drawable(self, text: str) -> str:
         """Get ready to draw `text`. Characters that no font has come back as escapes."""
@@ -60,7 +58,17 @@ class Pages(FPDF):
             self.set_fallback_fonts(_FALLBACKS[: _FALLBACKS.index(name) + 1], exact_match=False)
         text = "".join(each if ord(each) in self._drawable else escaped(each) for each in text)
         self.set_text_shaping(bool(_NEEDS_SHAPING.search(text)))
+        self._fix_font()
         return text
+
+    def add_page(self, *args: Any, **options: Any) -> None:
+        super().add_page(*args, **options)
+        self._fix_font()
+
+    def _fix_font(self) -> None:
+        """After a line that starts in a fallback font, fpdf2 draws on in a stale font unless this is done."""
+        if len(self._unloaded) < len(_FALLBACKS):
+            self.text(0, 0, "")
 
     def _load(self, family: str, style: str, name: str) -> set[int]:
         path = Path(str(noto_cjk_sans_jp_regular.FONT_PATH))

@@ -145,7 +145,7 @@ def as_text(value: Any) -> str:
 
 def facts(item: Item) -> list[str]:
     """Where the item belongs, and what its run took."""
-    found = [] if item.case is None else [f"case {line(item.case, 100)}"]
+    found = [] if item.case in (None, item.id) else [f"case {line(item.case, 100)}"]
     found += [f"#{line(tag, 60)}" for tag in item.tags[:20]]
     if (telemetry := item.telemetry) is not None:
         found += [line(telemetry.model, 100)] if telemetry.model else []

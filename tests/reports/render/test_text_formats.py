@@ -107,7 +107,8 @@ def test_pdf_leads_from_the_verdict_to_the_faulty_call(report, saved):
 def test_pdf_keeps_other_scripts_and_escapes_what_it_cannot_draw(build, saved, caplog):
     words = ["Привет", "Γειά", "你好世界", "こんにちは", "안녕", "ภาษาไทย", "{nb}"]
     report = build(*[Score(0.0, word) for word in [*words, "مرحبا", "😀\ud800\x1b"]])
-    text = pdf_text(saved(report, ".pdf")).replace(" ", "")  # pypdf puts spaces between CJK characters
+    # pypdf reads the CJK font's two-byte codes a byte at a time, and so adds NULs. Poppler does not.
+    text = pdf_text(saved(report, ".pdf")).replace("\x00", "")
     assert [word for word in words if word not in text] == []
     assert set("مرحبا") <= set(text)
     assert r"\U0001f600\ud800\x1b" in text
