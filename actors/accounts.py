@@ -35,6 +35,8 @@ class RunStatistics:
     journal_lost: int
     """Records that a service could not write."""
     journal_error: str | None
+    sink_failures: int
+    """Events that a sink raised on, timed out on or had no room for."""
     tree: Statistics
     """The supervision tree."""
 
@@ -89,8 +91,12 @@ class Account:
             weights[conclude(item, {"": outcome}).verdict] += outcome.weight
         decided = weights[Verdict.PASS] + weights[Verdict.FAIL]
         times = sorted(seconds for _, _, seconds in self._recent if seconds is not None)
+        result = self.result()
+        if not decided and result.last_error is None:  # a source that never gives a verdict must say why
+            idle = (score for _, outcome, _ in reversed(self._recent) for score in outcome.scores.values())
+            result = evolve(result, last_error=next((s.reason for s in idle if s.value is None), None))
         return SourceStatistics(
-            **asdict(self.result(), recurse=False),
+            **asdict(result, recurse=False),
             queue_depth=queue_depth,
             breaker=breaker,
             crashes=crashes,

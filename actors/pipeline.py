@@ -214,6 +214,7 @@ class Pipeline:
             settled=settled,
             journal_lost=self.recorder.lost if self.recorder else 0,
             journal_error=self.recorder.last_error if self.recorder else None,
+            sink_failures=sum(follower.statistics().dropped for follower in self._followers),
             tree=self._root.statistics(),
         )
 
@@ -246,7 +247,7 @@ class Pipeline:
         def wanted() -> bool:
             accounts = self.ledger.accounts
             return self._halting or any(
-                accounts[name].pending < max(LOOKAHEAD, 2 * branch.plan.width)
+                accounts[name].pending < max(LOOKAHEAD, 2 * branch.desk.window)
                 for name, branch in self.branches.items()
             )
 
