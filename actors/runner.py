@@ -39,8 +39,8 @@ class RunnerActor:
         repetitions: int = 1,
     ) -> None:
         self.agent = AgentCaller(agent)
-        self._splitter, self._reporter = splitter, reporter
-        self._concurrency, self._timeout, self._repetitions = concurrency, timeout, repetitions
+        self.splitter, self.reporter = splitter, reporter
+        self.concurrency, self.timeout, self.repetitions = concurrency, timeout, repetitions
         self._running = 0
         self._finished: deque[Admit] = deque()
         self._freed = Signal()
@@ -48,15 +48,15 @@ class RunnerActor:
     async def __call__(self, mailbox: Mailbox[RunCase]) -> None:
         async with (
             self._open_session(),
-            open_dispatcher(concurrency=self._concurrency, timeout=self._timeout) as dispatcher,
+            open_dispatcher(concurrency=self.concurrency, timeout=self.timeout) as dispatcher,
             trio.open_nursery() as nursery,
         ):
             submit = dispatcher.submitter(place_of(self.agent.function))
             nursery.start_soon(self._collect, dispatcher, submit)
-            while orders := await mailbox.receive_batch(self._concurrency - self._running):
+            while orders := await mailbox.receive_batch(self.concurrency - self._running):
                 for order in orders:
                     await self._start(order, submit)
-                await self._freed.until(lambda: self._running < self._concurrency)
+                await self._freed.until(lambda: self._running < self.concurrency)
             await self._freed.until(lambda: not self._running)
             nursery.cancel_scope.cancel()
 
@@ -74,15 +74,19 @@ class RunnerActor:
             with trio.move_on_after(5, shield=True):
                 await dispatch(type(session).aclose, session)
 
-    async def _start(self, order: RunCase, submit: Callable[[Call], None]) -> None:
+    def dialogue(self, order: RunCase) -> Dialogue:
         case = order.case
         if case.id is None:
-            case = with_field(case, "id", f"case-{order.position // self._repetitions + 1}")
-        id = f"{case.id}#{order.repetition + 1}" if self._repetitions > 1 else str(case.id)
-        if self._reporter is not None:
-            await self._reporter.send(Announce(ItemStarted(0, id)))
+            case = with_field(case, "id", f"case-{order.position // self.repetitions + 1}")
+        id = f"{case.id}#{order.repetition}" if self.repetitions > 1 else str(case.id)
+        return Dialogue(case, order.repetition, id)
+
+    async def _start(self, order: RunCase, submit: Callable[[Call], None]) -> None:
+        dialogue = self.dialogue(order)
+        if self.reporter is not None:
+            await self.reporter.send(Announce(ItemStarted(0, str(dialogue.id))))
         self._running += 1
-        self._advance(order.position, Dialogue(case, order.repetition, id), submit)
+        self._advance(order.position, dialogue, submit)
 
     def _advance(self, position: int, dialogue: Dialogue, submit: Callable[[Call], None]) -> None:
         query = dialogue.next_query()
@@ -112,7 +116,7 @@ class RunnerActor:
 
     async def _pass_on(self) -> None:
         while self._finished:
-            await self._splitter.send(self._finished[0])
+            await self.splitter.send(self._finished[0])
             self._finished.popleft()
             self._running -= 1
             self._freed.notify()

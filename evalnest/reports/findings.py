@@ -141,8 +141,16 @@ def _across_metrics(report: Report) -> tuple[Estimate, float | None]:
 
 def _shown(estimate: Estimate) -> str:
     if estimate.low == estimate.high:
-        return f"{estimate.low:.6g}"
-    return "unknown" if estimate == Estimate() else f"between {estimate.low:.6g} and {estimate.high:.6g}"
+        return _figure(estimate.low)
+    if estimate == Estimate():
+        return "unknown"
+    return f"between {_figure(estimate.low)} and {_figure(estimate.high)}"
+
+
+def _figure(value: float) -> str:
+    """Three places, or more where those would round a near miss onto a limit such as 0.9 or 1."""
+    short = f"{value:.3f}"
+    return f"{value:.6g}" if short.endswith("0") else short
 
 
 def _counts(figures: Figures, key: str | None) -> str:

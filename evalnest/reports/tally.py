@@ -107,7 +107,7 @@ def _explain(result: ItemResult) -> Example:
 
 def _reason(score: Score) -> str:
     """A failed composite is explained by its worst failed part, down to the leaf."""
-    failed = [child for child in score.children if child.verdict is Verdict.FAIL]
+    failed = [child for child in score.children if score.shares and child.verdict is Verdict.FAIL]
     if failed and score.verdict is Verdict.FAIL:
         worst = min(failed, key=lambda child: (-child.severity.rank, child.high))
         return f"{worst.name}: {_reason(worst)}"

@@ -26,7 +26,7 @@ def test_the_agent_runs_once_per_case_and_repetition_however_many_sources():
     sources = [Source(name, metrics.non_empty()) for name in "abc"]
     report = evaluate_sync([Case("x", id="first"), "y"], sources, agent=agent, repetitions=2)
     assert Counter(calls) == {"x": 2, "y": 2}
-    assert [result.id for result in report.items] == ["first#1", "first#2", "case-2#1", "case-2#2"]
+    assert [result.id for result in report.items] == ["first#0", "first#1", "case-2#0", "case-2#1"]
     assert {len(result.scores) for result in report.items} == {3}
 
 
