@@ -85,16 +85,17 @@ class HostedRun:
 
     async def _read_pages(self, path: str) -> None:
         """Ends on a page that brings nothing new, and on far more output items than were sent."""
-        seen: set[str] = set()
+        seen: set[tuple[str | None, str]] = set()
         cursor: Mapping[str, str] = {}
         while len(seen) <= 2 * len(self.items) + PAGE:
             page = await self._client.get(path, limit=PAGE, **cursor)
             before, last = len(seen), None
             for output in map(fields_of, several(page.get("data"))):
                 last = text_of(output.get("id")) or last
-                seen.add(last or "")
-                if row_id := text_of(fields_of(output.get("datasource_item")).get(rows.ROW_ID)):
+                row_id = text_of(fields_of(output.get("datasource_item")).get(rows.ROW_ID)) or ""
+                if (last, row_id) not in seen and row_id in self.items:
                     self.outputs.setdefault(row_id, []).append(output)
+                seen.add((last, row_id))
             after = text_of(page.get("last_id")) or last
             if page.get("has_more") is False or after is None or len(seen) == before:
                 return

@@ -1,0 +1,133 @@
+"""Any MAF evaluator as one of ours: a source or, through `as_metric`, a weighted leaf."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import agent_framework as maf
+import anyio
+
+from evalnest.actors.steps import failure
+from evalnest.kernel import run_on_asyncio
+from evalnest.model import Answers, Item, Score, UsageError
+from evalnest.model.fingerprint import fingerprint
+from evalnest.providers.hosted.inputs import lacking, to_needs
+from evalnest.providers.hosted.limits import check_limits
+from evalnest.providers.hosted.scale import Scale, check_scales
+from evalnest.providers.maf.items import write_item
+from evalnest.providers.maf.reading import item_results, left_out, read_scores
+
+SINGLES_AT_ONCE = 16
+
+Answer = Score | Mapping[str, Score]
+Check = Callable[[maf.EvalItem], Any]
+
+
+class ForeignEvaluator:
+    """A MAF evaluator, one check or a list of checks. `scales` declares its scores' scales by name.
+
+    `metrics` names the scores that every item must get. An item that lacks one of `needs` is not measured.
+    Where results do not tell which item they belong to, items are sent one at a time, unless `in_order`
+    vouches for their order. Misuse raises `UsageError`.
+    """
+
+    def __init__(
+        self,
+        evaluator: maf.Evaluator | Check | Sequence[Check],
+        *,
+        name: str | None = None,
+        metrics: Iterable[str] = (),
+        scales: Mapping[str, Scale] | None = None,
+        needs: str | Iterable[str] = "response",
+        in_order: bool = False,
+        batch_size: int = 100,
+        batch_wait: float = 0.5,
+    ) -> None:
+        check_limits(batch_size, batch_wait)
+        check_scales(scales := scales or {})
+        self._evaluator = evaluator if isinstance(evaluator, maf.Evaluator) else _local(evaluator)
+        self._scales, self._needs, self._in_order = scales, to_needs(needs), in_order
+        self.name = name or self._evaluator.name
+        self.metrics = (metrics,) if isinstance(metrics, str) else tuple(metrics)
+        self.batch_size, self.batch_wait, self.timeout = batch_size, batch_wait, 300.0
+        settings = getattr(self._evaluator, "__dict__", None)
+        self.fingerprint = fingerprint([self._evaluator, settings, scales, self._needs])
+
+    async def evaluate(self, items: Sequence[Item], /) -> Answers:
+        """MAF needs asyncio, so from trio the evaluator runs on a private asyncio loop."""
+        answers: dict[str, Answer] = {}
+        sent: dict[str, maf.EvalItem] = {}
+        for item in items:
+            try:
+                if missing := lacking(item, self._needs):
+                    answers[item.id or ""] = missing
+                else:
+                    sent[item.id or ""] = write_item(item)
+            except Exception as error:
+                answers[item.id or ""] = failure(error, self.name)
+        if sent:
+            await run_on_asyncio(partial(self._ask, sent, answers))
+        return {
+            id: dict.fromkeys(self.metrics, answer) if isinstance(answer, Score) and self.metrics else answer
+            for id, answer in answers.items()
+        }
+
+    async def _ask(self, sent: Mapping[str, maf.EvalItem], answers: dict[str, Answer]) -> None:
+        try:
+            results = await self._evaluator.evaluate(list(sent.values()), eval_name=self.name)
+            paired = self._pair(list(sent.values()), list(item_results(results)))
+        except Exception as error:
+            answers.update(dict.fromkeys(sent, failure(error, self.name)))
+            return
+        if paired is None:
+            await self._ask_singly(sent, answers)
+            return
+        for index, id in enumerate(sent):
+            found = paired.get(index)
+            answers[id] = left_out(results) if found is None else read_scores(results, found, self._scales)
+
+    async def _ask_singly(self, sent: Mapping[str, maf.EvalItem], answers: dict[str, Answer]) -> None:
+        self.batch_size = 1  # so that later items are not scored twice
+        waiting = iter(sent.items())
+
+        async def work() -> None:
+            for id, item in waiting:
+                await self._ask({id: item}, answers)
+
+        async with anyio.create_task_group() as tasks:
+            for _ in range(SINGLES_AT_ONCE):
+                tasks.start_soon(work)
+
+    def _pair(
+        self, items: Sequence[maf.EvalItem], results: Sequence[maf.EvalItemResult]
+    ) -> dict[int, maf.EvalItemResult] | None:
+        """The results by their item's index, or None where they cannot be told apart."""
+        if len(items) == 1 or not results:
+            return dict(enumerate(results)) if len(results) == 1 else {}
+        listed = all(result.item_id for result in results)
+        if self._in_order and listed and len(results) == len(items):
+            return dict(enumerate(results))
+        texts = [(item.query, item.response) for item in items]
+        counts = Counter(texts)
+        owners = {text: index for index, text in enumerate(texts) if counts[text] == 1}
+        by_text = [owners.get((result.input_text, result.output_text)) for result in results]  # type: ignore[arg-type]  # None matches nothing
+        numbers = {str(index): index for index in range(len(items))}
+        by_id = [numbers.get(result.item_id) for result in results]
+        # Ids that count from 1, or that were given after an item was dropped, would pair wrongly.
+        numbered = 0 in by_id and all(owner in (None, id) for owner, id in zip(by_text, by_id, strict=True))
+        for indices in (by_text, by_id) if numbered else (by_text,):
+            paired = {i: result for i, result in zip(indices, results, strict=True) if i is not None}
+            if len(paired) == len(results):
+                return paired
+        return None
+
+
+def _local(checks: Any) -> maf.Evaluator:
+    listed = list(checks) if isinstance(checks, list | tuple) else [checks]
+    if not listed or not all(map(callable, listed)):
+        raise UsageError(f"{checks!r:.80} is no MAF evaluator, check or list of checks")
+    return maf.LocalEvaluator(*listed)
+
+
+from_maf_evaluator = ForeignEvaluator
