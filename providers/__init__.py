@@ -11,8 +11,15 @@ if TYPE_CHECKING:
     from evalnest.providers.agents.openai_agents import OpenAIAgentsAgent as OpenAIAgentsAgent
     from evalnest.providers.agents.pydantic_ai import PydanticAIAgent as PydanticAIAgent
     from evalnest.providers.agents.tool_agent import ToolAgent as ToolAgent
+    from evalnest.providers.hosted import FoundryEvaluator as FoundryEvaluator
+    from evalnest.providers.hosted import HTTPEvaluator as HTTPEvaluator
+    from evalnest.providers.hosted import OpenAIGraders as OpenAIGraders
+    from evalnest.providers.hosted import Scale as Scale
+    from evalnest.providers.dask.runtime import DaskRuntime as DaskRuntime
     from evalnest.providers.judges import AzureOpenAIJudge as AzureOpenAIJudge
     from evalnest.providers.judges import OpenAIJudge as OpenAIJudge
+    from evalnest.providers.otel import OpenTelemetrySink as OpenTelemetrySink
+    from evalnest.providers.otel import observe_service as observe_service
 
 _MODULES = {
     "HTTPAgent": "agents.http",
@@ -22,8 +29,15 @@ _MODULES = {
     "OpenAIAgentsAgent": "agents.openai_agents",
     "PydanticAIAgent": "agents.pydantic_ai",
     "ToolAgent": "agents.tool_agent",
+    "FoundryEvaluator": "hosted",
+    "HTTPEvaluator": "hosted",
+    "OpenAIGraders": "hosted",
+    "Scale": "hosted",
+    "DaskRuntime": "dask.runtime",
     "AzureOpenAIJudge": "judges",
     "OpenAIJudge": "judges",
+    "OpenTelemetrySink": "otel",
+    "observe_service": "otel",
 }
 __all__ = list(_MODULES)
 
