@@ -2,8 +2,8 @@
 
     python benchmarks/adapters.py [--calls 200] [--rounds 2] [--stream] [NAME...]
 
-An agent call is the travel agent of examples/frameworks.py: `--rounds` tool calls, each after a model request,
-and then the answer. The scripted model runs in another process. Bare and adapted calls take turns, and the
+An agent call is the travel agent of examples/frameworks.py: `--rounds` tool calls and then the answer, each
+from one model request. The scripted model runs in another process. Bare and adapted calls take turns, and the
 added time is the median of their differences, so that other load on the machine falls on both alike.
 """
 

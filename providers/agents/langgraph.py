@@ -49,16 +49,23 @@ class LangGraphAgent(Adapter):
         if output is not None and output not in keys:
             raise UsageError(f"output={output!r} is not a key of the graph's state, which has {keys}")
         self._graph, self._make_input, self._output = graph, make_input or _conversation, output
-        # Asking for "messages" is what makes the graph's models stream.
-        self._modes: list[Any] = ["tasks", "values", "updates", *(["messages"] if stream else [])]
+        self._modes: list[Any] = ["tasks", "values"]
+        if stream:  # Asking for these is what makes the graph's models stream.
+            self._modes.append("messages")
+        if options or graph.checkpointer or graph.interrupt_before_nodes or graph.interrupt_after_nodes:
+            self._modes.append("updates")  # A breakpoint between nodes shows only in these.
         self._options = option_maker(options, reserved=_RESERVED)
-        if "thread_id" in (self._options().get("config") or {}).get("configurable", ()):
+        if graph.checkpointer and "thread_id" in (self._options().get("config") or {}).get(
+            "configurable", ()
+        ):
             raise UsageError("options cannot hold a thread_id: each call gets a thread of its own")
 
     async def run(self, recording: Recording, history: Sequence[Message], clients: Clients) -> None:
         recording.is_workflow = True
         watcher, edges, options = Watcher(recording), EdgeTracer(self._graph.builder), self._options()
-        ours: Any = {"callbacks": [watcher], "configurable": {"thread_id": str(uuid.uuid4())}}
+        ours: Any = {"callbacks": [watcher]}
+        if self._graph.checkpointer:
+            ours["configurable"] = {"thread_id": str(uuid.uuid4())}
         config = merge_configs(options.pop("config"), ours) if "config" in options else ours
         given = self._make_input(recording.query, to_chat(history))
         state: Mapping[str, Any] = {}

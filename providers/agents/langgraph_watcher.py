@@ -28,6 +28,7 @@ class Watcher(BaseCallbackHandler):
 
     run_inline = True
     ignore_chain = True
+    raise_error = True  # LangChain would log the fault and go on, leaving a gap in the transcript.
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
@@ -46,7 +47,7 @@ class Watcher(BaseCallbackHandler):
 
     def know(self, messages: Any) -> None:
         """Note what is in the state already. A subgraph writes all of it back."""
-        self._known.update((_identity(said), said) for said in _listed(messages))
+        self._known |= {_identity(said): said for said in _listed(messages)}
 
     def wrote(self, leg: Leg, written: Any) -> None:
         """Take the messages that a node wrote and no model call showed."""
@@ -76,7 +77,7 @@ class Watcher(BaseCallbackHandler):
             self._show(said)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **call: Any) -> None:
-        if (request := self._requests.get(run_id)) and request.leg:
+        if self.recording.first_token is None and (request := self._requests.get(run_id)) and request.leg:
             self.recording.streamed(getattr(call.get("chunk"), "text", token))
 
     def on_llm_end(self, response: Any, *, run_id: UUID, **_: Any) -> None:
@@ -115,12 +116,12 @@ class Watcher(BaseCallbackHandler):
 
     def _log(self, leg: Leg, said: AIMessage) -> None:
         calls: list[Mapping[str, Any]] = [*said.tool_calls, *said.invalid_tool_calls]
-        leg.add([said], [call["id"] for call in calls if call["id"]])
+        leg.add([vars(said)], [call["id"] for call in calls if call["id"]])
         self._unstarted.update((call["id"], (call["name"], call["args"])) for call in calls)
         self._known[_identity(said)] = said
 
     def _show(self, result: ToolMessage) -> None:
-        self.recording.owner(result.tool_call_id).show(result.tool_call_id, result)
+        self.recording.owner(result.tool_call_id).show(result.tool_call_id, vars(result))
 
     def _offer(self, tools: Any) -> None:
         if tools and tools != self._offered:
@@ -153,4 +154,6 @@ def _identity(message: Any) -> object:
 
 def _repeats(said: AIMessage, old: Any) -> bool:
     """Nodes often wrap a model's answer in a new message, to name the speaker."""
-    return isinstance(old, AIMessage) and old.text == said.text and said.tool_calls in ([], old.tool_calls)
+    if not isinstance(old, dict) or said.tool_calls not in ([], old["tool_calls"]):
+        return False
+    return said.text == AIMessage(old["content"]).text

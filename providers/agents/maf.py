@@ -8,7 +8,7 @@ from typing import Any
 from evalnest.model import EvalnestError, Message, ToolDefinition, UsageError
 from evalnest.model.errors import describe
 from evalnest.providers.agents.adapter import Adapter, Clients, Options, image_urls, needs_extra, option_maker
-from evalnest.providers.agents.maf_events import EventReader, read_workflow
+from evalnest.providers.agents.maf_events import EventReader, quick_to_read, read_workflow
 from evalnest.providers.agents.recording import NEEDS_INPUT, Leg, Recording
 from evalnest.transcripts import read_tools, to_chat
 from evalnest.transcripts.plain import several
@@ -44,10 +44,10 @@ class MAFAgent(Adapter):
         running = self._agent.run(_conversation(recording.query, history), stream=self._stream, **options)
         if self._stream:
             async for update in running:
-                recording.streamed(update.text)
+                watcher.streamed(update)
             running = running.get_final_response()
         response = await running
-        leg.final = response.messages
+        leg.final = quick_to_read(response.messages)
         if not watcher.saw_requests:
             _count(recording, None, response)
         if response.user_input_requests:
@@ -97,7 +97,7 @@ class MAFWorkflow(Adapter):
             message = self._input(workflow, recording.query, history)
             async for event in workflow.run(message, stream=True, **self._options()):
                 events.read(event)
-                if isinstance(event.data, maf.AgentResponseUpdate):
+                if recording.first_token is None and isinstance(event.data, maf.AgentResponseUpdate):
                     recording.streamed(event.data.text)
         finally:
             watched = {name for name, watcher in watchers if watcher.saw_requests}
@@ -145,8 +145,9 @@ class _Watcher:
         _count(self.recording, response.model, response)
         return response
 
-    def streamed(self, update: maf.ChatResponseUpdate) -> maf.ChatResponseUpdate:
-        self.recording.streamed(update.text)
+    def streamed(self, update: Any) -> Any:
+        if self.recording.first_token is None:
+            self.recording.streamed(update.text)
         return update
 
     def _offer(self, tools: Any) -> None:
@@ -162,8 +163,9 @@ class _Requests(maf.ChatMiddleware):
     async def process(self, context: maf.ChatContext, call_next: Next) -> None:
         self._watcher.asked(context)
         if context.stream:
-            context.stream_update_transforms.append(self._watcher.streamed)
             context.stream_result_transforms.append(self._watcher.answered)
+            if self._watcher.recording.first_token is None:
+                context.stream_update_transforms.append(self._watcher.streamed)
         await call_next()
         if not context.stream:
             self._watcher.answered(context.result)

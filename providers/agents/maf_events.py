@@ -32,6 +32,20 @@ def read_workflow(run_result: Iterable[Any], workflow: maf.Workflow | None = Non
     return Workflow(steps, None if edges is None else tuple(edges))
 
 
+def quick_to_read(messages: Iterable[maf.Message]) -> list[dict[str, Any]]:
+    """The messages with their commonest contents as they stand. `to_dict` takes ten times as long."""
+    return [
+        {"role": said.role, "author_name": said.author_name, "contents": list(map(_fields, said.contents))}
+        for said in messages
+    ]
+
+
+def _fields(content: maf.Content) -> Any:
+    if content.type == "function_result" and all(item.type == "text" for item in content.items or ()):
+        return {**vars(content), "items": None} if content.result is not None else content
+    return vars(content) if content.type in ("text", "function_call") else content
+
+
 @frozen
 class _Sent:
     superstep: int
@@ -88,7 +102,7 @@ class EventReader:
             return None
         leg, data = self._output
         if isinstance(data, maf.AgentResponseUpdate):
-            return last_words(leg.read().messages) or None
+            return None if leg is self.recording.legs[-1] else last_words(leg.read().messages) or None
         data = getattr(data, "agent_response", data)
         data = data.messages if isinstance(data, maf.AgentResponse) else data
         if isinstance(data, list | maf.Message) and is_transcript(data):
@@ -103,7 +117,7 @@ class EventReader:
         ]
         turns = [data for data in emitted if isinstance(data, maf.AgentExecutorResponse)]
         if own := next((turn for turn in turns if turn.executor_id == leg.executor), None):
-            leg.final = own.agent_response.messages
+            leg.final = quick_to_read(own.agent_response.messages)
             self.responses.append((leg, own.agent_response))
             asked = (said.text for said in reversed(own.full_conversation) if said.role == "user")
             leg.query = next(asked, None)

@@ -8,7 +8,7 @@ from evalnest.model.errors import describe
 from evalnest.providers.agents.adapter import Adapter, Clients, Options, image_urls, needs_extra, option_maker
 from evalnest.providers.agents.recording import NEEDS_INPUT, Leg, Recording
 from evalnest.transcripts import to_chat
-from evalnest.transcripts.plain import as_text, fields_of
+from evalnest.transcripts.plain import as_text
 
 with needs_extra("openai-agents"):
     import agents
@@ -100,8 +100,9 @@ class _Hooks(agents.RunHooks[Any]):
         self.show(input_items[-len(self._calls) :] if self._calls else ())
 
     async def on_llm_end(self, context: Any, agent: Any, response: agents.ModelResponse) -> None:
-        self._calls = [item for item in response.output if getattr(item, "call_id", None)]
-        self.leg.add(response.output, [call.call_id for call in self._calls])
+        output = [item if isinstance(item, dict) else vars(item) for item in response.output]
+        self._calls = [item for item in output if item.get("call_id")]
+        self.leg.add(output, [call["call_id"] for call in self._calls])
         model, usage = self._model or agent.model or get_default_model(), response.usage
         name = model if isinstance(model, str) else getattr(model, "model", None)
         cached = usage.input_tokens_details.cached_tokens
@@ -115,8 +116,8 @@ class _Hooks(agents.RunHooks[Any]):
 
     async def on_handoff(self, context: Any, from_agent: Any, to_agent: Any) -> None:
         for call in self._calls:
-            if self._handoffs.get(getattr(call, "name", "")) == to_agent.name:
-                self.leg.run(call.call_id).stop({"assistant": to_agent.name})
+            if self._handoffs.get(call.get("name")) == to_agent.name:
+                self.leg.run(call["call_id"]).stop({"assistant": to_agent.name})
                 break
         self.leg.finish()
         self._recording.traversed(from_agent.name, to_agent.name)
@@ -146,4 +147,4 @@ def _items(history: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         elif said["content"] is not None:
             yield {"role": said["role"], "content": said["content"]}
         for call in said.get("tool_calls", ()):
-            yield {"type": "function_call", "call_id": call["id"], **fields_of(call["function"])}
+            yield {"type": "function_call", "call_id": call["id"], **call["function"]}

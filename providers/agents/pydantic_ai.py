@@ -43,7 +43,10 @@ class PydanticAIAgent(Adapter):
             options["message_history"] = [*opening, *_messages(to_chat(history))]
             watcher.prompts = [part.content for part in own]
         result = await self._agent.run(recording.query, infer_name=False, **options)
-        watcher.leg.final = result.new_messages()[1:]  # The first holds the query.
+        watcher.leg.final = [
+            {"kind": said.kind, "parts": list(map(vars, said.parts))}
+            for said in result.new_messages()[1:]  # The first holds the query.
+        ]
         if isinstance(result.output, ai.DeferredToolRequests):
             raise EvalnestError(NEEDS_INPUT)
         if isinstance(result.output, str):

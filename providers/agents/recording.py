@@ -2,6 +2,8 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+from operator import add
 from time import perf_counter
 from typing import Any
 
@@ -117,7 +119,7 @@ class Recording:
         self._tools: dict[str, ToolDefinition] | None = None
         self._requests: list[tuple[str | None, Usage]] = []
         self._began = perf_counter()
-        self._first_token: float | None = None
+        self.first_token: float | None = None
 
     def begin(self, executor: str = "") -> Leg:
         self.legs.append(leg := Leg(executor))
@@ -135,8 +137,8 @@ class Recording:
         self._tools = (self._tools or {}) | {tool.name: tool for tool in tools}
 
     def streamed(self, text: object) -> None:
-        if text and self._first_token is None:
-            self._first_token = perf_counter() - self._began
+        if text and self.first_token is None:
+            self.first_token = perf_counter() - self._began
 
     def spent(self, model: str | None, input: int | None, output: int | None, cached: int | None = 0) -> None:
         """Count one model request."""
@@ -149,9 +151,9 @@ class Recording:
         legs = list(self.legs)
         read = [leg.read() for leg in legs]
         produced = [message for builder in read for message in builder.messages]
-        if self.answer is not None:
-            (answer,) = read_messages([{"role": "assistant", "content": self.answer}])
-            if (answer.text or "").strip() != last_words(produced).strip():
+        if self.answer is not None and self.answer != (said := last_words(produced)):
+            (answer,) = read_messages([{"role": "assistant", "content": self.answer}])  # Without reasoning.
+            if (answer.text or "").strip() != said.strip():
                 produced.append(answer)
         tools = self._tools
         if tools is not None:
@@ -174,12 +176,12 @@ class Recording:
 
     def _telemetry(self) -> Telemetry:
         requests = list(self._requests)
-        usage = sum((usage for _, usage in requests), Usage(0, 0, 0.0)) if requests else Usage()
+        usage = reduce(add, [usage for _, usage in requests]) if requests else None
         models = {model for model, _ in requests}
         return Telemetry(
             latency=perf_counter() - self._began,
-            first_token=self._first_token,
-            usage=None if usage == Usage() else usage,
+            first_token=self.first_token,
+            usage=usage if usage and (usage.input_tokens or usage.output_tokens) else None,
             # The total of several models must not be priced as one of them.
             model=models.pop() if len(models) == 1 else None,
         )
