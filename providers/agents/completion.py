@@ -38,8 +38,8 @@ class Completion:
         """A chunk, or the whole completion."""
         fields = fields_of(piece)
         if error := fields.get("error"):
-            said = self._endpoint.redact(as_text(fields_of(error).get("message") or error))
-            raise EvalnestError(f"the model's server reported an error: {said:.300}")
+            why = self._endpoint.redact(as_text(fields_of(error).get("message") or error))
+            raise EvalnestError(f"the model's server reported an error: {why:.300}")
         self._model, self._usage = fields.get("model") or self._model, fields.get("usage") or self._usage
         for choice in map(fields_of, several(fields.get("choices"))[:1]):
             whole = "delta" not in choice

@@ -83,7 +83,7 @@ class _Reader:
         elif response.is_success and kind == "text/plain":
             # A body of a known length was finished before it was sent.
             whole = "content-length" in response.headers
-            body = await read_chunks(response, limit, lambda chunk: whole or self._recording.streamed(chunk))
+            body = await read_chunks(response, limit, (lambda _: None) if whole else self._recording.streamed)
             self._say(body.decode(response.encoding or "utf-8", errors="replace"))
         else:
             reply = self._endpoint.decode(response.status_code, await read_bounded(response, limit))

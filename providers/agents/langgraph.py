@@ -85,8 +85,12 @@ class LangGraphAgent(Adapter):
             if len(running) == 1:
                 running[0].finish(describe(error))
             raise
-        if paused:
+        if paused or any(leg.error == NEEDS_INPUT for leg in recording.legs):
             raise EvalnestError(NEEDS_INPUT)
+        # The graph ran to its end, even if a node failed and was handled, or was cached and told of no end.
+        for leg in recording.legs:
+            if not leg.finished:
+                leg.finished, recording.edges = True, None
         recording.answer = self._answer(state)
 
     def _answer(self, state: Mapping[str, Any]) -> str | None:

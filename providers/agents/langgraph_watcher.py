@@ -41,8 +41,9 @@ class Watcher(BaseCallbackHandler):
         self._offered: Any = None
 
     def leg(self, task: str, node: str) -> Leg:
-        if task not in self._legs:
-            self._legs[task] = self.recording.begin(node)
+        # A sync node's callbacks come from its thread, and may race with the event that announces it.
+        if task not in self._legs and self._legs.setdefault(task, new := Leg(node)) is new:
+            self.recording.legs.append(new)
         return self._legs[task]
 
     def know(self, messages: Any) -> None:
@@ -94,7 +95,7 @@ class Watcher(BaseCallbackHandler):
         metadata, id = call.get("metadata") or {}, call.get("tool_call_id")
         asked = serialized.get("name"), call.get("inputs")
         if id is None:  # The node ran the tool with bare arguments.
-            id = next((id for id, waiting in self._unstarted.items() if waiting == asked), None)
+            id = next((id for id, waiting in list(self._unstarted.items()) if waiting == asked), None)
         if id is None and not self._inside_tool(metadata):  # No model asked for it, and it still happened.
             made = {"name": asked[0], "args": asked[1] or {"input": input_str}, "id": (id := str(run_id))}
             self._log(self._leg_of(metadata), AIMessage("", tool_calls=[made]))

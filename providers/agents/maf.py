@@ -1,7 +1,7 @@
 """Agents and workflows of Microsoft Agent Framework."""
 
 import copy
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -32,7 +32,8 @@ class MAFAgent(Adapter):
             raise UsageError("a workflow remembers its runs; give MAFWorkflow a function that builds it")
         if not isinstance(agent, maf.SupportsAgentRun):
             raise UsageError(f"MAFAgent needs an agent of agent_framework, not {agent!r:.60}")
-        self._agent, self._stream = agent, stream
+        self._agent: Any = agent
+        self._stream = stream
         self._options = option_maker(options, reserved=("session", "stream"))
         self.note_prompt(_defaults(agent).get("instructions"))
 
@@ -76,7 +77,7 @@ class MAFWorkflow(Adapter):
         if not callable(build) or not isinstance(one := build(), maf.Workflow):
             raise UsageError("MAFWorkflow needs a function that builds a new Workflow each time it is called")
         other = build()
-        if one is other or set(map(id, _agent_executors(one))) & set(map(id, _agent_executors(other))):
+        if one is other or _stateful(one) & _stateful(other):
             raise UsageError(
                 "the workflows that `build` returns share an executor, so one case would see another's "
                 "conversation; create the WorkflowBuilder and its executors inside the function"
@@ -88,11 +89,11 @@ class MAFWorkflow(Adapter):
         events = EventReader(recording, workflow, live=True)
         watchers = []
         for name, top in workflow.executors.items():
-            for executor in _agent_executors(top):
-                watchers.append(
-                    (name, watcher := _Watcher(recording, partial(events.leg, name), executor.agent))
-                )
-                _attach(watcher, executor)
+            for executor in _executors([top]):
+                if isinstance(executor, maf.AgentExecutor):
+                    watcher = _Watcher(recording, partial(events.leg, name), executor.agent)
+                    watchers.append((name, watcher))
+                    _attach(watcher, executor)
         try:
             message = self._input(workflow, recording.query, history)
             async for event in workflow.run(message, stream=True, **self._options()):
@@ -200,14 +201,18 @@ def _attach(watcher: _Watcher, executor: maf.AgentExecutor) -> None:
         executor._agent = watched
 
 
-def _agent_executors(node: maf.Workflow | maf.Executor) -> Iterator[maf.AgentExecutor]:
-    if isinstance(node, maf.AgentExecutor):
-        yield node
-    elif isinstance(node, maf.WorkflowExecutor):
-        yield from _agent_executors(node.workflow)
-    elif isinstance(node, maf.Workflow):
-        for executor in node.executors.values():
-            yield from _agent_executors(executor)
+def _executors(executors: Iterable[maf.Executor]) -> Iterator[maf.Executor]:
+    """These executors, and those of the workflows nested in them."""
+    for executor in executors:
+        yield executor
+        holder = executor.agent if isinstance(executor, maf.AgentExecutor) else executor
+        if isinstance(holder, maf.WorkflowExecutor | maf.WorkflowAgent):
+            yield from _executors(holder.workflow.executors.values())
+
+
+def _stateful(workflow: maf.Workflow) -> set[int]:
+    everyone = _executors(workflow.executors.values())
+    return {id(executor) for executor in everyone if not isinstance(executor, maf.FunctionExecutor)}
 
 
 def _defaults(agent: Any) -> dict[str, Any]:

@@ -116,7 +116,8 @@ class Recording:
         """What the caller was handed, which may differ from the model's last words."""
         self.context: str | Sequence[str] | None = None
         self.calls_recorded = True
-        self._tools: dict[str, ToolDefinition] | None = None
+        self._tools: dict[str, ToolDefinition] = {}
+        self._tools_seen = False
         self._requests: list[tuple[str | None, Usage]] = []
         self._began = perf_counter()
         self.first_token: float | None = None
@@ -134,7 +135,8 @@ class Recording:
             self.edges.append((source, target))
 
     def offer(self, tools: Iterable[ToolDefinition]) -> None:
-        self._tools = (self._tools or {}) | {tool.name: tool for tool in tools}
+        self._tools.update({tool.name: tool for tool in tools})
+        self._tools_seen = True
 
     def streamed(self, text: object) -> None:
         if text and self.first_token is None:
@@ -155,10 +157,7 @@ class Recording:
             (answer,) = read_messages([{"role": "assistant", "content": self.answer}])  # Without reasoning.
             if (answer.text or "").strip() != said.strip():
                 produced.append(answer)
-        tools = self._tools
-        if tools is not None:
-            hosted = {name: ToolDefinition(name) for builder in read for name in builder.hosted}
-            tools = tools | {name: tool for name, tool in hosted.items() if name not in tools}
+        tools = {name: ToolDefinition(name) for builder in read for name in builder.hosted} | self._tools
         # One agent's instructions would be taken for those of all.
         alone = len({leg.executor for leg, builder in zip(legs, read, strict=True) if builder.messages}) < 2
         system = [Message("system", self.system)] if self.system and alone else []
@@ -166,7 +165,7 @@ class Recording:
         edges = None if self.edges is None else tuple(self.edges)
         return Reply(
             (*system, Message("user", self.query), *produced),
-            tools=None if tools is None else tools.values(),
+            tools=tools.values() if self._tools_seen else None,
             context=self.context,
             telemetry=self._telemetry(),
             workflow=Workflow(steps, edges) if self.is_workflow else None,

@@ -184,14 +184,13 @@ def test_a_direct_call_runs_tools_on_the_callers_loop(build, server):
     assert [said.text for said in reply.messages[-2:]] == [threading.current_thread().name, "Here."]
 
 
-async def test_a_timeout_keeps_the_transcript(build, server, autojump_clock):
-    autojump_clock.autojump_threshold = float("inf")
+async def test_a_timeout_keeps_the_transcript(build, server, mock_clock):
     token = trio.lowlevel.current_trio_token()
 
     def script(request):
         if request.messages[-1]["role"] != "tool":
             return SEARCH
-        token.run_sync_soon(autojump_clock.jump, 61)
+        token.run_sync_soon(mock_clock.jump, 61)
         return Hang()
 
     server.script(script)

@@ -1,14 +1,15 @@
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
 import pydantic
 import pytest
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.tools import tool
+from langchain_core.tools import InjectedToolCallId, tool
 from langchain_openai import ChatOpenAI
+from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
-from langgraph.types import interrupt
+from langgraph.types import CachePolicy, Command, interrupt
 
 from evalnest import ToolCall, UsageError, metrics
 from evalnest.providers import LangGraphAgent
@@ -162,3 +163,31 @@ def test_parallel_branches_give_their_own_edges_or_none(play):
     assert sorted(map("".join, edges)) == ["ab", "ac", "be", "cd", "de"]
     routed = branches().add_conditional_edges("b", lambda _: "d").add_conditional_edges("c", lambda _: "e")
     assert play(LangGraphAgent(routed.compile())).item.workflow.edges is None
+
+
+def test_a_cached_node_is_not_taken_for_an_unfinished_one(play):
+    policy = CachePolicy(key_func=lambda _: "always")
+    graph = StateGraph(MessagesState).add_node("greet", says("Hi"), cache_policy=policy)
+    agent = LangGraphAgent(graph.add_edge(START, "greet").compile(cache=InMemoryCache()))
+    assert [(result.verdict, result.item.response) for result in (play(agent), play(agent))] == [
+        ("pass", "Hi")
+    ] * 2
+
+
+def test_a_handoff_from_inside_a_subgraph_is_an_edge(llm, server, play):
+    @tool
+    def transfer(call_id: Annotated[str, InjectedToolCallId]) -> Command:
+        """Hand over to the booker."""
+        told = ToolMessage("transferred", tool_call_id=call_id)
+        return Command(goto="booker", graph=Command.PARENT, update={"messages": [told]})
+
+    server.script([Completion(calls=[ToolCall("transfer")])])
+    graph = (
+        StateGraph(MessagesState)
+        .add_node("triage", react(llm, [transfer]))
+        .add_node("booker", says("Booked"))
+    )
+    checks = [metrics.workflow_edge("triage", "booker"), metrics.tool_success(), metrics.workflow_finished()]
+    result = play(LangGraphAgent(graph.add_edge(START, "triage").compile()), checks=checks)
+    assert (result.verdict, list(result.agents)) == ("pass", ["triage", "booker"])
+    assert result.item.tool_calls[0].result == "transferred"

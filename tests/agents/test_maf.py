@@ -3,6 +3,7 @@ from typing import Never
 
 import agent_framework as maf
 import pytest
+import trio
 from agent_framework import WorkflowBuilder, WorkflowContext, executor
 from agent_framework.openai import OpenAIChatCompletionClient
 
@@ -93,13 +94,19 @@ def test_an_executor_that_fails_is_named_and_keeps_what_it_did(agent, server, pl
     assert steps[1].messages[0].calls[0].result == "SK101"
 
 
-def test_an_executor_that_hangs_shows_as_never_finished(play):
+async def test_an_executor_that_hangs_shows_as_never_finished(mock_clock):
+    token = trio.lowlevel.current_trio_token()
+
     @executor
     async def stuck(query: str, ctx: WorkflowContext) -> None:
+        for _ in range(50):  # Lets the event that announces it travel.
+            await asyncio.sleep(0)
+        token.run_sync_soon(mock_clock.jump, 61)
         await asyncio.Event().wait()
 
-    result = play(MAFWorkflow(lambda: WorkflowBuilder(start_executor=stuck).build()), timeout=0.5)
-    assert result.item.workflow.fault == "executor 'stuck' started and never finished"
+    workflow = MAFWorkflow(lambda: WorkflowBuilder(start_executor=stuck).build())
+    report = await evalnest.evaluate([Case("Oslo")], [metrics.non_empty()], agent=workflow, timeout=60)
+    assert report.items[0].item.workflow.fault == "executor 'stuck' started and never finished"
 
 
 def test_waiting_for_approval_is_no_pass(agent, travel, play):
