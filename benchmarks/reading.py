@@ -7,207 +7,68 @@ over 15 times as long.
 import json
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from evalnest.datasets import load_items
 from evalnest.transcripts import read_item, read_traces
-
-QUERY = "Find me a flight from Paris to Oslo on Friday, and book the cheapest one."
-ANSWER = "I booked flight SK842, which leaves at 09:40 on Friday. It cost 129 euros."
-ARGUMENTS = {"origin": "CDG", "destination": "OSL", "date": "2026-03-06"}
-ARGUMENTS_TEXT = json.dumps(ARGUMENTS)
-RESULT = json.dumps({"flights": [{"number": "SK842", "price": 129}, {"number": "AF1274", "price": 164}]})
-
-# Each function writes one turn of four messages: a query, a call, its result and an answer.
-Turn = Callable[[str], list[Any]]
+from harness import formats
+from harness.tables import duration, header, row
+from harness.timing import least_cpu
 
 
-def chat(id: str) -> list[Any]:
-    call = {"id": id, "type": "function", "function": {"name": "search", "arguments": ARGUMENTS_TEXT}}
-    return [
-        {"role": "user", "content": QUERY},
-        {"role": "assistant", "content": None, "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": id, "content": RESULT},
-        {"role": "assistant", "content": ANSWER},
-    ]
-
-
-def chat_from_sdk(id: str) -> list[Any]:
-    """With the null fields that the SDK's `model_dump()` writes."""
-    nulls = {"refusal": None, "annotations": [], "audio": None, "function_call": None, "tool_calls": None}
-    return [nulls | message if message["role"] == "assistant" else message for message in chat(id)]
-
-
-def legacy(id: str) -> list[Any]:
-    return [
-        {"role": "user", "content": QUERY},
-        {"role": "assistant", "function_call": {"name": "search", "arguments": ARGUMENTS_TEXT}},
-        {"role": "function", "name": "search", "content": RESULT},
-        {"role": "assistant", "content": ANSWER},
-    ]
-
-
-def responses(id: str) -> list[Any]:
-    return [
-        {"role": "user", "content": QUERY},
-        {"type": "function_call", "call_id": id, "name": "search", "arguments": ARGUMENTS_TEXT},
-        {"type": "function_call_output", "call_id": id, "output": RESULT},
-        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": ANSWER}]},
-    ]
-
-
-def anthropic(id: str) -> list[Any]:
-    call = {"type": "tool_use", "id": id, "name": "search", "input": ARGUMENTS}
-    return [
-        {"role": "user", "content": QUERY},
-        {"role": "assistant", "content": [call]},
-        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": id, "content": RESULT}]},
-        {"role": "assistant", "content": [{"type": "text", "text": ANSWER}]},
-    ]
-
-
-def langchain(id: str) -> list[Any]:
-    return [
-        {"type": "human", "content": QUERY},
-        {"type": "ai", "content": "", "tool_calls": [{"id": id, "name": "search", "args": ARGUMENTS}]},
-        {"type": "tool", "tool_call_id": id, "content": RESULT},
-        {"type": "ai", "content": ANSWER},
-    ]
-
-
-def maf(id: str) -> list[Any]:
-    contents = [
-        ("user", {"type": "text", "text": QUERY}),
-        ("assistant", {"type": "function_call", "call_id": id, "name": "search", "arguments": ARGUMENTS}),
-        ("tool", {"type": "function_result", "call_id": id, "result": RESULT}),
-        ("assistant", {"type": "text", "text": ANSWER}),
-    ]
-    return [{"role": role, "contents": [content]} for role, content in contents]
-
-
-def pydantic_ai(id: str) -> list[Any]:
-    tool = {"tool_name": "search", "tool_call_id": id}
-    parts = [
-        ("request", {"part_kind": "user-prompt", "content": QUERY}),
-        ("response", {"part_kind": "tool-call", "args": ARGUMENTS, **tool}),
-        ("request", {"part_kind": "tool-return", "content": RESULT, **tool}),
-        ("response", {"part_kind": "text", "content": ANSWER}),
-    ]
-    return [{"kind": kind, "parts": [part]} for kind, part in parts]
-
-
-def genai(id: str) -> list[Any]:
-    parts = [
-        ("user", {"type": "text", "content": QUERY}),
-        ("assistant", {"type": "tool_call", "id": id, "name": "search", "arguments": ARGUMENTS}),
-        ("tool", {"type": "tool_call_response", "id": id, "response": RESULT}),
-        ("assistant", {"type": "text", "content": ANSWER}),
-    ]
-    return [{"role": role, "parts": [part]} for role, part in parts]
-
-
-def span(trace: str, number: int, attributes: dict[str, str]) -> dict[str, Any]:
-    return {
-        "traceId": trace,
-        "spanId": f"{number + 1:016x}",
-        "name": "span",
-        "startTimeUnixNano": str(10 * number + 1),
-        "endTimeUnixNano": str(10 * number + 9),
-        "attributes": [{"key": key, "value": {"stringValue": value}} for key, value in attributes.items()],
-    }
-
-
-def otel(trace: str, turns: int) -> list[Any]:
-    """A tool span for each call, and a model span that holds the whole conversation."""
-    *asked, answer = conversation(genai, turns)
-    model = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps(asked)}
-    tools = [{"gen_ai.tool.name": "search", "gen_ai.tool.call.id": f"call_{n}"} for n in range(turns)]
-    spans = [*tools, model | {"gen_ai.output.messages": json.dumps([answer])}]
-    return [span(trace, number, attributes) for number, attributes in enumerate(spans)]
-
-
-def openinference(trace: str, turns: int) -> list[Any]:
-    attributes = {"openinference.span.kind": "LLM", "llm.output_messages.0.message.content": ANSWER}
-    for number, message in enumerate(conversation(chat, turns)[:-1]):
-        for call in message.pop("tool_calls", ()):
-            message["tool_calls.0.tool_call.id"] = call["id"]
-            message |= {f"tool_calls.0.tool_call.function.{k}": v for k, v in call["function"].items()}
-        attributes |= {f"llm.input_messages.{number}.message.{k}": v for k, v in message.items() if v}
-    return [span(trace, 0, attributes)]
-
-
-def conversation(turn: Turn, turns: int) -> list[Any]:
-    return [message for number in range(turns) for message in turn(f"call_{number}")]
-
-
-def transcripts(turn: Turn, records: int, turns: int) -> list[str]:
-    return [json.dumps({"messages": conversation(turn, turns)})] * records
-
-
-def exports(spans: Callable[[str, int], list[Any]], records: int, turns: int) -> list[str]:
-    scopes = ([{"spans": spans(f"{number + 1:032x}", turns)}] for number in range(records))
-    return [json.dumps({"resourceSpans": [{"scopeSpans": scope}]}) for scope in scopes]
-
-
-def parse(lines: list[str]) -> None:
+def parse(lines):
     for line in lines:
         json.loads(line)
 
 
-def read_lines(lines: list[str]) -> None:
+def read_lines(lines):
     for line in lines:
         read_item(json.loads(line))
 
 
-def load_file(path: Path) -> None:
+def load_file(path):
     for item in load_items(path):
         assert item.tool_calls
 
 
-def read_exports(lines: list[str]) -> None:
+def read_exports(lines):
     for item in read_traces(map(json.loads, lines)):
         assert item.tool_calls
 
 
-def cpu(work: Callable[[Any], None], given: Any) -> float:
-    times = []
-    for _ in range(7):
-        started = time.process_time()
-        work(given)
-        times.append(time.process_time() - started)
-    return min(times)
-
-
-def main() -> int:
+def main():
     missed = False
-    print("Chat Completions JSON Lines   json.loads   as items   from a file")
-    for turn, turns in [(chat, 2), (chat_from_sdk, 2), (chat, 25)]:
-        lines = transcripts(turn, 20_000 // turns, turns)
+    header("Chat Completions, JSON Lines", "Messages", "`json.loads`", "`read_item`", "`load_items`")
+    for turn, turns in [(formats.chat, 2), (formats.chat_from_sdk, 2), (formats.chat, 25)]:
+        lines = formats.transcripts(turn, 20_000 // turns, turns)
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "runs.jsonl")
             path.write_text("\n".join(lines))
-            alone, items, file = cpu(parse, lines), cpu(read_lines, lines), cpu(load_file, path)
-        missed |= max(items, file) > 5 * alone
-        ratios = f"{items / alone:10.1f}x{file / alone:13.1f}x"
-        print(f"{turn.__name__:14}{4 * turns:4} messages{alone / len(lines) * 1e6:10.1f} µs{ratios}")
+            alone, *ours = least_cpu(parse, lines), least_cpu(read_lines, lines), least_cpu(load_file, path)
+        missed |= max(ours) > 5 * alone
+        row(
+            turn.__name__,
+            4 * turns,
+            duration(alone / len(lines)),
+            *[f"{cpu / alone:.1f} times" for cpu in ours],
+        )
 
-    print("\nTen times the size   1,000 records   growth   10,000 messages   growth")
-    formats: list[tuple[Any, Any, Any]] = [
-        (turn, transcripts, read_lines)
-        for turn in (chat, legacy, responses, anthropic, langchain, maf, pydantic_ai, genai)
-    ]
-    formats += [(spans, exports, read_exports) for spans in (otel, openinference)]
-    for form, write, read in formats:
+    header("Format", "1,000 records", "Against 100", "10,000 messages", "Against 1,000")
+    readers = [(form, formats.transcripts, read_lines) for form in formats.MESSAGE_FORMATS]
+    readers += [(form, formats.exports, read_exports) for form in formats.TRACE_FORMATS]
+    for form, write, read in readers:
         few, many, short, long = (
-            cpu(read, write(form, *size)) for size in [(100, 2), (1000, 2), (1, 250), (1, 2500)]
+            least_cpu(read, write(form, *size)) for size in [(100, 2), (1000, 2), (1, 250), (1, 2500)]
         )
         missed |= max(many / few, long / short) > 15
-        wide, deep = f"{many * 1e3:10.0f} ms{many / few:9.1f}", f"{long * 1e3:15.0f} ms{long / short:9.1f}"
-        print(f"{form.__name__:21}{wide}{deep}")
-    return int(missed)
+        row(
+            form.__name__,
+            duration(many),
+            f"{many / few:.1f} times",
+            duration(long),
+            f"{long / short:.1f} times",
+        )
+    return missed
 
 
 if __name__ == "__main__":

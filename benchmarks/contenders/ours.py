@@ -1,0 +1,68 @@
+"""Default settings, through `evaluate_sync`, or `evaluate` on asyncio for async functions. The time
+includes `report.summary()`. The judge is `OpenAIJudge` with `relevance`."""
+
+import asyncio
+import tempfile
+
+import evalnest
+from contenders import MODEL, as_async
+from evalnest import Item, Source, metrics, presets, providers
+
+CHECKS = [metrics.contains("booked"), metrics.tool_called("book_flight"), metrics.tool_success()]
+
+
+def says_booked(item):
+    return "booked" in item.response
+
+
+def books(item):
+    return any(call.name == "book_flight" for call in item.tool_calls)
+
+
+def succeeds(item):
+    return not any(call.result.startswith("Error") for call in item.tool_calls)
+
+
+FUNCTIONS = [says_booked, books, succeeds]
+
+
+def passed(items, sources, **options):
+    return evalnest.evaluate_sync(items, sources, **options).summary()["passed"]
+
+
+def read(conversations):
+    return [Item.from_messages(messages) for messages in conversations]
+
+
+def checks(conversations):
+    items = read(conversations)
+    return lambda: passed(items, CHECKS)
+
+
+def sync_functions(conversations):
+    items = read(conversations)
+    return lambda: passed(items, FUNCTIONS)
+
+
+def async_functions(conversations):
+    items, functions = read(conversations), [*map(as_async, FUNCTIONS)]
+
+    async def run():
+        return (await evalnest.evaluate(items, functions)).summary()["passed"]
+
+    return lambda: asyncio.run(run())
+
+
+def journal(conversations):
+    items = read(conversations)
+    return lambda: passed(items, CHECKS, journal=tempfile.mkdtemp())
+
+
+def judge(exchanges, width, preset=presets.relevance):
+    items = [Item(query=query, response=response) for query, response in exchanges]
+    source = Source("judged", preset(providers.OpenAIJudge(MODEL, concurrency=width)), concurrency=width)
+    return lambda: passed(items, [source])
+
+
+def judge_three_criteria(exchanges, width):
+    return judge(exchanges, width, presets.quality)

@@ -1,0 +1,75 @@
+"""Whole processes, start-up included: the command line and pytest."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from harness import samples
+from harness.timing import timed_process
+from workloads.workload import Workload, check
+
+METRICS = ["-m", "contains:booked", "-m", "tool_called:book_flight", "-m", "tool_success"]
+SUITE = """
+from contenders.ours import CHECKS as sources
+from evalnest import Gate
+from harness.samples import conversation
+
+cases = [str(number) for number in range({count})]
+
+async def agent(query):
+    return conversation(int(query))[2:]
+
+def test_agent(evals):
+    report = evals.evaluate_sync(cases, sources, agent=agent, gate=Gate(min_pass_rate=0.85))
+    assert len(report.items) == {count}
+"""
+
+
+def python(*arguments, exit_code):
+    environment = os.environ | {
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+    return timed_process([sys.executable, "-m", *arguments], exit_code=exit_code, env=environment)
+
+
+def write_suite(count):
+    Path("suite.py").write_text(SUITE.format(count=count))
+
+
+def write_runs(count):
+    samples.write_json_lines("runs.jsonl", count)
+
+
+def command(write, *arguments):
+    def prepare(count):
+        def run():
+            shutil.rmtree("run", ignore_errors=True)
+            output, cost = python("evalnest", *arguments, "--json", exit_code=1)
+            check(json.loads(output), count)
+            return cost
+
+        write(count)
+        return run
+
+    return Workload(prepare)
+
+
+def plugin(*arguments):
+    def prepare(count):
+        write_suite(count)
+        return lambda: python("pytest", "-p", "evalnest", "suite.py", *arguments, exit_code=0)[1]
+
+    return Workload(prepare)
+
+
+WORKLOADS = {
+    "Command: `score`": command(write_runs, "score", "runs.jsonl", *METRICS),
+    "Command: `score`, choosing its metrics": command(write_runs, "score", "runs.jsonl"),
+    "Command: `score --out`": command(write_runs, "score", "runs.jsonl", *METRICS, "--out", "run"),
+    "Command: `run`, with a live agent": command(write_suite, "run", "suite.py"),
+    "Command: pytest, with a live agent": plugin(),
+    "Command: pytest, with `--evalnest-report`": plugin("--evalnest-report", "report.html"),
+}
