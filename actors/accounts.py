@@ -45,9 +45,9 @@ class Account:
     def __init__(self, description: SourceResult) -> None:
         self.description = description
         self.scored = self.skipped = self.sampled_out = self.pending = 0
-        self.refused = 0
-        """Items that a service turned away before the ledger saw them. Only submitters write it."""
-        self.active = True
+        self.promised = self.refused = 0
+        """Inputs that a service took and turned away, before the ledger saw them. Submitters write these."""
+        self.admitted = 0
         self.last_error: str | None = None
         self._run_id: str | None = None
         self._report_url: str | None = None
@@ -73,15 +73,18 @@ class Account:
             scored=self.scored,
             skipped=self.skipped + self.refused,
             sampled_out=self.sampled_out,
-            pending=self.pending,
+            pending=self.pending + self.unseen,
             last_error=self.last_error,
             run_id=self._run_id,
             report_url=self._report_url,
         )
 
-    def copy(self, unseen: int) -> "Account":
+    @property
+    def unseen(self) -> int:
+        return max(self.promised - self.admitted, 0)
+
+    def copy(self) -> "Account":
         twin = copy.copy(self)
-        twin.pending += unseen if self.active else 0
         twin._recent = self._recent.copy()
         return twin
 

@@ -19,6 +19,9 @@ If it has a parameter `history`, that gets the conversation so far as Chat Compl
 """
 
 
+NOT_RUN = "the agent was not run"
+
+
 class Turn(ABC):
     """One call of an adapter, which can say how far it got when it is cut short."""
 
@@ -55,10 +58,7 @@ class AgentCaller:
     def __init__(self, agent: Agent) -> None:
         if not callable(agent):
             raise UsageError(f"agent={agent!r} is not callable; give a function or an adapter from providers")
-        try:
-            self._takes_history = "history" in inspect.signature(agent).parameters
-        except ValueError:  # a built-in, which has no signature
-            self._takes_history = False
+        self._takes_history = _takes_history(agent)
         self.function: Agent = agent
         if inspect.isasyncgenfunction(agent):
             self.function = partial(_gather_async, agent)
@@ -83,7 +83,7 @@ class Dialogue:
 
     def __init__(self, case: Case, repetition: int = 0, id: str | None = None) -> None:
         self.messages = list(case.history or ())
-        self._case, self._repetition, self._id = case, repetition, id or case.id
+        self._case, self._repetition, self.id = case, repetition, id or case.id
         self._queries = iter((case.query, *case.followups))
         self._start: int | None = None
         self._replies: list[Reply] = []
@@ -107,15 +107,21 @@ class Dialogue:
         self.messages += produced[:cut] if cut and not self.messages else [Message("user", query)]
         if self._start is None:
             self._start = len(self.messages)
-        self.messages += produced[cut:]
+        # Silence is an answer. With no message, an earlier turn would be taken for the last.
+        self.messages += produced[cut:] or ([Message("assistant")] if reply.error is None else [])
         self._replies.append(reply)
         self._latency += seconds
+
+    def give_up(self, query: str, why: str) -> None:
+        """The agent could not be called, which is no fault of this run."""
+        self._unreadable = f"{'the dialogue was cut short' if self._replies else NOT_RUN}: {why}"
+        self.answer(query, Reply(()), 0.0)
 
     def item(self) -> Item:
         case, replies = self._case, self._replies
         last = replies[-1]
         return Item(
-            id=self._id,
+            id=self.id,
             case=case.id,
             repetition=self._repetition,
             query=case.query,
@@ -153,11 +159,23 @@ class Dialogue:
         return evolve(seen[0], latency=self._latency, usage=usage)
 
 
+def _takes_history(agent: Agent) -> bool:
+    try:
+        signature = inspect.signature(agent, follow_wrapped=False)
+        takes_history = "history" in inspect.signature(agent).parameters
+        signature.bind("", **{"history": []} if takes_history else {})
+    except ValueError:  # a built-in, which has no signature
+        return False
+    except TypeError as error:
+        raise UsageError(f"an agent takes the query, and perhaps history; this one cannot: {error}") from None
+    return takes_history
+
+
 def _to_reply(returned: Any) -> Reply:
     if isinstance(returned, Reply):
         return returned
     if isinstance(returned, str):
-        return Reply([Message("assistant", returned)], calls_recorded=False)
+        return Reply(returned)
     if returned is None:
         raise UsageError("it is None; return text or messages")
     item = returned if isinstance(returned, Item) else read_item(returned)
@@ -196,8 +214,7 @@ class TextStream:
         self._chunks.append(chunk)
 
     def reply(self) -> Reply:
-        said = [Message("assistant", "".join(self._chunks))]
-        return Reply(said, telemetry=Telemetry(first_token=self._first_token), calls_recorded=False)
+        return Reply("".join(self._chunks), telemetry=Telemetry(first_token=self._first_token))
 
 
 def _gather(agent: Callable[..., Iterator[str]], query: str, **history: Any) -> Reply:

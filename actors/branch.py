@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import trio
@@ -47,20 +47,22 @@ class SourceBranch:
     ) -> None:
         self.name, self.drain, self._live = source.name, drain, live
         self.plan = Plan(source)
-        self.desk = Desk(self.plan, reporter)
+        self.desk = Desk(self.plan, reporter, live=live)
+        self.expects_more: Callable[[], bool] = lambda: False
+        """Whether jobs are still on their way to it, which it waits for while it drains."""
         self._stopping = False
         self._breaker: Actor[ToBreaker] = Actor(
             "breaker", lambda mailbox: self._gate(mailbox), capacity=64, on="kernel"
         )
-        self._evaluator = Actor(
+        self.evaluator = Actor(
             "evaluator",
             EvaluatorActor(self.desk, self._breaker.ref, _runtime(self.plan)),
             capacity=2 * max(MAX_LOOKAHEAD, self.plan.width),  # more than the breaker ever grants
             on="kernel",
             on_crash=self._evaluator_crashed,
         )
-        self._gate = BreakerActor(self.desk, self._evaluator.ref, live=live)
-        self._supervisor = Supervisor(source.name, [self._evaluator, self._breaker])
+        self._gate = BreakerActor(self.desk, self.evaluator.ref)
+        self._supervisor = Supervisor(source.name, [self.evaluator, self._breaker])
 
     async def offer(self, jobs: Sequence[Job]) -> None:
         """Queue jobs, from any loop. Raises `MailboxClosed` once the branch has ended."""
@@ -100,7 +102,9 @@ class SourceBranch:
         return evolve(self._supervisor.statistics(), waiting=len(self.desk.backlog))
 
     def _may_end(self) -> bool:
-        return not self.drain or (self.desk.idle and not len(self._breaker.mailbox))
+        return not self.drain or (
+            self.desk.idle and not len(self._breaker.mailbox) and not self.expects_more()
+        )
 
     async def _keep_serving(self) -> None:
         deadline = None if self._live else self.plan.source.deadline
@@ -120,7 +124,7 @@ class SourceBranch:
                     await self.desk.changed.until(lambda: len(self._breaker.mailbox))
 
     async def _skip_everything(self, cause: Cause, why: str) -> None:
-        self._evaluator.mailbox.drain()
+        self.evaluator.mailbox.drain()
         for message in self._breaker.mailbox.drain():
             if isinstance(message, Offer):
                 self.desk.backlog.extend(message.jobs)
@@ -129,7 +133,7 @@ class SourceBranch:
 
     def _evaluator_crashed(self, error: Exception, _held: Sequence[Evaluate]) -> None:
         """Jobs that it had begun are skipped, since one of them may be the cause. The others go back."""
-        for message in reversed(self._evaluator.mailbox.drain()):
+        for message in reversed(self.evaluator.mailbox.drain()):
             for job in reversed(message.jobs):
                 self.desk.give_back(job)
         self.desk.skip(list(self.desk.granted), Cause.CRASHED, describe(error))

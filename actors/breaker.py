@@ -18,8 +18,8 @@ log = logging.getLogger("evalnest")
 class BreakerActor:
     """In a batch it queues without bound and may sit out an outage. In a service (`live`) it does neither."""
 
-    def __init__(self, desk: Desk, evaluator: Ref[Evaluate], *, live: bool) -> None:
-        self._desk, self._evaluator, self._live = desk, evaluator, live
+    def __init__(self, desk: Desk, evaluator: Ref[Evaluate]) -> None:
+        self._desk, self._evaluator = desk, evaluator
         self._announced = desk.breaker.state
 
     async def __call__(self, mailbox: Mailbox[ToBreaker]) -> None:
@@ -36,7 +36,7 @@ class BreakerActor:
         desk = self._desk
         if isinstance(message, Offer):
             limit = desk.plan.source.queue
-            room = max(limit - len(desk.backlog), 0) if self._live else len(message.jobs)
+            room = max(limit - len(desk.backlog), 0) if desk.live else len(message.jobs)
             desk.backlog.extend(message.jobs[:room])
             if shed := message.jobs[room:]:
                 desk.skip(shed, Cause.OVERLOADED, f"the source's queue of {limit} was full")
@@ -50,7 +50,7 @@ class BreakerActor:
         desk, breaker = self._desk, self._desk.breaker
         while desk.backlog and (room := desk.window - len(desk.granted)) > 0:
             permit = breaker.grant()
-            if permit is None and not self._live and (self._probing() or breaker.worth_waiting()):
+            if permit is None and not desk.live and (self._probing() or breaker.worth_waiting()):
                 return max(breaker.next_probe(), 0)
             probe = permit is not None and permit.probe
             jobs = desk.grant(1 if probe else room)

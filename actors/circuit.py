@@ -89,6 +89,10 @@ class Breaker:
         """Whether a batch should hold its items for the next probe, instead of skipping them."""
         return False
 
+    def hold(self, permit: Permit, reason: str) -> bool:
+        """A large batch met an outage. True if the breaker is now open, and the batch should wait for it."""
+        return False
+
     def _open(self, *, again: bool) -> None:
         self._opened = _Moment()
         self._enter(BreakerState.OPEN)
@@ -110,6 +114,11 @@ class DefaultBreaker(Breaker):
 
     def worth_waiting(self) -> bool:
         return self._outage is not None and self._outage.age() < self.PATIENCE
+
+    def hold(self, permit: Permit, reason: str) -> bool:
+        for _ in range(self.failures):
+            self.failed(permit, reason)
+        return self.worth_waiting()
 
     def _open(self, *, again: bool) -> None:
         self.cooldown = min(2 * self.cooldown, 8.0) if again else 1.0

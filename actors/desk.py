@@ -17,8 +17,8 @@ MAX_LOOKAHEAD = 512
 class Desk:
     """A job is in `backlog`, then in `granted`, then settled. It leaves only by reaching the reporter."""
 
-    def __init__(self, plan: Plan, reporter: Ref[ToReporter]) -> None:
-        self.plan, self.reporter = plan, reporter
+    def __init__(self, plan: Plan, reporter: Ref[ToReporter], *, live: bool = False) -> None:
+        self.plan, self.reporter, self.live = plan, reporter, live
         self.breaker = plan.source.breaker or DefaultBreaker()
         self.backlog: deque[Job] = deque()
         self.granted: set[Job] = set()

@@ -1,7 +1,9 @@
 """The evaluator actor: it runs a source's leaves, each where it belongs, and settles the jobs."""
 
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from time import perf_counter
 from typing import cast
 
@@ -30,6 +32,15 @@ from evalnest.model.splitting import agent_views
 QUICK = 0.05
 """Jobs that take less are granted ahead of need. Slower ones are not, so the breaker stays in control."""
 TIME_SLICE = 0.005
+LARGE_BATCH = 20
+SLOW_CHECKS = 0.02
+"""Built-in checks that take this long on three items in quick succession move to threads."""
+
+
+def _in_turn(turn: "threading.Lock", check: Check, item: Item) -> Score:
+    """Checks need the GIL, so a second thread of them would only take it from other sources."""
+    with turn:
+        return check.run(item)
 
 
 class EvaluatorActor:
@@ -39,19 +50,18 @@ class EvaluatorActor:
         self._desk, self._breaker, self._runtime = desk, breaker, runtime
         plan = desk.plan
         self._size = len(plan.leaves)
-        self._inline: list[tuple[int, str, Callable[[Item], Score | None]]] = [
-            *[(slot, leaf.name, leaf.run) for slot, leaf in plan.slots(Check)],
-            *[(slot, leaf.name, leaf.screen) for slot, leaf in plan.judged],
-        ]
+        self._inline: list[tuple[int, str, Callable[[Item], Score | None]]] = []
         self._steps: list[Step] = []
+        self._threaded: list[Step] = []
+        """The built-in checks as they would run in threads."""
+        self._strikes = 0.0
         self._batches: list[BatchStep] = []
 
     async def __call__(self, mailbox: Mailbox[Evaluate]) -> None:
         plan = self._desk.plan
         async with AsyncExitStack() as stack:
-            invoke = self._runtime and await stack.enter_async_context(
-                self._runtime.open(plan.functions, timeout=plan.timeout)
-            )
+            opening = self._runtime.open(plan.functions, timeout=plan.timeout) if self._runtime else None
+            invoke = await stack.enter_async_context(opening) if opening else None
             asks = {
                 panel: await stack.enter_async_context(
                     panel.open(timeout=plan.timeout, combine=plan.source.combine)
@@ -65,6 +75,17 @@ class EvaluatorActor:
             def submitter(function: object) -> Submit:
                 return dispatcher.submitter(Place.RUNTIME if invoke else place_of(function))
 
+            checks, turn = plan.slots(Check), threading.Lock()
+            self._inline = [(slot, leaf.name, leaf.run) for slot, leaf in checks]
+            self._inline += [(slot, leaf.name, leaf.screen) for slot, leaf in plan.judged]
+            self._threaded = [
+                FunctionStep(
+                    slot,
+                    Function(leaf.name, partial(_in_turn, turn, leaf)),
+                    dispatcher.submitter(Place.THREAD),
+                )
+                for slot, leaf in checks
+            ]
             self._batches = [
                 BatchStep(leaves, submitter(leaves[0][1].evaluator.evaluate))
                 for leaves in grouped(plan.slots(Batched), by=lambda leaf: id(leaf.evaluator))
@@ -82,10 +103,10 @@ class EvaluatorActor:
                 for batch in self._batches:
                     nursery.start_soon(batch.flush_when_due)
                 async for message in mailbox:
-                    await self._evaluate(message)
+                    await self.evaluate(message)
                 nursery.cancel_scope.cancel()
 
-    async def _evaluate(self, message: Evaluate) -> None:
+    async def evaluate(self, message: Evaluate) -> None:
         desk, refused = self._desk, message.permit is None
         began, rest_at = trio.current_time(), perf_counter() + TIME_SLICE
         for job in message.jobs:
@@ -97,8 +118,11 @@ class EvaluatorActor:
             elif not job.calls:
                 job.seconds = end - start
                 desk.settle(job)
+            self._strikes = self._strikes * 0.95 + (end - start > SLOW_CHECKS)
+            if self._strikes > 2 and self._threaded:
+                self._move_checks_off_the_loop()
             if end > rest_at:  # inline checks hold the loop that all sources share
-                await self._pass_on()
+                await self.pass_on()
                 await trio.lowlevel.checkpoint()
                 rest_at = perf_counter() + TIME_SLICE
         if message.flush:
@@ -106,7 +130,11 @@ class EvaluatorActor:
                 batch.flush()
         if not self._steps:
             desk.adapt(quick=True)
-        await self._pass_on()
+        await self.pass_on()
+
+    def _move_checks_off_the_loop(self) -> None:
+        self._inline = self._inline[len(self._threaded) :]
+        self._steps, self._threaded = [*self._steps, *self._threaded], []
 
     def _begin(self, job: Job, steps: Sequence[Step]) -> None:
         views: Sequence[Item] = (job.item,)
@@ -132,7 +160,7 @@ class EvaluatorActor:
         try:
             while True:
                 self._end(await dispatcher.finished(), dispatcher)
-                await self._pass_on()
+                await self.pass_on()
         except trio.Cancelled:
             self._end(dispatcher.collect(), dispatcher)  # answers that arrived in time still count
             raise
@@ -144,7 +172,7 @@ class EvaluatorActor:
         for call in cast(Sequence[Order], calls):
             job = call.job  # it alone speaks for a batch, so that one failed call is one failure
             job.answered = True
-            for score in call.step.end(call):
+            for score in () if call.riders and self._hold_over(call) else call.step.end(call):
                 if score.cause in counts:
                     job.fault, quick = score.reason, False
             if now - job.began > QUICK:
@@ -157,6 +185,24 @@ class EvaluatorActor:
             for call in cast(Sequence[Order], dispatcher.withdraw())[::-1]:
                 self._release(call, now)
 
+    def _hold_over(self, call: Order) -> bool:
+        """Whether a batch that met an outage goes back, once, so that a blip costs no hundreds of items."""
+        job, desk = call.job, self._desk
+        if (
+            call.error is None
+            or desk.live
+            or job.held_over
+            or job.permit is None
+            or len(call.riders) < LARGE_BATCH
+        ):
+            return False
+        lost = failure(call.error, "")
+        if lost.cause is not Cause.OUTAGE or not desk.breaker.hold(job.permit, lost.reason):
+            return False
+        for each in (job, *call.riders):
+            each.held_over = True
+        return True
+
     def _release(self, call: Order, now: float) -> None:
         for job in (call.job, *call.riders):
             job.calls -= 1
@@ -167,7 +213,7 @@ class EvaluatorActor:
                 else:
                     self._desk.give_back(job)
 
-    async def _pass_on(self) -> None:
+    async def pass_on(self) -> None:
         await self._desk.report()
         with suppress(MailboxFull):  # then the breaker has reason enough to wake
             self._breaker.send_nowait(Release())

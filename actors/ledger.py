@@ -2,14 +2,14 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import Context
 from operator import itemgetter
 
 from attrs import define, evolve
 
 from evalnest.actors.accounts import Account
-from evalnest.kernel import Promise, Signal
+from evalnest.kernel import Signal
 from evalnest.model import Item, ItemResult, Outcome, RunInfo, SourceResult
 from evalnest.model.results import Key, conclude, unmeasured
 from evalnest.reports import Gate, Report, Tally
@@ -26,7 +26,8 @@ class Entry:
     """It came from the journal, and so did the outcomes that it was opened with."""
     from_agent: bool = False
     context: Context | None = None
-    ticket: Promise[ItemResult] | None = None
+    answer: Callable[[ItemResult], None] | None = None
+    """Gives the result to whoever holds the item's ticket."""
 
 
 class Ledger:
@@ -42,8 +43,6 @@ class Ledger:
         self.open_entries: dict[Key, Entry] = {}
         self.inputs = 0
         """How many inputs have been admitted."""
-        self.expected = 0
-        """How many inputs a service has accepted. Those not yet admitted are pending for every source."""
         self.settled = 0
         self._optional: set[str] = set()
         self._results: deque[tuple[Key, ItemResult]] = deque(maxlen=keep)
@@ -52,8 +51,7 @@ class Ledger:
 
     def add_source(self, description: SourceResult) -> None:
         with self.lock:
-            account = self.accounts.setdefault(description.name, Account(description))
-            account.description, account.active = description, True
+            self.accounts.setdefault(description.name, Account(description)).description = description
             self._optional = {name for name, each in self.accounts.items() if not each.description.required}
 
     def open(self, entry: Entry) -> ItemResult | None:
@@ -62,6 +60,7 @@ class Ledger:
         for source, outcome in entry.outcomes.items():
             account = self.accounts[source]
             account.pending += 1
+            account.admitted += not entry.key[1]
             if outcome is not None:
                 account.count(entry.item, outcome, None)
         return self.close_if_whole(entry)
@@ -109,8 +108,7 @@ class Ledger:
 
     def copy_accounts(self) -> dict[str, Account]:
         with self.lock:
-            unseen = max(self.expected - self.inputs, 0)
-            return {name: account.copy(unseen) for name, account in self.accounts.items()}
+            return {name: account.copy() for name, account in self.accounts.items()}
 
     def _add(self, tally: Tally, result: ItemResult) -> None:
         if not self._by_case and result.item.case is not None:  # a service meets new cases without end

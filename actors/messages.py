@@ -5,8 +5,9 @@
 Messages from the splitter on carry many items, because a hop costs more than a code check.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextvars import Context
+from typing import TYPE_CHECKING
 
 from attrs import define, field, frozen
 
@@ -17,6 +18,9 @@ from evalnest.kernel import Promise
 from evalnest.model import Case, Item, ItemResult, Outcome, Score
 from evalnest.model.events import Event
 from evalnest.model.results import Key
+
+if TYPE_CHECKING:
+    from evalnest.actors.branch import SourceBranch
 
 
 @define(eq=False)
@@ -41,6 +45,7 @@ class Job:
     calls: int = field(default=0, init=False)
     answered: bool = field(default=False, init=False)
     fault: str | None = field(default=None, init=False)
+    held_over: bool = field(default=False, init=False)
 
 
 @frozen
@@ -61,6 +66,8 @@ class Admit:
     from_agent: bool = False
     context: Context | None = None
     ticket: Promise[ItemResult] | None = None
+    branches: "Collection[SourceBranch] | None" = None
+    """The sources that were there when it was submitted. By default, those that are there when it is read."""
 
 
 @frozen

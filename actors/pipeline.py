@@ -12,13 +12,14 @@ from evalnest.actors.branch import SourceBranch
 from evalnest.actors.ledger import Ledger
 from evalnest.actors.messages import Job, RunCase, Settle, ToReporter, ToSplitter
 from evalnest.actors.recorder import Recorder
+from evalnest.actors.redacting import Redact
 from evalnest.actors.reporter import ReporterActor
 from evalnest.actors.runner import RunnerActor
 from evalnest.actors.sinks import Follower, Sink
 from evalnest.actors.source import Source
-from evalnest.actors.splitter import Redact, SplitterActor
+from evalnest.actors.splitter import SplitterActor
 from evalnest.journal import JournalWriter, Manifest, run_record
-from evalnest.kernel import Actor, Child, Log, Mailbox, RestartsExhausted, Supervisor
+from evalnest.kernel import Actor, Child, Log, Mailbox, Ref, RestartsExhausted, Supervisor
 from evalnest.model import Cause, EvalnestError, RunInfo, SourceResult, UsageError, Verdict, codec
 from evalnest.model.events import Event, RunFinished
 from evalnest.model.splitting import Split
@@ -63,7 +64,8 @@ class Pipeline:
         self._began = time.monotonic()
         self._inputs: Mapping[str, str] = {}
         self._every_branch: dict[str, SourceBranch] = {}
-        self._followers = [Follower(sink, events) for sink in sinks] if events is not None else []
+        listed = [sinks] if callable(sinks) or isinstance(sinks, Ref) else sinks
+        self._followers = [Follower(sink, events) for sink in listed] if events is not None else []
         self._reporter: Actor[ToReporter] = Actor("reporter", self._report, capacity=8, grace=60, on="kernel")
         self._sources = Supervisor("sources")
         self._splitting = SplitterActor(
@@ -117,9 +119,8 @@ class Pipeline:
                     f"there is no source {name!r}; there are {', '.join(self.branches) or 'none'}"
                 )
             branch = self.branches[name]
-            self.ledger.accounts[name].active = False
             self.branches = {other: each for other, each in self.branches.items() if other != name}
-        branch.drain = drain
+        branch.drain, branch.expects_more = drain, lambda: self.ledger.accounts[name].unseen > 0
         branch.stop()
 
     def record_to(self, journal: JournalWriter, inputs: Mapping[str, str]) -> None:
@@ -131,7 +132,7 @@ class Pipeline:
     def manifest(self) -> Manifest:
         sources = {name: account.description for name, account in self.ledger.accounts.items()}
         return Manifest(
-            info=self.info,
+            info=self._honest_info(),
             sources={**self.former_sources, **sources},
             inputs=self._inputs,
             gate=codec.to_data(self.gate),
@@ -191,7 +192,7 @@ class Pipeline:
 
     def report(self) -> Report:
         """A valid report of all that is known now, from any thread."""
-        info = self.info
+        info = self._honest_info()
         if info.duration is None:
             info = evolve(info, duration=time.monotonic() - self._began)
         head = self.recorder.journal.chain.head if self.recorder else None
@@ -218,6 +219,15 @@ class Pipeline:
             tree=self._root.statistics(),
         )
 
+    def _honest_info(self) -> RunInfo:
+        """A run that turned items away, or lost records, cannot vouch for all that it was given."""
+        refused = any(account.refused for account in list(self.ledger.accounts.values()))
+        return (
+            evolve(self.info, complete=False)
+            if refused or (self.recorder and self.recorder.lost)
+            else self.info
+        )
+
     async def _report(self, mailbox: Mailbox[ToReporter]) -> None:
         recorder = self.recorder
         write = None if recorder is None else recorder.write_later if self._live else recorder.write
@@ -230,7 +240,7 @@ class Pipeline:
                 verdict = self.report().verdict
             except UsageError:  # the gate names no metric of this run, which the report itself will say
                 verdict = Verdict.INCONCLUSIVE
-            self.events.extend([RunFinished(self.events.last + 1, verdict, self.info.complete)])
+            self.events.extend([RunFinished(self.events.last + 1, verdict, self._honest_info().complete)])
             self.events.close()
 
     def _stragglers(self) -> list[Settle]:

@@ -85,8 +85,8 @@ class ReporterActor:
     def _close(self, entry: Entry, result: ItemResult) -> None:
         if self._log is not None:
             self._events.append(lambda number: ItemSettled(number, result.id, result.verdict, result))
-        if entry.ticket is not None:
-            self._tickets.append(partial(entry.ticket.resolve, result))
+        if entry.answer is not None:
+            self._tickets.append(partial(entry.answer, result))
 
     def _publish(self) -> None:
         if self._log is not None:

@@ -10,6 +10,7 @@ from evalnest.actors.agent import Agent, AgentCaller, Dialogue, SessionAgent, Tu
 from evalnest.actors.messages import Admit, Announce, RunCase, ToReporter, ToSplitter
 from evalnest.kernel import (
     Call,
+    CallNotMade,
     CallTimedOut,
     Dispatcher,
     Mailbox,
@@ -99,8 +100,11 @@ class RunnerActor:
         def hear(calls: list[Call]) -> None:
             for call in calls:
                 position, dialogue, query = call.tag
-                returned = call.value if call.error is None else _failed(call.function, call.error)
-                dialogue.answer(query, returned, call.elapsed)
+                if isinstance(call.error, CallNotMade):
+                    dialogue.give_up(query, str(call.error))
+                else:
+                    returned = call.value if call.error is None else _failed(call.function, call.error)
+                    dialogue.answer(query, returned, call.elapsed)
                 self._advance(position, dialogue, submit)
 
         try:

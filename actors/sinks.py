@@ -77,5 +77,7 @@ class Follower:
             log.warning("%s failed; statistics() counts further failures", self.name, exc_info=error)
         self._failed += 1
         self._last_error = describe(error)
-        if isinstance(error, TimeoutError) and self._log.closed:
-            self.hurry(0)
+        if isinstance(error, TimeoutError):
+            self._reader.close()  # a run waits for a slow sink, but not for a hung one
+            if self._log.closed:
+                self.hurry(0)

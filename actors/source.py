@@ -21,6 +21,16 @@ def positive(_owner: object, attribute: Any, value: float | None) -> None:
         raise UsageError(f"{attribute.name}={value!r}; give a number above 0")
 
 
+def _whole(_owner: object, attribute: Any, value: int) -> None:
+    if type(value) is not int or value < 1:
+        raise UsageError(f"{attribute.name}={value!r}; give a whole number from 1")
+
+
+def _check_breaker(_owner: object, _attribute: object, breaker: Breaker | None) -> None:
+    if not isinstance(breaker, Breaker | None):
+        raise UsageError(f"{breaker=} is no Breaker; write Breaker(failures=3, cooldown=60)")
+
+
 def _check_name(_owner: object, _attribute: object, name: str) -> None:
     if not isinstance(name, str) or not name or ":" in name or not name.isprintable():
         raise UsageError(f"a source's name is printable text with no colon, not {name!r}")
@@ -63,13 +73,13 @@ class Source:
     """Seconds for one call, from when it starts. By default 60, or more if an evaluator asks for more."""
     deadline: float | None = field(default=None, validator=positive, kw_only=True)
     """Seconds for the source's whole share of a batch, from its first item. A service ignores it."""
-    concurrency: int = field(default=16, validator=positive, kw_only=True)
-    breaker: Breaker | None = field(default=None, kw_only=True)
+    concurrency: int = field(default=16, validator=_whole, kw_only=True)
+    breaker: Breaker | None = field(default=None, validator=_check_breaker, kw_only=True)
     required: bool = field(default=True, kw_only=True)
     """False lets an item pass while this source's scores are unknown. Its failures still count."""
     sample: Sample = field(default=1.0, validator=_check_sample, kw_only=True)
     """The probability of scoring an item, or a quick function that gives it for each."""
-    queue: int = field(default=10_000, validator=positive, kw_only=True)
+    queue: int = field(default=10_000, validator=_whole, kw_only=True)
     """How many items may wait in a service. Further ones are skipped as overloaded."""
     combine: bool = field(default=True, kw_only=True)
     """Whether judged metrics that share a judge go out in one request."""

@@ -1,9 +1,8 @@
 """The splitter actor: it redacts each run, builds its views, and admits them to every source."""
 
 import hashlib
-import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextvars import Context
 from typing import Any
 
@@ -13,17 +12,15 @@ from evalnest.actors.branch import SourceBranch
 from evalnest.actors.ledger import Entry
 from evalnest.actors.messages import Admit, Job, Open, Restore, Settle, ToReporter, ToSplitter
 from evalnest.actors.plan import Plan
-from evalnest.kernel import Call, Mailbox, MailboxClosed, Ref, open_dispatcher, place_of
-from evalnest.model import Cause, Item, Outcome
+from evalnest.actors.redacting import REDACT_TIMEOUT, Redact, redacted
+from evalnest.kernel import Dispatcher, Mailbox, MailboxClosed, Ref, open_dispatcher
+from evalnest.model import Cause, Item, ItemResult, Outcome, Verdict
 from evalnest.model.copying import with_field
 from evalnest.model.errors import describe
 from evalnest.model.results import Key, unmeasured
 from evalnest.model.splitting import Split, splitter
 
-log = logging.getLogger("evalnest")
-
-Redact = Callable[[Item], Item | Awaitable[Item]]
-REDACT_TIMEOUT = 10.0
+_WORST_FIRST = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
 SAMPLED_OUT = Outcome({}, weight=0.0)
 
 
@@ -44,15 +41,21 @@ class SplitterActor:
         self._split, self._pace, self._seed = splitter(split), pace, seed
 
     async def __call__(self, mailbox: Mailbox[ToSplitter]) -> None:
+        async with open_dispatcher(concurrency=16, timeout=REDACT_TIMEOUT) as dispatcher:
+            await self._serve(mailbox, dispatcher)
+
+    async def _serve(self, mailbox: Mailbox[ToSplitter], dispatcher: Dispatcher) -> None:
         async for messages in mailbox.batches():
             if self._redact is not None:
-                messages = await _redacted(messages, self._redact)
+                messages = await redacted(messages, self._redact, dispatcher)
             branches = self._branches()
             entries: list[Entry] = []
             jobs: defaultdict[SourceBranch, list[Job]] = defaultdict(list)
             for message in messages:
                 if isinstance(message, Admit):
-                    self._admit(message, branches, entries, jobs)
+                    self._admit(
+                        message, branches if message.branches is None else message.branches, entries, jobs
+                    )
                 else:
                     self._restore(message, branches, entries, jobs)
             await self._reporter.send(Open(entries, len(messages)))
@@ -64,7 +67,7 @@ class SplitterActor:
     def _admit(
         self,
         message: Admit,
-        branches: Sequence[SourceBranch],
+        branches: Collection[SourceBranch],
         entries: list[Entry],
         jobs: defaultdict[SourceBranch, list[Job]],
     ) -> None:
@@ -81,12 +84,15 @@ class SplitterActor:
             entries.append(entry)
             for branch in branches:
                 jobs[branch].append(self._job(branch.plan, entry.key, view, message.context))
-        entries[-1].ticket = message.ticket
+        if message.ticket is not None:
+            answer = _worst_of(len(views), message.ticket.resolve)
+            for entry in entries[-len(views) :]:
+                entry.answer = answer
 
     def _restore(
         self,
         message: Restore,
-        branches: Sequence[SourceBranch],
+        branches: Collection[SourceBranch],
         entries: list[Entry],
         jobs: defaultdict[SourceBranch, list[Job]],
     ) -> None:
@@ -146,25 +152,13 @@ def _probability(given: Any) -> float:
     return float(given)
 
 
-async def _redacted(messages: list[ToSplitter], redact: Redact) -> list[ToSplitter]:
-    done = list(messages)
-    async with open_dispatcher(concurrency=16, timeout=REDACT_TIMEOUT) as dispatcher:
-        submit = dispatcher.submitter(place_of(redact))
-        waiting = {index: message for index, message in enumerate(messages) if isinstance(message, Admit)}
-        for index, message in waiting.items():
-            submit(Call(redact, message.item, index, message.context))
-        while waiting:
-            for call in await dispatcher.finished():
-                message = waiting.pop(call.tag)
-                done[call.tag] = evolve(message, item=_safe(call, message.item))
-    return done
+def _worst_of(count: int, answer: Callable[[ItemResult], None]) -> Callable[[ItemResult], None]:
+    """One ticket for several turns gets the result of the worst, once all have settled."""
+    results: list[ItemResult] = []
 
+    def collect(result: ItemResult) -> None:
+        results.append(result)
+        if len(results) == count:
+            answer(min(results, key=lambda each: _WORST_FIRST.index(each.verdict)))
 
-def _safe(call: Call, original: Item) -> Item:
-    """If the hook failed, nothing of the item goes on, nor the error's text, which may quote it."""
-    if isinstance(call.value, Item):
-        return call.value
-    what = f"raised {type(call.error).__name__}" if call.error else f"returned {type(call.value).__name__}"
-    log.warning("the redact hook %s, so item %s was withheld", what, original.id)
-    failed = None if original.error is None else "withheld"
-    return Item(id=original.id, error=failed, unreadable=f"the redact hook {what}, so the item was withheld")
+    return answer if count == 1 else collect

@@ -1,10 +1,11 @@
 """A small actor kernel on trio, for trio, asyncio and plain threads. It knows nothing of evaluation."""
 
 from evalnest.kernel._actor import Actor, Child, Statistics
-from evalnest.kernel._bridge import open_background, open_background_sync, run_on_asyncio
+from evalnest.kernel._bridge import host_is_trio, open_background, open_background_sync, run_on_asyncio
 from evalnest.kernel._dispatch import Dispatcher, Place, dispatch, open_dispatcher, place_of
 from evalnest.kernel._errors import (
     ActorCrashed,
+    CallNotMade,
     CallTimedOut,
     KernelError,
     MailboxClosed,
@@ -25,6 +26,7 @@ __all__ = [
     "Actor",
     "ActorCrashed",
     "Call",
+    "CallNotMade",
     "CallTimedOut",
     "Child",
     "Dispatcher",
@@ -48,6 +50,7 @@ __all__ = [
     "Supervisor",
     "WorkerLost",
     "dispatch",
+    "host_is_trio",
     "open_background",
     "open_background_sync",
     "open_dispatcher",

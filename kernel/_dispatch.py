@@ -11,7 +11,7 @@ from typing import Any
 import trio
 
 from evalnest.kernel._bridge import host_loop
-from evalnest.kernel._errors import CallTimedOut
+from evalnest.kernel._errors import CallNotMade, CallTimedOut
 from evalnest.kernel._signal import Signal
 from evalnest.kernel._workers import Call, Function, Invoke, Queue, Worker
 
@@ -95,8 +95,10 @@ class Dispatcher:
             while queue.finished:
                 done = queue.finished.popleft()
                 if isinstance(done, Worker):
-                    queue.working.discard(done)
+                    done.gone = True
                     queue.dismissed.discard(done)
+                    if done.call is None:  # otherwise its host cancelled it, and the call is left to time out
+                        queue.working.discard(done)
                 elif in_thread and hasattr(done.value, "__await__"):
                     # A plain function, such as a lambda, handed back a coroutine.
                     done.function, done.argument, done.value = _await, done.value, None
@@ -115,7 +117,7 @@ class Dispatcher:
         for place, queue in self._queues.items():
             while self._understaffed(queue) and (call := queue.pop()):
                 if len(queue.dismissed) >= max(64, 2 * self._concurrency):
-                    call.error = CallTimedOut(f"{len(queue.dismissed)} earlier calls are still stuck")
+                    call.error = CallNotMade(f"{len(queue.dismissed)} earlier calls are still stuck")
                     self._expired.append(call)
                     continue
                 worker = Worker(queue, call)
@@ -182,8 +184,9 @@ async def dispatch(function: Function, argument: Any, *, timeout: float = math.i
 def _dismiss(worker: Worker) -> None:
     worker.dismissed = True
     worker.queue.working.discard(worker)
-    worker.queue.dismissed.add(worker)
-    worker.interrupt()
+    if not worker.gone:
+        worker.queue.dismissed.add(worker)
+        worker.interrupt()
 
 
 def _await(awaitable: Awaitable[Any]) -> Awaitable[Any]:

@@ -29,5 +29,9 @@ class NotSendable(KernelError):
     """A function, an argument or a result cannot travel between processes."""
 
 
+class CallNotMade(CallTimedOut):
+    """The call never began, because too many earlier ones are stuck."""
+
+
 class WorkerLost(KernelError):
     """The process that ran a call died before it answered."""

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 
 import trio
 
-from evalnest.kernel._signal import Signal, checkpoint
+from evalnest.kernel._signal import Signal, checkpoint, on_trio
 
 Function = Callable[[Any], Any]
 Invoke = Callable[[Function, Any], Awaitable[Any]]
@@ -79,7 +79,7 @@ class Worker:
         self.queue = queue
         self.call: Call | None = call
         self.began = queue.now()
-        self.dismissed = False
+        self.dismissed = self.gone = False
         self.lock = threading.Lock()
         """Makes the end of a call and its timeout exclude each other."""
         self.interrupt: Callable[[], object] = lambda: None
@@ -172,7 +172,9 @@ class Worker:
 
 
 def _belongs_to_the_loop(error: BaseException) -> bool:
-    """asyncio's CancelledError is not among these: user code can raise it with nobody having cancelled."""
+    """A host that shuts down cancels its tasks, which says nothing of the call."""
+    if isinstance(error, asyncio.CancelledError):  # user code can also raise it with nobody having cancelled
+        return not on_trio() and (task := asyncio.current_task()) is not None and task.cancelling() > 0
     kinds = (trio.Cancelled, KeyboardInterrupt, GeneratorExit)
     return bool(error.subgroup(kinds)) if isinstance(error, BaseExceptionGroup) else isinstance(error, kinds)
 

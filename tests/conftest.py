@@ -9,7 +9,9 @@ settings.load_profile("seeded")
 
 # No test may reach a hosted service, whatever the developer's shell holds.
 for name in [
-    name for name in os.environ if name.startswith(("OPENAI_", "AZURE_", "OTEL_", "EVALNEST_JUDGE"))
+    name
+    for name in os.environ
+    if name.startswith(("OPENAI_", "AZURE_", "FOUNDRY_", "OTEL_", "EVALNEST_JUDGE"))
 ]:
     del os.environ[name]
 os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")

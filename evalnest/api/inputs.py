@@ -1,7 +1,7 @@
 """A batch's inputs: checked, numbered, and turned into messages for the runner or the splitter."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from os import PathLike
 from typing import Any
@@ -9,9 +9,10 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.actors import Admit, Restore, RunCase
-from evalnest.actors.agent import AgentCaller
+from evalnest.actors.agent import NOT_RUN, AgentCaller
 from evalnest.journal import StoredItem
 from evalnest.model import Case, Item, UsageError, codec
+from evalnest.model.matchers import is_matcher
 
 Input = Case | Item | str
 """A bare string is the query of a case."""
@@ -50,9 +51,12 @@ class Inputs:
         position = 0
         for given in self._inputs:
             for repetition in range(self._repetitions):
+                restored = []
                 if position == next_recorded:
-                    yield Restore([_with_live_matchers(view, given) for view in views])
+                    restored = [_with_live_predicates(view, given) for view in views]
                     next_recorded, views = next(recorded, (None, ()))
+                if restored and not _worth_another_try(restored[0].item, given):
+                    yield Restore(restored)
                 elif isinstance(given, Item):
                     yield Admit(position, given)
                 else:
@@ -75,8 +79,29 @@ class Inputs:
         return case
 
 
-def _with_live_matchers(stored: StoredItem, given: Case | Item) -> StoredItem:
-    """A predicate among the expected arguments does not survive storage."""
+def _worth_another_try(stored: Item, given: Case | Item) -> bool:
+    """True where the journal holds only a placeholder, and making the item again repeats no agent call."""
+    if stored.unreadable is None:
+        return False
+    return stored.unreadable.startswith(NOT_RUN) if isinstance(given, Case) else given.unreadable is None
+
+
+def _with_live_predicates(stored: StoredItem, given: Case | Item) -> StoredItem:
+    """A predicate does not survive storage. Nothing else is taken from the input, which is not redacted."""
     if not given.expected_calls or not stored.item.expected_calls:
         return stored
-    return stored._replace(item=evolve(stored.item, expected_calls=given.expected_calls))
+    calls = [
+        evolve(call, arguments=_revived(call.arguments, live.arguments))
+        for call, live in zip(stored.item.expected_calls, given.expected_calls, strict=False)
+    ]
+    return stored._replace(item=evolve(stored.item, expected_calls=calls))
+
+
+def _revived(stored: Any, live: Any) -> Any:
+    if is_matcher(stored):
+        return live if stored == live else stored
+    if isinstance(stored, Mapping) and isinstance(live, Mapping):
+        return {key: _revived(member, live.get(key)) for key, member in stored.items()}
+    if isinstance(stored, list) and isinstance(live, list | tuple) and len(stored) == len(live):
+        return list(map(_revived, stored, live))
+    return stored

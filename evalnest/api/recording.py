@@ -14,6 +14,7 @@ from evalnest.model.errors import describe
 from evalnest.transcripts import is_transcript, read_messages
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_QUERY_NAMES = ("query", "messages", "message", "question", "prompt", "input")
 
 
 class _Observed:
@@ -30,6 +31,8 @@ class _Observed:
 
 
 def record(agent: Function, submit: Callable[[Item], object]) -> Function:
+    signature = inspect.signature(agent)
+
     @contextmanager
     def observing(
         args: tuple[Any, ...], kwargs: dict[str, Any], *, stream: bool = False
@@ -37,7 +40,9 @@ def record(agent: Function, submit: Callable[[Item], object]) -> Function:
         """A cancelled call or a dropped stream says nothing of the agent, and is not scored."""
         seen, began = _Observed(), time.perf_counter()
         seen.chunks = TextStream() if stream else None
-        finish = _prepare(args, kwargs)  # now, since the agent may go on to append to its messages
+        finish = _prepare(
+            lambda: signature.bind(*args, **kwargs).arguments
+        )  # now, since the agent may go on to append to its messages
         try:
             yield seen
         except Exception as error:
@@ -77,10 +82,10 @@ def record(agent: Function, submit: Callable[[Item], object]) -> Function:
     return cast(Function, functools.wraps(agent)(wrapper))
 
 
-def _prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[_Observed | Reply, float], Item]:
+def _prepare(arguments: Callable[[], dict[str, Any]]) -> Callable[[_Observed | Reply, float], Item]:
     """The function that builds the call's item. Neither step raises: a fault makes an unreadable item."""
     try:
-        case: Case | Exception = _case(args, kwargs)
+        case: Case | Exception = _case(arguments())
     except Exception as error:
         case = error
 
@@ -101,10 +106,16 @@ def _prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[_Observ
     return finish
 
 
-def _case(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Case:
-    for given in (*args, *kwargs.values()):
+def _case(arguments: dict[str, Any]) -> Case:
+    named = [arguments[name] for name in _QUERY_NAMES if name in arguments]
+    for given in (
+        *named,
+        *arguments.values(),
+        *arguments.get("args", ()),
+        *arguments.get("kwargs", {}).values(),
+    ):
         if isinstance(given, str):
-            return Case(given, history=kwargs.get("history"))
+            return Case(given, history=arguments.get("history") or None)
         if is_transcript(given):
             *history, last = read_messages(given)
             return Case(last.text or "", history=history)

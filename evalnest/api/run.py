@@ -1,6 +1,7 @@
 """Batches: `evaluate`, `evaluate_sync` and `open_run`."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from typing import Any, TypedDict, Unpack
 
@@ -8,14 +9,14 @@ from attrs import evolve
 
 from evalnest.actors import Ledger, Pipeline, RunCase
 from evalnest.actors.agent import Agent
+from evalnest.actors.redacting import Redact
 from evalnest.actors.sinks import Sink
 from evalnest.actors.source import Sources, to_sources
-from evalnest.actors.splitter import Redact
 from evalnest.api.inputs import Input, Inputs
 from evalnest.api.session import Folder, Session, new_run_info
 from evalnest.api.stored import StoredResults, check_resumable
 from evalnest.journal import JournalReader, JournalWriter, StoredItem
-from evalnest.kernel import Log, Ref, dispatch
+from evalnest.kernel import Log, Reader, Ref, dispatch
 from evalnest.model import Case, Item, UsageError
 from evalnest.model.events import Event, EventsMissed
 from evalnest.model.fingerprint import fingerprint as fingerprint_of
@@ -46,6 +47,10 @@ class Options(TypedDict, total=False):
     """Stands for the inputs in the journal, so that a lazy iterable need not be read ahead to digest it."""
     keep: int | None
     """Hold only this many results in memory. The numbers still cover all, and a journal supplies the rest."""
+    cluster: Any
+    """The address of a Dask scheduler, or a `distributed.Client`, on whose workers the batch runs."""
+    workers: int | None
+    """Run the batch in this many processes on this machine."""
 
 
 class Run(Session):
@@ -71,11 +76,15 @@ class Run(Session):
         resume: bool = False,
         fingerprint: str | None = None,
         keep: int | None = None,
+        cluster: Any = None,
+        workers: int | None = None,
     ) -> None:
         listed = to_sources(sources)
         _check(bool(listed), "there is nothing to evaluate with; give at least one source or metric")
         _check(type(repetitions) is int and repetitions >= 1, f"{repetitions=}; give a whole number from 1")
-        _check(concurrency >= 1 and timeout > 0, f"{concurrency=}, {timeout=}; both must be above 0")
+        _check(type(concurrency) is int and concurrency >= 1, f"{concurrency=}; give a whole number from 1")
+        _check(timeout > 0, f"{timeout=}; give a number of seconds above 0")
+        _check(keep is None or (type(keep) is int and keep >= 0), f"{keep=}; give a whole number from 0")
         _check(agent is not None or repetitions == 1, "repetitions need an agent to repeat; give agent=...")
         _check(journal is not None or not resume, "resume=True needs the journal to resume; give journal=...")
         _check(gate is None or isinstance(gate, Gate), f"{gate=} is no Gate; write Gate(min_pass_rate=0.9)")
@@ -99,18 +108,29 @@ class Run(Session):
         self._inputs = Inputs(inputs, caller, repetitions)
         self._resume, self._fingerprint, self._keep = resume, fingerprint, keep
         self._settings = {"repetitions": str(repetitions), "split": fingerprint_of(split)}
+        self._settings["sampling"] = fingerprint_of({s.name: s.sample for s in listed if s.sample != 1})
         self._stored: Iterator[StoredItem] | None = None
         self._fed = 0
-        self._reader = self.events() if streaming else None
+        self._reader = super().events() if streaming else None
+        self._iterated = False
+        self._cluster = None
+        if cluster is not None or workers is not None:
+            from evalnest.api.cluster import Cluster
+
+            self._cluster = Cluster(cluster, workers)
 
     def __aiter__(self) -> AsyncIterator[Event]:
         """The run's own cursor: a second loop goes on where the first one left off."""
-        assert self._reader is not None
-        return self._reader
+        return self._own_reader()
 
     def __iter__(self) -> Iterator[Event]:
-        assert self._reader is not None
-        return self._reader
+        return self._own_reader()
+
+    def events(self, after: int = 0) -> Reader[Event]:
+        reader = super().events(after)
+        if not self._iterated:
+            self._stop_reading()  # the caller reads through cursors of its own
+        return reader
 
     async def report(self) -> Report:
         """Wait for the end. After the block was left early, this is the partial report."""
@@ -137,6 +157,11 @@ class Run(Session):
             return Report(items, report.sources, report.info, gate=report.gate, tally=report.tally)
         return report
 
+    def _own_reader(self) -> Reader[Event]:
+        assert self._reader is not None
+        self._iterated = True
+        return self._reader
+
     def _stop_reading(self) -> None:
         """The run waits for slow readers, and must not wait for one that is itself waiting for the run."""
         if self._reader is not None:
@@ -144,16 +169,22 @@ class Run(Session):
 
     def _open_journal(self, folder: Folder) -> None:
         inputs = {"inputs": self._fingerprint or self._inputs.digest(), **self._settings}
-        journal = JournalWriter(folder, append=self._resume)
         pipeline = self._pipeline
-        if journal.earlier is not None:
-            before = journal.earlier.manifest()
-            check_resumable(folder, before, evolve(pipeline.manifest(), inputs=inputs))
-            pipeline.info = evolve(pipeline.info, id=before.info.id, started=before.info.started)
-            self._stored = journal.earlier.items()
-        pipeline.record_to(journal, inputs)
+        with JournalWriter(folder, append=self._resume).closed_on_error() as journal:
+            if journal.earlier is not None:
+                before = journal.earlier.manifest()
+                check_resumable(folder, before, evolve(pipeline.manifest(), inputs=inputs))
+                pipeline.info = evolve(pipeline.info, id=before.info.id, started=before.info.started)
+                self._stored = journal.earlier.items()
+            pipeline.record_to(journal, inputs)
+
+    def _surroundings(self) -> AbstractAsyncContextManager[None]:
+        return self._cluster.serving(self._pipeline) if self._cluster else super()._surroundings()
 
     async def _feed(self) -> bool:
+        return await (self._cluster.unless_lost(self._feed_all) if self._cluster else self._feed_all())
+
+    async def _feed_all(self) -> bool:
         messages = self._inputs.messages(self._stored or ())
         if self._inputs.lazy or self._stored is not None:
             await dispatch(self._feed_from_thread, messages)  # reading may block

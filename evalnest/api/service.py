@@ -8,9 +8,9 @@ from typing import Any
 import trio
 
 from evalnest.actors import Admit, Ledger, Pipeline, Source
+from evalnest.actors.redacting import Redact
 from evalnest.actors.sinks import Sink
 from evalnest.actors.source import Sources, to_sources
-from evalnest.actors.splitter import Redact
 from evalnest.api.recording import Function, record
 from evalnest.api.session import Folder, Session, new_run_info
 from evalnest.api.size import is_larger
@@ -65,7 +65,7 @@ class Service(Session):
         )
         super().__init__(pipeline, journal)
         self._retention, self._drain, self._max_item_size = retention, drain, max_item_size
-        self._first_position = 0
+        self._first_position = self._accepted = 0
         self._intake = threading.Lock()
         self._closing: Promise[None] = Promise()
 
@@ -74,17 +74,18 @@ class Service(Session):
 
         What cannot be taken, because it is unreadable, too large or too much, is counted and inconclusive.
         """
-        item, ticket, ledger = self._vetted(item), Ticket(), self._pipeline.ledger
+        item, ticket, pipeline = self._vetted(item), Ticket(), self._pipeline
         with self._intake:
             if self._closing.done or not self._ready.done:
                 self._refuse(item, ticket, Cause.CANCELLED, "the service is not running")
                 return ticket
-            admit = Admit(
-                self._first_position + ledger.expected, item, False, contextvars.copy_context(), ticket
-            )
+            position, branches = self._first_position + self._accepted, pipeline.branches
             try:
-                self._pipeline.splitter.ref.send_nowait(admit)
-                ledger.expected += 1
+                admit = Admit(position, item, False, contextvars.copy_context(), ticket, branches.values())
+                pipeline.splitter.ref.send_nowait(admit)
+                self._accepted += 1
+                for name in branches:
+                    pipeline.ledger.accounts[name].promised += 1
             except MailboxFull:
                 self._refuse(item, ticket, Cause.OVERLOADED, "the service's intake was full")
             except MailboxClosed:
@@ -94,7 +95,7 @@ class Service(Session):
     def record(self, agent: Function) -> Function:
         """Decorate an agent so that each call is submitted. Results and exceptions pass through.
 
-        The query is its first argument that is text or a list of messages.
+        The query is its argument named `query` or `messages`, or else the first that is text or messages.
         """
         return record(agent, self.submit)
 
@@ -103,8 +104,9 @@ class Service(Session):
         self._pipeline.add_source(source)
 
     def remove_source(self, name: str, *, drain: float | None = None) -> None:
-        """Give the source no more items. It works off its queue for up to `drain` seconds."""
-        self._pipeline.remove_source(name, self._drain if drain is None else drain)
+        """Give the source no more items. It has `drain` seconds for those already submitted."""
+        with self._intake:
+            self._pipeline.remove_source(name, self._drain if drain is None else drain)
 
     def __aiter__(self) -> AsyncIterator[Event]:
         return self.events()
@@ -134,14 +136,14 @@ class Service(Session):
         )
 
     def _open_journal(self, folder: Folder) -> None:
-        journal = JournalWriter(folder, append=True, limit=self._retention)
         pipeline = self._pipeline
-        if journal.earlier is not None:
-            before = journal.earlier.manifest()
-            if not before.service:
-                raise JournalError(f"{folder} holds the journal of a batch; give the service another folder")
-            pipeline.former_sources = before.sources
-        pipeline.record_to(journal, {})
+        with JournalWriter(folder, append=True, limit=self._retention).closed_on_error() as journal:
+            if journal.earlier is not None:
+                before = journal.earlier.manifest()
+                if not before.service:
+                    raise JournalError(f"{folder} holds a batch's journal; give the service another folder")
+                pipeline.former_sources = before.sources
+            pipeline.record_to(journal, {})
         self._first_position = journal.next_position
 
     async def _main(self) -> None:
@@ -151,10 +153,9 @@ class Service(Session):
             self._account_for_the_rest()
 
     async def _feed(self) -> bool:
-        ledger = self._pipeline.ledger
         await self._closing.wait()
         with trio.move_on_after(self._drain):
-            await self._pipeline.settle(lambda: ledger.expected)
+            await self._pipeline.settle(lambda: self._accepted)
             return True
         return False
 
@@ -171,7 +172,8 @@ class Service(Session):
             for message in [*mailbox.in_flight, *mailbox.drain()]:
                 if isinstance(message, Admit) and message.ticket is not None and not message.ticket.done:
                     self._refuse(message.item, message.ticket, Cause.CANCELLED, "the service was stopped")
-            ledger.expected = ledger.inputs
+            for account in ledger.accounts.values():
+                account.promised = account.admitted
 
 
 open_service = Service

@@ -11,16 +11,20 @@ _PER_VALUE = 16
 def is_larger(item: Item, limit: int) -> bool:
     """Whether the item holds more than `limit` characters. Stops looking as soon as it does."""
     pending: list[Any] = [item.id, item.context, item.expected_output, item.error, item.metadata]
-    if item.messages is None:
-        pending += (item.query, item.response)
-    size = 0
+    for tool in item.tools or ():
+        pending += (tool.description, tool.parameters)
+    pending += [call.arguments for call in item.expected_calls or ()]
+    said = results = 0
     for message in item.messages or ():
-        size += len(message.text or "") + len(message.reasoning or "") + _PER_VALUE
-        if size > limit:
+        said += len(message.text or "") + len(message.reasoning or "") + _PER_VALUE
+        if said > limit:
             return True
         pending += message.extras
         for call in message.calls:
             pending.append(call.arguments)
+            results += len(call.result or "")
+    # The query, the response and the results usually repeat what the messages say.
+    size = max(said, results, len(item.query or "") + len(item.response or ""))
     while pending and size <= limit:
         value = pending.pop()
         if isinstance(value, str | bytes):

@@ -74,8 +74,10 @@ class JournalReader:
         """
         with self._connect() as db:
             for key, rows in groupby(db.execute(query, [self.chain.last]), lambda row: row[1:3]):
-                first, *rest = map(Record._make, rows)
-                if first.kind == "item":  # otherwise retention took the item and left a late outcome
+                records = list(map(Record._make, rows))
+                # A resume may record an item anew. With none, retention took it and left a late outcome.
+                if starts := [index for index, record in enumerate(records) if record.kind == "item"]:
+                    first, *rest = records[starts[-1] :]
                     outcomes: dict[str, Outcome | None] = dict.fromkeys(
                         filter(None, first.sources.split(":"))
                     )

@@ -1,11 +1,12 @@
 """Appending to a journal. Every method blocks, and a failed append leaves the file as it was."""
 
-import os
 import sqlite3
 from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from os import PathLike
+from pathlib import Path
+from typing import Self
 
 from evalnest.journal.format import LOCK_WAIT, SCHEMA, Chain, Manifest, Record, journal_file, link, naming
 from evalnest.journal.reader import JournalReader
@@ -28,22 +29,29 @@ class JournalWriter:
         """What the journal held when it was opened, if anything."""
         self._limit = limit
         self._manifest: Manifest | None = None
+        self._db: sqlite3.Connection | None = None
+        self._item_numbers: deque[int] = deque()
+        self.next_position = 0
         with naming(self.path, "cannot open the journal"):
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
-            except FileExistsError:
-                if not append:
-                    raise JournalError(
-                        f"{self.path.parent} already holds a run; resume it, or choose another folder"
-                    ) from None
+            if not _create(self.path) and not append:
+                raise JournalError(
+                    f"{self.path.parent} already holds a run; resume it, or choose another folder"
+                )
+            self._lock = _lock(self.path)
+        with self.closed_on_error():
             found = JournalReader(self.path)
             self.chain = found.verify()
-            self.earlier = found if self.chain.last else None
-            self._db: sqlite3.Connection | None = None
-            self._blank = found.blank
-            self._item_numbers: deque[int] = deque()
-            self.next_position = 0
+        self.earlier = found if self.chain.last else None
+        self._blank = found.blank
+
+    @contextmanager
+    def closed_on_error(self) -> Iterator[Self]:
+        try:
+            yield self
+        except BaseException:
+            self.close()
+            raise
 
     def begin(self, manifest: Manifest) -> None:
         """Start writing. Until now an existing journal is untouched, so the caller can still refuse it."""
@@ -83,6 +91,9 @@ class JournalWriter:
             with suppress(sqlite3.Error):
                 self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
             self._db.close()
+        with suppress(OSError):
+            self.path.with_suffix(".lock").unlink()
+        self._lock.close()
 
     def _insert(self, db: sqlite3.Connection, chain: Chain, records: Sequence[Record]) -> Chain:
         number, head = chain.last, chain.head
@@ -113,6 +124,29 @@ class JournalWriter:
         (anchor,) = db.execute("SELECT hash FROM records WHERE number = ?", [through]).fetchone()
         db.execute("DELETE FROM records WHERE number <= ?", [through])
         return self._insert(db, chain._replace(pruned=through, anchor=anchor), [run_record(self._manifest)])
+
+
+def _create(path: Path) -> bool:
+    """Make an empty file that only its owner can read. Returns False if it was already there."""
+    try:
+        path.touch(0o600, exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+def _lock(journal: Path) -> sqlite3.Connection:
+    """Keeps other writers out until it is closed or the process dies. SQLite locks on every platform."""
+    _create(path := journal.with_suffix(".lock"))
+    lock = sqlite3.connect(path, timeout=0, check_same_thread=False)
+    try:
+        lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE;")
+    except sqlite3.OperationalError as error:
+        lock.close()
+        raise JournalError(
+            f"{journal}: locked by another run or service; give each its own folder"
+        ) from error
+    return lock
 
 
 def run_record(manifest: Manifest) -> Record:

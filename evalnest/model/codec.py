@@ -1,6 +1,7 @@
 """The model as plain JSON data and back, for journals, JSON reports and event streams."""
 
 import json
+import re
 from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -32,6 +33,7 @@ def from_json(text: str | bytes, kind: type[T]) -> T:
     return from_data(json.loads(text), kind)
 
 
+_ADDRESS = re.compile(" at 0x[0-9a-fA-F]+")  # it differs in each process, and would spoil the inputs' digest
 _SCALARS = (str, int, float)
 _encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
@@ -49,7 +51,7 @@ def _plain(value: Any, inside: tuple[int, ...] = ()) -> Any:
         return [_plain(member, inside) for member in value]
     if isinstance(value, set | frozenset):
         return sorted([_plain(member, inside) for member in value], key=str)
-    return to_data(value) if attrs.has(type(value)) else str(value)
+    return to_data(value) if attrs.has(type(value)) else _ADDRESS.sub("", str(value))
 
 
 @cache

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from attrs import field, frozen
+from attrs.validators import instance_of, optional
 
 from evalnest.model.conversation import ExpectedCall, Message, ToolCall, ToolDefinition
 from evalnest.model.errors import UsageError
@@ -172,15 +173,25 @@ class Item(_Task):
 class Reply:
     """What an agent returns when it has more to tell than text or messages."""
 
-    messages: tuple[Message, ...] | None = field(converter=_messages)
-    """What this turn produced, in any transcript format."""
+    _said: Any = field(alias="messages", eq=False, repr=False)
+    """What this turn produced: text, or messages in any transcript format."""
+    messages: tuple[Message, ...] | None = field(init=False)
     tools: tuple[ToolDefinition, ...] | None = field(default=None, converter=_tools, kw_only=True)
     context: Context = field(default=None, converter=_context, kw_only=True)
-    telemetry: Telemetry | None = field(default=None, kw_only=True)
-    workflow: Workflow | None = field(default=None, kw_only=True)
+    telemetry: Telemetry | None = field(
+        default=None, validator=optional(instance_of(Telemetry)), kw_only=True
+    )
+    workflow: Workflow | None = field(default=None, validator=optional(instance_of(Workflow)), kw_only=True)
     calls_recorded: bool = field(default=True, kw_only=True)
     error: str | None = field(default=None, kw_only=True)
     """How the agent failed, for a run that left a transcript before it did."""
+
+    def __attrs_post_init__(self) -> None:
+        said = self._said
+        if isinstance(said, str):
+            said = [Message("assistant", said)]
+            object.__setattr__(self, "calls_recorded", False)
+        object.__setattr__(self, "messages", _messages(said))
 
 
 def after_first_user_message(messages: Sequence[Message]) -> int:

@@ -9,6 +9,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
@@ -187,8 +188,11 @@ def compile_pattern(expression: str) -> "regex.Pattern[str]":
 
 def found(expression: str, text: str, timeout: float = PATTERN_TIMEOUT) -> bool:
     """Whether the expression occurs in the text. Raises `Undecided` rather than backtrack for ever."""
+    search = compile_pattern(expression).search
+    # Giving up the GIL costs more than an ordinary search, so only a long one lets other threads run.
+    with suppress(TimeoutError):
+        return search(text, concurrent=False, timeout=min(timeout, 0.002)) is not None
     try:
-        # The timeout counts the whole process's CPU time, so other threads must not run meanwhile.
-        return compile_pattern(expression).search(text, concurrent=False, timeout=timeout) is not None
+        return search(text, concurrent=True, timeout=timeout) is not None
     except TimeoutError:
         raise Undecided(f"the pattern /{expression}/ ran for more than {timeout:g} s") from None

@@ -13,7 +13,18 @@ from evalnest.model.copying import with_field
 from evalnest.model.errors import UsageError
 from evalnest.model.fingerprint import fingerprint
 from evalnest.model.item import Item
-from evalnest.model.score import DEFAULT_THRESHOLD, Cause, Score, Severity, State, Verdict
+from evalnest.model.score import (
+    DEFAULT_THRESHOLD,
+    Cause,
+    Evidence,
+    Provenance,
+    Score,
+    Severity,
+    Share,
+    State,
+    Verdict,
+)
+from evalnest.model.telemetry import Usage
 
 Result = Score | bool | float
 """What a user's function may return."""
@@ -169,7 +180,7 @@ def to_score(result: Any, name: str, threshold: float | None = None) -> Score:
     if isinstance(result, Score):
         try:
             return _checked(result, name, threshold)
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             return Score.skipped(Cause.UNUSABLE, f"{name} returned an invalid Score: {error}", name=name)
     if getattr(result, "shape", None) == ():  # a NumPy or PyTorch scalar
         return to_score(result.item(), name, threshold)
@@ -186,7 +197,30 @@ def _yes_or_no(name: str, passed: bool) -> Score:
     return Score(float(passed), name=name)
 
 
+def _check_details(score: Score) -> None:
+    """Reports and journals rely on these types, and one metric's slip must not bring them down."""
+    origin = score.provenance
+    for values, kind in [
+        (score.evidence, Evidence),
+        (score.children, Score),
+        (score.shares, Share),
+        (score.warnings, str),
+        ([] if score.cause is None else [score.cause], Cause),
+        ([] if origin is None else [origin], Provenance),
+        ([usage] if (usage := getattr(origin, "usage", None)) is not None else [], Usage),
+    ]:
+        for value in values:
+            if not isinstance(value, kind):
+                raise TypeError(f"it holds {value!r:.60} in place of evalnest's {kind.__name__}")
+    for child in score.children:
+        _check_details(child)
+
+
 def _checked(score: Score, name: str, threshold: float | None) -> Score:
+    if type(score.reason) is not str:
+        score = evolve(score, reason=str(score.reason or ""))
+    if score.evidence or score.provenance or score.children or score.warnings or score.cause:
+        _check_details(score)
     # Users spell these as plain strings, and the rest of the code compares them by identity.
     if (type(score.state), type(score.verdict), type(score.severity)) != (State, Verdict, Severity):
         spelled = State(score.state), Verdict(score.verdict), Severity(score.severity)

@@ -6,44 +6,33 @@ from typing import Any
 import attrs
 
 from evalnest.model.item import Item
+from evalnest.model.matchers import is_matcher
 
-_STRUCTURE = frozenset(
-    {
-        "id",
-        "call_id",
-        "role",
-        "outcome",
-        "name",
-        "author",
-        "executor",
-        "edges",
-        "telemetry",
-        "start",
-        "repetition",
-    }
-)
-"""Fields that tie the conversation together, and are not its content."""
+_TIES = {"id", "call_id", "role", "outcome", "name", "author", "executor", "edges", "start", "repetition"}
+_STRUCTURE = frozenset({*_TIES, "duration", "telemetry"})
+"""Fields that hold the conversation together or time it, and are not its content."""
 
 
 def map_text(item: Item, change: Callable[[str], str]) -> Item:
-    """A copy of the item with `change` applied to every text but ids and the names of tools and agents."""
+    """A copy of the item with `change` applied to every text but ids and the names of tools and agents.
+
+    Any other value, such as a number or an object in the metadata, becomes text if `change` alters its text.
+    """
 
     def visit(value: Any) -> Any:
         if isinstance(value, str):
             return change(value)
+        if value is None or isinstance(value, bool) or is_matcher(value):
+            return value
         if isinstance(value, Mapping):
-            # A matcher is a mapping with behaviour of its own, which a plain copy would lose.
-            return (
-                value if "$match" in value else {visit(key): visit(member) for key, member in value.items()}
-            )
-        if isinstance(value, list | tuple):
-            return (tuple if isinstance(value, tuple) else list)(map(visit, value))
-        if attrs.has(type(value)):
-            content = [field for field in attrs.fields(type(value)) if field.name not in _STRUCTURE]
-            return attrs.evolve(value, **{f.alias: visit(getattr(value, f.name)) for f in content if f.init})
-        if type(value) is int and (text := change(str(value))) != str(value):
-            return text  # a card or phone number, passed to a tool as a number
-        return value
+            return {visit(key): visit(member) for key, member in value.items()}
+        if type(value) in (list, tuple, set, frozenset):
+            return type(value)(map(visit, value))
+        if type(value).__module__.startswith("evalnest.model."):
+            content = [field.name for field in attrs.fields(type(value)) if field.name not in _STRUCTURE]
+            return attrs.evolve(value, **{name: visit(getattr(value, name)) for name in content})
+        changed = change(text := str(value))
+        return value if changed == text else changed
 
-    changed: Item = visit(item)
-    return changed
+    redacted: Item = visit(item)
+    return redacted

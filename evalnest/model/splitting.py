@@ -83,7 +83,7 @@ def _recut(item: Item, cut: Cut) -> Item:
 
 def _per_turn(item: Item) -> Sequence[Item]:
     messages = item.messages or ()
-    starts = _turn_starts(messages)
+    starts = [start for start in _turn_starts(messages) if start >= (item.start or 0)]  # not a case's history
     if not starts or item.error is not None:
         return (item,)
     turns = []

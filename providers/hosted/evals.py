@@ -17,7 +17,7 @@ from evalnest.providers.hosted.results import LEFT_OUT, agreed, error_of, read_r
 from evalnest.providers.hosted.run import HostedRun
 from evalnest.providers.hosted.scale import Scale, check_scales
 from evalnest.providers.http import MAX_REPLY, Endpoint
-from evalnest.providers.judges.settings import OPENAI_URL, TokenProvider, _setting
+from evalnest.providers.judges.settings import OPENAI_URL, TokenProvider, read_setting
 from evalnest.transcripts.plain import fields_of, several
 
 if TYPE_CHECKING:
@@ -158,12 +158,12 @@ class FoundryEvaluator(EvalsEvaluator):
         name: str = "foundry",
         **options: Unpack[Options],
     ) -> None:
-        url, model = _setting(endpoint, "FOUNDRY_PROJECT_ENDPOINT"), _setting(model, "FOUNDRY_MODEL")
+        url, model = read_setting(endpoint, "FOUNDRY_PROJECT_ENDPOINT"), read_setting(model, "FOUNDRY_MODEL")
         if url is None:
             raise UsageError("Foundry needs the project's endpoint; set FOUNDRY_PROJECT_ENDPOINT")
         if api_key and token_provider:
             raise UsageError("give Foundry api_key or token_provider, not both")
-        key = None if token_provider else _setting(api_key, "FOUNDRY_API_KEY")
+        key = None if token_provider else read_setting(api_key, "FOUNDRY_API_KEY")
         if not key and not callable(token_provider):
             raise UsageError("Foundry needs a credential; give a function as token_provider, or an api_key")
         check_scales(scales := scales or {})
@@ -196,8 +196,8 @@ class OpenAIGraders(EvalsEvaluator):
         name: str = "openai",
         **options: Unpack[Options],
     ) -> None:
-        url = _setting(base_url, "OPENAI_BASE_URL") or OPENAI_URL
-        key = _setting(api_key, "OPENAI_API_KEY")
+        url = read_setting(base_url, "OPENAI_BASE_URL") or OPENAI_URL
+        key = read_setting(api_key, "OPENAI_API_KEY")
         if key is None and url.rstrip("/") == OPENAI_URL:
             raise UsageError("the graders have no API key; set OPENAI_API_KEY")
         check_scales(scales := scales or {})

@@ -82,11 +82,11 @@ class OpenAIJudge(ChatJudge):
 
     @property
     def endpoint(self) -> str:
-        url = _setting(self.base_url, "OPENAI_BASE_URL") or OPENAI_URL
+        url = read_setting(self.base_url, "OPENAI_BASE_URL") or OPENAI_URL
         return url.rstrip("/").removesuffix("/chat/completions")
 
     def access(self) -> Access:
-        key = _setting(self.api_key, "OPENAI_API_KEY")
+        key = read_setting(self.api_key, "OPENAI_API_KEY")
         if key is None and self.endpoint == OPENAI_URL:
             raise UsageError(
                 "the judge has no API key; set OPENAI_API_KEY, or give the URL of your own server"
@@ -104,7 +104,9 @@ class AzureOpenAIJudge(ChatJudge):
 
     model: str = field(
         factory=lambda: (
-            _setting(None, "AZURE_OPENAI_DEPLOYMENT_NAME", "AZURE_OPENAI_DEPLOYMENT", "AZURE_OPENAI_MODEL")
+            read_setting(
+                None, "AZURE_OPENAI_DEPLOYMENT_NAME", "AZURE_OPENAI_DEPLOYMENT", "AZURE_OPENAI_MODEL"
+            )
             or ""
         ),
         kw_only=False,
@@ -115,15 +117,15 @@ class AzureOpenAIJudge(ChatJudge):
 
     @property
     def endpoint(self) -> str:
-        return (_setting(self.azure_endpoint, "AZURE_OPENAI_ENDPOINT") or "").rstrip("/")
+        return (read_setting(self.azure_endpoint, "AZURE_OPENAI_ENDPOINT") or "").rstrip("/")
 
     def access(self) -> Access:
         if not self.endpoint:
             raise UsageError("the judge has no endpoint; set AZURE_OPENAI_ENDPOINT, or give azure_endpoint")
         if self.api_key and self.token_provider:
             raise UsageError("give the judge api_key or token_provider, not both")
-        token = None if self.api_key else self.token_provider or _setting(None, "AZURE_OPENAI_AD_TOKEN")
-        key = None if token else _setting(self.api_key, "AZURE_OPENAI_API_KEY")
+        token = None if self.api_key else self.token_provider or read_setting(None, "AZURE_OPENAI_AD_TOKEN")
+        key = None if token else read_setting(self.api_key, "AZURE_OPENAI_API_KEY")
         if not token and not key:
             raise UsageError("the judge has no credential; set AZURE_OPENAI_API_KEY, or give token_provider")
         return Access(url=self._deployment_url(), key=key, token=token, key_header="api-key")
@@ -135,7 +137,7 @@ class AzureOpenAIJudge(ChatJudge):
         query, root = dict(parse_qsl(url.query)), root.rstrip("/")
         if rest.startswith("v1/"):  # Azure's newer API is OpenAI's, with no version
             return url._replace(path=f"{root}/openai/v1").geturl()
-        version = _setting(self.api_version, "AZURE_OPENAI_API_VERSION", "OPENAI_API_VERSION")
+        version = read_setting(self.api_version, "AZURE_OPENAI_API_VERSION", "OPENAI_API_VERSION")
         query["api-version"] = version or query.get("api-version", AZURE_API_VERSION)
         path = f"{root}/openai/deployments/{quote(self.model, safe='')}"
         return url._replace(path=path, query=urlencode(query)).geturl()
@@ -150,7 +152,7 @@ def _parse(url: str) -> SplitResult:
     raise UsageError("the judge's URL is not valid; write it in full, as in http://localhost:8000/v1")
 
 
-def _setting(given: str | None, *variables: str) -> str | None:
+def read_setting(given: str | None, *variables: str) -> str | None:
     """The first value that is not blank, without the line break that a copied key often brings."""
     values = (str(value).strip() for value in (given, *map(os.environ.get, variables)) if value)
     return next(filter(None, values), None)

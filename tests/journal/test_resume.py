@@ -1,7 +1,10 @@
+import asyncio
+import functools
 import random
 import signal
 import subprocess
 import sys
+import threading
 from collections import Counter
 from pathlib import Path
 
@@ -14,10 +17,12 @@ from evalnest import (
     JournalError,
     Source,
     ToolCall,
+    evaluate,
     evaluate_sync,
     export_failures,
     load_cases,
     load_report,
+    map_text,
     metrics,
     stored_items,
 )
@@ -125,3 +130,92 @@ def test_kills_at_random_moments_change_no_score_and_repeat_nothing_recorded(tmp
     with start(tmp_path / "clean") as child:
         assert recorded == set(child.stdout)
     assert scores(load_report(tmp_path / "killed")) == scores(load_report(tmp_path / "clean"))
+
+
+def at_most(limit):
+    return lambda item: len(item.response) <= limit
+
+
+def none_of(words):
+    return lambda item: item.response not in words
+
+
+def logged(function):
+    return functools.wraps(function)(lambda item: function(item))
+
+
+class AtMost:
+    def __init__(self, limit):
+        self.limit = limit
+
+    def __call__(self, item):
+        return len(item.response) <= self.limit
+
+
+def from_module(limit):
+    exec(f"LIMIT = {limit}\ndef short(item): return len(item.response) <= LIMIT", namespace := {})
+    return namespace["short"]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [at_most, AtMost, from_module, lambda n: none_of([n]), lambda n: logged(at_most(n))],
+)
+def test_a_change_in_what_a_function_refers_to_is_a_change(tmp_path, make):
+    def run(metric):
+        return evaluate_sync([Item(response="twelve chars")], [metric], journal=tmp_path, resume=True)
+
+    assert run(make(100)).verdict == run(make(100)).verdict == "pass"
+    with pytest.raises(JournalError, match="other settings or code"):
+        run(make(10))
+
+
+def test_resume_neither_undoes_redaction_nor_keeps_its_faults(tmp_path):
+    items = [Item(id=id, response="r", expected_calls=[ExpectedCall("pay", {"card": "4111"})]) for id in "ab"]
+    seen, down = [], [True]
+
+    def redact(item):
+        return 1 / 0 if down and item.id == "b" else map_text(item, lambda text: text.replace("4111", "#"))
+
+    def flaky(item):
+        seen.append(item.expected_calls[0].arguments["card"])
+        return 1 / (not down)
+
+    evaluate_sync(items, [flaky], redact=redact, journal=tmp_path)
+    down.clear()
+    assert evaluate_sync(items, [flaky], redact=redact, journal=tmp_path, resume=True).verdict == "pass"
+    assert (seen, load_report(tmp_path).verdict) == (["#"] * 3, "pass")
+
+
+def test_a_case_that_could_not_be_started_is_no_failure_and_runs_on_resume(tmp_path):
+    released = threading.Event()
+
+    def run():
+        options = {"agent": lambda query: released.wait() and query, "concurrency": 16}
+        timeout = 30 if released.is_set() else 0.05
+        return evaluate_sync(
+            ["q"] * 90, [metrics.non_empty()], **options, timeout=timeout, journal=tmp_path, resume=True
+        )
+
+    first = run().summary()
+    released.set()
+    assert first["inconclusive"] == run().summary()["passed"] > 10
+
+
+def test_a_host_that_shuts_down_is_not_recorded_as_failing_agents(tmp_path):
+    async def main():
+        begun = asyncio.Event()
+
+        async def agent(query):
+            begun.set()
+            await asyncio.Event().wait()
+
+        task = asyncio.create_task(evaluate(["q"] * 4, [metrics.non_empty()], agent=agent, journal=tmp_path))
+        await begun.wait()
+        return task
+
+    assert asyncio.run(main()).cancelled()
+    assert (
+        evaluate_sync(["q"] * 4, [metrics.non_empty()], agent=str, journal=tmp_path, resume=True).verdict
+        == "pass"
+    )

@@ -171,3 +171,12 @@ def test_a_locked_journal_stops_a_batch_and_not_a_service(tmp_path, monkeypatch,
     assert caplog.text.count("scoring goes on") == 1
     for db in locks:
         db.close()
+
+
+def test_a_second_writer_is_refused(tmp_path):
+    with (
+        open_service([metrics.non_empty()], journal=tmp_path),
+        pytest.raises(JournalError, match="its own folder"),
+    ):
+        open_service([metrics.non_empty()], journal=tmp_path).__enter__()
+    assert [path.name for path in tmp_path.iterdir()] == ["journal.sqlite"]

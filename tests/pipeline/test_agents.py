@@ -6,7 +6,7 @@ import anyio
 import trio
 from hosts import on_every_loop
 
-from evalnest import Case, ExpectedCall, Source, evaluate, evaluate_sync, metrics
+from evalnest import Case, ExpectedCall, Reply, Source, evaluate, evaluate_sync, metrics
 
 CALL = {"id": "1", "type": "function", "function": {"name": "book", "arguments": '{"to": "OSL"}'}}
 TURN = [
@@ -153,3 +153,8 @@ def test_calls_see_the_callers_context_and_not_each_others(run):
     report = run(main)
     assert [result.item.response for result in report.items] == [f"caller {query}" for query in "abcd"]
     assert report.verdict == "pass"
+
+
+def test_a_reply_may_be_text_with_its_context():
+    (result,) = evaluate_sync(["q"], [metrics.non_empty()], agent=lambda _: Reply("hi", context="doc")).items
+    assert (result.item.response, result.item.context, result.item.tool_calls) == ("hi", "doc", None)

@@ -139,3 +139,15 @@ async def test_a_service_never_holds_items_for_an_outage(autojump_clock):
         tickets = [service.submit(item) for item in items(50)]
         assert (await tickets[-1].result()).scores["s:service"].cause == "circuit_open"
         assert trio.current_time() == 5
+
+
+async def test_a_brief_outage_does_not_cost_whole_batches(autojump_clock):
+    class Hosted:
+        name = "service"
+
+        async def evaluate(self, batch):
+            if trio.current_time() < 0.8:
+                raise Outage("503")
+            return {item.id: True for item in batch}
+
+    assert causes(await evaluate(items(2000), Source("s", Hosted())))[None] >= 1980

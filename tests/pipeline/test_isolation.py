@@ -15,6 +15,7 @@ from evalnest import (
     Item,
     Source,
     SourceSettled,
+    ToolCall,
     evaluate,
     evaluate_sync,
     metrics,
@@ -227,3 +228,15 @@ async def test_exactly_one_outcome_per_item_and_source(seed, autojump_clock, mon
     assert set(agent_calls.values()) == {1}
     assert len(report.items) == 40 or not report.info.complete
     assert {(s.submitted, s.pending) for s in report.sources.values()} == {(len(report.items), 0)}
+
+
+async def test_built_in_checks_that_prove_slow_leave_the_shared_loop():
+    threads = []
+
+    def slow_rule(call):
+        threads.append(threading.get_ident())
+        return threading.Event().wait(0.025)
+
+    calling = [Item(query="q", response="r", tool_calls=[ToolCall("f", result="ok")])] * 6
+    report = await evaluate(calling, [metrics.tool_success(is_error=slow_rule)])
+    assert (report.overall.unknown, len(threads), threads.count(threading.get_ident())) == (0, 6, 3)

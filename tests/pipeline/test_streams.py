@@ -84,7 +84,7 @@ def test_the_callers_exception_comes_out_as_itself(run):
 
 def test_a_run_that_keeps_little_still_counts_and_streams_all():
     with open_run(iter(items(6000)), [metrics.non_empty()], keep=5) as run:
-        settled = sum(isinstance(event, ItemSettled) for event in run)
+        settled = sum(isinstance(event, ItemSettled) for event in run.events())
         report = run.report_sync()
     assert (settled, report.summary()["passed"], len(report.items)) == (6000, 6000, 5)
 

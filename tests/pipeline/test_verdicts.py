@@ -120,6 +120,8 @@ def test_two_metrics_of_one_name_both_count():
         (["q"], [], {}, "at least one source"),
         (["q"], [metrics.non_empty], {}, r"write non_empty\(\.\.\.\)"),
         (["q"], [broken], {"repetitions": 0}, "repetitions=0"),
+        (["q"], [broken], {"concurrency": 8 / 2}, "whole number"),
+        (["q"], [broken], {"agent": lambda query, user: query}, "missing a required argument: 'user'"),
         (["q"], [broken], {"resume": True}, "journal"),
         (["q"], [broken], {"agent": None}, "needs an agent"),
         ("runs.jsonl", [broken], {}, "load_items"),
@@ -212,3 +214,9 @@ def test_an_executor_that_never_finished_fails_its_item():
     item = Item(response="half", workflow=Workflow((Step("writer", finished=False),)))
     (result,) = evaluate_sync([item], [metrics.non_empty()]).items
     assert (result.verdict, result.error) == ("fail", "executor 'writer' started and never finished")
+
+
+@pytest.mark.parametrize("slip", [{"evidence": ["a quote"]}, {"provenance": "gpt-4o"}, {"verdict": "good"}])
+def test_a_malformed_score_is_skipped_and_harms_nothing_else(slip, tmp_path):
+    report = evaluate_sync([ITEM], [lambda item: Score(1.0, **slip), metrics.non_empty()], journal=tmp_path)
+    assert [score.state for score in report.items[0].scores.values()] == ["skipped", "measured"]

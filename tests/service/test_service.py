@@ -85,6 +85,7 @@ async def test_a_flood_is_refused_at_the_door_and_counted():
         last = [service.submit(ITEM) for _ in range(10_005)][-1]
         assert (await last.result()).scores["local:non_empty"].cause == "overloaded"
     assert counters(service, "local") == (10_000, 0, 5, 0)
+    assert service.snapshot().verdict == "inconclusive"
 
 
 async def test_nothing_that_is_submitted_raises():
@@ -186,7 +187,11 @@ def test_nothing_unredacted_reaches_a_metric_a_sink_a_log_or_the_journal(tmp_pat
 def test_map_text_reaches_every_copy_of_a_secret():
     call = ToolCall("pay", {"card": 4111, "note": ["my 4111"]}, "1", "charged 4111", ToolOutcome.OK)
     item = Item(
-        query="use 4111", response="4111 used", tool_calls=[call], context=["4111"], metadata={"k": "4111"}
+        query="use 4111",
+        response="4111 used",
+        tool_calls=[call],
+        context=["4111"],
+        metadata={"k": {"4111"}, "b": b"4111"},
     )
     hidden = map_text(item, lambda text: text.replace("4111", "#"))
     assert "4111" not in repr(hidden)
@@ -267,3 +272,27 @@ def test_a_thread_can_follow_the_events():
         service.submit(ITEM)
     follower.join(30)
     assert [event.item_id for event in seen if isinstance(event, ItemSettled)] == ["a"]
+
+
+async def test_a_removed_source_still_scores_what_was_submitted_before(autojump_clock):
+    async with open_service([metrics.non_empty(), Source("strict", metrics.contains("never"))]) as service:
+        tickets = [service.submit(ITEM) for _ in range(600)]
+        service.remove_source("strict")
+        assert {(await ticket.result()).verdict for ticket in tickets} == {"fail"}
+    assert counters(service, "strict") == (600, 0, 0, 0)
+
+
+async def test_a_ticket_for_several_turns_gives_the_worst():
+    turns = [m for said in ("", "fine") for m in (Message("user", "go"), Message("assistant", said))]
+    async with open_service([metrics.non_empty()], split="per_turn") as service:
+        assert (await service.submit(Item(messages=turns)).result()).verdict == "fail"
+
+
+async def test_a_silent_agent_does_not_pass_on_its_previous_turn():
+    history = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "hello"}]
+    async with open_service([metrics.non_empty()]) as service:
+        service.record(lambda session, query, history: [*history, {"role": "user", "content": query}])(
+            "s-1", "cancel", history
+        )
+    (result,) = service.snapshot().items
+    assert (result.item.query, result.verdict) == ("cancel", "fail")

@@ -63,8 +63,9 @@ def node(name: str, score: Score, share: Share | None = None, *, informs: bool =
     tone: Tone = "" if informs and score.value is not None else tone_of(score)
     shares: Sequence[Share | None] = score.shares or [None] * len(score.children)
     exhibits = [_exhibit(each) for each in score.evidence[:MAX_EVIDENCE]]
-    if score.provenance is not None and score.provenance.report_url:
-        exhibits.append(_exhibit(Evidence("provider's report", url=score.provenance.report_url)))
+    url = score.provenance.report_url if score.provenance else None
+    if url and all(each.url != url for each in score.evidence):
+        exhibits.append(_exhibit(Evidence("provider's report", url=url)))
     bounds = (score.low, score.high) if score.value is None else None
     return Node(
         name=line(name, 120),
