@@ -1,5 +1,6 @@
 """The frame around every command: exit codes, one-line errors and one-line log records."""
 
+import gc
 import logging
 import os
 import sys
@@ -20,6 +21,7 @@ class Program(click.Group):
     """Each of its commands returns an exit code."""
 
     def main(self, *args: Any, **options: Any) -> NoReturn:
+        gc.set_threshold(20_000)  # at the default of 700, collecting takes a fifth of a long run
         options["standalone_mode"] = False
         try:
             with _short_logs():

@@ -1,11 +1,13 @@
 """The reports of many tests as one. Each travels as JSON text, since it may come from another process."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 from attrs import evolve, frozen
 
 from evalnest.model import Item, ItemResult, RunInfo, Score, SourceResult, Verdict, codec
-from evalnest.reports import Finding, Gate, GateResult, Report
+from evalnest.reports import Figures, Finding, Gate, GateResult, Report
 from evalnest.reports.tally import Example
 
 
@@ -52,6 +54,15 @@ class MergedReport(Report):
 
     def check(self, gate: Gate | None = None) -> GateResult:
         return GateResult(tuple(self._findings)) if gate is None else super().check(gate)
+
+    @cached_property
+    def metrics(self) -> dict[str, Figures]:
+        """Counted apart: in one run, a source's lone unknown score would stand for all of its metrics."""
+        scored: defaultdict[str, list[ItemResult]] = defaultdict(list)
+        for result in self.items:
+            for key, score in result.scores.items():
+                scored[key].append(evolve(result, scores={key: score}))
+        return {key: Report(results, {}).metrics[key] for key, results in scored.items()}
 
 
 def _results(test: str, part: _Packed) -> Iterator[ItemResult]:

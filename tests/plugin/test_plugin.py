@@ -92,10 +92,13 @@ def test_inconclusive_or_unawaited_evaluation_never_passes(run_tests, pytester):
             evals.evaluate([GOOD], BOOKED)
         """,
         "--evalnest-report=report.html",
+        "--evalnest-report=report.json",
     )
     result.assert_outcomes(failed=5, xfailed=1)
     result.stdout.fnmatch_lines(["*was never awaited; await it*", "5 evaluations: 1 failed, 4 inconclusive"])
     assert "test_caught" in (pytester.path / "report.html").read_text()
+    figures = json.loads((pytester.path / "report.json").read_text())["summary"]["metrics"]
+    assert [figures[key]["unknown"] for key in ("local:tool_success", "local:contains")] == [3, 0]
 
 
 def test_one_report_covers_every_xdist_worker_and_keeps_each_gate(run_tests, pytester):
