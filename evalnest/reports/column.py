@@ -68,8 +68,10 @@ class Column:
     open_low: float = 0.0
     open_high: float = 0.0
     unmeasured_weight: float = 0.0
+    plain_passes: int = 0
+    """Passes of value 1 and weight 1, without a case. Most scores are such, and a count is all they need."""
     verdicts: Moments = Factory(Moments)
-    """Of the items without a case; `moments` adds the others."""
+    """Of the other items without a case; `moments` adds the rest."""
     values: Moments = Factory(Moments)
     cases: dict[str, Trials] = Factory(dict)
 
@@ -78,6 +80,10 @@ class Column:
         if verdict is _PASS:
             self.passed += 1
             if case is None:
+                if value == 1.0 == weight:
+                    self.valued += 1
+                    self.plain_passes += 1
+                    return
                 self.verdicts.add(weight, weight)
         elif verdict is _FAIL:
             self.failed += 1
@@ -118,6 +124,8 @@ class Column:
     def moments(self) -> tuple[Moments, Moments]:
         """Of the verdicts and of the values, with each case as one cluster."""
         verdicts, values = Moments(), Moments()
+        verdicts.add(1.0, 1.0, self.plain_passes)
+        values.add(1.0, 1.0, self.plain_passes)
         for trials, times in Counter(self.cases.values()).items():
             verdicts.add(trials.pass_weight + trials.fail_weight, trials.pass_weight, times)
             values.add(trials.weight, trials.total, times)
