@@ -7,6 +7,7 @@ T = TypeVar("T")
 
 def with_field(original: T, name: str, value: Any) -> T:
     """`attrs.evolve` for a class without slots, at a tenth of the cost. Nothing may derive from the field."""
-    twin = object.__new__(type(original))
-    object.__setattr__(twin, "__dict__", {**vars(original), name: value})
+    twin, fields = object.__new__(type(original)), original.__dict__.copy()
+    fields[name] = value
+    object.__setattr__(twin, "__dict__", fields)
     return twin

@@ -98,6 +98,10 @@ class Provenance:
     report_url: str | None = None
 
 
+# Looking up an enum member costs as much as setting three fields.
+_MEASURED, _PASS, _FAIL, _HARMLESS = State.MEASURED, Verdict.PASS, Verdict.FAIL, Severity.NONE
+
+
 def _unit_interval(value: float | None) -> float | None:
     if value is None:
         return None
@@ -107,19 +111,19 @@ def _unit_interval(value: float | None) -> float | None:
 
 
 def _state(score: Score) -> State:
-    return State.NOT_MEASURED if score.value is None else State.MEASURED
+    return State.NOT_MEASURED if score.value is None else _MEASURED
 
 
 def _verdict(score: Score) -> Verdict:
     if score.value is None:
         return Verdict.INCONCLUSIVE
     threshold = DEFAULT_THRESHOLD if score.threshold is None else score.threshold
-    return Verdict.PASS if score.value >= threshold else Verdict.FAIL
+    return _PASS if score.value >= threshold else _FAIL
 
 
 def _severity(score: Score) -> Severity:
-    if score.verdict is not Verdict.FAIL:
-        return Severity.NONE
+    if score.verdict is not _FAIL:
+        return _HARMLESS
     return Severity.HIGH if score.high < 0.4 else Severity.MEDIUM
 
 
@@ -180,6 +184,8 @@ class Score:
 
     def walk(self) -> Iterator[Score]:
         """This score and all below it, parents first."""
-        yield self
-        for child in self.children:
-            yield from child.walk()
+        waiting = [self]
+        while waiting:
+            yield (score := waiting.pop())
+            if score.children:
+                waiting += score.children[::-1]
