@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from operator import itemgetter
+from operator import is_, itemgetter
 from typing import Any, TypeVar
 
 from attrs import evolve
@@ -108,12 +108,18 @@ class Plan:
 
 
 def _assembler(branch: Branch, children: Sequence[Assemble]) -> Assemble:
+    """Checks hand out the same few score objects, so an item can often share the tree of the one before."""
+    last: tuple[list[Score], Score] | None = None
+
     def assemble(leaves: Sequence[Score]) -> Score:
-        scores = [child(leaves) for child in children]
-        try:
-            return branch.combine(scores)
-        except Exception as error:
-            return Score.skipped(Cause.ERROR, describe(error), name=branch.name, children=tuple(scores))
+        nonlocal last
+        scores, known = [child(leaves) for child in children], last
+        if known is None or not all(map(is_, scores, known[0])):
+            try:
+                last = known = scores, branch.combine(scores)
+            except Exception as error:
+                return Score.skipped(Cause.ERROR, describe(error), name=branch.name, children=tuple(scores))
+        return known[1]
 
     return assemble
 

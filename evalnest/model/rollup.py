@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from evalnest.model.score import Effect, Score, Severity, Share, State, Verdict
-from evalnest.model.strategies import FOLDS, Reading, Strategy
+from evalnest.model.strategies import FOLDS, Strategy
 
 Counted = Sequence[tuple[Score, Share]]
+# Looking up an enum member costs more than comparing it.
+_PASS, _FAIL, _NOT_APPLICABLE, _HARMLESS = Verdict.PASS, Verdict.FAIL, State.NOT_APPLICABLE, Severity.NONE
 
 
 def decide(*, passes_at_worst: bool, passes_at_best: bool) -> Verdict:
@@ -28,10 +30,11 @@ def roll_up(
     counted = [
         (child, share)
         for child, share in zip(children, shares, strict=True)
-        if child.state is not State.NOT_APPLICABLE and (share.required or not child.unknown)
+        if child.state is not _NOT_APPLICABLE and (share.required or not child.unknown)
     ]
     weighted = [(child, share) for child, share in counted if share.weight]
-    failed = [(child, share) for child, share in counted if child.verdict is Verdict.FAIL]
+    failed = [(child, share) for child, share in counted if child.verdict is _FAIL]
+    unknown = [(child, share) for child, share in counted if child.verdict is not _PASS and child.unknown]
     vetoes = [child.name for child, share in failed if share.effect is Effect.VETO]
     tree: dict[str, Any] = {
         "name": name,
@@ -51,7 +54,7 @@ def roll_up(
         verdicts = [child.verdict for child, _ in weighted]
         worst = worst and 2 * verdicts.count(Verdict.PASS) > len(verdicts)
         best = best and 2 * verdicts.count(Verdict.FAIL) < len(verdicts)
-    may_veto = any(share.effect is Effect.VETO and child.unknown for child, share in counted)
+    may_veto = Effect.VETO in [share.effect for _, share in unknown]
     verdict = decide(
         passes_at_worst=worst and not vetoes and not may_veto, passes_at_best=best and not vetoes
     )
@@ -62,7 +65,7 @@ def roll_up(
     exact = low == high and verdict is not Verdict.INCONCLUSIVE
     return Score(
         low if exact else None,
-        _reason(counted, vetoes, strategy),
+        _reason(weighted, unknown, vetoes, strategy),
         state=State.MEASURED if exact else State.PARTIAL,
         verdict=verdict,
         low=low,
@@ -77,19 +80,20 @@ def _bounds(weighted: Counted, strategy: Strategy) -> tuple[float, float]:
     if not weighted:
         return 0.0, 1.0
     fold = FOLDS[strategy]
-    worst = [Reading(child.low, share.weight, _worst_severity(child, share)) for child, share in weighted]
-    best = [Reading(child.high, share.weight, _known_severity(child, share)) for child, share in weighted]
+    worst = [(child.low, share.weight, _worst_severity(child, share)) for child, share in weighted]
+    best = [(child.high, share.weight, _known_severity(child, share)) for child, share in weighted]
     # Rounding keeps 0.7 from missing a threshold of 0.7 by a floating-point hair.
-    return round(fold(worst), 12), round(fold(best), 12)
+    low = round(fold(worst), 12)
+    return low, low if best == worst else round(fold(best), 12)
 
 
 def _known_severity(child: Score, share: Share) -> Severity:
-    return (share.severity or child.severity) if child.verdict is Verdict.FAIL else Severity.NONE
+    return (share.severity or child.severity) if child.verdict is _FAIL else _HARMLESS
 
 
 def _worst_severity(child: Score, share: Share) -> Severity:
     """An unknown leaf might have reported a critical failure, unless its part fixes the severity."""
-    if child.verdict is not Verdict.PASS and any(score.unknown for score in child.walk()):
+    if child.verdict is not _PASS and any(score.unknown for score in child.walk()):
         return share.severity or Severity.CRITICAL
     return _known_severity(child, share)
 
@@ -109,12 +113,12 @@ def _warnings(children: Sequence[Score], failed: Counted) -> tuple[str, ...]:
     return (*own, *[warning for child in children for warning in child.warnings])
 
 
-def _reason(counted: Counted, vetoes: Sequence[str], strategy: Strategy) -> str:
+def _reason(weighted: Counted, unknown: Counted, vetoes: Sequence[str], strategy: Strategy) -> str:
     notes = [f"vetoed by {', '.join(vetoes)}"] if vetoes else []
     if strategy is Strategy.MAJORITY_VOTE:
-        votes = [child.verdict for child, share in counted if share.weight]
+        votes = [child.verdict for child, _ in weighted]
         notes.append(f"{votes.count(Verdict.PASS)} of {len(votes)} parts passed")
-    notes += [f"{child.name} is unknown ({child.reason})" for child, _ in counted if child.unknown]
+    notes += [f"{child.name} is unknown ({child.reason})" for child, _ in unknown]
     return "; ".join(notes)
 
 
