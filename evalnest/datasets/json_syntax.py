@@ -6,14 +6,12 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-import msgspec
-
 from evalnest.datasets.inputs import check_text, whole_text
 from evalnest.datasets.limits import MAX_DEPTH, TOO_DEEP, FileFault, Record, check_depth
 from evalnest.model import InputError
+from evalnest.model.codec import parse
 
 _GAP = re.compile(r"\s*")
-_decode_quickly = msgspec.json.decode
 _decode_from = json.JSONDecoder().raw_decode
 
 
@@ -38,11 +36,7 @@ def parse_json(text: str) -> Any:
     """The data, or the `InputError` that says why there is none."""
     try:
         check_text(text)
-        try:
-            data = _decode_quickly(text)
-        except ValueError:
-            # Python writes NaN and lone surrogates, and files joined with `cat` keep their byte-order marks.
-            data = json.loads(text.lstrip("\ufeff"))
+        data = parse(text.lstrip("\ufeff"))  # Files joined with `cat` keep their byte-order marks.
         if len(text) > 2 * MAX_DEPTH:
             check_depth(data)
     except (ValueError, RecursionError) as error:

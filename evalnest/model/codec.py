@@ -1,12 +1,14 @@
 """The model as plain JSON data and back, for journals, JSON reports and event streams."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
+import msgspec
 
 from evalnest.model.item import Context, Item
 from evalnest.model.score import Score
@@ -26,22 +28,40 @@ def from_data(data: Any, kind: type[T]) -> T:
 
 
 def to_json(value: Any) -> str:
-    return _encode(to_data(value))
+    """msgspec is several times quicker, but refuses what only Python's JSON has: lone surrogates and NaN."""
+    data = to_data(value)
+    try:
+        return msgspec.json.encode(data).decode()
+    except (TypeError, ValueError):
+        return json.dumps(data, separators=(",", ":"), default=str)
 
 
 def from_json(text: str | bytes, kind: type[T]) -> T:
-    return from_data(json.loads(text), kind)
+    return from_data(parse(text), kind)
+
+
+def parse(text: str | bytes) -> Any:
+    """What `json.loads` gives or raises, sooner."""
+    try:
+        return msgspec.json.decode(text)
+    except ValueError:
+        return json.loads(text)
 
 
 _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+")  # it differs in each process, and would spoil the inputs' digest
-_SCALARS = (str, int, float)
-_encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
+_SCALARS = (str, int)
+
+
+class _NotFinite(float):
+    """msgspec would write NaN or an infinity as null, but refuses a subclass."""
 
 
 def _plain(value: Any, inside: tuple[int, ...] = ()) -> Any:
     """Users' own data, such as metadata. What JSON cannot hold is kept as text."""
     if value is None or isinstance(value, _SCALARS):
         return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else _NotFinite(value)
     if id(value) in inside:
         return "..."
     inside += (id(value),)

@@ -9,6 +9,7 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.model import InputError, ItemResult, RunInfo, SourceResult
+from evalnest.model.codec import from_data, parse, to_data, to_json
 from evalnest.model.errors import describe
 from evalnest.reports.comparison import Comparison
 from evalnest.reports.gate import Gate
@@ -20,8 +21,6 @@ _REPORT, _COMPARISON = "evalnest.report", "evalnest.comparison"
 
 
 def render(subject: Report | Comparison) -> Iterator[str]:
-    from evalnest.model.codec import to_data, to_json
-
     if isinstance(subject, Comparison):
         yield json.dumps({"format": _COMPARISON, "version": VERSION, "summary": subject.summary()}, indent=2)
         yield "\n"
@@ -52,7 +51,7 @@ def _standard(text: str) -> str:
 def read_json(path: str | PathLike[str]) -> Report:
     """Load a report that `write` saved as JSON. Raises `InputError` for any other file."""
     try:
-        data = json.loads(Path(path).expanduser().read_bytes())
+        data = parse(Path(path).expanduser().read_bytes())
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
@@ -71,8 +70,6 @@ def read_json(path: str | PathLike[str]) -> Report:
 
 
 def _report(data: dict[str, Any]) -> Report:
-    from evalnest.model.codec import from_data
-
     info, items = from_data(data["info"], RunInfo), data["items"]
     for index, item in enumerate(items):  # in place, so that both forms are never held whole
         items[index] = from_data(item, ItemResult)
