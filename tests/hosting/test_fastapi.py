@@ -7,9 +7,10 @@ from contextlib import contextmanager
 
 import httpx
 import pytest
+import trio
 import uvicorn
 
-from evalnest.testing import Hang, LoopbackServer
+from evalnest.testing import LoopbackServer
 
 
 @pytest.fixture
@@ -82,9 +83,13 @@ def test_results_stream_out_and_a_reader_reconnects_where_it_left(serve, capsys)
 
 
 def test_a_hung_judge_holds_up_neither_requests_nor_code_metrics(serve, monkeypatch):
-    called = threading.Event()
-    judge = LoopbackServer(lambda request: called.set() or Hang())
-    with judge:
+    called, released = threading.Event(), threading.Event()
+
+    async def hang(request):
+        called.set()
+        await trio.to_thread.run_sync(released.wait, abandon_on_cancel=True)
+
+    with LoopbackServer(hang) as judge:
         monkeypatch.setenv("OPENAI_BASE_URL", judge.url)
         with serve() as client, following(client) as events:
             chat(client, "Where is order 1042?")
@@ -94,4 +99,5 @@ def test_a_hung_judge_holds_up_neither_requests_nor_code_metrics(serve, monkeypa
             settled = (each for each in events if each["event"] == "source_settled")
             assert [next(settled)["source"] for _ in range(10)] == ["local"] * 10
             sources = client.get("/health").json()["sources"]
+            released.set()
     assert (sources["local"]["scored"], sources["judged"]["pending"]) == (10, 10)
