@@ -66,16 +66,16 @@ class Actor(Generic[M]):
         self.name, self.grace = name, grace
         self.mailbox: Mailbox[M] = Mailbox(capacity, overflow)
         self.ref = self.mailbox.ref
-        self._behaviour, self._on, self._on_crash = behaviour, on, on_crash
+        self.behaviour, self._on, self._on_crash = behaviour, on, on_crash
         self._crashes = 0
         self._last_error: str | None = None
 
     async def run(self) -> None:
         try:
             if self._on == "host" and host_loop.get() is not None:
-                await dispatch(self._behaviour, self.mailbox)
+                await dispatch(self.behaviour, self.mailbox)
             else:
-                await self._behaviour(self.mailbox)
+                await self.behaviour(self.mailbox)
         except Exception as error:
             self._crashes += 1
             self._last_error = repr(error)

@@ -20,6 +20,11 @@ host_loop: trio.lowlevel.RunVar[asyncio.AbstractEventLoop | None] = trio.lowleve
 """Where users' coroutines run. None when the host is this trio loop itself."""
 
 
+def host_is_trio() -> bool:
+    """Whether users' coroutines run on trio, and not on asyncio. Ask it on the kernel's loop."""
+    return host_loop.get() is None
+
+
 @asynccontextmanager
 async def open_background(main: Callable[[], Awaitable[T]]) -> AsyncIterator[Promise[T]]:
     """Run the trio function `main` while the block runs, from trio or asyncio. The promise gets its result.

@@ -14,7 +14,7 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]  # it ships no types
 import trio
 
-from evalnest.kernel._bridge import host_loop, run_on_asyncio
+from evalnest.kernel._bridge import host_is_trio, run_on_asyncio
 from evalnest.kernel._errors import NotSendable
 from evalnest.kernel._workers import Function
 
@@ -50,7 +50,7 @@ def unseal(sealed: bytes, what: str) -> Any:
 
 def seal_function(function: Function) -> bytes:
     """It arrives as a plain function, which awaits on the same kind of loop as this kernel's host."""
-    return seal(partial(_call_to_the_end, function, host_loop.get() is None), "the function")
+    return seal(partial(_call_to_the_end, function, host_is_trio()), "the function")
 
 
 def seal_outcome(work: Callable[[], object]) -> bytes:

@@ -2,7 +2,7 @@
 
 import secrets
 from abc import ABC, abstractmethod
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, nullcontext
 from datetime import UTC, datetime
 from os import PathLike
 from types import TracebackType
@@ -93,6 +93,10 @@ class Session(ABC):
     async def _feed(self) -> bool:
         """Runs beside the tree, which stops when it returns. Returns whether the run is complete."""
 
+    def _surroundings(self) -> AbstractAsyncContextManager[None]:
+        """What must be up from before the journal opens until the tree has stopped."""
+        return nullcontext()
+
     def _wind_down(self, error: BaseException | None) -> bool:
         """Called at the block's end. True means that the work will end by itself and is worth the wait."""
         return False
@@ -105,12 +109,13 @@ class Session(ABC):
 
     async def _main(self) -> None:
         try:
-            if self._journal is not None:
-                await trio.to_thread.run_sync(
-                    self._open_journal, self._journal, limiter=trio.CapacityLimiter(1)
-                )
-            self._ready.resolve(None)
-            await self._pipeline.run(self._feed)
+            async with self._surroundings():
+                if self._journal is not None:
+                    await trio.to_thread.run_sync(
+                        self._open_journal, self._journal, limiter=trio.CapacityLimiter(1)
+                    )
+                self._ready.resolve(None)
+                await self._pipeline.run(self._feed)
         except Exception as error:
             self._failure = error
             self._ready.fail(error)

@@ -25,8 +25,17 @@ from evalnest.cli.screen import Screen, reserve_output
 @options.output_options
 @options.gate_options
 @options.judging_options
+@options.workers_option
+@options.cluster_option
 def score(
-    metrics: tuple[str, ...], reading: Reading, split: Any, output: Output, limits: Limits, judging: Judging
+    metrics: tuple[str, ...],
+    reading: Reading,
+    split: Any,
+    output: Output,
+    limits: Limits,
+    judging: Judging,
+    workers: int | None,
+    cluster: str | None,
 ) -> int:
     """Score recorded runs.
 
@@ -47,7 +56,12 @@ def score(
     batch = Batch(
         recordings,
         sources or [Source("local", recordings.fitting_metrics(), timeout=judging.timeout)],
-        {"split": split, "fingerprint": recordings.fingerprint() if output.out else None},
+        {
+            "split": split,
+            "fingerprint": recordings.fingerprint() if output.out else None,
+            "workers": workers,
+            "cluster": cluster,
+        },
         read_from=recordings.paths,
         resumable=not recordings.piped,
     )
@@ -67,6 +81,8 @@ def score(
 @options.split_option
 @options.output_options
 @options.gate_options
+@options.workers_option
+@options.cluster_option
 def run(suite: Path, output: Output, limits: Limits, **given: Any) -> int:
     """Run an agent on cases defined in Python, and score it.
 

@@ -124,6 +124,8 @@ to_option = option("--to", type=path, multiple=True, metavar="FILE",
                    help="Write a report: .html, .pdf, .xml (JUnit), .md, .json or .csv. Repeatable.")
 split_option = option("--split", type=click.Choice(["last_turn", "full", "per_turn"]),
                       help="Which part of a conversation is the response. By default, all of it.")
+cluster_option = option("--cluster", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+workers_option = option("--workers", type=COUNT, metavar="N", help="Run in N processes on this machine.")
 
 reading_options = _group(
     "reading", Reading,

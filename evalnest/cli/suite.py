@@ -22,6 +22,7 @@ from evalnest.reports import Gate
 _KINDS: dict[str, tuple[Any, str]] = {
     "repetitions": (int, "a whole number"),
     "concurrency": (int, "a whole number"),
+    "workers": (int, "a whole number"),
     "timeout": (int | float, "a number of seconds"),
     "gate": (Gate, "a Gate"),
     "title": (str, "text"),

@@ -1,0 +1,185 @@
+"""A connection to a Dask scheduler, for trio: which workers there are, and calls on one of them."""
+
+import asyncio
+import concurrent.futures
+import logging
+import uuid
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import trio
+
+from evalnest.kernel import Promise, Signal, WorkerLost
+from evalnest.kernel.parcels import seal, unseal_outcome
+from evalnest.model import Outage, UsageError
+from evalnest.model.errors import describe
+from evalnest.providers.dask.tasks import Program, Resident, perform
+
+log = logging.getLogger("evalnest")
+
+CONNECT_TIMEOUT = 3.0
+PATIENCE = 60.0
+"""How long a cluster may be silent, or have no workers, before it counts as lost."""
+POLL = 0.25
+_DISCONNECTED = (asyncio.CancelledError, concurrent.futures.CancelledError, OSError)
+
+
+def import_dask() -> ModuleType:
+    try:
+        import distributed
+    except ImportError as error:
+        raise UsageError('a cluster needs the dask extra; in a clone, run: pip install ".[dask]"') from error
+    return distributed
+
+
+def check_target(target: object) -> None:
+    """Dask takes a blank address as an order to start a cluster of its own."""
+    if not (target.strip() if isinstance(target, str) else hasattr(target, "submit")):
+        raise UsageError(f"{target!r:.60} is no cluster; give an address, as in tcp://host:8786, or a Client")
+
+
+class Remote:
+    """A program, sent to each worker once, and kept there until the link ends."""
+
+    def __init__(self, program: Program, what: str) -> None:
+        self.sealed = seal(program, what)
+
+
+class Link:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._residents: defaultdict[str, dict[Remote, Any]] = defaultdict(dict)
+        self.workers: dict[str, int] = {}
+        """Each worker's number of threads, by address, oldest first."""
+        self.failure: str | None = None
+        """Why the cluster is lost, once it is."""
+        self.changed = Signal()
+
+    async def ready(self) -> dict[str, int]:
+        """Wait until there are workers. Raises `Outage` if the cluster is lost."""
+        await self.changed.until(lambda: self.workers or self.failure)
+        if self.failure is not None:
+            raise Outage(self.failure)
+        return self.workers
+
+    async def call(self, remote: Remote, request: object, worker: str, *, movable: bool = False) -> Any:
+        """What the program answers or raises on `worker`. Raises `WorkerLost` or `Outage` if neither comes.
+
+        Dask may move a `movable` call to an idler worker, and run it again if its worker dies.
+        """
+        sealed, key = seal(request, "the item"), f"evalnest-{uuid.uuid4().hex}"
+        place = {"workers": [worker], "allow_other_workers": movable, "pure": False}
+        residents = self._residents[worker]
+
+        async def submit() -> Any:
+            if remote not in residents:
+                residents[remote] = self._client.submit(Resident, remote.sealed, **place)
+            # In a partial, since Dask would take a key among the arguments for that task's result.
+            task = partial(perform, key=key, resident_key=residents[remote].key)
+            future = self._client.submit(task, residents[remote], sealed, key=key, **place)
+            # Dask logs a traceback if its wait is cancelled, and none if releasing the future ends it.
+            result = asyncio.gather(future, return_exceptions=True)
+            try:
+                (outcome,) = await asyncio.shield(result)
+            finally:
+                future.release()
+            if isinstance(outcome, BaseException):
+                raise outcome
+            return outcome
+
+        def gone() -> bool:
+            return self.failure is not None or not (movable or worker in self.workers)
+
+        try:
+            outcome = await self._on_its_loop(submit, unless=gone)
+        except import_dask().KilledWorker:
+            raise WorkerLost("each worker that ran it died") from None
+        except (Exception, asyncio.CancelledError) as error:
+            if self._client.status == "running" and not isinstance(error, _DISCONNECTED):
+                raise
+            self._lose(f"the connection to the scheduler was lost: {describe(error)}")
+            outcome = None
+        if outcome is None:
+            raise Outage(self.failure) if self.failure else WorkerLost(f"the worker at {worker} died")
+        return unseal_outcome(outcome)
+
+    async def watch(self) -> None:
+        """Keep `workers` current, until the cluster is lost."""
+        try:
+            with trio.move_on_after(PATIENCE) as patience:
+                while self.failure is None:
+                    now = await self._on_its_loop(self._client.nthreads)
+                    for address in self.workers.keys() - now.keys():
+                        log.warning("the worker at %s is gone; what it was running goes to another", address)
+                        self._residents.pop(address, None)
+                    self.workers = {at: now[at] for at in (*self.workers, *now) if at in now}
+                    self.changed.notify()
+                    if now:
+                        patience.deadline = trio.current_time() + PATIENCE
+                    await trio.sleep(POLL)
+            self._lose(f"the cluster has offered no worker for {PATIENCE:g} s")
+        except (Exception, asyncio.CancelledError) as error:
+            self._lose(f"the connection to the scheduler was lost: {describe(error)}")
+        finally:
+            self._lose("the cluster was shut down")
+            for residents in self._residents.values():
+                for resident in list(residents.values()):
+                    resident.release()
+
+    def _lose(self, why: str) -> None:
+        self.failure = self.failure or why
+        self.changed.notify()
+
+    async def _on_its_loop(
+        self, work: Callable[[], Awaitable[Any]], unless: Callable[[], bool] = bool
+    ) -> Any:
+        """Await `work` on the client's own loop. Gives None if `unless` comes true first."""
+        done: Promise[Any] = Promise()
+
+        async def run() -> None:
+            try:
+                done.resolve(await work())
+            except BaseException as error:
+                done.fail(error)
+            self.changed.notify()
+
+        running = asyncio.run_coroutine_threadsafe(run(), self._client.loop.asyncio_loop)
+        try:
+            await self.changed.until(lambda: done.done or unless())
+            return await done.result() if done.done else None
+        finally:
+            if not done.done:
+                with suppress(RuntimeError):  # the loop has closed
+                    running.cancel()
+
+
+async def keep_link(target: Any, security: Any = None, *, task_status: trio.TaskStatus[Link]) -> None:
+    """For `nursery.start`, which raises `UsageError` if nobody answers. It ends if the cluster is lost.
+
+    `target` is an address, or a client, which is left open.
+    """
+    own = isinstance(target, str)
+    alone = trio.CapacityLimiter(1)
+    client = await trio.to_thread.run_sync(_connect, target, security, limiter=alone) if own else target
+    try:
+        if client.status != "running":
+            raise UsageError(f"the Dask client is {client.status}; give one that is running")
+        link = Link(client)
+        task_status.started(link)
+        await link.watch()
+    finally:
+        if own:
+            with trio.move_on_after(5, shield=True), suppress(OSError):
+                await trio.to_thread.run_sync(client.close, limiter=alone, abandon_on_cancel=True)
+
+
+def _connect(address: str, security: Any) -> Any:
+    dask = import_dask()
+    try:
+        return dask.Client(address.strip(), timeout=CONNECT_TIMEOUT, security=security, set_as_default=False)
+    except Exception as error:
+        raise UsageError(f"no Dask scheduler answers at {address}: {describe(error)}") from error

@@ -1,0 +1,118 @@
+"""A source's calls on a cluster. Each worker runs them in a process runtime, which keeps their time."""
+
+import logging
+import math
+import sys
+import threading
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+import trio
+from attrs import field, frozen
+
+from evalnest.kernel import Invoke, ProcessRuntime, Promise
+from evalnest.kernel.parcels import Parcel, seal, seal_function
+from evalnest.model import Outage, UsageError
+from evalnest.providers.dask.link import Link, Remote, check_target, import_dask, keep_link
+from evalnest.providers.dask.tasks import Demand, while_wanted
+
+log = logging.getLogger("evalnest")
+
+RECONNECT_AFTER = 10.0
+
+
+@frozen
+class DaskRuntime:
+    """Runs a source's functions and evaluators on a Dask cluster: `Source(..., runtime=DaskRuntime(...))`.
+
+    `cluster` is a scheduler's address, or a `distributed.Client`, which is left open.
+    """
+
+    cluster: Any = field(validator=lambda _owner, _field, target: check_target(target))
+
+    def __attrs_post_init__(self) -> None:
+        import_dask()
+
+    def check(self, function: Any) -> None:
+        seal(function, "the function")
+
+    @asynccontextmanager
+    async def open(self, functions: Sequence[Any], *, timeout: float) -> AsyncIterator[Invoke]:
+        remote = Remote(_Processes([seal_function(each) for each in functions], timeout), "the function")
+        busy: Counter[str] = Counter()
+
+        async def invoke(function: Any, argument: Any) -> Any:
+            link = await line.connect()
+            threads = await link.ready()
+            worker = min(threads, key=lambda address: busy[address] / threads[address])
+            busy[worker] += 1
+            try:
+                request = (functions.index(function), seal(argument, "the item"))
+                return await link.call(remote, request, worker, movable=True)
+            finally:
+                busy[worker] -= 1
+
+        async with trio.open_nursery() as nursery:
+            line = _Line(self.cluster, nursery)
+            yield invoke
+            nursery.cancel_scope.cancel()
+
+
+class _Line:
+    """Connects when first needed, and again after a loss. A failed try answers for the calls behind it."""
+
+    def __init__(self, target: Any, nursery: trio.Nursery) -> None:
+        self._target, self._nursery = target, nursery
+        self._link: Link | None = None
+        self._lock = trio.Lock()
+        self._problem, self._retry_at = "", -math.inf
+
+    async def connect(self) -> Link:
+        async with self._lock:
+            if (self._link is None or self._link.failure) and trio.current_time() >= self._retry_at:
+                try:
+                    self._link = await self._nursery.start(keep_link, self._target)
+                    self._problem = ""
+                except UsageError as error:
+                    if not self._problem:
+                        log.error("%s", error)
+                    self._problem, self._retry_at = str(error), trio.current_time() + RECONNECT_AFTER
+            if self._link is None:  # a wrong address is no outage for a batch to sit out
+                raise UsageError(self._problem)
+            if self._link.failure:
+                raise Outage(self._problem or self._link.failure)
+            return self._link
+
+
+class _Processes:
+    """On a worker. A call that hangs or crashes costs one of its child processes, and never the worker."""
+
+    def __init__(self, functions: list[bytes], timeout: float) -> None:
+        self._sealed, self._timeout = functions, timeout
+        self._functions: list[Any] = [Parcel(each) for each in functions]
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._opened: Promise[tuple[Invoke, trio.lowlevel.TrioToken]] = Promise()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Processes, (self._sealed, self._timeout)
+
+    def __call__(self, request: tuple[int, bytes], demand: Demand) -> Any:
+        with self._lock:
+            if self._thread is None or not self._thread.is_alive():
+                self._opened = Promise()
+                serve = (while_wanted, demand.for_program, self._serve)
+                self._thread = threading.Thread(target=trio.run, args=serve, name="evalnest", daemon=True)
+                self._thread.start()
+        invoke, token = self._opened.result_sync()
+        call = partial(invoke, self._functions[request[0]], Parcel(request[1]))
+        return trio.from_thread.run(while_wanted, demand.for_answer, call, trio_token=token)
+
+    async def _serve(self) -> None:
+        runtime = ProcessRuntime(processes=sys.maxsize)  # the worker's threads already bound the calls
+        async with runtime.open(self._functions, timeout=self._timeout) as invoke:
+            self._opened.resolve((invoke, trio.lowlevel.current_trio_token()))
+            await trio.sleep_forever()

@@ -1,0 +1,72 @@
+"""The tasks that Dask runs. Only bytes cross it, so its scheduler never needs the user's modules."""
+
+import threading
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, TypeVar
+
+import trio
+
+from evalnest.kernel.parcels import seal_outcome, unseal
+
+T = TypeVar("T")
+
+
+class Demand(NamedTuple):
+    """Dask does not interrupt work that its client has given up, so a program must look for itself."""
+
+    for_answer: Callable[[], bool]
+    for_program: Callable[[], bool]
+
+
+Program = Callable[[Any, Demand], Any]
+"""Answers a request, in a thread of a Dask worker."""
+
+
+class Resident:
+    """A program that stays loaded on one worker for as long as a client holds its future."""
+
+    def __init__(self, sealed: bytes) -> None:
+        self._sealed, self._lock = sealed, threading.Lock()
+        self._program: Program | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Resident, (self._sealed,)
+
+    def load(self) -> Program:
+        with self._lock:
+            if self._program is None:
+                self._program = unseal(self._sealed, "the code, on a worker,")
+            return self._program
+
+
+def perform(resident: Resident, request: bytes, key: str, resident_key: str) -> bytes:
+    from distributed import get_worker
+
+    tasks = get_worker().state.tasks
+
+    def state(key: str) -> str:
+        return getattr(tasks.get(key), "state", "cancelled")
+
+    demand = Demand(lambda: state(key) != "cancelled", lambda: state(resident_key) == "memory")
+    return seal_outcome(lambda: resident.load()(unseal(request, "the item"), demand))
+
+
+async def while_wanted(wanted: Callable[[], bool], work: Callable[[], Awaitable[T]]) -> T | None:
+    """Cancel `work` once nobody waits for it, so that a stopped run stops spending."""
+
+    async def watch() -> None:
+        while wanted():
+            await trio.sleep(0.1)
+        nursery.cancel_scope.cancel()
+
+    result, failure = None, None
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(watch)
+        try:
+            result = await work()
+        except Exception as error:
+            failure = error  # raised outside the nursery, which would wrap it in a group
+        nursery.cancel_scope.cancel()
+    if failure is not None:
+        raise failure
+    return result

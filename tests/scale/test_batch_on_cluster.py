@@ -1,0 +1,215 @@
+import asyncio
+import importlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections import Counter
+
+import psutil
+import pytest
+import trio
+from attrs import evolve
+from distributed import Client
+
+import evalnest
+from evalnest import Breaker, Composite, Item, Score, Source, UsageError, evaluate_sync, metrics
+from evalnest.providers import OpenAIJudge
+from evalnest.testing import Delay, LoopbackServer
+
+QUERIES = [f"question {number}" for number in range(40)]
+
+
+def items(count):
+    return [Item(id=str(number), query="why?", response=f"answer {number}") for number in range(count)]
+
+
+def length(item):
+    return len(item.response) % 7 / 6
+
+
+def results(report):
+    return [(result.id, result.verdict, result.scores, result.weights) for result in report.items]
+
+
+def test_scores_ids_and_sampling_are_those_of_a_local_run_though_a_worker_is_killed(
+    address, tmp_path, monkeypatch
+):
+    here, new_info = os.getpid(), evalnest.api.run.new_run_info
+    monkeypatch.setattr("evalnest.api.run.new_run_info", lambda *names: evolve(new_info(*names), id="seed"))
+
+    async def agent(query):
+        if query == "question 20" and os.getpid() != here and not (killed := tmp_path / "killed").exists():
+            killed.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        if query == "question 3":
+            raise ValueError("no answer")
+        return query * int(query[-1])
+
+    class Batches:
+        batch_size = 7
+
+        def evaluate(self, items):
+            return {item.id: length(item) for item in items}
+
+    sources = [
+        Source("code", [Composite("both", [(metrics.non_empty(), 1), (length, 2)])]),
+        Source("sampled", [length], sample=0.5),
+        Source("batched", Batches()),
+    ]
+    local = evaluate_sync(QUERIES, sources, agent=agent, repetitions=2)
+    with evalnest.open_run(iter(QUERIES), sources, agent=agent, repetitions=2, cluster=address) as run:
+        events = Counter(event.type for event in run)
+        report = run.report_sync()
+    assert (tmp_path / "killed").exists()
+    assert results(report) == results(local)
+    assert events["item_started"] == events["agent_finished"] == events["item_settled"] == 80
+
+
+async def test_a_trio_callers_coroutines_run_on_trio_in_every_worker(client):
+    async def pid(item):
+        await trio.sleep(0)
+        return Score(1.0, str(os.getpid()))
+
+    report = await evalnest.evaluate(items(50), [pid], cluster=client)
+    pids = {int(result.scores["local:pid"].reason) for result in report.items}
+    assert pids == set(client.run(os.getpid).values())
+
+
+def test_a_judges_concurrency_and_cap_hold_across_workers_and_sources(address):
+    with LoopbackServer(Delay(0.01)) as server:
+        alone = OpenAIJudge("model", base_url=server.url, prices=(100, 0))
+        evaluate_sync(items(1), [metrics.relevance(alone)])
+        judge = evolve(alone, concurrency=3, max_cost=30 * alone.spent)
+        sources = [Source(name, [metrics.relevance(judge)]) for name in ("one", "two")]
+        report = evaluate_sync(items(40), sources, cluster=address)
+    calls = len(server.requests) - 1
+    assert server.peak <= 3
+    assert 29 <= calls <= 31
+    causes = Counter(score.cause for result in report.items for score in result.scores.values())
+    assert causes == {None: calls, "budget_spent": 80 - calls}
+    assert judge.spent == pytest.approx(calls * alone.spent, rel=0.02)
+
+
+def test_a_hung_source_meets_its_deadline_and_a_broken_one_its_breaker(address):
+    async def hang(item):
+        await asyncio.sleep(600)
+
+    sources = [
+        Source("hung", [hang], deadline=0.5),
+        Source("broken", [lambda item: 1 / 0], breaker=Breaker(failures=3), concurrency=2),
+        Source("healthy", [length]),
+    ]
+    report = evaluate_sync(items(100), sources, cluster=address)
+    assert report.sources["healthy"].scored == 100
+    assert all("deadline of 0.5 s" in result.scores["hung:hang"].reason for result in report.items)
+    causes = Counter(result.scores["broken:lambda"].cause for result in report.items)
+    assert causes["circuit_open"] > 80 and causes["circuit_open"] + causes["error"] == 100
+
+
+def test_a_stopped_run_stops_its_shards_and_resumes_without_repeating(client, tmp_path, eventually):
+    async def agent(query):
+        with (tmp_path / "calls").open("a") as calls:
+            print(query, file=calls)
+        if query == "question 0" and not (tmp_path / "stopped").exists():
+            try:
+                (tmp_path / "began").touch()
+                await asyncio.sleep(600)
+            finally:
+                (tmp_path / "stopped").touch()
+        return "a secret"
+
+    def discreet(item):
+        return "secret" not in item.response
+
+    def redact(item):
+        return Item(id=item.id, query=item.query, response="[hidden]")
+
+    options = {"agent": agent, "redact": redact, "journal": tmp_path / "run", "cluster": client}
+    with evalnest.open_run(QUERIES, [discreet], **options) as run:
+        eventually(lambda: run.statistics().settled == 39 and (tmp_path / "began").exists())
+    eventually((tmp_path / "stopped").exists)
+    report = evaluate_sync(QUERIES, [discreet], resume=True, **options)
+    assert (report.verdict, len(report.items)) == ("pass", 40)
+    assert Counter((tmp_path / "calls").read_text().splitlines()) == Counter([*QUERIES, "question 0"])
+
+
+def test_a_lost_cluster_ends_the_run_as_incomplete(address, eventually, tmp_path, caplog):
+    async def agent(query):
+        (tmp_path / "began").touch()
+        await asyncio.sleep(600)
+
+    own = Client(address, set_as_default=False)
+    with evalnest.open_run(QUERIES, [length], agent=agent, cluster=own) as run:
+        eventually((tmp_path / "began").exists)
+        own.close()
+        report = run.report_sync()
+    assert (report.verdict, report.info.complete) == ("inconclusive", False)
+    assert "the run stopped early: the connection to the scheduler was lost" in caplog.text
+
+
+def test_an_item_that_kills_every_worker_or_cannot_be_sent_is_skipped_alone(address):
+    def fatal(item):
+        return item.id != "0" or os.kill(os.getpid(), signal.SIGKILL)
+
+    given = [*items(30), Item(id="locked", response="text", metadata={"lock": threading.Lock()})]
+    report = evaluate_sync(given, [fatal], cluster=address)
+    assert [result.scores["local:fatal"].cause for result in report.items] == [
+        "crashed",
+        *[None] * 29,
+        "error",
+    ]
+
+
+def test_what_cannot_run_is_refused_before_any_work(address, dead_address, tmp_path):
+    class Unloadable:
+        def __call__(self, item):
+            return True
+
+        def __reduce__(self):
+            return importlib.import_module, ("only_on_this_machine",)
+
+    lock = threading.Lock()
+    for metric, options, message in [
+        (length, {"cluster": dead_address}, "no Dask scheduler answers"),
+        (length, {"cluster": ""}, "is no cluster"),
+        (length, {"cluster": address, "workers": 2}, "not both"),
+        (length, {"workers": 0}, "whole number"),
+        (lambda item: lock.locked(), {"cluster": address}, "source 'local' cannot be sent"),
+        (Unloadable(), {"cluster": address}, "cannot load source 'local'.*only_on_this_machine"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            evaluate_sync(items(1), [metric], journal=tmp_path / "run", **options)
+    assert not (tmp_path / "run").exists()
+
+
+SUITE = """
+import os, pathlib, time
+cases = ["a", "b", "c"]
+def agent(query):
+    pathlib.Path("began").touch()
+    while not os.path.exists("go"):
+        time.sleep(0.02)
+    print("chatter")
+    return query
+sources = [lambda item: item.response == item.query]
+"""
+
+
+def test_workers_listen_on_loopback_only_and_leave_nothing_behind(tmp_path, eventually, gone):
+    (tmp_path / "suite.py").write_text(SUITE)
+    (scratch := tmp_path / "tmp").mkdir()
+    command = [os.path.join(os.path.dirname(sys.executable), "evalnest"), "run", "suite.py", "--workers", "2"]
+    with subprocess.Popen(
+        [*command, "--json"], cwd=tmp_path, env={**os.environ, "TMPDIR": str(scratch)}, stdout=subprocess.PIPE
+    ) as parent:
+        eventually((tmp_path / "began").exists)
+        family = psutil.Process(parent.pid).children(recursive=True)
+        hosts = {each.laddr.ip for process in family for each in process.net_connections()}
+        (tmp_path / "go").touch()
+        assert json.load(parent.stdout)["passed"] == 3
+    assert (parent.returncode, hosts) == (0, {"127.0.0.1"})
+    assert all(gone(process.pid) for process in family)
+    assert not list(scratch.iterdir())
