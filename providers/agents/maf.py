@@ -234,10 +234,10 @@ def _count(recording: Recording, model: str | None, response: Any) -> None:
 
 
 def _conversation(query: str, history: Sequence[Message]) -> list[maf.Message]:
-    return [*map(_message, to_chat(history)), maf.Message("user", [query])]
+    return [*map(to_maf_message, to_chat(history)), maf.Message("user", [query])]
 
 
-def _message(said: dict[str, Any]) -> maf.Message:
+def to_maf_message(said: dict[str, Any]) -> maf.Message:
     if said["role"] == "tool":
         result = maf.Content.from_function_result(said["tool_call_id"], result=said["content"])
         return maf.Message("tool", [result])

@@ -7,7 +7,7 @@ from typing import Any
 import agent_framework as maf
 
 from evalnest.model import ExpectedCall, InputError, Item, Message, ToolDefinition, ToolOutcome
-from evalnest.providers.agents.maf import _message
+from evalnest.providers.agents.maf import to_maf_message
 from evalnest.transcripts import read_messages, read_tools, to_chat
 
 
@@ -51,7 +51,7 @@ def read_items(given: Sequence[maf.EvalItem]) -> list[Item]:
 def write_item(item: Item) -> maf.EvalItem:
     asked = to_chat(item.query_messages)
     messages = [*item.query_messages, *item.response_messages]
-    conversation = [_message(said) for said in to_chat(messages)]
+    conversation = [to_maf_message(said) for said in to_chat(messages)]
     calls = (call for message in messages for call in message.calls)
     results = (message.contents[0] for message in conversation if message.role == "tool")
     for call, result in zip(calls, results, strict=True):
