@@ -73,6 +73,8 @@ def _script(conversation: Any) -> dict[str, Any]:
         return {"query": conversation[0], "followups": conversation[1:]}
     item = read_item(conversation)
     messages = item.messages or ()
+    if messages[-1:] == (Message("assistant", None),):  # It stands for the reply that is still to come.
+        messages = messages[:-1]
     turns = [index for index, message in enumerate(messages) if message.role == "user"]
     if turns and turns[-1] == len(messages) - 1:
         del turns[:-1]

@@ -11,17 +11,22 @@ _OPENING = re.compile(
     r"""(?:Error|ERROR)(?![\w-]) | error:  # The word itself, not "Errors: 0" or "Error-free".
     | Traceback\ \(most\ recent\ call\ last\)
     | An\ error\ occurred\ while\ (?:running\ the\ tool|parsing\ tool\ arguments)  # OpenAI Agents SDK
+    | An\ error\ occurred\ while\ invoking\ the\ function  # Semantic Kernel
+    | The\ tool\ call\ (?:with\ name\ `[^`]*`\ is\ not\ part\ of|arguments\ are\ malformed)
     | Tool\ '[^']*'\ (?:timed\ out\ after|not\ found\.)
     | \{'error':\ (?!None|False|''|0[,}]|\{\}|\[\])  # That SDK writes a returned dict as Python does.
     """,
     re.VERBOSE,
 ).match
-_ENDING = "Fix the errors and try again."  # Pydantic AI
+_ENDINGS = (
+    "Fix the errors and try again.",  # Pydantic AI
+    "Please revise the arguments to match the function signature.",  # Semantic Kernel
+)
 
 
 def looks_like_error(result: str) -> bool:
     text = result.strip()
-    if _OPENING(text) or text.endswith(_ENDING):
+    if _OPENING(text) or text.endswith(_ENDINGS):
         return True
     if 'rror"' not in text or text[0] != "{":
         return False

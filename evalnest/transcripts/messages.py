@@ -13,6 +13,7 @@ from evalnest.transcripts.formats import (
     langchain,
     pydantic_ai,
     responses,
+    sharegpt,
 )
 from evalnest.transcripts.plain import Fields, describe_shape, fields_of
 
@@ -22,7 +23,7 @@ class Format(Protocol):
     def read(self, builder: Builder, message: Fields) -> None: ...
 
 
-# The most distinctive shapes come first. A message with a role and content reads alike in the last three.
+# The most distinctive shapes come first. A message with a role and content reads alike in several.
 _READERS: dict[str, Format] = {
     "pydantic-ai": pydantic_ai,
     "maf": agent_framework,
@@ -31,6 +32,7 @@ _READERS: dict[str, Format] = {
     "chat": chat,
     "anthropic": anthropic,
     "responses": responses,
+    "sharegpt": sharegpt,
 }
 _SPOKEN = frozenset({"role", "content", "message", "kwargs"})
 TRACE_FORMATS = ("otel", "openinference")

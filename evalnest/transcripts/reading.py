@@ -49,20 +49,30 @@ def read_item(raw: Any, *, format: str | None = None, **fields: Any) -> Item:
 
 def _item_fields(found: Found, format: str | None) -> dict[str, Any]:
     builder = _build(found, format)
-    read: dict[str, Any] = {"messages": builder.finish()}
-    if not builder.messages and found.error is None:
-        raise InputError("the transcript has no messages")
+    messages = builder.finish()
+    if found.error is None:
+        if not messages:
+            raise InputError("the transcript has no messages")
+        if messages[-1].role != "assistant" and all(said.role != "assistant" for said in messages):
+            _note_missing_reply(builder, None)  # A prompt that was never run, or whose reply was not kept.
+            messages = builder.finish()
+    read: dict[str, Any] = {"messages": messages}
     if found.tools is not None:
         tools = {tool.name: tool for tool in read_tools(found.tools)}
         hosted = [ToolDefinition(name) for name in dict.fromkeys(builder.hosted) if name not in tools]
         read["tools"] = (*tools.values(), *hosted)
     if found.error is not None:
         read["error"] = found.error
-    if not builder.calls_recorded or (found.continued and builder.orphans):
+    # A result that answers no call shows that calls were left out, unless it may be a mere repeat.
+    if not builder.calls_recorded or (builder.orphans and (found.continued or not _has_calls(builder))):
         read["calls_recorded"] = False
     if found.usage or found.model or builder.usage:
         read["telemetry"] = _telemetry(found, builder)
     return read
+
+
+def _has_calls(builder: Builder) -> bool:
+    return any(said.calls for said in builder.finish())
 
 
 def _find(raw: Any, format: str | None) -> Found | None:
@@ -119,6 +129,8 @@ def _with_reply(asked: Builder, found: Found, format: str | None) -> Builder:
         return alone
     if not after or after != before[-len(after) :]:
         read_into(asked, found.reply, format)
+        if found.text_only and not _has_calls(asked):
+            asked.calls_recorded = False
     return asked
 
 

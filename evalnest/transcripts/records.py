@@ -8,7 +8,7 @@ from attrs import define
 from evalnest.transcripts.messages import are_messages, is_message
 from evalnest.transcripts.plain import Fields, as_text, decoded, fields_of, first
 
-_HOLDERS = ("messages", "conversation", "transcript", "trajectory", "all_messages")
+_HOLDERS = ("messages", "conversation", "conversations", "transcript", "trajectory", "all_messages")
 _REQUESTS = ("request", "request_body", "body", "inputs", "input")
 _RESPONSES = ("response", "response_body", "outputs", "output")
 _TEXTS = ("output", "output_text", "answer", "text", "content")
@@ -35,6 +35,8 @@ class Found:
     error: str | None = None
     continued: bool = False
     """Whether the provider held earlier history that the record lacks."""
+    text_only: bool = False
+    """Whether the reply is bare text, which does not show whether calls led up to it."""
     unread: Sequence[Any] = ()
     """The content of a response field that gave no message, if there is such a field."""
 
@@ -71,7 +73,7 @@ def _exchange(record: Fields) -> Found | None:
     answer = first(record, *_RESPONSES)
     text = answer if isinstance(answer, str) else first(fields_of(answer), *_TEXTS)
     if answered is None and isinstance(text, str):
-        answered = Found([{"role": "assistant", "content": text}])
+        answered = Found([{"role": "assistant", "content": text}], text_only=True)
     answered = answered or _failure(record)
     if answered is None:
         asked.unread = [answer] if any(name in record for name in _RESPONSES) else []
@@ -85,6 +87,7 @@ def _exchange(record: Fields) -> Found | None:
         answered.model or asked.model,
         answered.error,
         asked.continued or answered.continued,
+        answered.text_only,
     )
 
 

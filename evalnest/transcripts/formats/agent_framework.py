@@ -1,4 +1,4 @@
-"""Microsoft Agent Framework messages, from Python or .NET."""
+"""Microsoft Agent Framework messages, from Python or .NET, and those of its forerunner Semantic Kernel."""
 
 from typing import Any
 
@@ -7,20 +7,20 @@ from evalnest.transcripts.builder import Builder, role_of
 from evalnest.transcripts.formats.content import result_content
 from evalnest.transcripts.plain import Fields, as_data, fields_of, first, several
 
-_CALL_IDS = ("call_id", "callId", "image_id")
+_CALL_IDS = ("call_id", "callId", "image_id", "id")
 _HOSTED_ARGUMENTS = ("inputs", "commands", "actions")
 
 
 def claims(message: Fields) -> bool:
-    return "role" in message and "contents" in message and "content" not in message
+    return "role" in message and ("contents" in message or "items" in message) and "content" not in message
 
 
 def read(builder: Builder, message: Fields) -> None:
     role = role_of(fields_of(message["role"]).get("value", message["role"]))
     builder.begin(role, first(message, "author_name", "authorName"), keep_empty=role != "tool")
-    for given in several(message["contents"]):
+    for given in several(first(message, "contents", "items")):
         content = fields_of(given)
-        kind = str(first(content, "type", "$type"))
+        kind = str(first(content, "type", "$type", "content_type"))
         if isinstance(given, str) or kind == "text":
             builder.text(content.get("text", "") if content else given)
         elif kind in ("text_reasoning", "reasoning"):

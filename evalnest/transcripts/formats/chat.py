@@ -3,15 +3,22 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from evalnest.model import ToolCall, ToolOutcome
+from evalnest.model import ToolCall
 from evalnest.model.conversation import Role
 from evalnest.transcripts.builder import Builder, read_arguments, role_of
-from evalnest.transcripts.formats.content import read_content, read_tool_message
+from evalnest.transcripts.formats.content import (
+    flagged_outcome,
+    read_content,
+    read_invocation,
+    read_tool_message,
+)
 from evalnest.transcripts.plain import Fields, decoded, fields_of, first, several
 from evalnest.transcripts.quick import new_message
 
 _SPEAKERS: tuple[Role, ...] = ("user", "assistant", "system")
-_SPEECH = frozenset({"content", "tool_calls", "function_call", "tool_call_id", "refusal", "audio"})
+_SPEECH = frozenset(
+    {"content", "tool_calls", "toolCalls", "function_call", "tool_call_id", "refusal", "audio"}
+)
 # Fields that the plain reader reads, or that say nothing of the conversation.
 _PLAIN = frozenset({"role", "content", "name", "tool_calls", "tool_call_id", "id", "timestamp", "weight"})
 # The SDK writes these on every message of a model's, nearly always empty.
@@ -59,16 +66,17 @@ def read_plain(builder: Builder, messages: Iterable[Any]) -> Iterator[tuple[int,
 def read(builder: Builder, message: Fields) -> None:
     role, content, name = role_of(message["role"]), message.get("content"), message.get("name")
     if role == "tool":
-        failed = message.get("is_error") is True or message.get("status") == "error"
-        outcome = ToolOutcome.ERROR if failed else None
-        read_tool_message(builder, message.get("tool_call_id"), content, name, outcome)
+        id = first(message, "tool_call_id", "toolCallId")
+        read_tool_message(builder, id, content, name, flagged_outcome(message))
         return
     draft = builder.begin(role, name)
     builder.reasoning(first(message, "reasoning_content", "reasoning"))
     if not content:
         content = message.get("refusal") or fields_of(message.get("audio")).get("transcript") or content
     read_content(builder, content)
-    read_calls(builder, message.get("tool_calls") or message.get("function_call"))
+    read_calls(builder, message.get("tool_calls") or first(message, "function_call", "toolCalls"))
+    for invocation in several(message.get("toolInvocations")):
+        read_invocation(builder, fields_of(invocation))
     if content is None and not draft.calls and ("content" not in message or role != "assistant"):
         builder.text(None)
 

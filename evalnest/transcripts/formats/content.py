@@ -15,6 +15,13 @@ _KEYED_CALLS = ("function_call", "functionCall", "toolUse")
 _KEYED_RESULTS = ("function_response", "functionResponse", "toolResult")
 _IDS = ("tool_use_id", "tool_call_id", "toolCallId", "toolUseId", "id")
 _MEDIA = ("image", "image_url", "input_image", "document", "file", "input_file", "audio", "search_result")
+_ERROR_FLAGS = ("is_error", "isError", "tool_call_error")
+# The Vercel AI SDK wraps each result in an object that says what kind it is.
+_WRAPPED = {
+    **dict.fromkeys(("text", "json", "content")),
+    **dict.fromkeys(("error-text", "error-json"), ToolOutcome.ERROR),
+    "execution-denied": ToolOutcome.NOT_RUN,
+}
 _STATUS = {"failed": ToolOutcome.ERROR, "error": ToolOutcome.ERROR, "running": ToolOutcome.UNKNOWN}
 
 
@@ -35,6 +42,8 @@ def read_content(builder: Builder, content: Any) -> None:
             builder.text(block.get("refusal"))
         elif kind in _REASONING:
             builder.reasoning(reasoning_text(block))
+        elif ("toolCallId" in block and "state" in block) or kind == "tool-invocation":
+            read_invocation(builder, fields_of(block.get("toolInvocation")) or block)
         elif kind.endswith(_CALLS):
             _read_call(builder, {**block, **fields_of(block.get("tool_call"))})
         elif kind.endswith(_RESULTS):
@@ -50,19 +59,31 @@ def _read_call(builder: Builder, block: Fields) -> None:
     builder.call(name, arguments, first(call, *_IDS), hosted=hosted)
 
 
+def read_invocation(builder: Builder, part: Fields) -> None:
+    """A call with its result, as the chat messages of the Vercel AI SDK keep them."""
+    name = part.get("toolName") or str(part.get("type")).removeprefix("tool-")
+    builder.call(name, first(part, "input", "args", "rawInput"), id := part.get("toolCallId"))
+    if (state := part.get("state")) in ("result", "output-available", "output-error", "output-denied"):
+        outcome = {"output-error": ToolOutcome.ERROR, "output-denied": ToolOutcome.NOT_RUN}.get(state)
+        text, extras = result_content(first(part, "errorText", "output", "result"))
+        builder.result(id, text or "", name, outcome, extras)
+
+
+def flagged_outcome(result: Fields) -> ToolOutcome | None:
+    if any(result.get(flag) is True for flag in _ERROR_FLAGS):
+        return ToolOutcome.ERROR
+    return _STATUS.get(str(result.get("status")))
+
+
 def read_result_block(builder: Builder, block: Fields, id: Any = None) -> None:
     content = first(block, "content", "tool_result", "output", "result", "response")
-    # A server-side tool reports failure by the type of its content.
-    served = block.get("type") not in _RESULTS and str(fields_of(content).get("type")).endswith("_error")
-    failed = block.get("is_error") or served
+    outcome, kind = flagged_outcome(block), str(fields_of(content).get("type"))
+    if block.get("type") == "tool-result" and "output" in block and kind in _WRAPPED:
+        outcome, content = _WRAPPED[kind], first(fields_of(content), "value", "reason")
+    elif block.get("type") not in _RESULTS and kind.endswith("_error"):
+        outcome = ToolOutcome.ERROR  # A server-side tool reports failure by the type of its content.
     text, extras = result_content("" if content is None else content)
-    builder.result(
-        first(block, *_IDS) or id,
-        text,
-        block.get("name"),
-        outcome=ToolOutcome.ERROR if failed else _STATUS.get(str(block.get("status"))),
-        extras=extras,
-    )
+    builder.result(first(block, *_IDS) or id, text, block.get("name"), outcome, extras)
 
 
 def read_tool_message(
@@ -72,7 +93,9 @@ def read_tool_message(
     blocks = [fields_of(block) for block in several(content)]
     if blocks and all(block.get("type") in _RESULTS for block in blocks):
         for block in blocks:
-            read_result_block(builder, block, id)
+            read_result_block(
+                builder, {**block, "is_error": True} if outcome is ToolOutcome.ERROR else block, id
+            )
     else:
         text, extras = result_content(content)
         builder.result(id, text, name, outcome, extras)

@@ -12,6 +12,7 @@ _GAPS = ("item_reference", "compaction")
 _OTHERS = ("program", "mcp_list_tools", "mcp_approval_request", "mcp_approval_response", "additional_tools")
 _ENVELOPE = ("type", "id", "call_id", "status", "caller", "created_by", "container_id", "execution", "error")
 _OUTPUTS = ("output", "outputs", "results", "result")
+_RESULTS = ("_output", "_call_result")  # The latter is the JavaScript Agents SDK's, like `callId`.
 _FAILED = ("failed", "incomplete")
 
 
@@ -22,7 +23,7 @@ def claims(item: Fields) -> bool:
     # A dataset's row may have a `type` such as "reasoning" or "tool_call" too, but not these fields.
     if kind == "reasoning":
         return any(name in item for name in ("summary", "encrypted_content", "content"))
-    if kind.endswith(("_call", "_output")):
+    if kind.endswith(("_call", *_RESULTS)):
         return any(name in item for name in ("call_id", "status", "arguments", "action", "output"))
     return kind in _GAPS or kind in _OTHERS
 
@@ -46,15 +47,17 @@ def read(builder: Builder, item: Fields) -> None:
 def read_tool_item(builder: Builder, item: Fields) -> None:
     """A call, a result, or a hosted call that holds both. Anything else is kept as it is."""
     kind = str(item.get("type"))
-    if kind.endswith("_output"):
+    if kind.endswith(_RESULTS):
         output = first(item, *_OUTPUTS, "tools")
         # Only the oldest kind of shell output names its call by `id`.
-        id = item.get("call_id") or (item.get("id") if kind == "local_shell_call_output" else None)
+        id = first(item, "call_id", "callId") or (
+            item.get("id") if kind == "local_shell_call_output" else None
+        )
         text, extras = result_content("" if output is None else output)
         failed = item.get("status") == "failed"
         builder.result(id, text, item.get("name"), ToolOutcome.ERROR if failed else None, extras)
     elif kind.endswith("_call") or kind == "program":
-        name, id = item.get("name") or kind.removesuffix("_call"), item.get("call_id")
+        name, id = item.get("name") or kind.removesuffix("_call"), first(item, "call_id", "callId")
         if id or kind in ("function_call", "custom_tool_call", "tool_search_call"):
             builder.call(name, _arguments(item), id, hosted="name" not in item)
         else:

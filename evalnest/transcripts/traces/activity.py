@@ -11,10 +11,10 @@ from evalnest.transcripts.builder import Builder
 from evalnest.transcripts.formats.pydantic_ai import is_output_tool
 from evalnest.transcripts.messages import read_into
 from evalnest.transcripts.plain import first
-from evalnest.transcripts.traces import openinference, otel
+from evalnest.transcripts.traces import openinference, otel, vercel
 from evalnest.transcripts.traces.spans import Span
 
-CONVENTIONS = (otel, openinference)
+CONVENTIONS = (otel, openinference, vercel)
 
 
 @define(eq=False)
@@ -65,7 +65,7 @@ class _Place:
 
 
 def said(reading: str, span: Span) -> Any:
-    """What either convention gives for `reading`, the name of a function that both have."""
+    """What any convention gives for `reading`, the name of a function that all have."""
     for convention in CONVENTIONS:
         if (value := getattr(convention, reading)(span)) is not None and value != []:
             return value
@@ -82,6 +82,11 @@ def tool_name(span: Span) -> str:
     return str(said("tool_name", span) or span.name.removeprefix("execute_tool "))
 
 
+def only_sets_up(spans: Iterable[Span]) -> bool:
+    """Whether these spans create an agent and run nothing."""
+    return {openinference.kind(span) or otel.kind(span) for span in spans} - {None} == {"setup"}
+
+
 def sort_out(spans: Iterable[Span]) -> Activity:
     activity, places = Activity(), dict[str | None, _Place]()
     wrappers: dict[Work, Work] = {}
@@ -93,7 +98,6 @@ def sort_out(spans: Iterable[Span]) -> Activity:
         inner.span.attributes = wrapper.span.attributes | inner.span.attributes
         inner.span.events = inner.span.events or wrapper.span.events
     activity.models = [work for work in activity.models if work not in wrappers]
-    activity.tools = [work for work in activity.tools if _is_real(tool_name(work.span))]
     for works in (activity.agents, activity.models, activity.tools):
         works.sort(key=lambda work: work.span.start)
     _find_callers(activity)
@@ -102,7 +106,9 @@ def sort_out(spans: Iterable[Span]) -> Activity:
 
 def _enter(span: Span, place: _Place, activity: Activity, wrappers: dict[Work, Work]) -> _Place:
     """Note a span, and return the place of its children."""
-    kind = openinference.kind(span) or otel.kind(span)
+    kind = openinference.kind(span) or vercel.kind(span) or otel.kind(span)
+    if kind == "setup" or (kind == "tool" and not _is_real(tool_name(span))):
+        return place
     if kind in ("agent", "chain") and not place.enclosed:
         activity.outermost.append(span)
     work = Work(span, place.agent, place.tool is not None or place.retrieving)

@@ -9,7 +9,7 @@ from typing import Any
 from evalnest.model import InputError, Item, Message, Step, Telemetry, ToolDefinition, Usage, Workflow
 from evalnest.transcripts.plain import as_text, fields_of, first, several
 from evalnest.transcripts.tools import read_tools
-from evalnest.transcripts.traces.activity import Activity, Agent, said, sort_out
+from evalnest.transcripts.traces.activity import Activity, Agent, only_sets_up, said, sort_out
 from evalnest.transcripts.traces.conversation import Conversation, read_conversation
 from evalnest.transcripts.traces.spans import Event, Span, read_spans, seconds
 from evalnest.transcripts.usage import count
@@ -62,7 +62,7 @@ def _traces(documents: Iterable[Any]) -> dict[str, list[Span]]:
     for event in logged:
         if span := traces.get(event.trace_id, {}).get(event.span_id):
             span.events.append(event)
-    return {trace_id: list(spans.values()) for trace_id, spans in traces.items()}
+    return {id: list(spans.values()) for id, spans in traces.items() if not only_sets_up(spans.values())}
 
 
 def _item_fields(spans: list[Span]) -> dict[str, Any]:

@@ -7,9 +7,13 @@ from evalnest.transcripts.traces.attributes import structure, text
 from evalnest.transcripts.traces.spans import Span
 
 _KINDS = {"LLM": "model", "TOOL": "tool", "AGENT": "agent", "RETRIEVER": "retriever", "CHAIN": "chain"}
+# smolagents retells each step to the model as text. The tool spans have the calls themselves.
+_RETOLD = ("tool-call", "tool-response")
 
 
 def kind(span: Span) -> str | None:
+    if span.name.startswith("handoff") and "tool.name" not in span.attributes:
+        return None  # The Agents SDK's note of a handoff, beside the `transfer_to_` call that made it.
     return _KINDS.get(str(span.attributes.get("openinference.span.kind")).upper())
 
 
@@ -25,6 +29,10 @@ def tool_name(span: Span) -> Any:
     return span.attributes.get("tool.name")
 
 
+def call_id(span: Span) -> Any:
+    return first(span.attributes, "tool_call.id", "tool.id") or _tool_message(span).get("tool_call_id")
+
+
 def tool_arguments(span: Span) -> Any:
     given = text(span.attributes, "input.value")
     # Some instrumentation records the Python call rather than the model's arguments.
@@ -33,11 +41,7 @@ def tool_arguments(span: Span) -> Any:
 
 
 def tool_result(span: Span) -> Any:
-    given = text(span.attributes, "output.value")
-    message = fields_of(decoded(given))
-    message = fields_of(first(message, "data", "kwargs")) or message
-    # LangChain's tools return a whole message.
-    return message["content"] if "tool_call_id" in message and "content" in message else given
+    return _tool_message(span).get("content", text(span.attributes, "output.value"))
 
 
 def tools(span: Span) -> Any:
@@ -51,9 +55,16 @@ def documents(span: Span) -> Any:
     ]
 
 
+def _tool_message(span: Span) -> Fields:
+    """LangChain's tools return a whole message."""
+    message = fields_of(decoded(span.attributes.get("output.value")))
+    message = fields_of(first(message, "data", "kwargs")) or message
+    return message if "tool_call_id" in message and "content" in message else {}
+
+
 def _messages(span: Span, key: str, role: str) -> list[Any]:
     messages = [_member(entry, "message") for entry in several(structure(span.attributes, key))]
-    return [_as_chat(message, role) for message in messages if message]
+    return [_as_chat(message, role) for message in messages if message and message.get("role") not in _RETOLD]
 
 
 def _as_chat(message: Fields, role: str) -> Fields:

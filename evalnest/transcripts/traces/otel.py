@@ -16,6 +16,7 @@ _KINDS = {
     "invoke_agent": "agent",
     "agent": "agent",
     "retrieval": "retriever",
+    "create_agent": "setup",
 }
 _MODEL_HINTS = (
     "gen_ai.request.model",
@@ -24,6 +25,8 @@ _MODEL_HINTS = (
     "gen_ai.prompt.0.role",
 )
 _ADK_REQUEST, _ADK_RESPONSE = "gcp.vertex.agent.llm_request", "gcp.vertex.agent.llm_response"
+_ADK_ARGUMENTS, _ADK_RESULT = "gcp.vertex.agent.tool_call_args", "gcp.vertex.agent.tool_response"
+_ADK_HIDDEN = "<elided>"
 
 
 def kind(span: Span) -> str | None:
@@ -73,13 +76,16 @@ def tool_name(span: Span) -> Any:
     return first(span.attributes, "gen_ai.tool.name", "traceloop.entity.name")
 
 
+def call_id(span: Span) -> Any:
+    return span.attributes.get("gen_ai.tool.call.id")
+
+
 def tool_arguments(span: Span) -> Any:
-    keys = ("gen_ai.tool.call.arguments", "tool_arguments", "gcp.vertex.agent.tool_call_args")
-    return text(span.attributes, *keys)
+    return _of_tool(span, ("gen_ai.tool.call.arguments", "tool_arguments"), _ADK_ARGUMENTS)
 
 
 def tool_result(span: Span) -> Any:
-    return text(span.attributes, "gen_ai.tool.call.result", "tool_response", "gcp.vertex.agent.tool_response")
+    return _of_tool(span, ("gen_ai.tool.call.result", "tool_response"), _ADK_RESULT)
 
 
 def tools(span: Span) -> Any:
@@ -88,6 +94,12 @@ def tools(span: Span) -> Any:
 
 def documents(span: Span) -> Any:
     return structure(span.attributes, "gen_ai.retrieval.documents")
+
+
+def _of_tool(span: Span, keys: tuple[str, ...], adk_key: str) -> Any:
+    # With content capture off, Google ADK writes an empty object for both the arguments and the result.
+    hidden = span.attributes.get(_ADK_ARGUMENTS) == span.attributes.get(_ADK_RESULT) == "{}"
+    return text(span.attributes, *keys) if hidden else text(span.attributes, *keys, adk_key)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -104,17 +116,22 @@ def _events(span: Span) -> list[tuple[str, Fields]]:
     return [
         (name, fields_of(decoded(body.get("gen_ai.event.content"))) or body)
         for name, body in events
-        if name.startswith("gen_ai.")
+        if name.startswith("gen_ai.") and body.get("content") != _ADK_HIDDEN
     ]
 
 
 def _choice(body: Fields) -> Fields:
     message = decoded(body.get("message"))
-    return message if isinstance(message, dict) else {"content": body.get("message")}
+    if isinstance(message, dict):
+        return message
+    content = first(body, "message", "content")
+    return {} if content is None else {"content": content}
 
 
 def _from_event(name: str, body: Fields) -> Fields:
     message = {"role": name.split(".")[1], **body}
+    if "parts" in (whole := fields_of(body.get("content"))):  # Gemini's message, which has the true role.
+        return {"role": whole.get("role") or message["role"], "parts": whole["parts"]}
     blocks = _listed(decoded(body.get("content")))
     if blocks and all(len(block) == 1 or "type" in block for block in blocks):
         message["content"] = blocks

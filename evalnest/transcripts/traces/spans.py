@@ -140,7 +140,8 @@ def _logged(records: Iterator[Fields]) -> Iterator[Event]:
         trace_id, span_id = _id(record, _TRACE_IDS), _id(record, _SPAN_IDS)
         if trace_id and span_id:
             facts = {**read_attributes(record.get("attributes")), **fields_of(unwrapped(record.get("body")))}
-            yield Event(trace_id, span_id, str(record.get("eventName") or facts.get("event.name")), facts)
+            name = record.get("eventName") or first(facts, "event.name", "otel.event.name")
+            yield Event(trace_id, span_id, str(name), facts)
 
 
 def _read_status(span: Span, raw: Fields) -> None:

@@ -10,11 +10,8 @@ from evalnest.transcripts.builder import read_arguments
 from evalnest.transcripts.failures import looks_like_error
 from evalnest.transcripts.formats.content import result_content
 from evalnest.transcripts.pairing import OpenCalls, complete, settle, signature
-from evalnest.transcripts.plain import first
 from evalnest.transcripts.traces.activity import Agent, Work, said, tool_name
 from evalnest.transcripts.traces.spans import Span
-
-_CALL_IDS = ("gen_ai.tool.call.id", "tool_call.id", "tool.id")
 
 
 @define(eq=False)
@@ -58,7 +55,7 @@ class Timeline:
             if message.role == "tool":
                 new = is_new(("result", message.call_id or message.author))
                 if new or index > last.get("assistant", -1):
-                    answered = self._add_result(message, calls.get(message.call_id or ""))
+                    answered = self._add_result(message, calls.get(message.call_id or ""), new=new)
                     if new and not answered:
                         self.entries.append(Entry(time, agent, message))
                 continue
@@ -75,7 +72,7 @@ class Timeline:
         for message in messages:
             if message.role == "tool":
                 self._known["result", message.call_id or message.author] += 1
-                self._add_result(message, None)
+                self._add_result(message, None, new=True)
                 previous = None
                 continue
             self._known[message.role, (message.text or "").strip()] += 1
@@ -91,11 +88,13 @@ class Timeline:
     def add_tool_runs(self, runs: Sequence[Work]) -> None:
         """Give calls what their spans know. A span whose call no model span shows is itself the call."""
         unclaimed: dict[Entry, Span] = {}
-        for run in runs:
-            span, name = run.span, tool_name(run.span)
-            given, id = said("tool_arguments", span), first(span.attributes, *_CALL_IDS)
-            arguments, id = None if given is None else read_arguments(given), str(id) if id else None
-            call = None if run.in_tool else self._unrun.claim(id, name, arguments)
+        shown = {call.id for entry in self.entries for call in entry.calls if call.id}
+        ids = {run: str(id) if (id := said("call_id", run.span)) else None for run in runs}
+        # A framework may give a run an id of its own. Such runs, and those with none, take what is left.
+        for run in sorted(runs, key=lambda run: ids[run] not in shown):
+            span, name, id = run.span, tool_name(run.span), ids[run]
+            arguments = None if (given := said("tool_arguments", span)) is None else read_arguments(given)
+            call = None if run.in_tool else self._unrun.claim(id if id in shown else None, name, arguments)
             if call is None:
                 call = ToolCall(name, arguments, id)
                 unclaimed[Entry(span.start, run.agent, Message("assistant"), [call])] = span
@@ -111,8 +110,10 @@ class Timeline:
             if ran_here:
                 self._unrun.add(call)
 
-    def _add_result(self, result: Message, repeated: ToolCall | None) -> bool:
+    def _add_result(self, result: Message, repeated: ToolCall | None, *, new: bool) -> bool:
         call = self._unanswered.claim(result.call_id, result.author)
+        if call is None and new and repeated is not None:  # The history may give a call another id.
+            call = self._unanswered.claim(None, repeated.name, repeated.arguments)
         if call is not None and call.outcome is ToolOutcome.UNKNOWN:
             flagged = repeated is not None and repeated.outcome is ToolOutcome.ERROR and not repeated.inferred
             settle(call, result.text, ToolOutcome.ERROR if flagged else None)
