@@ -17,7 +17,7 @@ _SHARED = {
     "case": "case case_id task_id",
     "messages": "messages conversation transcript trajectory traj turns all_messages",
     "history": "history chat_history",
-    "query": "query user_input question input prompt",
+    "query": "query user_input question input prompt instruction",
     "context": "retrieved_contexts retrieval_context contexts context",
     "expected_output": "expected_output ground_truth reference expected_response expected_answer "
     "reference_answer ground_truths expected",

@@ -67,7 +67,7 @@ class Dataset:
                 break
         else:
             return []
-        if "\0" in head[-1]:  # As UTF-16 and binary files have.
+        if "\0" in head[-1]:  # As binary files have.
             raise FileFault(len(head), NOT_UTF8)
         if syntax is None:
             opening = head[-1].lstrip(" ")

@@ -1,12 +1,13 @@
 """Files, folders and standard input, as lines of text that can be read more than once."""
 
 import io
+import json
 import os
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from evalnest.datasets.limits import MAX_SIZE, TOO_LARGE, FileFault
 from evalnest.model import InputError, UsageError
@@ -17,7 +18,7 @@ SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".tab", ".yaml", ".yml
 NOT_UTF8 = "the text is not UTF-8; save the file with the UTF-8 encoding (in Excel, as 'CSV UTF-8')"
 _NOT_TEXT = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".arrow", ".gz", ".zip", ".pdf")
 # Bytes that are not UTF-8 stay marked, so that `check_text` can name their line and spare the others.
-_ENCODING, _ERRORS = "utf-8-sig", "surrogateescape"
+_ERRORS = "surrogateescape"
 
 
 class File:
@@ -29,8 +30,8 @@ class File:
 
     def lines(self, *, again: bool) -> Iterator[str]:
         """The lines from the first on. `again` says that they will be asked for once more."""
-        with open(self.name, encoding=_ENCODING, errors=_ERRORS) as stream:
-            yield from _bounded_lines(stream)
+        with open(self.name, "rb") as stream:
+            yield from _lines(stream)
 
 
 class Pipe(File):
@@ -38,7 +39,7 @@ class Pipe(File):
 
     def __init__(self, path: Path, label: str) -> None:
         super().__init__(path, label)
-        self._rest = self._standard_input() if self.name == "-" else super().lines(again=False)
+        self._rest = _lines(sys.stdin.buffer) if self.name == "-" else super().lines(again=False)
         self._read_ahead = tempfile.SpooledTemporaryFile(  # noqa: SIM115 - it outlives this call
             8_000_000, "w+", encoding="utf-8", errors=_ERRORS, newline="\n"
         )
@@ -54,15 +55,6 @@ class Pipe(File):
             if again:
                 self._read_ahead.write(line)
             yield line
-
-    @staticmethod
-    def _standard_input() -> Iterator[str]:
-        stream = io.TextIOWrapper(sys.stdin.buffer, encoding=_ENCODING, errors=_ERRORS)
-        try:
-            yield from _bounded_lines(stream)
-        finally:
-            if not stream.closed:
-                stream.detach()  # Or it would close the process's standard input.
 
 
 def find_inputs(paths: Iterable[PathLike]) -> list[File]:
@@ -109,6 +101,19 @@ def whole_text(lines: Iterable[str]) -> str:
         if size > MAX_SIZE:
             raise FileFault(number, TOO_LARGE)
     return text.getvalue()
+
+
+def _lines(binary: Any) -> Iterator[str]:
+    # UTF-16, which Excel and PowerShell write, shows in the first bytes. A code page never does.
+    encoding = json.detect_encoding(binary.peek(4)[:4]) if hasattr(binary, "peek") else "utf-8-sig"
+    stream = io.TextIOWrapper(binary, encoding=encoding, errors=_ERRORS)
+    try:
+        yield from _bounded_lines(stream)
+    except UnicodeError:
+        raise FileFault(1, f"the {encoding.upper()} text is damaged or cut short; save it again") from None
+    finally:
+        if not stream.closed:
+            stream.detach()  # Or it would close the process's standard input.
 
 
 def _bounded_lines(stream: IO[str]) -> Iterator[str]:

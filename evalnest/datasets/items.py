@@ -11,9 +11,12 @@ from evalnest.datasets.records import take_apart
 from evalnest.datasets.untyped import typed
 from evalnest.model import InputError, Item, Message, ToolCall
 from evalnest.transcripts import is_transcript, read_item, read_messages
+from evalnest.transcripts.plain import fields_of, first, several
 
 # Where a logged exchange keeps its conversation.
-_REQUESTS = frozenset({"request", "request_body", "body", "inputs", "contents", "values", "value"})
+_REQUESTS = frozenset(
+    {"request", "request_body", "body", "inputs", "contents", "conversations", "values", "value"}
+)
 _LOGGED = _REQUESTS | {"input", "response", "response_body", "outputs", "output", "choices"}
 _SCORE = re.compile(r"score|label|reward|rating")
 
@@ -49,7 +52,7 @@ def read_record(record: Any, columns: Columns, format: str | None, *, untyped: b
             f"no messages, query or response among the fields {list_keys(record)}; say where they are "
             "with --field messages=PATH, or with --field query=PATH --field response=PATH"
         )
-    if calls and not item.tool_calls and item.messages is not None:
+    if calls is not None and not item.tool_calls and item.messages is not None:
         messages = (*item.query_messages, *_call_messages(calls), *item.response_messages)
         return evolve(item, messages=messages, calls_recorded=True)
     return item
@@ -59,6 +62,8 @@ def _from_messages(fields: dict[str, Any], layout: Layout, format: str | None) -
     raw, rest, query = fields.pop("messages"), fields["metadata"], fields.pop("query", None)
     if "history" in fields:
         rest["history"] = fields.pop("history")
+    if "context" not in fields and (layout.in_turns or isinstance(raw, dict)):
+        fields["context"] = _turns_context(raw)
     holder = "request"
     if isinstance(raw, list):
         holder = "messages"
@@ -115,6 +120,15 @@ def _holds_scores(fields: dict[str, Any], columns: Columns) -> bool:
         isinstance(value, list | dict) or (isinstance(value, str) and len(value.split()) > 3)
         for value in rest.values()
     )
+
+
+def _turns_context(conversation: Any) -> list[str]:
+    """Foundry and DeepEval keep context on a conversation's turns, and Foundry also beside them."""
+    holders = conversation
+    if isinstance(conversation, dict):
+        holders = [conversation, *several(conversation.get("messages"))]
+    found = [first(fields_of(holder), "retrieval_context", "context") for holder in holders]
+    return [passage for context in found if context for passage in several(values.context(context))]
 
 
 def _with_called_tools(turns: list[Any]) -> list[Any]:

@@ -11,6 +11,7 @@ from evalnest.model import InputError
 _LISTS = frozenset({"messages", "history", "expected_calls", "tool_calls", "tools"})
 _READY = {"id": int, "case": int, "messages": list, "query": str, "response": str, "expected_output": str}
 """The types that JSON usually gives these fields, which need no reading."""
+_INPUT = Column("query", "input")
 
 
 def take_apart(
@@ -43,11 +44,21 @@ def take_apart(
             rest.pop(column.key, None)
         elif column.key in rest:
             rest[column.key] = without(rest[column.key], column.below)
+    if "instruction" in rest and any(column == _INPUT for column in layout.columns):
+        _join_instruction(fields, rest)
     if untyped:
         rest = {
             key: None if type(value) is Cell and not value else typed(value) for key, value in rest.items()
         }
     return fields, rest
+
+
+def _join_instruction(fields: dict[str, Any], rest: dict[str, Any]) -> None:
+    """In Alpaca's form, `input` is only what the instruction works on, and is often empty."""
+    parts = (rest["instruction"], fields.get("query", ""))
+    if all(isinstance(part, str) for part in parts) and parts[0].strip():
+        fields["query"] = "\n\n".join(filter(None, parts))
+        del rest["instruction"]
 
 
 def identity(record: Any, columns: Columns) -> dict[str, Any]:

@@ -21,7 +21,7 @@ REFUSED = {
     "twice.csv": ("query,a,a\nQ,1,2\n", r"twice.csv:1: 2 columns are named 'a'"),
     "either.csv": ("query,Query\nQ,R\n", r"either.csv:2: both 'query' and 'Query'.*--field query="),
     "ansi.csv": ("query\nQ\ncafé\n".encode("cp1252"), r"ansi.csv:3: the text is not UTF-8.*CSV UTF-8"),
-    "wide.jsonl": (json.dumps(GOOD).encode("utf-16"), r"wide.jsonl:1: the text is not UTF-8"),
+    "wide.jsonl": (json.dumps(GOOD).encode("utf-16")[:-1], r"wide.jsonl:1: the UTF-16 text is damaged"),
     "book.xlsx": (b"PK", r"book.xlsx: .*save it as CSV"),
     "colon.yaml": ("- query: Note: this\n", r"colon.yaml:1: broken YAML.*quotes"),
     "dash.yaml": ("- query: a\n  query: b\n", r"dash.yaml:2: the key 'query' is repeated"),

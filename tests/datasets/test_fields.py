@@ -233,3 +233,15 @@ def test_public_labels(data):
     assert len(replies) == 430
     assert all(item.context and item.response for item in replies)
     assert sum(item.metadata["begin_label"] == "Fully attributable" for item in replies) == 180
+
+
+def test_context_on_the_turns_of_a_conversation_is_the_items(save):
+    asked, answer = {"role": "user", "content": "Q", "context": None}, {"role": "assistant", "content": "A"}
+    foundry = {"conversation": {"context": "one", "messages": [asked, answer | {"context": "two"}]}}
+    deepeval = {"turns": [asked, answer | {"retrieval_context": ["one", "two"]}]}
+    assert [item.context for item in load_items(save("a.jsonl", [foundry, deepeval]))] == [("one", "two")] * 2
+
+
+def test_an_instruction_is_part_of_the_query(save):
+    rows = [{"instruction": "Translate", "input": given, "output": "Hi"} for given in ("Hei", "")]
+    assert [item.query for item in load_items(save("a.jsonl", rows))] == ["Translate\n\nHei", "Translate"]

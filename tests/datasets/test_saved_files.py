@@ -162,3 +162,9 @@ cases:
     assert first.expected_calls == (ExpectedCall("book", arguments),)
     assert (second.query, second.response) == ("12:30", "1e3")
     assert (third.query, third.response) == ("1.50", "true")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(("name", "text"), [("excel.txt", SAVED["tabs.tsv"]), ("powershell.jsonl", LINES)])
+def test_utf_16_is_read(save, name, text, encoding):
+    assert list(load_items(save(name, ("\ufeff" + text.replace("\n", "\r\n")).encode(encoding)))) == CLEAN
