@@ -3,13 +3,17 @@
 import functools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, Marker, clip, show
 from evalnest.model import Item, Score, UsageError
-from evalnest.model.matchers import Undecided, found
+from evalnest.model.matchers import Undecided
 from evalnest.model.metric import Check
+
+_MOST_ERRORS = 20
+"""One is reported, and each costs time."""
 
 
 def tool_arguments(*, threshold: float = 1.0, name: str = "tool_arguments") -> Check:
@@ -62,7 +66,7 @@ def _violation(schema: Mapping[str, Any], arguments: Any) -> str | None:
     if isinstance(validator, str):
         raise Undecided(validator)
     try:
-        error = best_match(validator.iter_errors(arguments))
+        error = best_match(islice(validator.iter_errors(arguments), _MOST_ERRORS))
     except Unresolvable as unresolved:
         raise Undecided(f"its schema refers to {unresolved.ref}, which is not in it") from None
     except RecursionError:
@@ -86,6 +90,8 @@ def _validator(text: str) -> Any:
     from referencing import Registry
 
     schema = json.loads(text)
+    if not isinstance(schema.get("$schema", ""), str):
+        return "its schema is invalid at $schema: it is not text"
     # Many generators write draft 7 without saying so; it differs where `items` is a list.
     for default in (Draft202012Validator, Draft7Validator):
         dialect: Any = validators.validator_for(schema, default=default)
@@ -97,17 +103,14 @@ def _validator(text: str) -> Any:
         # With $schema left in, a reference to the root would go back to the stock validator.
         schema.pop("$schema", None)
         # An empty registry has no way to retrieve, where the default one would open the URL.
-        return _with_bounded_patterns(dialect)(schema, registry=Registry())
+        return _adapted(dialect)(schema, registry=Registry())
     return problem
 
 
 @functools.cache
-def _with_bounded_patterns(dialect: Any) -> Any:
-    """jsonschema matches with `re`, which a model's odd string can keep backtracking for ever."""
-    from jsonschema import ValidationError, validators
+def _adapted(dialect: Any) -> Any:
+    from jsonschema import validators
 
-    def pattern(_validator: Any, expression: str, value: Any, _schema: Any) -> Iterator[ValidationError]:
-        if isinstance(value, str) and not found(expression, value):
-            yield ValidationError(f"{show(value)} does not match /{expression}/")
+    from evalnest.metrics.code.keywords import keywords
 
-    return validators.extend(dialect, {"pattern": pattern})  # type: ignore[no-untyped-call]  # no stub
+    return validators.extend(dialect, keywords(dialect.VALIDATORS))  # type: ignore[no-untyped-call]  # no stub

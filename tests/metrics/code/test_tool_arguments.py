@@ -64,6 +64,28 @@ def test_references_to_other_documents_are_never_fetched(tmp_path):
             server.accept()
 
 
+@pytest.mark.parametrize(
+    ("rule", "good", "bad"),
+    [
+        ({"multipleOf": 0.01}, 19.99, 19.995),
+        ({"multipleOf": 5}, 10.0, float("nan")),
+        ({"type": "string", "nullable": True}, None, 1),
+        ({"uniqueItems": True}, [1, True, *({"n": n} for n in range(5000))], [{"n": 1}, {"n": 1.0}]),
+        ({"patternProperties": {r"^\p{L}+$": {"type": "string"}}}, {"é": "x", "1": 1}, {"é": 1}),
+        ({"patternProperties": {"^x": {}}, "additionalProperties": False}, {"x1": 1}, {"y": 1}),
+    ],
+)
+def test_keywords_mean_what_their_author_meant(rule, good, bad):
+    schema = {"properties": {"a": rule}}
+    assert [checked(schema, {"a": value}).verdict for value in (good, bad)] == ["pass", "fail"]
+
+
+@pytest.mark.parametrize("first", [{}, {"additionalProperties": False}])
+def test_runaway_pattern_for_keys_is_cut_off(first):
+    score = checked(first | {"patternProperties": {"^(a|aa)+$": {}}}, {"a" * 80 + "!": 1})
+    assert score.verdict == "inconclusive"
+
+
 def test_runaway_pattern_in_a_schema_is_cut_off():
     score = checked({"properties": {"a": {"pattern": "^(a|aa)+$"}}}, {"a": "a" * 80 + "!"})
     assert score.verdict == "inconclusive"
