@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import lru_cache, partial
 from itertools import groupby
 from os import PathLike
 from typing import NamedTuple
@@ -72,6 +73,8 @@ class JournalReader:
             SELECT kind, position, turn, sources, body FROM records
             WHERE position IS NOT NULL AND number <= ? ORDER BY position, turn, number
         """
+        # Code checks give most items the very same outcome, which is then read and held once.
+        read_outcome = lru_cache(256)(partial(codec.from_json, kind=Outcome))
         with self._connect() as db:
             for key, rows in groupby(db.execute(query, [self.chain.last]), lambda row: row[1:3]):
                 records = list(map(Record._make, rows))
@@ -81,7 +84,7 @@ class JournalReader:
                     outcomes: dict[str, Outcome | None] = dict.fromkeys(
                         filter(None, first.sources.split(":"))
                     )
-                    outcomes |= {record.sources: codec.from_json(record.body, Outcome) for record in rest}
+                    outcomes |= {record.sources: read_outcome(record.body) for record in rest}
                     yield StoredItem(key, codec.from_json(first.body, Item), outcomes)
 
     def verify(self, head: str | None = None) -> Chain:
