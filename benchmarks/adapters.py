@@ -10,7 +10,6 @@ added time is the median of their differences, so that other load on the machine
 import argparse
 import asyncio
 import json
-import multiprocessing
 import os
 import runpy
 import statistics
@@ -19,7 +18,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from evalnest import ToolCall, providers
-from evalnest.testing import Completion, LoopbackServer, Raw
+from evalnest.testing import Completion, Raw
+from harness.server import server_process
+from harness.tables import duration, header, row
 
 travel = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "examples" / "frameworks.py")))
 QUERY = "Fly me to Oslo"
@@ -27,7 +28,7 @@ ANSWER = "Your flight leaves at nine and lands at noon. One checked bag is inclu
 TOOLS = [travel.search_flights, travel.book_flight]
 
 
-def serve(pipe, rounds):
+def script(server, rounds):
     def model(request):
         if sum(said["role"] == "tool" for said in request.messages) >= rounds:
             return ANSWER
@@ -38,12 +39,10 @@ def serve(pipe, rounds):
         {"role": "assistant", "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "1", "content": "SK101"},
     ]
-    with LoopbackServer(model, record=False) as server:
-        server.route(
-            "POST", "/v1/agent", Raw({"messages": [*turn * rounds, {"role": "assistant", "content": ANSWER}]})
-        )
-        pipe.send(server.url)
-        pipe.recv()
+    server.script(model)
+    server.route(
+        "POST", "/v1/agent", Raw({"messages": [*turn * rounds, {"role": "assistant", "content": ANSWER}]})
+    )
 
 
 async def drain(events):
@@ -166,20 +165,15 @@ def main():
     parser.add_argument("--stream", action="store_true")
     given = parser.parse_args()
     os.environ["LANGSMITH_TRACING"] = "false"
-    ours, theirs = multiprocessing.Pipe()
-    server = multiprocessing.Process(target=serve, args=(theirs, given.rounds), daemon=True)
-    server.start()
-    url = ours.recv()
 
-    async def run():
-        print(f"{'adapter':14} {'bare, ms':>9} {'added, ms':>10}")
+    async def run(url):
+        header("Adapter", "The framework alone, CPU a call", "Added")
         for name in given.names or PAIRS:
             bare, added = await measure(*PAIRS[name](url, given.stream), given.calls)
-            print(f"{name:14} {bare * 1000:9.2f} {added * 1000:+10.2f}", flush=True)
+            row(name, duration(bare), f"{added * 1000:+.2f} ms")
 
-    asyncio.run(run())
-    ours.send("stop")
-    server.join()
+    with server_process(script, given.rounds) as url:
+        asyncio.run(run(url))
 
 
 if __name__ == "__main__":

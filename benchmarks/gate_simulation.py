@@ -10,6 +10,7 @@ from collections import Counter
 from evalnest.model import Cause, Item, Outcome, Score, Verdict
 from evalnest.model.results import conclude
 from evalnest.reports import Gate, Report, compare
+from harness.tables import header, row
 
 PASS, FAIL, LOST = Score(1.0), Score(0.0), Score.skipped(Cause.OUTAGE, "the judge is down")
 BASELINE = 0.8
@@ -46,7 +47,7 @@ SCENARIOS = {
 
 if __name__ == "__main__":
     trials = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
-    print(f"{f'{trials} trials each':38}", *[f"{verdict:>12}" for verdict in Verdict])
+    header(f"Scenario, {trials:,} trials each", *Verdict)
     for name, trial in SCENARIOS.items():
         seen = Counter(trial() for _ in range(trials))
-        print(f"{name:38}", *[f"{seen[verdict] / trials:12.1%}" for verdict in Verdict], flush=True)
+        row(name, *[f"{seen[verdict] / trials:.1%}" for verdict in Verdict])

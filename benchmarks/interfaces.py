@@ -9,6 +9,7 @@ Unless its title says otherwise, a row scores eight-message conversations with t
 import argparse
 import contextlib
 import tempfile
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 from harness.tables import duration, header, row
@@ -19,8 +20,12 @@ SMALL = 10
 
 
 def measure(title, count):
+    warnings.filterwarnings("ignore", r"\[EVALS\]")  # MAF marks its evaluation classes as experimental
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         work = WORKLOADS[title].prepare(count)
+
+        if count == SMALL:
+            work()  # for whatever is imported or built on first use
 
         def attempt():
             result, cost = timed(work)

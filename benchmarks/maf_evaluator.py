@@ -1,56 +1,49 @@
 """CPU time per item of three code checks inside MAF: our evaluator against MAF's own `LocalEvaluator`.
 
-python benchmarks/maf_evaluator.py
+Run: python benchmarks/maf_evaluator.py
 """
 
 import asyncio
-import time
 
 import agent_framework as maf
 
+from contenders.maf import message
 from evalnest import metrics
 from evalnest.providers.maf import as_maf_evaluator
+from harness import samples
+from harness.tables import duration, header, row
+from harness.timing import least_cpu
 
 
 @maf.tool
-def search(to: str) -> str:
+def search_flights(to: str, day: int) -> str:
     """Find flights."""
     return to
 
 
-def item(number, calls):
-    conversation = [maf.Message("user", [f"Book flight {number} to Oslo"])]
-    for call in range(calls):
-        made = maf.Content.from_function_call(str(call), "search", arguments='{"to": "OSL"}')
-        result = maf.Content.from_function_result(str(call), result="SK812 has seats")
-        conversation += [maf.Message("assistant", [made]), maf.Message("tool", [result])]
-    conversation.append(maf.Message("assistant", ["Your flight is booked."]))
-    expected = [maf.ExpectedToolCall("search", {"to": "OSL"})]
-    return maf.EvalItem(conversation, tools=[search], expected_tool_calls=expected)
+def item(number, searches):
+    messages = [*map(message, samples.conversation(number, searches))]
+    expected = [maf.ExpectedToolCall("search_flights", {"to": "OSL"})]
+    return maf.EvalItem(messages, tools=[search_flights], expected_tool_calls=expected)
 
 
-async def cost(evaluator, items):
-    times = []
-    for _ in range(5):
-        began = time.process_time()
-        results = await evaluator.evaluate(items, eval_name="benchmark")
-        times.append(time.process_time() - began)
-        assert results.all_passed
-    return min(times) / len(items) * 1e6
+def score(evaluator, items):
+    assert asyncio.run(evaluator.evaluate(items)).passed == samples.passing(len(items))
 
 
-async def main():
+def main():
     ours = as_maf_evaluator(
-        [metrics.contains("booked"), metrics.tool_called("search"), metrics.tool_calls_match()]
+        [metrics.contains("booked"), metrics.tool_called("book_flight"), metrics.tool_calls_match()]
     )
     theirs = maf.LocalEvaluator(
-        maf.keyword_check("booked"), maf.tool_called_check("search"), maf.tool_call_args_match
+        maf.keyword_check("booked"), maf.tool_called_check("book_flight"), maf.tool_call_args_match
     )
-    print(f"{'items':>6} {'messages':>9} {'evalnest µs':>12} {'MAF µs':>8}")
-    for count, calls in ((1, 3), (100, 3), (3000, 3), (3000, 1), (100, 100)):
-        items = [item(number, calls) for number in range(count)]
-        print(f"{count:6} {2 * calls + 2:9} {await cost(ours, items):12.0f} {await cost(theirs, items):8.0f}")
+    header("Items", "Messages", "`as_maf_evaluator`, an item", "`LocalEvaluator`, an item")
+    for count, searches in ((1, 1), (100, 1), (3000, 1), (100, 100)):
+        items = [item(number, searches) for number in range(count)]
+        costs = [duration(least_cpu(score, evaluator, items) / count) for evaluator in (ours, theirs)]
+        row(f"{count:,}", len(items[0].conversation), *costs)
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    main()

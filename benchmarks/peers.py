@@ -15,6 +15,7 @@ import tempfile
 from pathlib import Path
 
 import contenders
+from contenders import CHECK_OPTIONS
 from harness import samples
 from harness.server import approving_judge, server_process
 from harness.tables import duration, header, row
@@ -118,8 +119,16 @@ def million():
     def score(lines):
         with tempfile.TemporaryDirectory() as folder:
             samples.write_json_lines(path := Path(folder, "runs.jsonl"), lines)
-            options = ["-m", "contains:booked", "-m", "tool_called:book_flight", "-m", "tool_success"]
-            command = ["-m", "evalnest", "score", path, *options, "--out", Path(folder, "run"), "--json"]
+            command = [
+                "-m",
+                "evalnest",
+                "score",
+                path,
+                *CHECK_OPTIONS,
+                "--out",
+                Path(folder, "run"),
+                "--json",
+            ]
             output, cost = contenders.run_python("ours", *command, exit_code=1)
         assert json.loads(output)["passed"] == samples.passing(lines)
         return cost

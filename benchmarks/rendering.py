@@ -9,7 +9,6 @@ import io
 import random
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from rich.console import Console
@@ -19,6 +18,8 @@ from evalnest.model.results import conclude
 from evalnest.model.rollup import roll_up
 from evalnest.reports import Report, Tally
 from evalnest.reports.render.terminal import print_report
+from harness.tables import duration, header, row
+from harness.timing import timed
 
 
 def result(number: int, chance: random.Random) -> m.ItemResult:
@@ -54,19 +55,18 @@ def main(size: int) -> int:
     items = [result(number, chance) for number in range(size)]
     tally, sources = Tally(items), {"local": m.SourceResult(name="local", scored=size)}
     met = True
-    print(f"{size:,} items\n{'form':<10}{'CPU s':>8}{'MB':>10}")
+    header(f"Form, {size:,} items", "CPU", "Size")
     with tempfile.TemporaryDirectory() as folder:
         for suffix in (".html", ".md", ".pdf", ".xml", ".csv", ".json"):
-            path, start = Path(folder, f"report{suffix}"), time.process_time()
-            Report(items, sources, tally=tally).write(path)
-            seconds, megabytes = time.process_time() - start, path.stat().st_size / 1e6
-            print(f"{suffix:<10}{seconds:>8.2f}{megabytes:>10.2f}")
+            path = Path(folder, f"report{suffix}")
+            _, cost = timed(Report(items, sources, tally=tally).write, path)
+            megabytes = path.stat().st_size / 1e6
+            row(f"`{suffix}`", duration(cost.cpu), f"{megabytes:.2f} MB")
             if suffix == ".html":
                 said = size <= 500 or "left out" in path.read_text(encoding="utf-8")
-                met = seconds < 10 and megabytes < 10 and said
-    start = time.process_time()
-    print_report(Report(items, sources, tally=tally), Console(file=io.StringIO()))
-    print(f"{'terminal':<10}{time.process_time() - start:>8.2f}")
+                met = cost.cpu < 10 and megabytes < 10 and said
+    _, cost = timed(print_report, Report(items, sources, tally=tally), Console(file=io.StringIO()))
+    row("Terminal", duration(cost.cpu), "")
     return 0 if met else 1
 
 

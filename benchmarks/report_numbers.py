@@ -3,15 +3,15 @@
 Run: python benchmarks/report_numbers.py [ITEMS]
 """
 
-import gc
 import random
 import sys
-import time
 
 from evalnest.api.calibration import calibrate_sync
 from evalnest.model import Cause, Item, Outcome, Provenance, Score, Usage
 from evalnest.model.results import conclude
 from evalnest.reports import Report, Tally, compare
+from harness.tables import duration, header, row
+from harness.timing import timed
 
 SIZE = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000
 KEYS = ["local:a", "local:b", "local:c"]
@@ -28,12 +28,6 @@ def results(score=lambda: draw.choice(YES_OR_NO), fields=lambda n: {}):
     ]
 
 
-def timed(work, *arguments, **options):
-    gc.freeze()  # the inputs held here are not the work being timed
-    start = time.process_time()
-    return work(*arguments, **options), time.process_time() - start
-
-
 SHAPES = {
     "yes or no": {},
     "graded": {"score": lambda: Score(draw.random())},
@@ -45,11 +39,12 @@ SHAPES = {
 }
 
 if __name__ == "__main__":
-    print(f"{SIZE:,} items, {len(KEYS)} scores each")
+    header(f"Scores, {len(KEYS)} for each of {SIZE:,} items", "Tally, a score", "`summary()`")
     for name, shape in SHAPES.items():
         tally, adding = timed(Tally, results(**shape))
         _, summing = timed(Report([], {}, tally=tally).summary)
-        print(f"{name:24}{adding / SIZE / len(KEYS) * 1e6:6.2f} µs a score; summary {summing:.3f} s")
-    print(f"compare   {timed(compare, Report(results(), {}), Report(results(), {}))[1]:.2f} s")
+        row(name, duration(adding.cpu / SIZE / len(KEYS)), duration(summing.cpu))
+    header(f"Work on {SIZE:,} items", "CPU")
+    row("`compare`", duration(timed(compare, Report(results(), {}), Report(results(), {}))[1].cpu))
     rows = [Item(id=n, metadata={"score": str(draw.random()), "label": str(n % 2)}) for n in range(SIZE)]
-    print(f"calibrate {timed(calibrate_sync, rows, 'score', label='label')[1]:.2f} s")
+    row("`calibrate`", duration(timed(calibrate_sync, rows, "score", label="label")[1].cpu))

@@ -30,6 +30,8 @@ import uvloop
 import evalnest
 from evalnest import Item, Source, metrics
 from evalnest.testing import Hang, LoopbackServer
+from harness.samples import conversation
+from harness.tables import duration, header, row
 
 SUBMIT_LIMIT = 50e-6
 P99_LIMIT = 1.10
@@ -39,15 +41,6 @@ REQUEST = (
     f"POST /chat HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\n"
     f"content-length: {len(BODY)}\r\n\r\n{BODY}"
 ).encode()
-
-
-def transcript():
-    messages = [{"role": "system", "content": "You book trips."}, {"role": "user", "content": "To Oslo."}]
-    for id in "ab":
-        call = {"id": id, "type": "function", "function": {"name": "book", "arguments": '{"to": "OSL"}'}}
-        messages.append({"role": "assistant", "tool_calls": [call]})
-        messages.append({"role": "tool", "tool_call_id": id, "content": "confirmed " * 20})
-    return [*messages, {"role": "assistant", "content": "Booked."}, {"role": "user", "content": "Thanks."}]
 
 
 async def time_submit(given, *, count, pause):
@@ -139,17 +132,15 @@ def measure(evaluate, options):
         latencies = asyncio.run(load(port, options.rate, options.seconds))
         cpu = (sum(process.cpu_times()[:2]) - cpu) / len(latencies)
         cuts = statistics.quantiles(latencies, n=100)
-        line = (
-            f"p50 {cuts[49] * 1e3:6.2f} ms, p99 {cuts[98] * 1e3:6.2f} ms, CPU {cpu * 1e6:4.0f} µs a request"
-        )
+        scored = breaker = ""
         if evaluate:
             sent += len(latencies)
             sources = httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).json()["sources"]
             local, judged = sources["local"], sources["judged"]
             assert local["submitted"] == judged["submitted"] == sent, sources
             assert local["pending"] < options.rate and not local["skipped"] and not judged["scored"], sources
-            line += f"; code metrics scored {local['scored']} of {sent}; judge's breaker {judged['breaker']}"
-    print(f"evaluation {'on ' if evaluate else 'off'}: {line}", flush=True)
+            scored, breaker = f"{local['scored']:,} of {sent:,}", judged["breaker"]
+    row("on" if evaluate else "off", *map(duration, (cuts[49], cuts[98], cpu)), scored, breaker)
     return cuts[98]
 
 
@@ -165,21 +156,23 @@ def main():
         return serve(*json.loads(options.serve))
 
     medians = []
-    for name, given in (("an Item", Item.from_messages(transcript())), ("raw messages", transcript())):
+    header("Median `submit` of", "Back to back", "2 ms apart", "Waking an idle service")
+    for name, given in (
+        ("An `Item`", Item.from_messages(conversation(0))),
+        ("Raw messages", conversation(0)),
+    ):
         busy = uvloop.run(time_submit(given, count=20_000, pause=0))
         paced = uvloop.run(time_submit(given, count=1_000, pause=0.002))
         idle = uvloop.run(time_submit(given, count=60, pause=0.05))
-        print(
-            f"median submit of {name}: {busy * 1e6:.1f} µs back to back, {paced * 1e6:.1f} µs 2 ms apart, "
-            f"{idle * 1e6:.1f} µs when it has to wake an idle service"
-        )
+        row(name, *map(duration, (busy, paced, idle)))
         medians.append(max(busy, paced))
 
     gc.collect()
     gc.freeze()  # the client's own collections must not count as the server's latency
+    header("Evaluation", "p50", "p99", "CPU a request", "Code metrics scored", "Judge's breaker")
     rounds = [[measure(on, options) for on in (False, True)] for _ in range(options.rounds)]
     off, on = map(statistics.median, zip(*rounds, strict=True))
-    print(f"median p99: {off * 1e3:.2f} ms off, {on * 1e3:.2f} ms on ({on / off - 1:+.1%})")
+    print(f"\nMedian p99: {off * 1e3:.2f} ms off, {on * 1e3:.2f} ms on ({on / off - 1:+.1%})")
     return medians[0] >= SUBMIT_LIMIT or on / off > P99_LIMIT
 
 

@@ -17,6 +17,8 @@ from harness.timing import Cost, timed_process
 
 MODEL = "gpt-4o-mini"
 RUBRIC = "The response addresses what the user asked."
+CHECK_OPTIONS = ["-m", "contains:booked", "-m", "tool_called:book_flight", "-m", "tool_success"]
+"""The three checks, on evalnest's command line."""
 
 _HERE = Path(__file__).parent
 _QUIET = {

@@ -6,11 +6,11 @@ import shutil
 import sys
 from pathlib import Path
 
+from contenders import CHECK_OPTIONS
 from harness import samples
 from harness.timing import timed_process
 from workloads.workload import Workload, check
 
-METRICS = ["-m", "contains:booked", "-m", "tool_called:book_flight", "-m", "tool_success"]
 SUITE = """
 from contenders.ours import CHECKS as sources
 from evalnest import Gate
@@ -48,13 +48,23 @@ def command(write, *arguments):
         def run():
             shutil.rmtree("run", ignore_errors=True)
             output, cost = python("evalnest", *arguments, "--json", exit_code=1)
-            check(json.loads(output), count)
+            check(json.loads(output.splitlines()[-1] if "--stream" in arguments else output), count)
             return cost
 
         write(count)
         return run
 
     return Workload(prepare)
+
+
+def reading(count):
+    def run():
+        output, cost = python("evalnest", "read", "runs.jsonl", "--json", exit_code=0)
+        assert output.count("\n") == count
+        return cost
+
+    write_runs(count)
+    return run
 
 
 def plugin(*arguments):
@@ -66,9 +76,11 @@ def plugin(*arguments):
 
 
 WORKLOADS = {
-    "Command: `score`": command(write_runs, "score", "runs.jsonl", *METRICS),
+    "Command: `score`": command(write_runs, "score", "runs.jsonl", *CHECK_OPTIONS),
     "Command: `score`, choosing its metrics": command(write_runs, "score", "runs.jsonl"),
-    "Command: `score --out`": command(write_runs, "score", "runs.jsonl", *METRICS, "--out", "run"),
+    "Command: `score --out`": command(write_runs, "score", "runs.jsonl", *CHECK_OPTIONS, "--out", "run"),
+    "Command: `score --stream`": command(write_runs, "score", "runs.jsonl", *CHECK_OPTIONS, "--stream"),
+    "Command: `read`": Workload(reading),
     "Command: `run`, with a live agent": command(write_suite, "run", "suite.py"),
     "Command: pytest, with a live agent": plugin(),
     "Command: pytest, with `--evalnest-report`": plugin("--evalnest-report", "report.html"),

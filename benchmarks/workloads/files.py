@@ -40,7 +40,7 @@ def write_format(form, path, count):
 def reading(write, path="runs.jsonl", heaviness=1):
     def prepare(count):
         def run():
-            assert sum(len(item.tool_calls) for item in evalnest.load_items(path)) == 2 * count
+            assert sum(bool(item.tool_calls) for item in evalnest.load_items(path)) == count
 
         write(path, count)
         return run

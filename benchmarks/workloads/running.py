@@ -8,7 +8,7 @@ import trio
 import evalnest
 from contenders import as_async
 from contenders.ours import CHECKS, FUNCTIONS
-from evalnest import Composite, ExpectedCall, Score, Source, evaluate_sync, metrics, presets, providers
+from evalnest import Composite, ExpectedCall, Score, Source, evaluate_sync, metrics, presets
 from evalnest.testing import ScriptedJudge
 from harness import samples
 from workloads.workload import Workload, check, items
@@ -85,9 +85,10 @@ def through_maf(count):
     from agent_framework import EvalItem
 
     from contenders.maf import message
+    from evalnest.providers.maf import as_maf_evaluator
 
     given = [EvalItem([*map(message, samples.conversation(number))]) for number in range(count)]
-    evaluate = on_asyncio(providers.as_maf_evaluator(CHECKS).evaluate)
+    evaluate = on_asyncio(as_maf_evaluator(CHECKS).evaluate)
 
     def run():
         assert evaluate(given).passed == samples.passing(count)
@@ -99,9 +100,10 @@ def with_maf_checks(count):
     from agent_framework import keyword_check, tool_called_check
 
     from contenders.maf import succeeds
+    from evalnest.providers.maf import from_maf_evaluator
 
     checks = [keyword_check("booked"), tool_called_check("book_flight"), succeeds]
-    return scoring([Source("maf", providers.from_maf_evaluator(checks))]).prepare(count)
+    return scoring([Source("maf", from_maf_evaluator(checks))]).prepare(count)
 
 
 EXPECTED = [ExpectedCall("search_flights", {"to": "OSL"}), ExpectedCall("book_flight")]
