@@ -56,7 +56,10 @@ class JournalWriter:
     def begin(self, manifest: Manifest) -> None:
         """Start writing. Until now an existing journal is untouched, so the caller can still refuse it."""
         with naming(self.path, "cannot open the journal"):
-            self._db = db = sqlite3.connect(self.path, timeout=LOCK_WAIT, check_same_thread=False)
+            # Each batch size is another statement, and a cached one holds on to its last rows.
+            self._db = db = sqlite3.connect(
+                self.path, timeout=LOCK_WAIT, check_same_thread=False, cached_statements=4
+            )
             # A killed process loses no committed record under these settings; a power cut may lose the last.
             db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
             if self._blank:
