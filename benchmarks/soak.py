@@ -29,6 +29,8 @@ WAVE = 100
 AHEAD = 3
 GROWTH_LIMIT = 1.10
 CONCURRENCY = 4
+THREAD_LIMIT = 80
+"""A source starts no more threads once 64 are stuck."""
 
 
 class Census(NamedTuple):
@@ -38,6 +40,8 @@ class Census(NamedTuple):
     blocks: int
     """Python's live allocations, which show a leak long before the resident size does."""
     threads: int
+    busy_threads: int
+    """Not counting those that trio keeps idle for ten seconds after a blocking mood."""
     tasks: int
 
 
@@ -84,7 +88,9 @@ def take_census(items):
     gc.collect()
     tasks = sum(isinstance(each, asyncio.Task | trio.lowlevel.Task) for each in gc.get_objects())
     process = psutil.Process()
-    return Census(items, process.memory_info().rss, sys.getallocatedblocks(), process.num_threads(), tasks)
+    busy = sum("_thread_cache" not in frame.f_code.co_filename for frame in sys._current_frames().values())
+    resident, blocks = process.memory_info().rss, sys.getallocatedblocks()
+    return Census(items, resident, blocks, process.num_threads(), busy, tasks)
 
 
 async def soak(items, cycles, journal=None, show=lambda census: None):
@@ -134,9 +140,10 @@ def problems(censuses, statistics, told, *, baseline):
     for name in ("resident", "blocks"):
         if getattr(last, name) > GROWTH_LIMIT * getattr(first, name):
             yield f"{name} grew from {getattr(first, name):,} to {getattr(last, name):,}"
-    # Idle threads are kept for ten seconds, so the count moves with how many were last stuck at once.
-    if last.threads > max(each.threads for each in censuses[: baseline + 1]) + 2 * CONCURRENCY:
-        yield f"threads grew from {first.threads} to {last.threads}"
+    if last.busy_threads > first.busy_threads + CONCURRENCY:
+        yield f"busy threads grew from {first.busy_threads} to {last.busy_threads}"
+    if (most := max(each.threads for each in censuses)) > THREAD_LIMIT:
+        yield f"there were {most} threads"
     if last.tasks > first.tasks + CONCURRENCY:
         yield f"tasks grew from {first.tasks} to {last.tasks}"
     if statistics.settled != last.items or statistics.journal_lost:
@@ -163,7 +170,7 @@ def main():
     def show(census):
         print(
             f"{census.items:>9,} items: {census.resident / 2**20:6.1f} MiB, {census.blocks:,} blocks, "
-            f"{census.threads} threads, {census.tasks} tasks",
+            f"{census.threads} threads ({census.busy_threads} busy), {census.tasks} tasks",
             flush=True,
         )
 
