@@ -137,7 +137,8 @@ async def soak(items, cycles, journal=None, show=lambda census: None):
 def problems(censuses, statistics, told, *, baseline):
     """What is wrong, as sentences. `baseline` is the index of the census to compare with."""
     first, last = censuses[baseline], censuses[-1]
-    for name in ("resident", "blocks"):
+    # Early on, the resident size mostly follows the stacks of idle threads.
+    for name in ("resident", "blocks") if first.items >= 20_000 else ("blocks",):
         if getattr(last, name) > GROWTH_LIMIT * getattr(first, name):
             yield f"{name} grew from {getattr(first, name):,} to {getattr(last, name):,}"
     if last.busy_threads > first.busy_threads + CONCURRENCY:
