@@ -35,6 +35,13 @@ TIME_SLICE = 0.005
 LARGE_BATCH = 20
 SLOW_CHECKS = 0.02
 """Built-in checks that take this long on three items in quick succession move to threads."""
+LONG_TEXT, MANY_CALLS = 20_000, 100
+"""Past either, a check of that one item could hold the loop, so it runs in a thread."""
+
+
+def _is_large(item: Item) -> bool:
+    text = len(item.response or "") + len(str(item.expected_output))
+    return text > LONG_TEXT or len(item.tool_calls or ()) + len(item.expected_calls or ()) > MANY_CALLS
 
 
 def _in_turn(turn: "threading.Lock", check: Check, item: Item) -> Score:
@@ -110,6 +117,9 @@ class EvaluatorActor:
         desk, refused = self._desk, message.permit is None
         began, rest_at = trio.current_time(), perf_counter() + TIME_SLICE
         for job in message.jobs:
+            if job.permit is not None and desk.breaker.revoked(job.permit):
+                desk.give_back(job)  # the breaker opened while the job was on its way here
+                continue
             job.began, start = began, perf_counter()
             self._begin(job, () if refused else self._steps)
             end = perf_counter()
@@ -144,9 +154,11 @@ class EvaluatorActor:
         slots = job.leaves
         if not slots:
             slots += [None] * (self._size * len(views))
-        base = 0
+        base, inline = 0, self._inline
+        if self._threaded and job.permit is not None and _is_large(job.item):
+            inline, steps = inline[len(self._threaded) :], [*steps, *self._threaded]
         for view in views:
-            for slot, name, run in self._inline:
+            for slot, name, run in inline:
                 if slots[base + slot] is None:
                     try:
                         slots[base + slot] = run(view)
