@@ -19,9 +19,12 @@ _SYNTAX_BY_SUFFIX = {
     **dict.fromkeys((".yaml", ".yml"), "yaml"),
 }
 _YAML_OPENING = re.compile(r"---|%YAML|-\s|[\w-]+:\s")
+_SUITES = ("cases", "tests", "test_cases", "goldens")
+"""These hold the records even beside a `prompt` or an `input`, which is then the whole file's."""
 _WRAPPERS = (
-    *("cases", "items", "records", "rows", "data", "dataset", "examples", "samples"),
-    *("runs", "results", "tests", "test_cases", "goldens", "conversations"),
+    *_SUITES,
+    *("items", "records", "rows", "data", "dataset", "examples", "samples"),
+    *("runs", "results", "conversations"),
 )
 _INHERITED = ("tools", "tool_definitions", "tags", "context")
 
@@ -92,7 +95,7 @@ class Dataset:
             has_content = self._columns.layout(tuple(data)).has_content
         except InputError:
             return None
-        if has_content:
+        if has_content and not self._is_suite(data):
             return _transposed(data)
         if holds_spans(data):
             return None
@@ -103,6 +106,14 @@ class Dataset:
                 shared = {key: data[key] for key in _INHERITED if key in data}
                 return [shared | member if isinstance(member, dict) else member for member in members]
         return None
+
+    def _is_suite(self, data: dict[str, Any]) -> bool:
+        for name in _SUITES:
+            if type(members := data.get(name)) is list and members and type(members[0]) is dict:
+                # A coding task has `tests` too, each with an `input`. It also has an id or an answer.
+                own = self._columns.layout(tuple(data)).fields - {"query", "tools", "tags", "context"}
+                return not own and any(map(self._columns.is_field, members[0]))
+        return False
 
 
 def _transposed(data: dict[str, Any]) -> list[Any] | None:

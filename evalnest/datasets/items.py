@@ -84,6 +84,8 @@ def _from_messages(fields: dict[str, Any], layout: Layout, format: str | None) -
 def _from_halves(fields: dict[str, Any], format: str | None) -> Item:
     """A query and a response, of which one at least is messages."""
     history, query, response = (fields.pop(name, None) for name in ("history", "query", "response"))
+    if response == "[]" and isinstance(query, list):  # A list of no messages, and not an answer.
+        response = None
     if response is None and history is None:  # Ragas keeps the whole conversation in `user_input`.
         return read_item(query, format=format, **fields)
     asked = read_messages(history or [], format=format) + read_messages(_said(query), format=format)

@@ -242,6 +242,17 @@ def test_context_on_the_turns_of_a_conversation_is_the_items(save):
     assert [item.context for item in load_items(save("a.jsonl", [foundry, deepeval]))] == [("one", "two")] * 2
 
 
+def test_a_prompt_beside_the_cases_does_not_hide_them(save):
+    cases = [{"input": "a"}, {"input": "b"}]
+    suite, task = {"prompt": "Be brief", "cases": cases}, {"task_id": 1, "prompt": "Sort", "tests": cases}
+    assert [item.query for item in load_items(save("a.jsonl", [suite, task]))] == ["a", "b", "Sort"]
+
+
+def test_a_response_of_no_messages_is_no_answer(save):
+    (item,) = load_items(save("a.json", {"query": [{"role": "user", "content": "Q"}], "response": []}))
+    assert item.response is None
+
+
 def test_an_instruction_is_part_of_the_query(save):
     rows = [{"instruction": "Translate", "input": given, "output": "Hi"} for given in ("Hei", "")]
     assert [item.query for item in load_items(save("a.jsonl", rows))] == ["Translate\n\nHei", "Translate"]

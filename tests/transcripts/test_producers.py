@@ -110,8 +110,8 @@ FORMS = {
     "run with an id of its own": trace(
         [chat([USER], calling("f_0"))], [RAN | {"gen_ai.tool.call.id": "adk-1"}], [chat([USER], ANSWER)]
     ),
-    "history with other ids": trace(
-        [chat([USER], calling("f_1"))], [chat([USER, calling("f_0"), FAILED], ANSWER)]
+    "result with another id": trace(
+        [chat([USER], calling("f_1"))], [chat([USER, calling("f_1"), FAILED], ANSWER)]
     ),
     "run inside a summing span": trace(
         [chat([USER], calling("c"))],

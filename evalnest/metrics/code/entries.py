@@ -18,7 +18,7 @@ def _split(text: str) -> list[str]:
 
 def _number(text: str) -> float:
     try:
-        return float(text)
+        return int(text) if text.isdecimal() else float(text)
     except ValueError:
         raise UsageError(f"{text!r} is not a number") from None
 

@@ -83,8 +83,8 @@ def tool_name(span: Span) -> str:
 
 
 def only_sets_up(spans: Iterable[Span]) -> bool:
-    """Whether these spans create an agent and run nothing."""
-    return {openinference.kind(span) or otel.kind(span) for span in spans} - {None} == {"setup"}
+    """Whether these spans create an agent, without a fault, and run nothing."""
+    return {span.error or _kind(span) for span in spans} - {None} == {"setup"}
 
 
 def sort_out(spans: Iterable[Span]) -> Activity:
@@ -106,7 +106,7 @@ def sort_out(spans: Iterable[Span]) -> Activity:
 
 def _enter(span: Span, place: _Place, activity: Activity, wrappers: dict[Work, Work]) -> _Place:
     """Note a span, and return the place of its children."""
-    kind = openinference.kind(span) or vercel.kind(span) or otel.kind(span)
+    kind = _kind(span)
     if kind == "setup" or (kind == "tool" and not _is_real(tool_name(span))):
         return place
     if kind in ("agent", "chain") and not place.enclosed:
@@ -133,6 +133,10 @@ def _enter(span: Span, place: _Place, activity: Activity, wrappers: dict[Work, W
         activity.retrievals.append(span)
         return evolve(place, retrieving=True, enclosed=True)
     return evolve(place, enclosed=True) if kind and not place.enclosed else place
+
+
+def _kind(span: Span) -> str | None:
+    return openinference.kind(span) or vercel.kind(span) or otel.kind(span)
 
 
 def _is_real(tool: str) -> bool:

@@ -54,8 +54,9 @@ class Timeline:
         for index, message in enumerate(messages):
             if message.role == "tool":
                 new = is_new(("result", message.call_id or message.author))
-                if new or index > last.get("assistant", -1):
-                    answered = self._add_result(message, calls.get(message.call_id or ""), new=new)
+                latest = index > last.get("assistant", -1)
+                if new or latest:
+                    answered = self._add_result(message, calls.get(message.call_id or ""), due=new and latest)
                     if new and not answered:
                         self.entries.append(Entry(time, agent, message))
                 continue
@@ -72,7 +73,7 @@ class Timeline:
         for message in messages:
             if message.role == "tool":
                 self._known["result", message.call_id or message.author] += 1
-                self._add_result(message, None, new=True)
+                self._add_result(message, None, due=False)
                 previous = None
                 continue
             self._known[message.role, (message.text or "").strip()] += 1
@@ -110,10 +111,10 @@ class Timeline:
             if ran_here:
                 self._unrun.add(call)
 
-    def _add_result(self, result: Message, repeated: ToolCall | None, *, new: bool) -> bool:
+    def _add_result(self, result: Message, repeated: ToolCall | None, *, due: bool) -> bool:
         call = self._unanswered.claim(result.call_id, result.author)
-        if call is None and new and repeated is not None:  # The history may give a call another id.
-            call = self._unanswered.claim(None, repeated.name, repeated.arguments)
+        if call is None and due:  # Google ADK numbers a result apart from its call.
+            call = self._unanswered.claim(None, result.author)
         if call is not None and call.outcome is ToolOutcome.UNKNOWN:
             flagged = repeated is not None and repeated.outcome is ToolOutcome.ERROR and not repeated.inferred
             settle(call, result.text, ToolOutcome.ERROR if flagged else None)
