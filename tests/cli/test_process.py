@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -14,27 +14,33 @@ from evalnest import load_report
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and terminals")
 
 SUITE = """\
-import os, threading
+import os, subprocess, threading
 from evalnest import metrics
 
 cases, sources, concurrency = ["a", "b", "c"], [metrics.non_empty()], 1
 
 def agent(query):
-    os.system(f"echo asked {query}")
+    subprocess.run(["echo", "asked", query])
     if query == "c" and not os.path.exists("mended"):
         threading.Event().wait()
     return "done"
 """
 
 
+@contextmanager
 def start(line, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(
+    process = subprocess.Popen(
         [sys.executable, "-m", "evalnest", *line.split()],
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it
         **pipes | options,
     )
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()  # a failed test must not wait for a hung agent
 
 
 def interrupt_after(process, settled):
@@ -58,7 +64,8 @@ def test_ctrl_c_leaves_a_partial_report_that_resume_finishes(cli, folder):
     (folder / "mended").touch()
     with start("run suite.py --out run --resume --json") as process:
         printed, others = process.communicate(timeout=30)
-    assert (process.returncode, json.loads(printed)["passed"], others) == (0, 3, "asked c\n")
+    assert (process.returncode, others) == (0, "asked c\n")
+    assert json.loads(printed)["passed"] == 3
 
 
 def test_ctrl_c_stops_a_wait_for_standard_input():
