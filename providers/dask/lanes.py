@@ -76,7 +76,7 @@ class Lanes(ABC, Generic[T]):
             returned: Returned = await self._link.call(self._remote, shard, worker)
         finally:
             self._busy[worker] -= 1
-        self._seconds_each = max(returned.seconds, 1e-6) * shard.slots / len(shard.tasks)
+        self._seconds_each = max(returned.seconds, 1e-6) * shard.slots / max(returned.finished, 1)
         return returned
 
     def _size(self, slots: int) -> int:

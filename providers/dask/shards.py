@@ -39,7 +39,8 @@ class Shard(NamedTuple):
 
 class Returned(NamedTuple):
     results: list[Any]
-    """One for each task, or None where it was not begun."""
+    """One for each task."""
+    finished: int
     seconds: float
     costs: list[float]
 
@@ -72,11 +73,11 @@ class Work(ABC):
 
     async def _timed(self, shard: Shard) -> Returned:
         began = time.monotonic()
-        results, costs = await self.run(shard)
-        return Returned(results, time.monotonic() - began, costs)
+        results, finished, costs = await self.run(shard)
+        return Returned(results, finished, time.monotonic() - began, costs)
 
     @abstractmethod
-    async def run(self, shard: Shard) -> tuple[list[Any], list[float]]: ...
+    async def run(self, shard: Shard) -> tuple[list[Any], int, list[float]]: ...
 
 
 @frozen
@@ -85,7 +86,7 @@ class Scoring(Work):
 
     source: Source
 
-    async def run(self, shard: Shard) -> tuple[list[Any], list[float]]:
+    async def run(self, shard: Shard) -> tuple[list[Any], int, list[float]]:
         # The run keeps the deadline and the real breaker. A fresh one here cuts a failing shard short.
         breaker = copy.copy(self.source.breaker)
         source = evolve(self.source, concurrency=shard.slots, deadline=None, breaker=breaker)
@@ -109,18 +110,18 @@ class Scoring(Work):
             Progress(job.outcome is not None, job.leaves, job.agents, job.answered, job.fault, job.seconds)
             for job in jobs
         ]
-        return progress, [allowance.cost for allowance in allowances]
+        return progress, sum(each.settled for each in progress), [allowance.cost for allowance in allowances]
 
 
 @frozen
 class Running(Work):
-    """Its tasks are cases."""
+    """Its tasks are cases. Its results are items, and None for a case that was not begun."""
 
     agent: Agent
     timeout: float
     repetitions: int
 
-    async def run(self, shard: Shard) -> tuple[list[Any], list[float]]:
+    async def run(self, shard: Shard) -> tuple[list[Any], int, list[float]]:
         orders, runs = Mailbox[RunCase](len(shard.tasks)), Mailbox[Any](len(shard.tasks))
         for order in shard.tasks:
             orders.ref.send_nowait(order)
@@ -139,4 +140,4 @@ class Running(Work):
             await runner(orders)
             nursery.cancel_scope.cancel()
         items: dict[int, Item] = {run.position: run.item for run in runs.drain()}
-        return [items.get(order.position) for order in shard.tasks], []
+        return [items.get(order.position) for order in shard.tasks], len(items), []
