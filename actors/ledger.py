@@ -47,7 +47,7 @@ class Ledger:
         self._optional: set[str] = set()
         self._results: deque[tuple[Key, ItemResult]] = deque(maxlen=keep)
         self._tally = None if keep is None else Tally()
-        self._by_case = by_case
+        self._by_case, self.forgets = by_case, keep is not None
 
     def add_source(self, description: SourceResult) -> None:
         with self.lock:

@@ -27,6 +27,8 @@ from evalnest.reports import Gate, Report
 
 LOOKAHEAD = 1024
 """How many items a batch admits ahead of its fastest source."""
+MAX_LEAD = 20_000
+"""How far that source may get ahead of the slowest, in a batch that was asked to bound its memory."""
 INTAKE = 10_000
 """How many submitted items a service holds before it has looked at them."""
 REST = 0.025
@@ -254,12 +256,17 @@ class Pipeline:
         return settles
 
     async def _pace(self) -> None:
+        ledger, branches = self.ledger, self.branches
+        # Holding a source back must never change its scores, as it would under a deadline.
+        capped = ledger.forgets and not any(branch.plan.source.deadline for branch in branches.values())
+
         def wanted() -> bool:
-            accounts = self.ledger.accounts
-            return self._halting or any(
-                accounts[name].pending < max(LOOKAHEAD, 2 * branch.desk.window)
-                for name, branch in self.branches.items()
-            )
+            if self._halting:
+                return True
+            needs = {name: max(LOOKAHEAD, 2 * branch.desk.window) for name, branch in branches.items()}
+            if capped and len(ledger.open_entries) > max(MAX_LEAD, *needs.values()):
+                return False
+            return any(ledger.accounts[name].pending < need for name, need in needs.items())
 
         await self.ledger.changed.until(wanted)
 

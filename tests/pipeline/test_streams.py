@@ -106,3 +106,15 @@ async def test_a_hung_sink_cannot_hold_a_run(autojump_clock):
 
     report = await evaluate(items(200), [metrics.non_empty()], sinks=[hung])
     assert (report.verdict, trio.current_time()) == ("pass", 10)
+
+
+async def test_a_run_that_keeps_little_does_not_pile_items_up_for_a_slow_source(autojump_clock, monkeypatch):
+    monkeypatch.setattr("evalnest.actors.pipeline.MAX_LEAD", 2000)
+
+    async def slow(item):
+        await trio.sleep(50)
+
+    async with open_run(items(5000), [metrics.non_empty(), Source("slow", slow)], keep=1) as run:
+        run.events().close()
+        await trio.sleep(1)
+        assert 2000 <= run.statistics().sources["slow"].pending < 3000
