@@ -39,7 +39,7 @@ class Pipe(File):
 
     def __init__(self, path: Path, label: str) -> None:
         super().__init__(path, label)
-        self._rest = _lines(sys.stdin.buffer) if self.name == "-" else super().lines(again=False)
+        self._rest = self._standard_input() if self.name == "-" else super().lines(again=False)
         self._read_ahead = tempfile.SpooledTemporaryFile(  # noqa: SIM115 - it outlives this call
             8_000_000, "w+", encoding="utf-8", errors=_ERRORS, newline="\n"
         )
@@ -55,6 +55,16 @@ class Pipe(File):
             if again:
                 self._read_ahead.write(line)
             yield line
+
+    @staticmethod
+    def _standard_input() -> Iterator[str]:
+        source: Any = sys.stdin.buffer
+        binary = source if hasattr(source, "peek") else io.BufferedReader(source)
+        try:
+            yield from _lines(binary)
+        finally:
+            if binary is not source and not binary.closed:
+                binary.detach()  # Or it would close the process's standard input.
 
 
 def find_inputs(paths: Iterable[PathLike]) -> list[File]:
@@ -103,9 +113,9 @@ def whole_text(lines: Iterable[str]) -> str:
     return text.getvalue()
 
 
-def _lines(binary: Any) -> Iterator[str]:
+def _lines(binary: io.BufferedReader) -> Iterator[str]:
     # UTF-16, which Excel and PowerShell write, shows in the first bytes. A code page never does.
-    encoding = json.detect_encoding(binary.peek(4)[:4]) if hasattr(binary, "peek") else "utf-8-sig"
+    encoding = json.detect_encoding(binary.peek(4)[:4])
     stream = io.TextIOWrapper(binary, encoding=encoding, errors=_ERRORS)
     try:
         yield from _bounded_lines(stream)
@@ -113,7 +123,7 @@ def _lines(binary: Any) -> Iterator[str]:
         raise FileFault(1, f"the {encoding.upper()} text is damaged or cut short; save it again") from None
     finally:
         if not stream.closed:
-            stream.detach()  # Or it would close the process's standard input.
+            stream.detach()  # The caller closes what it opened.
 
 
 def _bounded_lines(stream: IO[str]) -> Iterator[str]:

@@ -63,9 +63,11 @@ def test_a_saved_file_reads_like_a_clean_one(save, name):
     assert list(load_items(save(name, SAVED[name]))) == CLEAN
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
 @pytest.mark.parametrize("name", ["windows.CSV", "tabs.tsv", "windows.jsonl", "jq.json", "windows.yml"])
-def test_standard_input_is_recognised_by_its_content_and_left_open(monkeypatch, name):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(SAVED[name].encode()), encoding="ascii"))
+def test_standard_input_is_recognised_by_its_content_and_left_open(monkeypatch, name, encoding):
+    piped = io.BytesIO(SAVED[name].removeprefix("\ufeff" * (encoding != "utf-8")).encode(encoding))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(piped, encoding="ascii"))
     assert list(load_items("-")) == CLEAN
     assert not sys.stdin.closed
 
