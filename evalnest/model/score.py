@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import Any
 
@@ -78,11 +79,17 @@ class Share:
     """Overrides the severity of the child's failure."""
 
 
+def _positions(given: Iterable[int]) -> tuple[int, ...]:
+    return tuple(map(operator.index, given))
+
+
 @frozen
 class Evidence:
     label: str
     text: str = ""
     url: str | None = None
+    calls: tuple[int, ...] = field(default=(), converter=_positions, kw_only=True)
+    """The positions, in the item's `tool_calls`, of the calls at fault. Reports link to them."""
 
 
 @frozen(kw_only=True)

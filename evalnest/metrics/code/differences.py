@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from evalnest.metrics.code.pairing import Edges, Pairs
-from evalnest.metrics.code.scoring import MOST_LISTED, clip, listed, show
+from evalnest.metrics.code.scoring import MOST_BLAMED, MOST_LISTED, clip, listed, show
 from evalnest.model import ExpectedCall, ToolCall
 from evalnest.model.matchers import Undecided, is_matcher, matches, show_matcher
 
@@ -19,10 +19,11 @@ def differences(
     edges: Edges,
     namesakes: Edges,
     strict: bool,
-) -> list[str]:
-    """A note for each expected call that was left over, set against the nearest call of the same tool."""
+) -> tuple[list[str], list[int]]:
+    """A note for each expected call that was left over, and the nearest calls, which it is set against."""
     notes: list[str] = []
-    spare = set(range(len(calls))) - pairs.keys()
+    unpaired = set(range(len(calls))) - pairs.keys()
+    spare = set(unpaired)
     for number in sorted(set(range(len(wanted))) - set(pairs.values())):
         expected = wanted[number]
         if len(notes) >= MOST_LISTED:  # only counted from here on
@@ -39,7 +40,7 @@ def differences(
             notes.append(f"{_signature(expected)} is missing{again}")
     if strict:
         notes += [f"{_signature(calls[index])} was not expected" for index in sorted(spare)]
-    return notes
+    return notes, sorted(unpaired if strict else unpaired - spare)[:MOST_BLAMED]
 
 
 def _faults(expected: ExpectedCall, call: ToolCall) -> list[tuple[str, Any, Any]]:

@@ -178,13 +178,13 @@ def _compare(
     surely = len(pair(certain)) if doubt else len(pairs)
     if surely == total:
         return None
-    notes = differences(wanted, calls, pairs, possible, namesakes, strict)
+    notes, faulty = differences(wanted, calls, pairs, possible, namesakes, strict)
     reason = f"{len(pairs)} of {count(len(wanted), 'expected call')} matched: {listed(notes)}"
     return mark.between(
         surely / total,
         len(pairs) / total,
         reason,
         doubt,
-        evidence=(Evidence("expected (-) against made (+)", diff(wanted, calls, pairs)),),
+        evidence=(Evidence("expected (-) against made (+)", diff(wanted, calls, pairs), calls=faulty),),
         children=overlap(len(pairs), len(calls), len(wanted)) if wanted and not doubt else (),
     )

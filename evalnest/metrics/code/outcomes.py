@@ -77,12 +77,12 @@ def _ruled(call: ToolCall, rule: Callable[[ToolCall], object]) -> tuple[ToolOutc
 
 
 def _tally(mark: Marker, calls: Sequence[ToolCall], endings: Sequence[tuple[ToolOutcome, str]]) -> Score:
-    faults, doubts = [], []
-    for call, (outcome, how) in zip(calls, endings, strict=True):
+    faults, doubts = {}, []
+    for at, (call, (outcome, how)) in enumerate(zip(calls, endings, strict=True)):
         if outcome == ERROR:
-            faults.append(f"{call.name} failed{how}" + (f": {clip(call.result)}" if call.result else ""))
+            faults[at] = f"{call.name} failed{how}" + (f": {clip(call.result)}" if call.result else "")
         elif outcome == NOT_RUN:
-            faults.append(f"{call.name} was not run")
+            faults[at] = f"{call.name} was not run"
         elif outcome != OK:
             doubts.append(f"the outcome of {call.name} was not recorded")
     return mark.share(len(calls), faults, doubts, "did not succeed")
@@ -100,16 +100,17 @@ def retry_rate(*, threshold: float = 0.9, name: str = "retry_rate") -> Check:
     def run(item: Item) -> Score:
         if not item.tool_calls:
             return unrecorded if item.tool_calls is None else idle
-        retries, doubts = [], []
+        retries, doubts, made = {}, [], 0
         # Each failure can be retried once, and only by a later model response.
         unresolved: dict[str, list[ToolOutcome]] = {}
         for message in item.response_messages:
-            for call in message.calls:
+            for at, call in enumerate(message.calls, made):
                 if earlier := unresolved.get(call.name):
                     if earlier.pop() == ERROR:
-                        retries.append(call.name)
+                        retries[at] = call.name
                     else:
                         doubts.append(f"the outcome of {call.name} was not recorded")
+            made += len(message.calls)
             for call in message.calls:
                 if call.outcome in (ERROR, UNKNOWN):
                     unresolved.setdefault(call.name, []).append(call.outcome)

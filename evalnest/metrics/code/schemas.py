@@ -36,9 +36,9 @@ def tool_arguments(*, threshold: float = 1.0, name: str = "tool_arguments") -> C
         if item.tools is None:
             return undefined
         schemas = {tool.name: tool.parameters for tool in item.tools}
-        calls = [call for call in item.tool_calls if schemas.get(call.name, True) is not None]
-        faults, doubts = [], []
-        for call in calls:
+        calls = [each for each in enumerate(item.tool_calls) if schemas.get(each[1].name, True) is not None]
+        faults, doubts = {}, []
+        for at, call in calls:
             schema = schemas.get(call.name)
             try:
                 fault = "no such tool is defined" if schema is None else _violation(schema, call.arguments)
@@ -46,7 +46,7 @@ def tool_arguments(*, threshold: float = 1.0, name: str = "tool_arguments") -> C
                 doubts.append(f"{call.name}: {error}")
                 continue
             if fault:
-                faults.append(f"{call.name}: {fault}")
+                faults[at] = f"{call.name}: {fault}"
         if faults or doubts:
             return mark.share(len(calls), faults, doubts, "broke a schema")
         return passed if calls else no_schemas

@@ -2,17 +2,19 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from attrs import field, frozen
 
-from evalnest.model import Cause, Score, State, UsageError, Verdict
+from evalnest.model import Cause, Evidence, Score, State, UsageError, Verdict
 from evalnest.model.metric import check_threshold
 
 NO_CALL_RECORD = "the tool calls were not recorded"
 NO_CALLS = "no tool was called"
 MOST_LISTED = 5
+MOST_BLAMED = 10
 _to_json = json.JSONEncoder(ensure_ascii=False, default=str, skipkeys=True).encode
 
 
@@ -57,12 +59,19 @@ class Marker:
             **fields,
         )
 
-    def share(self, total: int, faults: Sequence[str], doubts: Sequence[str], what: str) -> Score:
-        """The share of `total` calls that have no fault. A call in doubt could go either way."""
+    def share(self, total: int, faults: Mapping[int, str], doubts: Sequence[str], what: str) -> Score:
+        """The share of `total` calls that have no fault, by position. A call in doubt could go either way."""
         reason = f"{len(faults)} of {count(total, 'call')} {what}"
         high = 1 - len(faults) / total
         low = (total - len(faults) - len(doubts)) / total
-        return self.between(low, high, f"{reason}: {listed(faults)}" if faults else reason, listed(doubts))
+        reason += f": {listed([*faults.values()])}" if faults else ""
+        return self.between(low, high, reason, listed(doubts), evidence=blame(faults))
+
+
+def blame(positions: Iterable[int]) -> tuple[Evidence, ...]:
+    """Evidence that names the first few calls at fault, by their place in the item's `tool_calls`."""
+    calls = tuple(islice(positions, MOST_BLAMED))
+    return (Evidence("faulty calls", calls=calls),) if calls else ()
 
 
 def overlap(shared: int, made: int, expected: int) -> tuple[Score, Score]:

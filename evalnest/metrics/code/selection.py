@@ -8,6 +8,7 @@ from evalnest.metrics.code.scoring import (
     NO_CALL_RECORD,
     NO_CALLS,
     Marker,
+    blame,
     count,
     listed,
     overlap,
@@ -82,7 +83,8 @@ def tool_selection(
             return unrecorded
         names = [call.name for call in item.tool_calls]
         if banned and (used := [tool for tool in dict.fromkeys(names) if tool.casefold() in banned]):
-            return Score(0, f"called the forbidden {listed(used, ', ')}", name=name)
+            evidence = blame(at for at, tool in enumerate(names) if tool.casefold() in banned)
+            return Score(0, f"called the forbidden {listed(used, ', ')}", name=name, evidence=evidence)
         wanted = [call.name for call in item.expected_calls or ()] if given is None else given
         if not wanted:
             if banned:
@@ -99,7 +101,8 @@ def tool_selection(
             if tools
         )
         f1 = 2 * shared / (made.total() + due.total())
-        return mark.score(f1, reason, children=overlap(shared, made.total(), due.total()))
+        evidence = blame(at for at, tool in enumerate(names) if tool.casefold() not in due)
+        return mark.score(f1, reason, children=overlap(shared, made.total(), due.total()), evidence=evidence)
 
     return Check(name, run, (given, banned, count_repeats, threshold))
 

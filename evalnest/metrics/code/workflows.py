@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from attrs import evolve
+
 from evalnest.metrics.code.outcomes import ErrorRule, success_scorer
-from evalnest.metrics.code.scoring import Marker, clip, listed, positive, texts
+from evalnest.metrics.code.scoring import Marker, blame, clip, listed, positive, texts
 from evalnest.metrics.code.selection import called_scorer
 from evalnest.model import Item, Score, ToolCall, UsageError, Workflow
 from evalnest.model.metric import Check
@@ -111,7 +113,11 @@ def _over_calls(
             return score(None)
         if not any(step.messages for step in workflow.steps):  # the record does not say who said what
             return score(item.tool_calls if executor is None else None)
-        return score([call for step in steps for message in step.messages for call in message.calls])
+        calls = [call for step in steps for message in step.messages for call in message.calls]
+        if not (scored := score(calls)).evidence:
+            return scored
+        faulty = [calls[at] for at in scored.evidence[0].calls]  # the item numbers its calls otherwise
+        return evolve(scored, evidence=blame(at for at, c in enumerate(item.tool_calls or ()) if c in faulty))
 
     return _structural(mark, check, (settings, executor))
 

@@ -1,15 +1,13 @@
 """An item's conversation, with each result beside its call and the faulty calls marked."""
 
 import json
-import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from attrs import frozen
 
-from evalnest.model import ExpectedCall, Item, ItemResult, Message, ToolCall, ToolOutcome, Verdict
-from evalnest.model.matchers import Undecided, matches
+from evalnest.model import Item, ItemResult, Message, ToolCall, ToolOutcome, Verdict
 from evalnest.reports.render.trees import culprits
 from evalnest.reports.render.view import Tone
 from evalnest.reports.render.words import count, duration, line, passage, spending
@@ -17,6 +15,7 @@ from evalnest.reports.render.words import count, duration, line, passage, spendi
 MAX_MESSAGES = 200
 MAX_CALLS = 50
 """Of one message."""
+_POINTERS = 10
 _CHARACTERS = 300_000
 """Shared by the texts of one conversation."""
 _LONGEST, _SHORTEST = 8000, 400
@@ -56,10 +55,11 @@ class Transcript:
         self._blame: dict[int, list[str]] = {}
         self._pointers: dict[int, list[tuple[int, str]]] = {}
         earlier = sum(len(message.calls) for message in item.query_messages)
-        scored = list(enumerate(self._calls, 1))[earlier:]
+        scored = dict(enumerate(list(enumerate(self._calls, 1))[earlier:]))
         for key, score in result.scores.items():
             for _, leaf in culprits(key, score) if score.verdict is Verdict.FAIL and scored else ():
-                named = _named_calls(leaf.reason, scored, item.expected_calls or ())[:10]
+                positions = dict.fromkeys(at for evidence in leaf.evidence for at in evidence.calls)
+                named = [scored[at] for at in positions if at in scored][:_POINTERS]
                 self._pointers[id(leaf)] = [(number, line(call.name, 60)) for number, call in named]
                 for number, _ in named:
                     self._blame.setdefault(number, []).append(line(leaf.name or key, 60))
@@ -70,7 +70,7 @@ class Transcript:
         return f"{count(len(self._messages), 'message')}, {calls or count(len(self._calls), 'tool call')}"
 
     def pointers(self, score: object) -> Sequence[tuple[int, str]]:
-        """The number and name of each call that a failed score's reason speaks of."""
+        """The number and name of each call that a failed score's evidence names."""
         return self._pointers.get(id(score), ())
 
     def faulty_calls(self) -> list[Call]:
@@ -79,7 +79,7 @@ class Transcript:
     def turns(self) -> Iterator[Turn]:
         """A very long conversation keeps its start, its end and the calls that a score blames."""
         # A result is shown with its call, so its own message would only repeat it.
-        answered = Counter(call.result for call in self._calls)
+        answered = Counter(str(call.result) for call in self._calls)
         start, last = len(self._item.query_messages), len(self._messages) - MAX_MESSAGES // 2
         recut = any(message.role == "assistant" for message in self._messages[:start])
         made = skipped = 0
@@ -87,8 +87,8 @@ class Transcript:
             first, made = made + 1, made + len(message.calls)
             if index == start and recut:
                 yield Turn("note", "Scoring starts here")
-            if message.role == "tool" and answered[message.text] > 0:
-                answered[message.text] -= 1
+            if message.role == "tool" and answered[text := str(message.text)] > 0:
+                answered[text] -= 1
             elif MAX_MESSAGES // 2 <= index < last and self._blame.keys().isdisjoint(range(first, made + 1)):
                 skipped += 1
             else:
@@ -167,35 +167,3 @@ def references(item: Item) -> Iterator[tuple[str, str]]:
         yield "Expected calls", passage("\n".join(calls), _LONGEST)
     if item.passages:
         yield "Context", passage("\n\n".join(item.passages), _LONGEST)
-
-
-def _named_calls(
-    reason: str, calls: Sequence[tuple[int, ToolCall]], expected: Sequence[ExpectedCall]
-) -> list[tuple[int, ToolCall]]:
-    """Scores speak of calls by name. Of several calls to one tool, the likeliest culprits are kept."""
-    named = []
-    for name in dict.fromkeys(call.name for _, call in calls):
-        if not name or name not in reason:
-            continue
-        # A call that is "missing" was never made, so the calls of that tool that were made are not meant.
-        mentions = re.finditer(rf"(?<![\w\"]){re.escape(name)}(?![\w\"])([^;]*)", reason)
-        remarks = [found[1] for found in mentions if not re.search(r"\) is missing", found[1])]
-        namesakes = [(number, call) for number, call in calls if call.name == name]
-        if any(remark.startswith((" failed", " was not run")) for remark in remarks):
-            named += [(number, call) for number, call in namesakes if call.outcome in _BROKEN] or namesakes
-        elif remarks:
-            named += [each for each in namesakes if not _is_expected(each[1], expected)] or namesakes
-    return sorted(named, key=lambda each: each[0])
-
-
-def _is_expected(call: ToolCall, expected: Sequence[ExpectedCall]) -> bool:
-    actual = call.arguments if isinstance(call.arguments, Mapping) else {}
-    try:
-        return any(
-            wanted.name == call.name
-            and isinstance(arguments := wanted.arguments or {}, Mapping)
-            and all(key in actual and matches(value, actual[key]) for key, value in arguments.items())
-            for wanted in expected
-        )
-    except Undecided:
-        return False

@@ -62,7 +62,7 @@ def node(name: str, score: Score, share: Share | None = None, *, informs: bool =
     """A score that only `informs`, such as precision, decides nothing and so shows no verdict."""
     tone: Tone = "" if informs and score.value is not None else tone_of(score)
     shares: Sequence[Share | None] = score.shares or [None] * len(score.children)
-    exhibits = [_exhibit(each) for each in score.evidence[:MAX_EVIDENCE]]
+    exhibits = [_exhibit(each) for each in score.evidence[:MAX_EVIDENCE] if not _only_points(each)]
     url = score.provenance.report_url if score.provenance else None
     if url and all(each.url != url for each in score.evidence):
         exhibits.append(_exhibit(Evidence("provider's report", url=url)))
@@ -144,9 +144,14 @@ def _terms(score: Score, share: Share | None) -> Iterator[str]:
         yield f"{more:,} pieces of evidence left out"
 
 
+def _only_points(evidence: Evidence) -> bool:
+    """Such evidence is shown as links into the conversation."""
+    return bool(evidence.calls) and not (evidence.text or evidence.url)
+
+
 def _exhibit(evidence: Evidence) -> Exhibit:
     url = web_link(evidence.url)
-    text = "\n".join(filter(None, [evidence.text, None if url else evidence.url]))
+    text = "\n".join(map(str, filter(None, [evidence.text, None if url else evidence.url])))
     return Exhibit(line(evidence.label), passage(text, _EVIDENCE), url)
 
 

@@ -40,7 +40,9 @@ def trip(id, *, sold_out=False, judged=True, case=None, workflow=False):
         workflow=m.Workflow(steps) if workflow else None,
     )
     fine = m.Score(1.0, name="tool_success")
-    tools = m.Score(0.5, "book failed: Error: sold out", name="tool_success") if sold_out else fine
+    blamed = (m.Evidence("faulty calls", calls=[1]),)
+    failed = m.Score(0.5, "book failed: Error: sold out", name="tool_success", evidence=blamed)
+    tools = failed if sold_out else fine
     origin = m.Provenance(model="judge-1", rubric_version="7", usage=m.Usage(900, 100, 0.25))
     parts = [
         m.Score(0.9, "on topic", name="relevance", provenance=origin),

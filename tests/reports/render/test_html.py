@@ -4,8 +4,18 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from evalnest import Message, Score, ToolCall, ToolOutcome, evaluate_sync, load_items, metrics
-from evalnest.model import Cause
+from evalnest import (
+    ExpectedCall,
+    Item,
+    Message,
+    Score,
+    ToolCall,
+    ToolOutcome,
+    evaluate_sync,
+    load_items,
+    metrics,
+)
+from evalnest.model import Cause, Evidence, Step, ToolDefinition, Workflow
 
 
 @pytest.fixture(scope="module")
@@ -83,11 +93,13 @@ def test_an_unknown_score_has_no_number_and_no_point_on_its_gauge(build, show):
     assert not re.search(r"\b0%|0\.00", page.locator("main").inner_text())
 
 
-def test_a_very_long_conversation_keeps_the_call_that_failed(build, saved):
+def test_a_very_long_conversation_keeps_the_call_that_failed(saved):
     calls = [ToolCall("step", {"n": n}, result="ok", outcome=ToolOutcome.OK) for n in range(1000)]
     calls[500] = ToolCall("step", {"n": 500}, result="Error: the needle", outcome=ToolOutcome.ERROR)
     messages = [Message("user", "go"), *[Message("assistant", calls=(call,)) for call in calls]]
-    text = saved(build(Score(0.0, "step failed"), messages=messages), ".html").read_text(encoding="utf-8")
+    text = saved(evaluate_sync([Item(messages=messages)], [metrics.tool_success()]), ".html").read_text(
+        encoding="utf-8"
+    )
     assert re.findall(r'href="#item-1-call-(\d+)"', text) == ["501"]
     assert "Error: the needle" in text
     assert "401 messages left out" in text
@@ -102,3 +114,34 @@ def test_every_airline_run_is_shown_with_its_calls(data, saved):
     assert text.count('<details class="call ') == 1164
     assert text.count('<details class="call fail') == 73
     assert set(re.findall(r'href="#([^"]+)"', text)) <= set(re.findall(r' id="([^"]+)"', text))
+
+
+@pytest.mark.parametrize(
+    ("metric", "numbers"),
+    [
+        (metrics.tool_success(), ["3"]),
+        (metrics.workflow_tool_success("booker"), ["3"]),
+        (metrics.retry_rate(), ["4"]),
+        (metrics.tool_arguments(), ["4"]),
+        (metrics.tool_selection(forbidden="search"), ["2"]),
+        (metrics.tool_selection(["book"], count_repeats=False), ["2"]),
+        (metrics.tool_calls_match([ExpectedCall("book", {"seat": "x", "day": 2}), "pay"]), ["4"]),
+        (lambda item: Score(0, "book failed", evidence=(Evidence("mine", calls=[0, -1, 9]),)), ["2"]),
+    ],
+)
+def test_a_score_links_to_exactly_the_calls_at_fault(saved, metric, numbers):
+    calls = [
+        ToolCall("book", {"seat": "from an earlier turn"}, outcome=ToolOutcome.ERROR),
+        ToolCall("search", {}, outcome=ToolOutcome.OK),
+        ToolCall("book", {"seat": 1, "day": 1}, outcome=ToolOutcome.ERROR),
+        ToolCall("book", {"seat": "x", "day": 1}, outcome=ToolOutcome.OK),
+    ]
+    earlier, *made = [Message("assistant", calls=(call,)) for call in calls]
+    item = Item(
+        messages=[Message("user", "first"), earlier, Message("user", "again"), *made],
+        start=3,
+        tools=[ToolDefinition("search"), ToolDefinition("book", "", {"properties": {"seat": {"enum": [1]}}})],
+        workflow=Workflow((Step("planner", messages=(made[0],)), Step("booker", messages=tuple(made[1:])))),
+    )
+    text = saved(evaluate_sync([item], [metric]), ".html").read_text(encoding="utf-8")
+    assert re.findall(r'href="#item-1-call-(\d+)"', text) == numbers
