@@ -6,6 +6,7 @@ from typing import Any
 
 from attrs import evolve
 
+from evalnest.actors import Source
 from evalnest.metrics.code.recorded import look_up
 from evalnest.model import InputError, Item, Score, State, UsageError, Verdict
 from evalnest.model.metric import MetricLike
@@ -15,11 +16,12 @@ from evalnest.reports.calibration import Rating
 from evalnest.reports.labels import Positive, read_cell, read_labels
 
 Labeller = str | Callable[[Item], Any]
+Scorer = MetricLike | Source | str
 
 
 async def calibrate(
     items: Iterable[Item],
-    score: MetricLike | str,
+    score: Scorer,
     *,
     label: Labeller,
     positive: Positive = None,
@@ -46,7 +48,7 @@ async def calibrate(
 
 def calibrate_sync(
     items: Iterable[Item],
-    score: MetricLike | str,
+    score: Scorer,
     *,
     label: Labeller,
     positive: Positive = None,
@@ -69,7 +71,7 @@ class _Study:
     def __init__(
         self,
         given: Iterable[Item],
-        score: MetricLike | str,
+        score: Scorer,
         label: Labeller,
         positive: Positive,
         threshold: float | None,
@@ -84,15 +86,21 @@ class _Study:
             math.isfinite(threshold) if isinstance(score, str) else 0 <= threshold <= 1
         ):
             raise UsageError(f"threshold={threshold!r} is not on the scores' scale; a metric's is 0..1")
+        if isinstance(score, Source) and len(score.metrics) > 1:
+            raise _not_one(metric.name for metric in score.metrics)
         items = list(given)
         if strays := [item for item in items if not isinstance(item, Item)]:
             raise UsageError(f"calibrate takes Items, not {strays[0]!r:.80}; put the label in the metadata")
         items = [item if item.id else evolve(item, id=str(number)) for number, item in enumerate(items, 1)]
+        self._unreadable = sum(item.unreadable is not None for item in items)
+        items = [item for item in items if item.unreadable is None]
         cells = _column(items, label) if isinstance(label, str) else [label(item) for item in items]
         labels = read_labels(cells, positive)
         self.items = [item for item, found in zip(items, labels, strict=True) if found]
         self._labels = [found for found in labels if found]
         self._unlabelled = len(items) - len(self.items)
+        if baseline is not None and {r.id for r in baseline.ratings}.isdisjoint(i.id for i in self.items):
+            raise UsageError("the baseline calibration shares no item id with this one")
         self._threshold, self._higher_is_better, self._baseline = threshold, higher_is_better, baseline
 
     def of_column(self, path: str) -> Calibration:
@@ -113,7 +121,7 @@ class _Study:
 
     def of_report(self, report: Report) -> Calibration:
         if len(report.metrics) != 1:
-            raise UsageError(f"calibrate takes one metric, and got {', '.join(report.metrics) or 'none'}")
+            raise _not_one(report.metrics)  # an evaluator names its metrics only as it answers
         (key,) = report.metrics
         absent = Score.not_measured("its source gave no score for this item")
         scores = [result.scores.get(key, absent) for result in report.items]
@@ -146,8 +154,13 @@ class _Study:
             threshold=threshold,
             higher_is_better=self._higher_is_better,
             unlabelled=self._unlabelled,
+            unreadable=self._unreadable,
             baseline=self._baseline,
         )
+
+
+def _not_one(names: Iterable[str]) -> UsageError:
+    return UsageError(f"calibrate takes one metric, and got {', '.join(names) or 'none'}")
 
 
 def _column(items: Sequence[Item], path: str) -> list[Any]:

@@ -70,15 +70,13 @@ def calibrate(
     items = list(reporting_unreadable(Recordings(reading)))
     result = calibrate_sync(
         items,
-        sources[0] if sources else columns[0],  # type: ignore[arg-type]  # it takes a source of one metric too
+        sources[0] if sources else columns[0],
         label=label,
         positive=positive or None,
         threshold=threshold,
         higher_is_better=not lower_is_better,
     )
     screen, summary = Screen(), result.summary()
-    if result.verdict == "pass" and any(item.unreadable for item in items):
-        summary["verdict"] = "inconclusive"  # a lost record may hold a label that the metric gets wrong
     if as_json:
         screen.json(summary, indent=2)
     else:
@@ -92,7 +90,8 @@ def _print(result: "Calibration", summary: dict[str, Any], console: "Console") -
 
     from evalnest.reports.render.words import counts, line
 
-    amounts = {name: summary[name] for name in ("measured", "unknown", "not_applicable", "unlabelled")}
+    kinds = ("measured", "unknown", "not_applicable", "unlabelled", "unreadable")
+    amounts = {name: summary[name] for name in kinds}
     console.print(f"Calibration of {line(result.name)}: {counts(**amounts)}\n", style="bold")
     table = Table("", "Value", "95% interval", box=None, pad_edge=False)
     statistics = {
@@ -120,7 +119,4 @@ def _print(result: "Calibration", summary: dict[str, Any], console: "Console") -
         score = "no score" if rating.score is None else f"scored {rating.score:.3g}"
         found = f"{rating.id}: labelled {rating.label.given}, {score}"
         console.print(f"  {line(f'{found}: {rating.reason}' if rating.reason else found)}")
-    console.print(f"\nJudge quality: {summary['verdict']}", style="bold")
-    for part in result.quality.children:
-        found = part.reason if part.value is None else f"{part.value:.3f}, needs {part.threshold:g}"
-        console.print(f"  {part.name}: {line(found)}")
+    console.print(f"\n{result.explain()}")

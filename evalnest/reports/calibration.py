@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import asdict, evolve, frozen
 
-from evalnest.model import Effect, Score, Share, UsageError, Verdict
+from evalnest.model import Effect, Score, Share, Verdict
 from evalnest.model.rollup import roll_up
 from evalnest.reports import agreement
 from evalnest.reports.agreement import Confusion, Decided, Scored, Statistic, Threshold
@@ -49,12 +49,14 @@ class Calibration:
         threshold: float | None,
         higher_is_better: bool = True,
         unlabelled: int = 0,
+        unreadable: int = 0,
         baseline: "Calibration | None" = None,
     ) -> None:
         self.name = name
         self.ratings = ratings
         self.threshold = threshold
         self.unlabelled = unlabelled
+        self.unreadable = unreadable
         self._sign = 1 if higher_is_better else -1
         self._decided: list[Decided] = []
         self._scored: list[Scored] = []
@@ -83,8 +85,22 @@ class Calibration:
 
     @property
     def verdict(self) -> Verdict:
-        """That of the judge-quality composite."""
-        return self.quality.verdict
+        """That of the judge-quality composite, though a lost record may hold a label that it would miss."""
+        doubtful = self.unreadable and self.quality.verdict is Verdict.PASS
+        return Verdict.INCONCLUSIVE if doubtful else self.quality.verdict
+
+    def explain(self) -> str:
+        """A few lines on the verdict: the composite, and each of its parts."""
+        lines = [f"Judge quality: {self.verdict}"]
+        for name, score in (
+            ("overall", self.quality),
+            *[(part.name, part) for part in self.quality.children],
+        ):
+            found = score.reason if score.value is None else f"{score.value:.3f}, needs {score.threshold:g}"
+            lines.append(f"{name}: {found}")
+        if self.unreadable:
+            lines.append(f"{self.unreadable:,} of the records could not be read")
+        return "\n  ".join(map(one_line, lines))
 
     @cached_property
     def disagreements(self) -> list[Rating]:
@@ -107,19 +123,16 @@ class Calibration:
         """Raise `AssertionError`, with the reasons, unless the judge-quality composite passes."""
         __tracebackhide__ = True
         if self.verdict is not Verdict.PASS:
-            lines = [f"The judge quality of {self.name} is {self.verdict}; it needs {_QUALITY:g} overall"]
-            for part in self.quality.children:
-                found = part.reason if part.value is None else f"{part.value:.3g}, needs {part.threshold:g}"
-                lines.append(f"{part.name}: {found}")
-            raise AssertionError("\n  ".join(map(one_line, lines)))
+            raise AssertionError(f"The calibration of {one_line(self.name)} did not pass. {self.explain()}")
 
     def summary(self) -> dict[str, Any]:
         """The verdict and the numbers, as plain JSON data."""
         summary: dict[str, Any] = {
             "verdict": self.verdict.value,
             "metric": self.name,
-            "items": len(self.ratings) + self.unlabelled,
+            "items": len(self.ratings) + self.unlabelled + self.unreadable,
             "unlabelled": self.unlabelled,
+            "unreadable": self.unreadable,
             "positive": sum(rating.label.positive for rating in self.ratings),
             "measured": self.measured,
             "unknown": self.unknown,
@@ -166,7 +179,7 @@ class Calibration:
         earlier = {rating.id: rating.score for rating in baseline.ratings if rating.applies}
         pairs = [(earlier[r.id], r.score) for r in self.ratings if r.applies and r.id in earlier]
         if not pairs:
-            raise UsageError("the baseline calibration shares no item id with this one")
+            return Score.not_applicable("the metric applies to no item in both calibrations", name="drift")
         known = [(old, new) for old, new in pairs if old is not None and new is not None]
         scores = [score for pair in known for score in pair]
         span = max(1.0, max(scores, default=0) - min(scores, default=0))

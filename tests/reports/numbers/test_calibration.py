@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 from scipy import stats
 
+from evalnest import Source
 from evalnest.api.calibration import calibrate, calibrate_sync
 from evalnest.model import InputError, Item, Score, UsageError
 
@@ -52,7 +53,7 @@ def test_kappa_and_judge_quality_follow_from_the_confusion_table():
         "true_fail": 15,
     }
     assert (found.accuracy.value, found.kappa.value, found.quality.value) == approx((0.7, 0.4, 0.55))
-    with pytest.raises(AssertionError, match=r"kappa: 0.4, needs 0.6"):
+    with pytest.raises(AssertionError, match=r"overall: 0.550, needs 0.75\s+kappa: 0.400, needs 0.6"):
         found.assert_passed()
 
 
@@ -162,3 +163,21 @@ def test_a_metric_can_be_tried_at_another_threshold():
     rows = items([0.9, 0.8, 0.1], [1, 0, 0])
     found = calibrate_sync(rows, judge, label=lambda item: item.metadata["label"], threshold=0.85)
     assert (found.accuracy.value, found.verdict) == (1, "pass")
+
+
+def test_an_unreadable_record_keeps_a_calibration_from_passing():
+    rows = [*items([1, 0] * 5, [1, 0] * 5), Item(unreadable="line 11: broken JSON")]
+    found = calibrate_sync(rows, "score", label="label")
+    assert (found.verdict, found.unlabelled, found.summary()["items"]) == ("inconclusive", 0, 11)
+    with pytest.raises(AssertionError, match="1 of the records could not be read"):
+        found.assert_passed()
+
+
+def test_misuse_is_refused_before_a_judge_is_paid():
+    paid, rows = [], items([1, 0], [1, 0])
+    other = calibrate_sync([Item(id="other", metadata={"s": 1, "label": 1})], "s", label="label")
+    with pytest.raises(UsageError, match="shares no item id"):
+        calibrate_sync(rows, lambda item: paid.append(item), label="label", baseline=other)
+    with pytest.raises(UsageError, match="takes one metric"):
+        calibrate_sync(rows, Source("two", [lambda item: paid.append(item), lambda item: 1]), label="label")
+    assert not paid
