@@ -121,6 +121,11 @@ class Column:
     def size(self) -> int:
         return self.passed + self.failed + self.unknown + self.not_applicable
 
+    @property
+    def idle(self) -> bool:
+        """Whether the metric applied to none of the runs that the agent finished."""
+        return 0 < self.not_applicable == self.size - self.agent_errors
+
     def moments(self) -> tuple[Moments, Moments]:
         """Of the verdicts and of the values, with each case as one cluster."""
         verdicts, values = Moments(), Moments()

@@ -97,14 +97,18 @@ def compare(
     """Pair two runs by case, or by item id, and fail if `new` is worse by more than `margin`.
 
     The pass rate and every metric's mean are tested, or only `metrics`. `alpha` is the most that chance
-    alone may fail the whole comparison. Raises `UsageError` if the runs share no case.
+    alone may fail the whole comparison. Raises `UsageError` if the runs share no case, or if one holds
+    only some of its results.
     """
     check_share("margin", margin)
-    if not 0 < alpha < 0.5:
+    if strays := [run for run in (base, new) if not isinstance(run, Report)]:
+        raise UsageError(f"compare takes two reports, not {strays[0]!r:.80}; load_report reads a stored one")
+    if not isinstance(alpha, float) or not 0 < alpha < 0.5:
         raise UsageError(
             f"alpha={alpha!r} is the accepted rate of false alarms; give one above 0 and below 0.5"
         )
-    before, after = Run(base), Run(new)
+    optional = [name for name in new.sources if metrics is None and not new.requires(name)]
+    before, after = Run(base, "the baseline", optional), Run(new, "the new run", optional)
     shared = before.cases.keys() & after.cases.keys()
     if not shared:
         raise UsageError(
@@ -119,8 +123,8 @@ def compare(
     added = [key for key in new_keys if key not in old_keys]
     if metrics is None:
         # A metric that had no score in the baseline cannot have got worse.
-        wanted = [key for key in old_keys if before.column(key).cases]
-        wanted = [key for key in wanted if new.requires(source_of(key)) or has_values(pairs.get(key, {}))]
+        wanted = [key for key in old_keys if (column := before.column(key)).cases and not column.idle]
+        wanted = [key for key in wanted if source_of(key) not in optional or has_values(pairs.get(key, {}))]
     else:
         names = [metrics] if isinstance(metrics, str) else metrics
         wanted = [find_key(name, dict.fromkeys([*old_keys, *added])) for name in names]
@@ -129,11 +133,7 @@ def compare(
     test_overall = metrics is None and not dropped and not added
     tail = alpha / max(1, len(tested) + test_overall)
 
-    gaps = [
-        f"{run} is not complete"
-        for run, it in (("the baseline", base), ("the new run", new))
-        if not it.info.complete
-    ]
+    gaps = [run.gap for run in (before, after) if run.gap]
     if lost := [
         key for key in wanted if key not in keys and (metrics is not None or base.requires(source_of(key)))
     ]:
@@ -156,10 +156,7 @@ def compare(
         confidence=1 - 2 * tail,
         cases=len(shared),
         overall=row("pass rate", pair(before, after, None), test_overall),
-        metrics={
-            key: row(key, pairs[key], key in tested, metrics is None and not new.requires(source_of(key)))
-            for key in keys
-        },
+        metrics={key: row(key, pairs[key], key in tested, source_of(key) in optional) for key in keys},
         gaps=tuple(gaps),
         warnings=tuple(warnings),
     )

@@ -77,6 +77,9 @@ def difference(
     verdict = decide(
         passes_at_worst=clear and not proven and low > -margin - LARGE_DROP, passes_at_best=not proven
     )
+    # An outage can leave nothing known of a run but its failures, and their zeros are not its mean.
+    if holed and verdict is Verdict.INCONCLUSIVE and not (before.total and after.total):
+        before = after = known = Moments()
     change = Estimate(known.mean, _interval(known, tail), low, high)
     changes = _changes(pairs)
     return Difference(
@@ -123,13 +126,14 @@ def _pass_share(trials: Trials) -> float:
 
 
 def _reason(verdict: Verdict, change: Estimate, margin: float) -> str:
+    bounded = f"with the lost measurements the change lies between {change.low:+.3f} and {change.high:+.3f}"
     if change.value is None or change.interval is None:
-        return "no case has a value in both runs"
+        return "no case has a value in both runs" if (change.low, change.high) == (-1, 1) else bounded
     moved = f"{change.value:+.3f} ({change.interval[0]:+.3f} to {change.interval[1]:+.3f})"
     if verdict is Verdict.PASS:
         return f"{moved}: no regression shown"
     if verdict is Verdict.FAIL:
         return f"{moved}: worse" + (f" by more than {margin:g}" if margin else "")
     if change.low < change.high:
-        return f"{moved}: with the lost measurements it lies between {change.low:+.3f} and {change.high:+.3f}"
+        return f"{moved}: {bounded}"
     return f"{moved}: a large fall, on too few cases to tell it from chance"

@@ -27,6 +27,10 @@ class Estimate:
     high: float = 1.0
     """The figure if every unknown were 1."""
 
+    def as_range(self) -> "Estimate":
+        """Only the bounds, unless they meet. For a figure whose known part is no fair sample of the rest."""
+        return self if self.low == self.high else Estimate(low=self.low, high=self.high)
+
 
 @define
 class Moments:

@@ -1,6 +1,6 @@
 """The finished numbers of a metric, or of items' verdicts."""
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from evalnest.reports.column import Column
 from evalnest.reports.estimates import Estimate, Interval, Moments, share
@@ -33,27 +33,34 @@ class Figures:
         verdicts, values = column.moments()
         weight = values.weight + column.open_weight
         lost = column.unknown_weight
+        rate = _estimate(verdicts, verdicts.rate_interval(column.passed + column.failed), lost, 0.0, lost)
+        interval = values.mean_interval() if column.graded else values.rate_interval(column.valued)
+        mean = _estimate(values, interval, column.open_weight, column.open_low, column.open_high)
+        measured = column.valued - column.agent_errors
+        # An outage leaves only the agent's errors known, and their zeros must not stand for the rest.
+        judged = column.passed + column.failed - column.agent_errors
         return cls(
             total=column.size,
             passed=column.passed,
             failed=column.failed,
             unknown=column.unknown,
             not_applicable=column.not_applicable,
-            measured=column.valued - column.agent_errors,
+            measured=measured,
             agent_errors=column.agent_errors,
-            pass_rate=_estimate(
-                verdicts, verdicts.rate_interval(column.passed + column.failed), lost, 0.0, lost
-            ),
-            mean=_estimate(
-                values,
-                values.mean_interval() if column.graded else values.rate_interval(column.valued),
-                column.open_weight,
-                column.open_low,
-                column.open_high,
-            ),
+            pass_rate=rate if judged else rate.as_range(),
+            mean=mean if measured else mean.as_range(),
             coverage=share(weight - column.unmeasured_weight, weight) if weight else None,
-            pass_k=pass_k(column),
+            pass_k=pass_k(column) if judged else _as_ranges(pass_k(column)),
         )
+
+    @classmethod
+    def of_items(cls, column: Column) -> "Figures":
+        """One source's failures stay known while another's outage hides every pass, which is not a 0."""
+        figures = cls.of(column)
+        if figures.passed:
+            return figures
+        rate = figures.pass_rate.as_range()
+        return evolve(figures, pass_rate=rate, mean=rate, pass_k=_as_ranges(figures.pass_k))
 
 
 @frozen
@@ -66,7 +73,7 @@ class Breakdown:
 
     @classmethod
     def of(cls, sheet: Sheet, keys: list[str]) -> "Breakdown":
-        return cls(Figures.of(sheet.items), {key: Figures.of(sheet.column(key)) for key in keys})
+        return cls(Figures.of_items(sheet.items), {key: Figures.of(sheet.column(key)) for key in keys})
 
 
 def _estimate(known: Moments, interval: Interval | None, lost: float, low: float, high: float) -> Estimate:
@@ -74,3 +81,7 @@ def _estimate(known: Moments, interval: Interval | None, lost: float, low: float
     if not weight:
         return Estimate()
     return Estimate(known.mean, interval, share(known.total + low, weight), share(known.total + high, weight))
+
+
+def _as_ranges(rows: tuple[PassK, ...]) -> tuple[PassK, ...]:
+    return tuple(PassK(row.k, row.cases, row.all_pass.as_range(), row.any_pass.as_range()) for row in rows)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from evalnest.reports.report import Report
 
 _LINE = 200
-_OUTCOMES = {Verdict.PASS: "passed", Verdict.FAIL: "failed", Verdict.INCONCLUSIVE: "is inconclusive"}
+ENDINGS = {Verdict.PASS: "passed", Verdict.FAIL: "failed", Verdict.INCONCLUSIVE: "is inconclusive"}
 
 
 @frozen
@@ -40,7 +40,7 @@ class GateResult:
 
     def explain(self, subject: str = "evaluation") -> str:
         """A few lines on the limits that were not met."""
-        lines = [f"The {subject} {_OUTCOMES[self.verdict]}"]
+        lines = [f"The {subject} {ENDINGS[self.verdict]}"]
         for finding in self.findings:
             if finding.verdict is not Verdict.PASS:
                 lines.append(f"  {one_line(finding.text)}")
@@ -126,10 +126,15 @@ def _across_metrics(report: Report) -> tuple[Estimate, float | None]:
     """The mean of the metrics' means, and of their coverages. Optional sources count only where known."""
     means, coverages = [], []
     for key, figures in report.metrics.items():
+        if report.tally.sheet.column(key).idle:  # or one crash would give it a mean of 0
+            continue
         if figures.coverage is not None and report.requires(source_of(key)):
             means.append(figures.mean)
             coverages.append(figures.coverage)
         elif (value := figures.mean.value) is not None:
+            if errors := figures.agent_errors:
+                applying = figures.total - figures.not_applicable
+                value = round(value * _correction(figures.measured, errors, applying), 8)
             means.append(Estimate(value, None, value, value))
     if not means:
         return Estimate(), None
@@ -137,6 +142,11 @@ def _across_metrics(report: Report) -> tuple[Estimate, float | None]:
     low, high = share(sum(m.low for m in means), len(means)), share(sum(m.high for m in means), len(means))
     coverage = share(sum(coverages), len(coverages)) if coverages else 1.0
     return Estimate(fmean(values) if values else None, None, low, high), coverage
+
+
+def _correction(measured: int, errors: int, applying: int) -> float:
+    """An agent's errors are never lost, so among the known scores they hold more than their share."""
+    return (1 - errors / applying) * (measured + errors) / (measured or 1)
 
 
 def _shown(estimate: Estimate) -> str:

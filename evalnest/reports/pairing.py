@@ -14,18 +14,33 @@ _NOT_RUN = Trials(unknown=1, open_weight=1.0, open_high=1.0)
 class Run:
     """A report read once, with every item filed under its case."""
 
-    def __init__(self, report: Report) -> None:
-        if not isinstance(report, Report):
-            raise UsageError(f"compare takes two reports, not {report!r:.80}")
-        self.report = report
-        self.sheet = Sheet()
+    def __init__(self, report: Report, name: str, optional: Collection[str]) -> None:
+        self.report, self.name = report, name
+        # While an optional source is down, the agent's errors would be all that is known of its metrics.
+        self.sheet = Sheet(spared=optional)
+        self.unreadable = 0
         self.tasks: set[tuple[str, int]] = set()
         for position, result in enumerate(report.items):
             item = result.item
+            self.unreadable += item.unreadable is not None
             case = item.case or item.id or str(position)
             self.sheet.add(result, case, result.error is not None)
-            self.tasks.add((case, hash((item.query, item.expected_output))))
+            self.tasks.add((case, hash((str(item.query), str(item.expected_output)))))
         self.cases = self.sheet.items.cases
+        if (held := self.sheet.items.size) < report.overall.total:
+            raise UsageError(
+                f"{name} holds only {held:,} of its {report.overall.total:,} results; "
+                "run it without keep=, or with a journal"
+            )
+
+    @property
+    def gap(self) -> str | None:
+        """Why the run may lack cases that it was meant to have."""
+        if not self.report.info.complete:
+            return f"{self.name} is not complete"
+        if self.unreadable:
+            return f"{self.unreadable:,} of the records of {self.name} could not be read"
+        return None
 
     def column(self, key: str | None) -> Column:
         return self.sheet.items if key is None else self.sheet.column(key)
@@ -41,11 +56,11 @@ class Run:
 
 
 def pair(before: Run, after: Run, key: str | None) -> Pairs:
-    """A case that an interrupted run never reached is unknown. One that a whole run lacks is left out."""
+    """A case that a run did not reach or could not read is unknown. One that it just lacks is left out."""
     old, new = before.column(key).cases, after.column(key).cases
-    if not before.report.info.complete:
+    if before.gap:
         old = {case: _NOT_RUN for case in new if case not in before.cases} | old
-    if not after.report.info.complete:
+    if after.gap:
         new = {case: _NOT_RUN for case in old if case not in after.cases} | new
     return {case: (trials, new[case]) for case, trials in old.items() if case in new}
 
@@ -55,9 +70,9 @@ def has_values(pairs: Pairs) -> bool:
 
 
 def case_warnings(before: Run, after: Run, shared: set[str]) -> Iterator[str]:
-    for name, run in (("the baseline", before), ("the new run", after)):
+    for run in (before, after):
         if alone := [case for case in run.cases if case not in shared]:
-            yield f"cases that only {name} has: {some(alone)}"
+            yield f"cases that only {run.name} has: {some(alone)}"
     if changed := shared - {case for case, _ in before.tasks & after.tasks}:
         yield f"cases whose query or expected output differs: {some(sorted(changed))}"
 

@@ -78,7 +78,7 @@ class Report:
     @cached_property
     def overall(self) -> Figures:
         """The figures of the items' own verdicts, where `unknown` means inconclusive."""
-        return Figures.of(self.tally.sheet.items)
+        return Figures.of_items(self.tally.sheet.items)
 
     @cached_property
     def metrics(self) -> dict[str, Figures]:

@@ -1,7 +1,7 @@
 """The columns of one group of items: a whole run, or the items that carry a tag."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from evalnest.model import ItemResult, Score, Verdict
 from evalnest.reports.column import Column
@@ -12,7 +12,9 @@ def source_of(key: str) -> str:
 
 
 class Sheet:
-    def __init__(self) -> None:
+    def __init__(self, spared: Collection[str] = ()) -> None:
+        """An agent's error counts as 0 for every metric, but is unknown for those of `spared` sources."""
+        self._spared = spared
         self.items = Column()
         self._columns: defaultdict[str, Column] = defaultdict(Column)
         # An evaluator that fails before it has named its metrics leaves one unknown score, under its own
@@ -34,7 +36,9 @@ class Sheet:
                 weight = weights.get(source_of(key), 1.0)
             lone = score.value is None and score.unknown and _alone_in_source(key, scores)
             column = (self._lone if lone else columns)[key]
-            if crashed:  # left out, or scored on the little that it did, a crash would flatter the agent
+            if crashed and source_of(key) in self._spared:
+                score = self._as_score[Verdict.INCONCLUSIVE]
+            elif crashed:  # left out, or scored on the little that it did, a crash would flatter the agent
                 column.agent_errors += 1
                 score = self._as_score[Verdict.FAIL]
             column.add(score, weight, case)

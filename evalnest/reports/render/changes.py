@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+from attrs import evolve
+
 from evalnest.model import Verdict
 from evalnest.reports.comparison import Comparison
 from evalnest.reports.difference import CaseChange, Difference
+from evalnest.reports.findings import ENDINGS
 from evalnest.reports.render.overview import checks, overview, provenance
 from evalnest.reports.render.tables import MAX_ROWS, NAME, limited
-from evalnest.reports.render.view import ENDINGS, TONES, Cell, Gauge, Table, Tone, View
+from evalnest.reports.render.view import TONES, Cell, Gauge, Table, Tone, View
 from evalnest.reports.render.words import count, line, number, percent
 from evalnest.reports.report import Report
 
@@ -80,7 +83,7 @@ def _difference(row: Difference, reach: float) -> list[Cell]:
         Cell(line(row.name, NAME)),
         Cell(row.verdict.value if row.gated else "not tested", tone=tone),
         *[unknown if mean is None else Cell(number(mean, digits=3)) for mean in (row.base, row.new)],
-        unknown if change.value is None else Cell(f"{change.value:+.3f}", note),
+        evolve(unknown if change.value is None else Cell(f"{change.value:+.3f}"), note=note),
         Cell(" to ".join(f"{end:+.3f}" for end in change.interval or ()) or "–", tone="idle"),
         Cell(chart=gauge),
         Cell(f"{row.cases:,}"),

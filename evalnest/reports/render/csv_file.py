@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from evalnest.model import Score, State
-from evalnest.reports.render.words import visible
+from evalnest.reports.render.words import passage, visible
 from evalnest.reports.report import Report
 
 _ITEM_COLUMNS = ("item", "case", "repetition", "tags", "agent", "item_verdict", "error")
 _SCORE_COLUMNS = ("metric", "part", "state", "verdict", "value", "low", "high", "threshold", "reason")
+_CELL = 32_000
+"""Excel holds 32,767 characters in a cell, and spills the rest into rows of its own."""
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
@@ -49,4 +51,6 @@ def _text(given: object) -> str:
     if given is None or not (text := str(given)):
         return ""
     risky = text[0] in "\t\r\n" or text.lstrip().startswith(_FORMULA_STARTS)
-    return "'" + visible(text) if risky else visible(text)
+    if len(text := visible(text)) > _CELL:
+        text = passage(text, _CELL)
+    return "'" + text if risky else text

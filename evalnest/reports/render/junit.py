@@ -8,10 +8,12 @@ from xml.sax.saxutils import escape, quoteattr
 from evalnest.model import ItemResult, Verdict
 from evalnest.reports.render import trees
 from evalnest.reports.render.overview import provenance
-from evalnest.reports.render.words import line, visible
+from evalnest.reports.render.words import line, passage
 from evalnest.reports.report import Report
 
 _ELEMENTS = {Verdict.FAIL: "failure", Verdict.INCONCLUSIVE: "error"}
+_NAME, _DETAILS = 2000, 50_000
+"""Characters. Parsers built on libxml2 refuse a whole file for one very long text."""
 
 
 def render(report: Report) -> Iterator[str | bytes]:
@@ -43,7 +45,7 @@ def render(report: Report) -> Iterator[str | bytes]:
 
 
 def _attribute(text: str) -> str:
-    return quoteattr(visible(text))
+    return quoteattr(passage(text, _NAME))
 
 
 def _time(seconds: float | None) -> str:
@@ -63,5 +65,5 @@ def _case(attributes: str, verdict: Verdict, message: str, details: str) -> str:
     element = _ELEMENTS[verdict]
     return (
         f'<testcase {attributes}><{element} type="{verdict}" message={quoteattr(line(message))}>'
-        f"{escape(visible(details))}</{element}></testcase>\n"
+        f"{escape(passage(details, _DETAILS))}</{element}></testcase>\n"
     )

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from evalnest.model import RunInfo, SourceResult, SourceStatus, Verdict
-from evalnest.reports.findings import GateResult
+from evalnest.reports.findings import ENDINGS, GateResult
 from evalnest.reports.render import tables
-from evalnest.reports.render.view import ENDINGS, Bar, Branch, Cell, Check, Example, Tone, View
+from evalnest.reports.render.view import Bar, Branch, Cell, Check, Example, Tone, View
 from evalnest.reports.render.words import count, counts, duration, line, percent, spending, web_link
 from evalnest.reports.report import Report
 from evalnest.reports.sheet import source_of
@@ -94,9 +94,9 @@ def _lead(report: Report) -> str:
     if overall.agent_errors:
         lead += f". The agent itself failed on {overall.agent_errors:,} (counted as 0 in the means)"
     rate = overall.pass_rate
-    if rate.value is None:
+    if (rate.low, rate.high) == (0, 1):
         return f"{lead}. The pass rate is unknown."
-    if rate.low < rate.high:
+    if rate.value is None or rate.low < rate.high:
         return f"{lead}. The pass rate lies between {percent(rate.low)} and {percent(rate.high)}."
     chance = f" (95% interval {' to '.join(map(percent, rate.interval))})" if rate.interval else ""
     return f"{lead}. The pass rate is {percent(rate.value)}{chance}."

@@ -34,8 +34,8 @@ def metrics(figures: Mapping[str, Figures]) -> Table:
         [
             Cell(line(key, NAME)),
             _mean_cell(each),
-            _interval(_mean(each)),
-            Cell() if each.coverage is None else _gauge(_mean(each)),
+            _interval(each.mean),
+            Cell() if each.coverage is None else _gauge(each.mean),
             Cell(f"{each.measured:,} of {each.total:,}"),
             *_outcomes(each),
             _amount(each.not_applicable),
@@ -62,29 +62,19 @@ def judging(report: Report) -> list[Table]:
     return [_judges(report), _judging_cost(report.usage)]
 
 
-def _mean(figures: Figures) -> Estimate:
-    """Where only the agent's errors are known, their zeros must not stand for the unknown scores."""
-    mean = figures.mean
-    return mean if figures.measured or mean.low == mean.high else Estimate(low=mean.low, high=mean.high)
-
-
 def _mean_cell(figures: Figures) -> Cell:
     if figures.total and figures.coverage is None:
         return _NOT_APPLICABLE
-    mean = _mean(figures)
+    mean = figures.mean
     if mean.value is None:
         return _range(mean, number)
     bounds = f"{number(mean.low)}–{number(mean.high)} with unknowns"
     return Cell(number(mean.value), bounds if mean.low < mean.high else "")
 
 
-def _rate(rate: Estimate) -> Estimate:
-    """A lost measurement hides passes more often than failures, so a rate over the rest would mislead."""
-    return rate if rate.low == rate.high else Estimate(low=rate.low, high=rate.high)
-
-
 def _rate_cell(rate: Estimate, show: Callable[[float], str]) -> Cell:
-    value = _rate(rate).value
+    """A lost measurement hides passes more often than failures, so a rate over the rest would mislead."""
+    value = rate.as_range().value
     return _range(rate, show) if value is None else Cell(show(value))
 
 
@@ -121,7 +111,7 @@ def _repetitions(report: Report) -> Table:
             Cell(str(row.k)),
             *[
                 cell
-                for estimate in (_rate(row.all_pass), _rate(row.any_pass))
+                for estimate in (row.all_pass.as_range(), row.any_pass.as_range())
                 for cell in (_rate_cell(estimate, _finely), _interval(estimate), _gauge(estimate))
             ],
         ]

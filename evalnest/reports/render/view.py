@@ -14,7 +14,6 @@ Tone = Literal["pass", "fail", "unknown", "idle", ""]
 """How a value is coloured. `idle` is for what does not apply or count."""
 
 TONES: dict[Verdict, Tone] = {Verdict.PASS: "pass", Verdict.FAIL: "fail", Verdict.INCONCLUSIVE: "unknown"}
-ENDINGS = {Verdict.PASS: "passed", Verdict.FAIL: "failed", Verdict.INCONCLUSIVE: "is inconclusive"}
 
 
 @frozen

@@ -8,7 +8,7 @@ from reports.numbers.runs import LOST, NOT_APPLICABLE, crash, repeated, report, 
 from scipy import stats
 
 from evalnest.model import Provenance, Score, SourceResult, UsageError
-from evalnest.reports import Report, compare
+from evalnest.reports import Gate, Report, compare
 
 OUTCOMES = [[result(score, id=str(case)) for score in (0, 1, LOST)] for case in range(200)]
 
@@ -141,3 +141,49 @@ def test_assert_passed_names_the_metric_and_the_cases():
         AssertionError, match=r"(?s)comparison failed.*local:good: -0.400.*0, 1, 2, 3, 4 and 7 more"
     ):
         compare(report([1] * 30), report([0] * 12 + [1] * 18)).assert_passed()
+
+
+def test_unreadable_records_cannot_pass_on_the_rest():
+    lost = [result(Score(None), id=f"line-{n}", unreadable="broken JSON") for n in range(35)]
+    comparison = compare(report([1] * 40), report([1] * 5 + lost))
+    assert comparison.verdict == "inconclusive"
+    assert comparison.gaps == ("35 of the records of the new run could not be read",)
+
+
+def test_a_report_that_holds_only_some_results_is_refused():
+    whole = report([0] * 30 + [1] * 10)
+    with pytest.raises(UsageError, match="the new run holds only 10 of its 40 results"):
+        compare(report([1] * 40), Report(whole.items[30:], whole.sources, tally=whole.tally))
+
+
+@pytest.mark.parametrize("answered", [0, 5])
+def test_an_optional_sources_outage_does_not_magnify_the_agents_errors(answered):
+    def run(crashes, answered):
+        results = [
+            crash("local:a", "j:b", id=str(n))
+            if n in crashes
+            else {"local:a": 1, "j:b": 1 if n < answered else LOST}
+            for n in range(100)
+        ]
+        return report(results, optional=["j"])
+
+    new = run(range(80, 90), answered)
+    assert compare(run(range(90, 100), 100), new).verdict == "pass"
+    assert new.check(Gate(min_mean=0.9)).verdict == "pass"
+    assert new.check(Gate(min_mean=0.91)).verdict == "fail"
+
+
+def test_failures_that_outlast_an_outage_do_not_read_as_a_score_of_zero():
+    base = report([{"local:a": 1, "j:b": 1}] * 20)
+    new = report([{"local:a": n > 0, "j:b": LOST} for n in range(19)] + [crash("local:a", "j:b", id="19")])
+    summary, compared = new.summary(), compare(base, new).summary()
+    assert (summary["pass_rate"], summary["pass_rate_bounds"]) == (None, [0, 0.9])
+    assert [summary["metrics"]["j:b"][figure] for figure in ("mean", "pass_rate")] == [None, None]
+    assert (compared["pass_rate"]["new"], compared["metrics"]["j:b"]["new"]) == (None, None)
+
+
+def test_one_crash_does_not_bring_in_a_metric_that_never_applies():
+    fine = [{"local:a": 1, "local:tools": NOT_APPLICABLE}] * 100
+    crashed = report([*fine[:99], crash("local:a", "local:tools", id="99")])
+    assert compare(crashed, report(fine)).verdict == "pass"
+    assert crashed.check(Gate(min_mean=0.99)).verdict == "pass"

@@ -6,7 +6,7 @@ import pytest
 from junitparser import Error, Failure, JUnitXml
 
 from evalnest import Gate, InputError, Score
-from evalnest.model import RunInfo
+from evalnest.model import Evidence, RunInfo, ToolCall
 from evalnest.reports import Report, Tally, compare
 from evalnest.reports.render import read_json
 
@@ -119,3 +119,18 @@ def test_a_bad_json_file_is_refused_by_name(report, saved, change, message):
 def test_a_comparison_as_json_is_its_summary(report, saved):
     comparison = compare(report, report)
     assert json.loads(saved(comparison, ".json").read_bytes())["summary"] == comparison.summary()
+
+
+def test_a_huge_reason_leaves_csv_and_junit_readable(build, saved):
+    report = build(Score(0.0, "=start " + "y " * 6_000_000 + "end"))
+    (row,) = rows(saved(report, ".csv"))
+    assert row["reason"].startswith("'=start") and row["reason"].endswith("end")
+    assert len(row["reason"]) < 32_767
+    assert cases(saved(report, ".xml")) == {"i0": [Failure]}
+
+
+def test_values_in_place_of_text_break_no_page_or_comparison(build, saved):
+    score = Score(0.0, evidence=(Evidence("seen", {"seat": 1}),))
+    report = build(score, expected_output={"seat": 2}, tool_calls=[ToolCall("book", result={"seat": 1})])
+    assert "seat" in saved(report, ".html").read_text(encoding="utf-8")
+    assert compare(report, report).warnings == ()
