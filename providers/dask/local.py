@@ -18,6 +18,13 @@ START_TIMEOUT = 60.0
 _SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    # Dask's watch over itself would take CPU time from the workers, and nobody looks at it here.
+    "distributed.admin.system-monitor.interval": "1 minute",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.scheduler.work-stealing": False,
+    "distributed.worker.memory.monitor-interval": "1 minute",
     "distributed.worker.profile.enabled": False,
 }
 
