@@ -70,7 +70,7 @@ def test_a_very_long_retry_after_is_an_outage_without_further_calls(server, judg
 
 def test_the_spend_cap_holds_across_calls_in_flight_and_across_runs(server, judge_with):
     server.script(Delay(0.002, Verdicts(usage=Usage(1_000_000, 0))))
-    judge = judge_with(prices=(1, 1), max_cost=5)
+    judge = judge_with(prices=(1, 1), max_cost=4.5)
     causes = [s.cause for s in each(run(many(40), [metrics.relevance(judge)]))]
     assert (causes.count(None), causes.count(Cause.BUDGET_SPENT), judge.spent) == (5, 35, 5)
     assert score(PLAIN, metrics.fluency(judge)).cause is Cause.BUDGET_SPENT
