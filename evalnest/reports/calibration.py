@@ -12,9 +12,9 @@ from evalnest.model.rollup import roll_up
 from evalnest.reports import agreement
 from evalnest.reports.agreement import Confusion, Decided, Scored, Statistic, Threshold
 from evalnest.reports.estimates import bounded_score, share
-from evalnest.reports.findings import one_line
 from evalnest.reports.labels import Label
 from evalnest.reports.summary import listed, score_summary
+from evalnest.reports.words import line
 
 MAX_DISAGREEMENTS = 10
 _KAPPA, _ACCURACY, _DRIFT, _QUALITY = 0.6, 0.85, 0.95, 0.75
@@ -100,7 +100,7 @@ class Calibration:
             lines.append(f"{name}: {found}")
         if self.unreadable:
             lines.append(f"{self.unreadable:,} of the records could not be read")
-        return "\n  ".join(map(one_line, lines))
+        return "\n  ".join(map(line, lines))
 
     @cached_property
     def disagreements(self) -> list[Rating]:
@@ -123,7 +123,7 @@ class Calibration:
         """Raise `AssertionError`, with the reasons, unless the judge-quality composite passes."""
         __tracebackhide__ = True
         if self.verdict is not Verdict.PASS:
-            raise AssertionError(f"The calibration of {one_line(self.name)} did not pass. {self.explain()}")
+            raise AssertionError(f"The calibration of {line(self.name)} did not pass. {self.explain()}")
 
     def summary(self) -> dict[str, Any]:
         """The verdict and the numbers, as plain JSON data."""

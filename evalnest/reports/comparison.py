@@ -8,12 +8,13 @@ from attrs import frozen
 
 from evalnest.model import UsageError, Verdict
 from evalnest.reports.difference import CaseChange, Difference, Pairs, difference
-from evalnest.reports.findings import Finding, GateResult, one_line
+from evalnest.reports.findings import Finding, GateResult
 from evalnest.reports.gate import check_share, find_key
 from evalnest.reports.pairing import Run, case_warnings, has_values, metric_warnings, pair, some
 from evalnest.reports.report import Report
 from evalnest.reports.sheet import source_of
 from evalnest.reports.summary import MAX_LISTED_CASES, listed
+from evalnest.reports.words import line
 
 
 @frozen(kw_only=True, repr=False)
@@ -61,7 +62,7 @@ class Comparison:
             notes = [f"warning: {warning}" for warning in self.warnings]
             if self.broke:
                 notes.insert(0, f"broke: {some([change.case for change in self.broke])}")
-            raise AssertionError("\n  ".join([result.explain("comparison"), *map(one_line, notes)]))
+            raise AssertionError("\n  ".join([result.explain("comparison"), *map(line, notes)]))
 
     def summary(self) -> dict[str, Any]:
         """The verdict and the numbers, as plain JSON data."""

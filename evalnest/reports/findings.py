@@ -15,6 +15,7 @@ from evalnest.reports.figures import Figures
 from evalnest.reports.gate import Gate, find_key
 from evalnest.reports.sheet import source_of
 from evalnest.reports.tally import Example, Tally
+from evalnest.reports.words import line
 
 if TYPE_CHECKING:
     from evalnest.reports.report import Report
@@ -43,20 +44,14 @@ class GateResult:
         lines = [f"The {subject} {ENDINGS[self.verdict]}"]
         for finding in self.findings:
             if finding.verdict is not Verdict.PASS:
-                lines.append(f"  {one_line(finding.text)}")
-                lines += [f"    {one_line(': '.join(filter(None, each)))}" for each in finding.examples]
+                lines.append(f"  {line(finding.text, _LINE)}")
+                lines += [f"    {line(': '.join(filter(None, each)), _LINE)}" for each in finding.examples]
         return "\n".join(lines)
 
 
 def all_of(verdicts: Iterable[Verdict]) -> Verdict:
     seen = set(verdicts)
     return decide(passes_at_worst=seen == {Verdict.PASS}, passes_at_best=Verdict.FAIL not in seen)
-
-
-def one_line(text: str) -> str:
-    """Users' text, made short and safe for a terminal."""
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text[: 2 * _LINE].split()))
-    return shown if len(shown) <= _LINE else shown[: _LINE - 3] + "..."
 
 
 def check(report: Report, gate: Gate) -> GateResult:

@@ -9,8 +9,8 @@ from attrs import frozen
 from evalnest.model import ItemResult, State, Usage, Verdict
 from evalnest.reports.render.trees import shown_value, tone_of
 from evalnest.reports.render.view import TONES, Bar
-from evalnest.reports.render.words import count, counts, duration, line, money
 from evalnest.reports.report import Report
+from evalnest.reports.words import count, counts, duration, line, money
 
 BINS = 10
 MAX_CHARTS = 24

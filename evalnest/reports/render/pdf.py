@@ -12,8 +12,8 @@ from evalnest.reports.render import selection, transcripts, trees
 from evalnest.reports.render.changes import view_of
 from evalnest.reports.render.pdf_pages import SOFT, Pages
 from evalnest.reports.render.view import TONES, Bar, Cell, Table, Tone, View
-from evalnest.reports.render.words import count, line, passage
 from evalnest.reports.report import Report
+from evalnest.reports.words import count, line, passage
 
 MAX_ITEMS = 30
 MAX_SCORES = 20

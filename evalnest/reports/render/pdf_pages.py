@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from evalnest.model import UsageError
-from evalnest.reports.render.words import escaped
+from evalnest.reports.words import escaped
 
 try:
     # These three ship no types. fpdf2 shapes text with uharfbuzz.
