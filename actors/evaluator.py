@@ -1,14 +1,13 @@
 """The evaluator actor: it runs a source's leaves, each where it belongs, and settles the jobs."""
 
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
-from functools import partial
 from time import perf_counter
 from typing import cast
 
 import trio
 
+from evalnest.actors.checks import Checks
 from evalnest.actors.circuit import BreakerState
 from evalnest.actors.desk import Desk
 from evalnest.actors.messages import Evaluate, Job, Release, ToBreaker
@@ -24,30 +23,15 @@ from evalnest.kernel import (
     open_dispatcher,
     place_of,
 )
-from evalnest.model import Cause, Item, Score
+from evalnest.model import Cause, Item
 from evalnest.model.evaluator import Batched
-from evalnest.model.metric import Check, Function
+from evalnest.model.metric import Function
 from evalnest.model.splitting import agent_views
 
 QUICK = 0.05
 """Jobs that take less are granted ahead of need. Slower ones are not, so the breaker stays in control."""
 TIME_SLICE = 0.005
 LARGE_BATCH = 20
-SLOW_CHECKS = 0.02
-"""Built-in checks that take this long on three items in quick succession move to threads."""
-LONG_TEXT, MANY_CALLS = 20_000, 100
-"""Past either, a check of that one item could hold the loop, so it runs in a thread."""
-
-
-def _is_large(item: Item) -> bool:
-    text = len(item.response or "") + len(str(item.expected_output))
-    return text > LONG_TEXT or len(item.tool_calls or ()) + len(item.expected_calls or ()) > MANY_CALLS
-
-
-def _in_turn(turn: "threading.Lock", check: Check, item: Item) -> Score:
-    """Checks need the GIL, so a second thread of them would only take it from other sources."""
-    with turn:
-        return check.run(item)
 
 
 class EvaluatorActor:
@@ -57,11 +41,8 @@ class EvaluatorActor:
         self._desk, self._breaker, self._runtime = desk, breaker, runtime
         plan = desk.plan
         self._size = len(plan.leaves)
-        self._inline: list[tuple[int, str, Callable[[Item], Score | None]]] = []
+        self._checks: Checks
         self._steps: list[Step] = []
-        self._threaded: list[Step] = []
-        """The built-in checks as they would run in threads."""
-        self._strikes = 0.0
         self._batches: list[BatchStep] = []
 
     async def __call__(self, mailbox: Mailbox[Evaluate]) -> None:
@@ -82,17 +63,7 @@ class EvaluatorActor:
             def submitter(function: object) -> Submit:
                 return dispatcher.submitter(Place.RUNTIME if invoke else place_of(function))
 
-            checks, turn = plan.slots(Check), threading.Lock()
-            self._inline = [(slot, leaf.name, leaf.run) for slot, leaf in checks]
-            self._inline += [(slot, leaf.name, leaf.screen) for slot, leaf in plan.judged]
-            self._threaded = [
-                FunctionStep(
-                    slot,
-                    Function(leaf.name, partial(_in_turn, turn, leaf)),
-                    dispatcher.submitter(Place.THREAD),
-                )
-                for slot, leaf in checks
-            ]
+            self._checks = Checks(plan, dispatcher.submitter(Place.THREAD))
             self._batches = [
                 BatchStep(leaves, submitter(leaves[0][1].evaluator.evaluate))
                 for leaves in grouped(plan.slots(Batched), by=lambda leaf: id(leaf.evaluator))
@@ -128,9 +99,7 @@ class EvaluatorActor:
             elif not job.calls:
                 job.seconds = end - start
                 desk.settle(job)
-            self._strikes = self._strikes * 0.95 + (end - start > SLOW_CHECKS)
-            if self._strikes > 2 and self._threaded:
-                self._move_checks_off_the_loop()
+            self._checks.took(end - start)
             if end > rest_at:  # inline checks hold the loop that all sources share
                 await self.pass_on()
                 await trio.lowlevel.checkpoint()
@@ -142,10 +111,6 @@ class EvaluatorActor:
             desk.adapt(quick=True)
         await self.pass_on()
 
-    def _move_checks_off_the_loop(self) -> None:
-        self._inline = self._inline[len(self._threaded) :]
-        self._steps, self._threaded = [*self._steps, *self._threaded], []
-
     def _begin(self, job: Job, steps: Sequence[Step]) -> None:
         views: Sequence[Item] = (job.item,)
         if job.item.workflow is not None:
@@ -154,16 +119,9 @@ class EvaluatorActor:
         slots = job.leaves
         if not slots:
             slots += [None] * (self._size * len(views))
-        base, inline = 0, self._inline
-        if self._threaded and job.permit is not None and _is_large(job.item):
-            inline, steps = inline[len(self._threaded) :], [*steps, *self._threaded]
+        base = 0
         for view in views:
-            for slot, name, run in inline:
-                if slots[base + slot] is None:
-                    try:
-                        slots[base + slot] = run(view)
-                    except Exception as error:
-                        slots[base + slot] = failure(error, name)
+            self._checks.begin(job, view, base)
             for step in steps:
                 step.begin(job, view, base)
             base += self._size

@@ -22,7 +22,6 @@ from evalnest.journal import journal_file
 from evalnest.kernel import Promise
 from evalnest.metrics.judged import Jury
 from evalnest.model import UsageError
-from evalnest.model.evaluator import Batched
 from evalnest.reports import Gate
 
 REPORT = "report.html"
@@ -47,7 +46,7 @@ def execute(batch: Batch, limits: Limits, output: Output, screen: Screen) -> int
     if output.resume and not batch.resumable:
         raise UsageError("--resume cannot tell whether piped input is the same; save it to a file")
     _check_folder(output)
-    _check_sources(batch.sources, options.get("gate"))
+    _check_judges(batch.sources)
     check_targets(targets, batch.read_from)
 
     counted = Counted(batch.inputs)
@@ -127,15 +126,11 @@ def _check_folder(output: Output) -> None:
         raise UsageError(f"{folder} already holds a {REPORT}; move it, or change --out")
 
 
-def _check_sources(sources: Sequence[Source], gate: Gate | None) -> None:
-    """A missing key or a misspelt metric in the gate would otherwise show only after the agent was paid."""
-    plans = [Plan(source) for source in sources]
-    for jury in {leaf.panel for plan in plans for _, leaf in plan.judged}:
+def _check_judges(sources: Sequence[Source]) -> None:
+    """A missing key would otherwise show only after the agent was paid."""
+    for jury in {leaf.panel for source in sources for _, leaf in Plan(source).judged}:
         if isinstance(jury, Jury):
             jury.check()
-    if gate is not None:
-        unnamed = [plan.name for plan in plans if any(leaf.spread for _, leaf in plan.slots(Batched))]
-        gate.validate([key for plan in plans for key in plan.keys], unnamed)
 
 
 def _print_events(run: Run, screen: Screen) -> Promise[None]:

@@ -1,10 +1,8 @@
 """The recorded runs that a command was given: files, standard input, or the folder of a stored run."""
 
 import hashlib
-import io
 import os
 import secrets
-import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import TypeVar
@@ -30,9 +28,6 @@ class Recordings:
     """Iterate it once. What is wrong with a whole input is raised on opening, before any folder is made."""
 
     def __init__(self, reading: Reading) -> None:
-        if "-" in reading.files and sys.stdin is sys.__stdin__:
-            # Python aborts at exit if a thread still waits on the buffered one, as after Ctrl-C.
-            sys.stdin = io.TextIOWrapper(io.FileIO(0, closefd=False))
         self._reading = reading
         self._journal = _stored_run(reading)
         self._files = [] if self._journal else find_inputs(reading.files)
