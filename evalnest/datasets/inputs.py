@@ -58,12 +58,13 @@ class Pipe(File):
 
     @staticmethod
     def _standard_input() -> Iterator[str]:
-        source: Any = sys.stdin.buffer
-        binary = source if hasattr(source, "peek") else io.BufferedReader(source)
+        # Python aborts at exit if a thread still waits on its own buffer, as one does after Ctrl-C.
+        source: Any = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+        binary = io.BufferedReader(source)
         try:
             yield from _lines(binary)
         finally:
-            if binary is not source and not binary.closed:
+            if not binary.closed:
                 binary.detach()  # Or it would close the process's standard input.
 
 
