@@ -1,5 +1,6 @@
 """What gets evaluated: a case to run an agent on, and an item that records a run."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -39,6 +40,19 @@ def _label(given: str | int | None) -> str | None:
     return None if given is None else str(given)
 
 
+def _text(given: Any) -> Any:
+    """A number or a structured answer is read as its JSON text."""
+    return (
+        given
+        if given is None or isinstance(given, str)
+        else json.dumps(given, ensure_ascii=False, default=str)
+    )
+
+
+def _labels(given: Iterable[str | int]) -> tuple[str, ...]:
+    return tuple(map(str, _several(given))) if given else ()
+
+
 def _messages(given: Iterable[Any] | None) -> tuple[Message, ...] | None:
     if given is None:
         return None
@@ -68,10 +82,10 @@ class _Task:
 
     id: str | None = field(default=None, converter=_label)
     context: Context = field(default=None, converter=_context)
-    expected_output: str | None = None
+    expected_output: str | None = field(default=None, converter=_text)
     expected_calls: tuple[ExpectedCall, ...] | None = field(default=None, converter=_expected_calls)
     tools: tuple[ToolDefinition, ...] | None = field(default=None, converter=_tools)
-    tags: tuple[str, ...] = field(default=(), converter=_several)
+    tags: tuple[str, ...] = field(default=(), converter=_labels)
     metadata: Mapping[str, Any] = field(factory=dict)
 
 
@@ -79,7 +93,7 @@ class _Task:
 class Case(_Task):
     """A query to run an agent on, and what is expected of the run."""
 
-    query: str
+    query: str = field(converter=_text)
     history: tuple[Message, ...] | None = field(default=None, converter=_messages, kw_only=True)
     """The conversation before the query, in any transcript format."""
     followups: tuple[str, ...] = field(default=(), converter=_several, kw_only=True)
@@ -93,8 +107,8 @@ class Item(_Task):
     With `messages`, the fields `query`, `response` and `tool_calls` are views of it, cut at `start`.
     """
 
-    query: str | None = None
-    response: str | None = None
+    query: str | None = field(default=None, converter=_text)
+    response: str | None = field(default=None, converter=_text)
     """None means that no answer was recorded. An agent that said nothing has the empty string."""
     messages: tuple[Message, ...] | None = field(default=None, converter=_messages)
     start: int | None = None

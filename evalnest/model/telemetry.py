@@ -2,7 +2,8 @@
 
 from typing import TypeVar
 
-from attrs import frozen
+from attrs import field, frozen
+from attrs.converters import optional
 
 Number = TypeVar("Number", int, float)
 
@@ -14,9 +15,9 @@ def total(first: Number | None, second: Number | None) -> Number | None:
 
 @frozen
 class Usage:
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cost: float | None = None
+    input_tokens: int | None = field(default=None, converter=optional(int))
+    output_tokens: int | None = field(default=None, converter=optional(int))
+    cost: float | None = field(default=None, converter=optional(float))
     """In US dollars."""
 
     @property

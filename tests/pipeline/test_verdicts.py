@@ -220,3 +220,8 @@ def test_an_executor_that_never_finished_fails_its_item():
 def test_a_malformed_score_is_skipped_and_harms_nothing_else(slip, tmp_path):
     report = evaluate_sync([ITEM], [lambda item: Score(1.0, **slip), metrics.non_empty()], journal=tmp_path)
     assert [score.state for score in report.items[0].scores.values()] == ["skipped", "measured"]
+
+
+def test_numbers_and_structured_answers_are_read_as_text():
+    odd = [Item(response=4, expected_output="4"), Item(response={"å": 1}, expected_output={"å": 1})]
+    assert evaluate_sync(odd, [metrics.equals()]).verdict == "pass"
