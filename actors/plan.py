@@ -23,7 +23,7 @@ class Plan:
     def __init__(self, source: Source) -> None:
         self.source, self.name = source, source.name
         self.leaves: list[Metric] = []
-        """Each leaf once, however often the trees mention it. Its index is its slot."""
+        """What has to be run. A leaf's index is its slot."""
         self._metrics: dict[str, Metric] = {}
         self._roots: list[tuple[str, Assemble]] = []
         self._spreads: list[tuple[Batched, Assemble]] = []
@@ -38,6 +38,7 @@ class Plan:
         self.keys = tuple(self._metrics)
         self.open_ended = any(not metric.declared for metric, _ in self._spreads)
         """True if an evaluator's metric names are known only once it answers."""
+        self._latest: tuple[Sequence[Score], Outcome | None] = (), None
         self.skipped_leaves = lru_cache(maxsize=8)(self._skipped_leaves)
         self.skipped = lru_cache(maxsize=8)(self._skipped)
         evaluators = [leaf.evaluator for _, leaf in self.slots(Batched)]
@@ -62,6 +63,10 @@ class Plan:
 
     def outcome(self, leaves: Sequence[Score], agents: Sequence[str] = (), weight: float = 1.0) -> Outcome:
         """`leaves` holds the item's slots, and then the same slots for each workflow agent's part."""
+        # Checks hand out the same few score objects, so an item can often share the outcome before it.
+        before, same = self._latest
+        if same and not agents and weight == same.weight and all(map(is_, leaves, before)):
+            return same
         parts = None
         if agents:
             size = len(self.leaves)
@@ -73,7 +78,10 @@ class Plan:
             if leaf.cause is not None or (leaf.children and _lost(leaf)):
                 kept = tuple([None if _lost(each) else each for each in leaves])
                 break
-        return Outcome(self._scores(leaves), parts, kept, weight)
+        outcome = Outcome(self._scores(leaves), parts, kept, weight)
+        if not agents:
+            self._latest = tuple(leaves), outcome
+        return outcome
 
     def _skipped_leaves(self, cause: Cause, why: str) -> list[Score]:
         return [Score.skipped(cause, why, name=leaf.name) for leaf in self.leaves]
@@ -102,24 +110,20 @@ class Plan:
             return _assembler(metric, [self._compile(child) for child in metric.children])
         if not isinstance(metric, Check | Function | Judged | Batched):
             raise UsageError(f"{metric!r} is no kind of metric that can run; write a plain function instead")
-        if metric not in self.leaves:
+        # A panel asks once for equal leaves, and needs each mention so as to bill only one of them.
+        if isinstance(metric, Judged) or metric not in self.leaves:
             self.leaves.append(metric)
+            return itemgetter(len(self.leaves) - 1)
         return itemgetter(self.leaves.index(metric))
 
 
 def _assembler(branch: Branch, children: Sequence[Assemble]) -> Assemble:
-    """Checks hand out the same few score objects, so an item can often share the tree of the one before."""
-    last: tuple[list[Score], Score] | None = None
-
     def assemble(leaves: Sequence[Score]) -> Score:
-        nonlocal last
-        scores, known = [child(leaves) for child in children], last
-        if known is None or not all(map(is_, scores, known[0])):
-            try:
-                last = known = scores, branch.combine(scores)
-            except Exception as error:
-                return Score.skipped(Cause.ERROR, describe(error), name=branch.name, children=tuple(scores))
-        return known[1]
+        scores = [child(leaves) for child in children]
+        try:
+            return branch.combine(scores)
+        except Exception as error:
+            return Score.skipped(Cause.ERROR, describe(error), name=branch.name, children=tuple(scores))
 
     return assemble
 

@@ -35,9 +35,7 @@ def test_agentic_execution_costs_three_requests_with_every_leaf_measured(server,
     assert len(server.requests) == 3 + 14
 
 
-@pytest.mark.parametrize(
-    "same_object", [False, pytest.param(True, marks=pytest.mark.xfail(reason="the plan repeats one score"))]
-)
+@pytest.mark.parametrize("same_object", [False, True])
 def test_a_repeated_leaf_is_judged_once_and_the_shares_add_up_to_the_bill(server, judge_with, same_object):
     server.script(Verdicts({"relevance": 4}, usage=Usage(1000, 101)))
     judge = judge_with(prices=(2, 10))
