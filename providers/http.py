@@ -73,7 +73,7 @@ class Endpoint:
         said = " ".join(self.redact(content[:20_000].decode(errors="replace")).split())[:300]
         if status < 300:
             raise EvalnestError(f"the reply from {self.host} is not JSON: {said!r}")
-        kind = Outage if status in (408, 429) or status >= 500 else EvalnestError
+        kind = Outage if is_outage(status) else EvalnestError
         raise kind(f"HTTP {status} from {self.host}: {said}".removesuffix(": "))
 
     def unreachable(self, error: BaseException) -> Outage:
@@ -91,6 +91,10 @@ class Endpoint:
         yield url.password or ""
         yield from (value for name, value in parse_qsl(url.query) if name != "api-version")
         yield from (value.rpartition(" ")[2] for value in self.headers.values())
+
+
+def is_outage(status: int) -> bool:
+    return status in (408, 429) or status >= 500
 
 
 def encode(body: Any) -> bytes:

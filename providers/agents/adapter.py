@@ -11,8 +11,9 @@ import anyio
 from evalnest.actors.agent import Session, SessionAgent, Turn
 from evalnest.kernel import run_on_asyncio
 from evalnest.metrics.code.prices import cost_of
-from evalnest.model import Message, Reply, UsageError
+from evalnest.model import Message, Outage, Reply, UsageError
 from evalnest.model.errors import describe
+from evalnest.providers.agents.failures import WRONG_KEY, key_was_refused, model_was_down
 from evalnest.providers.agents.recording import Recording
 from evalnest.transcripts import read_messages
 
@@ -37,8 +38,11 @@ class Adapter(SessionAgent):
         If the agent raises, the reply holds the error and the transcript so far.
         """
         session = self.session() if self._prepared else await anyio.to_thread.run_sync(self.session)
+        turn = session.turn(read_messages(history) if history else ())
         try:
-            return await session.turn(read_messages(history) if history else ())(query)
+            return await turn(query)
+        except Outage as outage:
+            return turn.so_far(str(outage))
         finally:
             await session.aclose()
 
@@ -110,7 +114,13 @@ class _Turn(Turn):
                 adapter.note_prompt(recording.system)
             return recording.reply()
         except Exception as error:
-            return self.so_far(describe(error))
+            if model_was_down(error):
+                raise Outage(describe(error)) from error
+            if not key_was_refused(error):
+                return self.so_far(describe(error))
+            for leg in recording.legs:
+                leg.error = leg.error and WRONG_KEY
+            return self.so_far(WRONG_KEY)
 
     def so_far(self, error: str) -> Reply:
         try:

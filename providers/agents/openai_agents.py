@@ -144,7 +144,7 @@ def _items(history: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
             text, images = image_urls(said)
             pictures = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in images]
             yield {"role": said["role"], "content": [{"type": "input_text", "text": text}, *pictures]}
-        elif said["content"] is not None:
+        elif said["content"]:  # A message of reasoning alone is empty, which some servers refuse.
             yield {"role": said["role"], "content": said["content"]}
         for call in said.get("tool_calls", ()):
             yield {"type": "function_call", "call_id": call["id"], **call["function"]}

@@ -114,7 +114,7 @@ class EvalsEvaluator:
                     await client.aclose()
         for row_id, item in run.items.items():
             for criterion in criteria:
-                score = _read(run, row_id, criterion) or lost
+                score = agreed(_read(run, row_id, criterion), client.redact) or lost
                 scored[item.id or ""][criterion.name] = run.origin.stamp(score)
 
     def _connect(self) -> "EvalsClient":
@@ -124,7 +124,7 @@ class EvalsEvaluator:
         return EvalsClient(self._endpoint, self._token_provider)
 
 
-def _read(run: HostedRun, row_id: str, criterion: Criterion) -> Score | None:
+def _read(run: HostedRun, row_id: str, criterion: Criterion) -> list[Score]:
     scores = []
     for output in run.outputs.get(row_id, ()):
         results = map(fields_of, several(output.get("results")))
@@ -134,7 +134,7 @@ def _read(run: HostedRun, row_id: str, criterion: Criterion) -> Score | None:
         if not own and (error := error_of(output.get("sample"))):
             own = [{"error": error}]
         scores += [read_result(result, criterion) for result in own]
-    return agreed(scores)
+    return scores
 
 
 class FoundryEvaluator(EvalsEvaluator):

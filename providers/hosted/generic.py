@@ -63,8 +63,11 @@ class HTTPEvaluator:
         for result in map(fields_of, reply.get("results", ())):
             if (metric := text_of(result.get("metric"))) in self._scales:
                 found[str(result.get("id")), metric].append(_read(result, self._scales[metric]))
+        redact = self._endpoint.redact
         return {
-            id: {name: known or origin.stamp(agreed(found[id, name]) or lost) for name in self.metrics}
+            id: {
+                name: known or origin.stamp(agreed(found[id, name], redact) or lost) for name in self.metrics
+            }
             for id, known in screened.items()
         }
 

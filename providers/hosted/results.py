@@ -1,6 +1,6 @@
 """A service's results as scores. Nothing in a reply is trusted to have its documented type."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from attrs import evolve, frozen
@@ -42,11 +42,13 @@ def error_of(holder: Any) -> str | None:
     return text_of(error) or text_of(fields_of(error).get("message")) or text_of(fields_of(error).get("code"))
 
 
-def agreed(scores: Sequence[Score]) -> Score | None:
-    """The score that one item's results for one metric give, if there are any."""
+def agreed(scores: Sequence[Score], redact: Callable[[str], str]) -> Score | None:
+    """The score that one item's results for one metric give, if there are any. An error may quote a key."""
     if len({(score.value, score.state) for score in scores}) > 1:
         return Score.skipped(Cause.UNUSABLE, "the service returned results for this item that disagree")
-    return scores[0] if scores else None
+    if not scores:
+        return None
+    return evolve(scores[0], reason=redact(scores[0].reason)) if scores[0].cause else scores[0]
 
 
 def read_result(result: Fields, criterion: Criterion) -> Score:

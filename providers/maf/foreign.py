@@ -19,6 +19,12 @@ from evalnest.providers.maf.items import write_item
 from evalnest.providers.maf.reading import item_results, left_out, read_scores
 
 SINGLES_AT_ONCE = 16
+_TOOL_CHECKS = {
+    "tool_called": ("tool_calls",),
+    "tool_calls_present": ("tool_calls", "expected_calls"),
+    "tool_call_args_match": ("tool_calls", "expected_calls"),
+}
+"""What MAF's own checks need. They fail an item with no record of calls, and pass one with no expectation."""
 
 Answer = Score | Mapping[str, Score]
 Check = Callable[[maf.EvalItem], Any]
@@ -68,6 +74,8 @@ class ForeignEvaluator:
                 answers[item.id or ""] = failure(error, self.name)
         if sent:
             await run_on_asyncio(partial(self._ask, sent, answers))
+        if isinstance(self._evaluator, maf.LocalEvaluator):
+            answers = {item.id or "": _screened(item, answers[item.id or ""]) for item in items}
         return {
             id: dict.fromkeys(self.metrics, answer) if isinstance(answer, Score) and self.metrics else answer
             for id, answer in answers.items()
@@ -121,6 +129,15 @@ class ForeignEvaluator:
             if len(paired) == len(results):
                 return paired
         return None
+
+
+def _screened(item: Item, answer: Answer) -> Answer:
+    if isinstance(answer, Score):
+        return answer
+    return {
+        name: lacking(item, _TOOL_CHECKS.get(name.partition("#")[0], ())) or score
+        for name, score in answer.items()
+    }
 
 
 def _local(checks: Any) -> maf.Evaluator:

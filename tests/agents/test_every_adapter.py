@@ -11,7 +11,7 @@ import trio
 import evalnest
 from evalnest import Case, ToolCall, Usage, metrics
 from evalnest.providers import ToolAgent
-from evalnest.testing import Completion, Fault, Hang
+from evalnest.testing import Completion, Fault, Hang, Raw
 
 FRAMEWORKS = ["maf", "openai-agents", "langgraph", "pydantic-ai"]
 SEARCH = Completion(calls=[ToolCall("search_flights", {"to": "OSL"})])
@@ -112,6 +112,23 @@ def test_an_agent_that_raises_midway_keeps_its_transcript(build, server, play, s
     assert [(call.name, call.result, call.outcome) for call in result.item.tool_calls] == [
         ("search_flights", "SK101", "ok")
     ]
+
+
+@pytest.mark.parametrize(("status", "stream"), [(429, False), (503, True)])
+def test_an_outage_of_the_model_is_not_the_agents_failure(build, server, play, status, stream):
+    down = Raw({"error": {"message": "come back later"}}, status=status, headers={"x-should-retry": "false"})
+    server.script([SEARCH, down])
+    result = play(build(stream=stream), Case("Oslo", followups=["Thanks"]))
+    assert (result.verdict, result.error, len(server.requests)) == ("inconclusive", None, 2)
+    assert "come back later" in result.scores["local:non_empty"].reason
+    assert [(call.name, call.result) for call in result.item.tool_calls] == [("search_flights", "SK101")]
+
+
+def test_a_key_that_the_server_quotes_is_hidden(build, server, play, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "unused")  # as the example's frameworks have it
+    server.script(lambda request: Fault(401, f"{request.headers['authorization']} is wrong"))
+    item = play(build()).item
+    assert "HTTP 401" in item.error and "unused" not in repr(item)
 
 
 def test_later_turns_see_the_history_and_the_instructions_once(build, travel, server, play):

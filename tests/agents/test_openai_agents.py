@@ -1,3 +1,5 @@
+import json
+
 import agents
 import pytest
 from agents.extensions.handoff_filters import remove_all_tools
@@ -5,7 +7,7 @@ from openai import AsyncOpenAI
 
 from evalnest import Case, ToolCall, metrics
 from evalnest.providers import OpenAIAgentsAgent
-from evalnest.testing import Completion, Fault
+from evalnest.testing import Completion, Fault, Raw
 
 HANDOFF = Completion(calls=[ToolCall("transfer_to_booker")])
 SEARCH = Completion(calls=[ToolCall("search_flights", {"to": "OSL"})])
@@ -80,3 +82,63 @@ def test_waiting_for_approval_is_no_pass(agent, server, travel, play):
     tool = agents.function_tool(travel.search_flights, needs_approval=True)
     item = play(OpenAIAgentsAgent(agent("booker", tools=[tool]))).item
     assert "approval" in item.error and item.tool_calls[0].outcome == "unknown"
+
+
+def responses(*outputs):
+    """A script for the Responses API, which the SDK uses by default. It gives one output for each request."""
+    remaining = iter(outputs)
+
+    def answer(request):
+        usage = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}
+        usage |= {
+            "input_tokens_details": {"cached_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": 0},
+        }
+        body = {"id": "resp_1", "status": "completed", "output": next(remaining), "usage": usage}
+        if not request.json.get("stream"):
+            return Raw(body)
+        events = (
+            {"type": "response.output_text.delta", "delta": "It"},
+            {"type": "response.completed", "response": body},
+        )
+        text = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+        return Raw(text, headers={"content-type": "text/event-stream"})
+
+    return answer
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_responses_api_gives_reasoning_hosted_calls_and_later_turns(server, travel, play, stream):
+    def says(text):
+        content = [{"type": "output_text", "text": text, "annotations": []}]
+        return {
+            "type": "message",
+            "id": "msg_1",
+            "role": "assistant",
+            "status": "completed",
+            "content": content,
+        }
+
+    thinks = {"type": "reasoning", "id": "rs_1", "summary": [{"type": "summary_text", "text": "Hmm."}]}
+    browses = {
+        "type": "web_search_call",
+        "id": "ws_1",
+        "status": "completed",
+        "action": {"type": "search", "query": "Oslo"},
+    }
+    calls = {"type": "function_call", "call_id": "c1", "name": "search_flights", "arguments": '{"to": "OSL"}'}
+    server.route(
+        "POST", ".*/responses", responses([browses, calls], [thinks, says("It is SK101.")], [says("Bye.")])
+    )
+    model = agents.OpenAIResponsesModel("gpt-4o-mini", AsyncOpenAI(base_url=server.url, api_key="unused"))
+    tools = [agents.WebSearchTool(), agents.function_tool(travel.search_flights)]
+    adapter = OpenAIAgentsAgent(agents.Agent("travel", model=model, tools=tools), stream=stream)
+    item = play(adapter, Case("Fly me to Oslo", followups=["Thanks"])).item
+    assert [(call.name, call.result, call.outcome, bool(call.duration)) for call in item.tool_calls] == [
+        ("web_search", None, "ok", False),
+        ("search_flights", "SK101", "ok", True),
+    ]
+    assert (item.response, [said.reasoning for said in item.messages if said.reasoning]) == ("Bye.", ["Hmm."])
+    assert (item.telemetry.usage.tokens, item.telemetry.first_token is not None) == (360, stream)
+    replayed = [each["content"] for each in server.requests[-1].json["input"] if "role" in each]
+    assert replayed == ["Fly me to Oslo", "It is SK101.", "Thanks"]

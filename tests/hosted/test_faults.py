@@ -180,3 +180,8 @@ def test_a_token_provider_is_asked_and_the_openai_key_stays_home(server, foundry
     assert (
         "token provider failed" in run(foundry(service, api_key=None, token_provider=lambda: 1 / 0))[0].reason
     )
+
+
+def test_a_key_in_one_results_error_is_hidden(server, foundry):
+    service = EvalsService(server, {"relevance": {"error": "key-for-tests is over its quota"}})
+    assert "[hidden] is over" in run(foundry(service))[0].reason

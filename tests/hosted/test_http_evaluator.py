@@ -90,3 +90,8 @@ def test_misuse_is_refused_at_once(server):
     ):
         with pytest.raises(UsageError):
             make()
+
+
+def test_a_key_in_one_results_error_is_hidden(server):
+    reply = Raw({"results": [{"id": "0", "metric": "tone", "error": "my-secret is over its quota"}]})
+    assert "[hidden] is over" in run(server, reply, headers={"X-Key": "my-secret"})[0].reason

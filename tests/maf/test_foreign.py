@@ -170,3 +170,18 @@ def test_results_that_say_nothing_of_their_items_still_count():
     assert [result.verdict for result in to_report(counted).items] == ["pass", "pass", "fail", "inconclusive"]
     failed = to_report(maf.EvalResults(provider="p", status="failed", error="no quota"))
     assert (failed.verdict, "no quota" in failed.sources["p"].last_error) == ("inconclusive", True)
+
+
+def test_mafs_tool_checks_neither_fail_nor_pass_on_what_was_not_recorded():
+    checks = [
+        maf.tool_called_check("f"),
+        maf.tool_calls_present,
+        maf.tool_call_args_match,
+        maf.keyword_check("a"),
+    ]
+    items = [Item(query="q", response="a"), Item(query="q", response="a", tool_calls=[])]
+    report = evalnest.evaluate_sync(items, Source("m", from_maf_evaluator(checks)))
+    assert [[score.value for score in result.scores.values()] for result in report.items] == [
+        [None, None, None, 1],
+        [0, None, None, 1],
+    ]
