@@ -21,13 +21,15 @@ Quick = list[tuple[int, str, Callable[[Item], Score | None]]]
 class Checks:
     """A source's built-in code metrics, and the screens that spare its judges a needless call."""
 
-    def __init__(self, plan: Plan, in_thread: Submit) -> None:
+    def __init__(self, plan: Plan, in_thread: Submit | None = None) -> None:
+        """Without `in_thread` it serves only jobs that have no permit, which are always checked inline."""
         checks, turn = plan.slots(Check), threading.Lock()
         self._screens: Quick = [(slot, leaf.name, leaf.screen) for slot, leaf in plan.judged]
         self._all: Quick = [*[(slot, leaf.name, leaf.run) for slot, leaf in checks], *self._screens]
         self._threaded = [
             FunctionStep(slot, Function(leaf.name, partial(_in_turn, turn, leaf)), in_thread)
             for slot, leaf in checks
+            if in_thread is not None
         ]
         self._strikes = 0.0
         self._threaded_for = 0

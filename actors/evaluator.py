@@ -41,7 +41,7 @@ class EvaluatorActor:
         self._desk, self._breaker, self._runtime = desk, breaker, runtime
         plan = desk.plan
         self._size = len(plan.leaves)
-        self._checks: Checks
+        self._checks = Checks(plan)
         self._steps: list[Step] = []
         self._batches: list[BatchStep] = []
 

@@ -4,6 +4,8 @@ Redaction, splitting, sampling, breakers, deadlines, the ledger and the journal 
 so they mean what they mean in a local run.
 """
 
+import logging
+
 import trio
 
 from evalnest.actors import EvaluatorActor, Pipeline, RunnerActor
@@ -11,9 +13,11 @@ from evalnest.kernel import NotSendable, ProcessRuntime, host_is_trio
 from evalnest.model import Outage, UsageError
 from evalnest.model.errors import describe
 from evalnest.providers.dask.budget import Budget, judges_of
-from evalnest.providers.dask.link import Link, Remote
+from evalnest.providers.dask.link import CONNECT_TIMEOUT, PATIENCE, Link, Remote
 from evalnest.providers.dask.shards import Running, Scoring, Work
 from evalnest.providers.dask.stages import ClusterEvaluator, ClusterRunner
+
+log = logging.getLogger("evalnest")
 
 
 class Deployment:
@@ -24,7 +28,7 @@ class Deployment:
         self._remotes: dict[str | None, Remote] = {}
         if pipeline.runner is not None:
             local = self._runner
-            self._add(None, Running(host_is_trio(), local.agent.function, local.timeout, local.repetitions))
+            self._add(None, Running(host_is_trio(), local.agent.original, local.timeout, local.repetitions))
         for name, branch in pipeline.branches.items():
             source = branch.plan.source
             if isinstance(source.runtime, str | ProcessRuntime):  # any other has a cluster of its own
@@ -32,6 +36,10 @@ class Deployment:
 
     async def move_to(self, link: Link) -> None:
         """Call it before the pipeline runs. Raises `UsageError` if the workers cannot load the code."""
+        with trio.move_on_after(CONNECT_TIMEOUT):
+            await link.ready()
+        if not link.workers:
+            log.warning("the cluster has no workers yet; waiting up to %g s for one", PATIENCE)
         workers = len(await link.ready())
         async with trio.open_nursery() as nursery:
             for name, remote in self._remotes.items():

@@ -1,6 +1,7 @@
 """Judges' limits across a cluster: concurrency is divided among workers, and the cap among shards."""
 
-from collections.abc import Sequence
+import uuid
+from collections.abc import Mapping, Sequence
 
 from attrs import evolve
 
@@ -24,7 +25,7 @@ class Purse:
     """One judge's money, as the run sees it."""
 
     def __init__(self, judge: Judge) -> None:
-        self.judge = judge
+        self.judge, self.name = judge, uuid.uuid4().hex
         self.grants: list[float] = []
         self._dearest_job = 0.0
         self._lost_jobs = 0
@@ -60,43 +61,53 @@ class Budget:
     def purses(self, plan: Plan) -> list[Purse]:
         return [self._purses.setdefault(judge, Purse(judge)) for judge in judges_of(plan)]
 
-    async def reserve(self, purses: Sequence[Purse], jobs: int) -> list[float]:
+    async def reserve(self, purses: Sequence[Purse], jobs: int) -> dict[str, float]:
         """From all at once, so that two shards never wait for each other."""
         await self._freed.until(lambda: all(purse.offer(jobs) is not None for purse in purses))
-        grants = [purse.offer(jobs) or 0.0 for purse in purses]
-        for purse, grant in zip(purses, grants, strict=True):
-            purse.grants.append(grant)
+        grants = {purse.name: purse.offer(jobs) or 0.0 for purse in purses}
+        for purse in purses:
+            purse.grants.append(grants[purse.name])
         return grants
 
-    def release(self, purses: Sequence[Purse], grants: Sequence[float]) -> None:
-        for purse, grant in zip(purses, grants, strict=True):
-            purse.grants.remove(grant)
+    def release(self, purses: Sequence[Purse], grants: Mapping[str, float]) -> None:
+        for purse in purses:
+            purse.grants.remove(grants[purse.name])
         self._freed.notify()
 
 
 class Allowance(Account):
-    """A shard's own bill. Allowances of one judge are equal, so that they share a worker's slots for it."""
+    """A shard's own bill. Allowances from one purse are equal, so that they share a worker's slots."""
 
-    def __init__(self, judge: Judge, grant: float) -> None:
+    def __init__(self, judge: Judge, purse: str, grant: float) -> None:
         self._opening = (judge.max_cost or 0.0) - grant  # so that the cap is reached when the grant is spent
         super().__init__(self._opening)
-        self._judge, self.unsupported = judge, judge.account.unsupported
+        self._purse, self._lasting, self.unsupported = purse, judge.account, judge.account.unsupported
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Allowance) and other._judge is self._judge
+        return isinstance(other, Allowance) and other._purse == self._purse
 
     def __hash__(self) -> int:
-        return hash(self._judge)
+        return hash(self._purse)
+
+    @property
+    def rejection(self) -> str | None:
+        """It outlasts the shard, or each one would try a wrong key again."""
+        return self._lasting.rejection
+
+    def reject(self, reason: str) -> str:
+        return self._lasting.reject(reason)
 
     @property
     def cost(self) -> float:
         return self.spent - self._opening
 
 
-def ration(plan: Plan, workers: int, grants: Sequence[float]) -> list[Allowance]:
+def ration(plan: Plan, workers: int, grants: Mapping[str, float]) -> list[Allowance]:
     """On a worker: give the plan's judged leaves their part of each judge."""
     parts: dict[Judge, Judge] = {}
-    allowances = [Allowance(judge, grant) for judge, grant in zip(judges_of(plan), grants, strict=True)]
+    allowances = [
+        Allowance(judge, *grant) for judge, grant in zip(judges_of(plan), grants.items(), strict=True)
+    ]
     for judge, allowance in zip(judges_of(plan), allowances, strict=True):
         parts[judge] = evolve(judge, concurrency=max(judge.concurrency // workers, 1))
         object.__setattr__(parts[judge], "account", allowance)

@@ -4,7 +4,7 @@ import copy
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,8 +31,8 @@ class Shard(NamedTuple):
     tasks: Sequence[Any]
     slots: int
     """Its part of the concurrency."""
-    grants: Sequence[float] = ()
-    """The dollars that it may spend on each judge."""
+    grants: Mapping[str, float] = {}
+    """The dollars that it may spend on each judge, by the name of the judge's purse."""
     workers: int = 1
     """How many share each judge's concurrency."""
 
@@ -54,6 +54,8 @@ class Progress(NamedTuple):
     answered: bool
     fault: str | None
     seconds: float | None
+    outage: str | None
+    """What its batch met, if it was held over."""
 
 
 @frozen
@@ -82,7 +84,7 @@ class Work(ABC):
 
 @frozen
 class Scoring(Work):
-    """Its tasks are items, each with the leaves that it already has."""
+    """Its tasks are items, each with the leaves that it already has, and whether it was held over."""
 
     source: Source
 
@@ -92,8 +94,10 @@ class Scoring(Work):
         source = evolve(self.source, concurrency=shard.slots, deadline=None, breaker=breaker)
         branch = SourceBranch(source, Mailbox[Any](sys.maxsize).ref)
         desk, allowances = branch.desk, ration(branch.plan, shard.workers, shard.grants)
-        jobs = [Job((number, 0), item, leaves=leaves) for number, (item, leaves) in enumerate(shard.tasks)]
-        desk.backlog.extend(jobs)
+        for number, (item, leaves, held_over) in enumerate(shard.tasks):
+            desk.backlog.append(job := Job((number, 0), item, leaves=leaves))
+            job.held_over = held_over
+        jobs = list(desk.backlog)
         branch.flush()
 
         def holding_back() -> bool:
@@ -106,11 +110,15 @@ class Scoring(Work):
                 await desk.changed.until(lambda: desk.idle or desk.breaker.state is not BreakerState.CLOSED)
             await desk.changed.until(lambda: not holding_back())
             branch.stop()
-        progress = [
-            Progress(job.outcome is not None, job.leaves, job.agents, job.answered, job.fault, job.seconds)
-            for job in jobs
-        ]
+        progress = [_progress(job, desk.breaker.last_failure) for job in jobs]
         return progress, sum(each.settled for each in progress), [allowance.cost for allowance in allowances]
+
+
+def _progress(job: Job, last_failure: str) -> Progress:
+    outage = last_failure if job.held_over else None
+    return Progress(
+        job.outcome is not None, job.leaves, job.agents, job.answered, job.fault, job.seconds, outage
+    )
 
 
 @frozen

@@ -5,7 +5,7 @@ from typing import Any
 import trio
 from attrs import evolve
 
-from evalnest.actors.circuit import BreakerState
+from evalnest.actors.agent import NOT_RUN
 from evalnest.actors.desk import Desk
 from evalnest.actors.evaluator import EvaluatorActor
 from evalnest.actors.messages import Admit, Announce, Evaluate, Job, RunCase
@@ -55,7 +55,7 @@ class ClusterRunner(Lanes[RunCase]):
         for order in tasks:
             dialogue = self._local.dialogue(order)
             dialogue.answer(order.case.query, "", 0.0)
-            unknown = evolve(dialogue.item(), telemetry=None, unreadable=f"the agent's run was lost: {why}")
+            unknown = evolve(dialogue.item(), telemetry=None, unreadable=f"{NOT_RUN} to its end: {why}")
             await self._local.splitter.send(Admit(order.position, unknown, from_agent=True))
 
 
@@ -92,11 +92,10 @@ class ClusterEvaluator(Lanes[Job]):
         desk, purses = self._desk, self._purses
         grants = await self._budget.reserve(purses, len(tasks))
         try:
-            if desk.breaker.state is not BreakerState.CLOSED and not any(map(_is_probe, tasks)):
+            if any(job.permit and desk.breaker.revoked(job.permit) for job in tasks):
                 return await self._pass_on(unfinished=tasks)
-            returned = await self.send(
-                Shard([(job.item, job.leaves) for job in tasks], slots, grants, self.workers)
-            )
+            work = [(job.item, job.leaves, job.held_over) for job in tasks]
+            returned = await self.send(Shard(work, slots, grants, self.workers))
             paid = sum(
                 progress.answered and not _out_of_money(*progress.leaves) for progress in returned.results
             )
@@ -120,7 +119,10 @@ class ClusterEvaluator(Lanes[Job]):
         await self._pass_on([])
 
     def _settle(self, job: Job, progress: Progress, solvent: bool) -> bool:
-        settled, job.leaves, job.agents, job.answered, job.fault, job.seconds = progress
+        settled, job.leaves, job.agents, job.answered, job.fault, job.seconds, outage = progress
+        if outage is not None and not job.held_over and job.permit is not None:
+            job.held_over = True
+            self._desk.breaker.hold(job.permit, outage)
         if solvent and self._purses and _out_of_money(*job.leaves):
             job.leaves, settled = [None if _out_of_money(leaf) else leaf for leaf in job.leaves], False
         if settled:
@@ -132,10 +134,6 @@ class ClusterEvaluator(Lanes[Job]):
             self._desk.give_back(job)
         self._desk.window = 2 * self.appetite
         await self._local.pass_on()
-
-
-def _is_probe(job: Job) -> bool:
-    return job.permit is not None and job.permit.probe
 
 
 def _out_of_money(*leaves: Score | None) -> bool:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import uuid
 from collections import Counter
 
 import psutil
@@ -15,9 +16,10 @@ from attrs import evolve
 from distributed import Client
 
 import evalnest
-from evalnest import Breaker, Composite, Item, Score, Source, UsageError, evaluate_sync, metrics
+from evalnest import Breaker, Case, Composite, Item, Score, Source, UsageError, evaluate_sync, metrics
+from evalnest.metrics.judged.judge import Rejected
 from evalnest.providers import OpenAIJudge
-from evalnest.testing import Delay, LoopbackServer
+from evalnest.testing import Delay, LoopbackServer, ScriptedJudge
 
 QUERIES = [f"question {number}" for number in range(40)]
 
@@ -91,6 +93,61 @@ def test_a_judges_concurrency_and_cap_hold_across_workers_and_sources(address):
     causes = Counter(score.cause for result in report.items for score in result.scores.values())
     assert causes == {None: calls, "budget_spent": 80 - calls}
     assert judge.spent == pytest.approx(calls * alone.spent, rel=0.02)
+
+
+def test_sources_share_the_slots_of_a_judge_that_has_no_endpoint(address, tmp_path):
+    class Alone(ScriptedJudge):
+        async def complete(self, prompt):
+            (tmp_path / "busy").mkdir()
+            await trio.sleep(0.02)
+            (tmp_path / "busy").rmdir()
+            return await super().complete(prompt)
+
+    judge = Alone(concurrency=1)
+    sources = [Source(name, [metrics.relevance(judge)]) for name in ("one", "two")]
+    assert evaluate_sync(items(8), sources, cluster=address).verdict == "pass"
+
+
+def test_a_wrong_key_is_not_tried_again_by_every_shard(address, tmp_path):
+    def refuse(prompt):
+        (tmp_path / uuid.uuid4().hex).touch()
+        raise Rejected("wrong key")
+
+    source = Source("s", [metrics.relevance(ScriptedJudge(refuse))], concurrency=1)
+    report = evaluate_sync(items(20), [source], cluster=address)
+    assert all("wrong key" in result.scores["s:relevance"].reason for result in report.items)
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_streaming_agent_is_called_as_in_a_local_run(address):
+    def agent(query):
+        yield from ("an ", "answer")
+
+    assert (
+        evaluate_sync(["why?"], [length], agent=agent, cluster=address).items[0].item.response == "an answer"
+    )
+
+
+def test_a_large_batch_that_meets_an_outage_is_held_over_once(address, tmp_path):
+    class Down:
+        batch_size = 25
+
+        def evaluate(self, items):
+            if len(items) > 1:  # the breaker's probe gets through
+                (tmp_path / uuid.uuid4().hex).touch()
+                raise ConnectionError("down")
+            return {items[0].id: True}
+
+    with evalnest.open_run(items(25), [Source("s", Down())], cluster=address) as run:
+        assert run.wait_sync(30)
+    assert (run.report_sync().sources["s"].skipped, len(list(tmp_path.iterdir()))) == (24, 2)
+
+
+def test_a_case_that_never_ran_is_run_on_resume(address, tmp_path):
+    cases = [Case("why?", metadata={"lock": threading.Lock()})]
+    options = {"agent": lambda query: "so", "journal": tmp_path / "run", "fingerprint": "same"}
+    assert evaluate_sync(cases, [metrics.non_empty()], cluster=address, **options).verdict == "inconclusive"
+    assert evaluate_sync(cases, [metrics.non_empty()], resume=True, **options).verdict == "pass"
 
 
 def test_a_hung_source_meets_its_deadline_and_a_broken_one_its_breaker(address):
