@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from evalnest.metrics.judged.evidence import quote
 from evalnest.metrics.judged.rubrics import Rubric, Ruling
 
 _THINKING = "think|thinking|thought|reasoning"
@@ -13,18 +14,32 @@ _THINKING_OPENS = re.compile(rf"<(?:{_THINKING})>|\[THINK\]", re.IGNORECASE)
 _THINKING_CLOSES = re.compile(rf"</(?:{_THINKING})>|\[/THINK\]", re.IGNORECASE)
 _OBJECT_OPENS = re.compile(r'\{\s*"')
 _MAX_OBJECTS = 100
-_decoder = json.JSONDecoder(strict=False)  # models break lines inside strings
+_LAYOUT = re.compile(r"\\[nrt]|[\s\\]")
 
 
-def read_rulings(text: str, rubrics: Mapping[str, Rubric]) -> dict[Rubric, Ruling]:
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A key that is given twice, with different values, says nothing."""
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        found[key] = value if found.get(key, value) == value else None
+    return found
+
+
+# Not strict, since models break lines inside strings.
+_decoder = json.JSONDecoder(strict=False, object_pairs_hook=_without_conflicts)
+
+
+def read_rulings(text: str, rubrics: Mapping[str, Rubric], evidence: str) -> dict[Rubric, Ruling]:
     """The valid rulings in a reply. A rubric with none, or with two that differ, is left out."""
-    objects = _objects(text)
+    objects = [_unwrapped(found, rubrics) for found in _objects(text)]
+    quotable = _LAYOUT.sub("", evidence) if "level" in evidence else ""
     rulings = {}
     for key, rubric in rubrics.items():
         entries = [found[key] for found in objects if key in found]
         if len(rubrics) == 1:
             entries += [found for found in objects if "level" in found and key not in found]
-        # Prose may quote a verdict that the agent planted, and nothing tells it from the judge's own.
+        if quotable:  # a planted verdict, or a call's arguments, that the judge only repeats
+            entries = [entry for entry in entries if not _is_quoted(entry, quotable)]
         read = [read_ruling(entry, rubric) for entry in entries]
         if read and read[-1] and len({ruling and ruling.level for ruling in read}) == 1:
             rulings[rubric] = read[-1]
@@ -40,6 +55,19 @@ def read_ruling(entry: Any, rubric: Rubric) -> Ruling | None:
     return Ruling(int(level), reason.strip() if isinstance(reason, str) else "")
 
 
+def _is_quoted(entry: Any, quotable: str) -> bool:
+    return isinstance(entry, dict) and _LAYOUT.sub("", quote(entry)) in quotable
+
+
+def _unwrapped(found: dict[str, Any], rubrics: Mapping[str, Rubric]) -> dict[str, Any]:
+    """Without a schema, models like to file the whole reply under a key such as "verdicts"."""
+    if len(found) == 1 and found.keys().isdisjoint(rubrics):
+        (inner,) = found.values()
+        if isinstance(inner, dict) and not inner.keys().isdisjoint(rubrics):
+            return inner
+    return found
+
+
 def _objects(text: str) -> list[dict[str, Any]]:
     try:
         whole = _decoder.decode(text)
@@ -47,7 +75,7 @@ def _objects(text: str) -> list[dict[str, Any]]:
         after_thinking = _THINKING_OPENS.split(_THINKING_CLOSES.split(text)[-1])[0]
         found = list(islice(_scan(after_thinking), _MAX_OBJECTS + 1))
         return [] if len(found) > _MAX_OBJECTS else found
-    return [whole] if isinstance(whole, dict) else []
+    return [found for found in (whole if isinstance(whole, list) else [whole]) if isinstance(found, dict)]
 
 
 def _scan(text: str) -> Iterator[dict[str, Any]]:

@@ -70,7 +70,7 @@ class Voter:
                         raise Lost(Cause.UNUSABLE, f"judge {self.model}: its reply was truncated twice")
                     room = max(LEAST_ROOM, 2 * ((answer.usage and answer.usage.output_tokens) or 0))
                     continue
-                rulings |= read_rulings(answer.text, form.rubrics)
+                rulings |= read_rulings(answer.text, form.rubrics, shown)
                 waiting = tuple([rubric for rubric in waiting if rubric not in rulings])
                 if waiting and again:
                     why = f"no valid verdict in two replies; the last began {answer.text[:120]!r}"
