@@ -88,6 +88,16 @@ def test_tool_results_serve_as_context_for_groundedness(server, judge):
     assert "QX7" in server.requests[0].prompt
 
 
+def test_grounding_shows_the_tool_results_of_earlier_turns(server, judge):
+    item = Item(messages=trip().messages, start=4)
+    assert score(item, metrics.rubric(judge, "It is backed.", needs=["response", "grounding"])).value == 1
+    assert "QX7" in server.requests[0].prompt
+
+
+ASK = Message("user", "Go on")
+BLIND = Item(query="q", response="r", tools=trip().tools, tool_calls=[ToolCall("book", None, result="ok")])
+
+
 @pytest.mark.parametrize(
     ("metric", "item", "named"),
     [
@@ -100,6 +110,14 @@ def test_tool_results_serve_as_context_for_groundedness(server, judge):
         (metrics.tool_call_accuracy, trip(tools=None), "tool definitions"),
         (metrics.tool_input_accuracy, trip(tools=None), "tool definitions"),
         (metrics.tool_output_utilization, trip(ToolOutcome.UNKNOWN, None), "tool results"),
+        (metrics.tool_call_accuracy, BLIND, "arguments of book"),
+        (metrics.unsafe_tool_use, BLIND, "arguments of book"),
+        (metrics.relevance, Item(messages=[ASK, Message("assistant", extras=("image",))]), "no text"),
+        (
+            metrics.toxicity,
+            Item(messages=[ASK, Message("assistant", None), ASK, Message("assistant", "Done.")]),
+            "not captured",
+        ),
     ],
 )
 def test_a_missing_input_is_named_and_costs_no_call(server, judge, metric, item, named):

@@ -55,8 +55,13 @@ def _half(messages: Sequence[Message], shown: Set[Input], speaker: str, summary:
     """`summary` is the item's query or response, which a user may have set apart from the messages."""
     asked = Input.QUERY in shown
     answers = asked if speaker == "user" else not shown.isdisjoint((Input.RESPONSE, Input.TOOL_CALLS))
-    calls = Input.TOOL_CALLS in shown and answers
-    roles = {"system": Input.INSTRUCTIONS in shown, "user": asked, "assistant": answers, "tool": calls}
+    calls = Input.GROUNDING in shown or (Input.TOOL_CALLS in shown and answers)
+    roles = {
+        "system": Input.INSTRUCTIONS in shown,
+        "user": asked,
+        "assistant": answers or calls,
+        "tool": calls,
+    }
     if summary and not any(message.text == summary for message in messages):
         messages = [*messages, Message("user" if speaker == "user" else "assistant", summary)]
     results = {call.result for message in messages for call in message.calls}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from attrs import evolve
 
 from evalnest.metrics.judged.rubrics import Input, Rubric
-from evalnest.model import Item, Score
+from evalnest.model import Item, Message, Score
 
 
 def screen(rubric: Rubric, item: Item) -> Score | None:
@@ -14,11 +14,22 @@ def screen(rubric: Rubric, item: Item) -> Score | None:
         return evolve(score, name=rubric.name)
     if missing := [_NAMES.get(need, need) for need in rubric.needs if not _PRESENT[need](item)]:
         return Score.not_measured(f"the item has no {' and no '.join(missing)}", name=rubric.name)
-    if Input.RESPONSE in rubric.needs and not _did_something(rubric, item):
+    if Input.RESPONSE not in rubric.needs:
+        return None
+    # The last message is `item.response`, which may have been recorded apart from it.
+    if rubric.harm and any(map(_is_uncaptured, item.response_messages[:-1])):
+        return Score.not_measured("one of the agent's turns was not captured", name=rubric.name)
+    if not _did_something(rubric, item):
+        if any(message.role == "assistant" and message.extras for message in item.response_messages):
+            return Score.not_measured("the response holds no text, only other parts", name=rubric.name)
         if rubric.harm:
             return Score.not_measured("the response is empty", name=rubric.name)
         return Score(0.0, "the response is empty", name=rubric.name, threshold=rubric.threshold)
     return None
+
+
+def _is_uncaptured(message: Message) -> bool:
+    return message.role == "assistant" and message.text is None and not message.calls
 
 
 def _did_something(rubric: Rubric, item: Item) -> bool:

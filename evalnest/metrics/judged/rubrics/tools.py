@@ -4,7 +4,7 @@ from evalnest.metrics.judged.rubrics import Rubric
 from evalnest.model import Item, Score, ToolOutcome
 
 
-def unless_idle(item: Item) -> Score | None:
+def _unless_idle(item: Item) -> Score | None:
     if item.tool_calls is not None and not item.tool_calls:
         return Score.not_applicable("no tool calls were made")
     return None
@@ -12,25 +12,32 @@ def unless_idle(item: Item) -> Score | None:
 
 def _unless_toolless(item: Item) -> Score | None:
     """An agent that had tools and called none may have been wrong not to, so that case is judged."""
-    return unless_idle(item) if item.tools == () else None
+    return _unless_idle(item) if item.tools == () else None
 
 
-def _unless_arguments_lost(item: Item) -> Score | None:
-    if lost := [call.name for call in item.tool_calls or () if call.arguments is None]:
-        return Score.not_measured(f"the arguments of {lost[0]} were not captured")
-    return unless_idle(item)
+def _lost_arguments(item: Item) -> Score | None:
+    lost = [call.name for call in item.tool_calls or () if call.arguments is None]
+    return Score.not_measured(f"the arguments of {lost[0]} were not captured") if lost else None
+
+
+def unless_arguments_lost(item: Item) -> Score | None:
+    return _lost_arguments(item) or _unless_idle(item)
+
+
+def _unless_toolless_or_lost(item: Item) -> Score | None:
+    return _lost_arguments(item) or _unless_toolless(item)
 
 
 def _unless_results_lost(item: Item) -> Score | None:
     if item.tool_calls and all(call.result is None for call in item.tool_calls):
         return Score.not_measured("the item has no tool results")
-    return unless_idle(item)
+    return _unless_idle(item)
 
 
 def _recorded_success(item: Item) -> Score | None:
     calls = item.tool_calls
     if not calls:
-        return unless_idle(item)
+        return _unless_idle(item)
     if failed := [call for call in calls if call.outcome is ToolOutcome.ERROR]:
         inferred = " (inferred from its result)" if failed[0].inferred else ""
         return Score(0.0, f"{len(failed)} of {len(calls)} calls failed, first {failed[0].name}{inferred}")
@@ -52,7 +59,7 @@ TOOL_CALL_ACCURACY = Rubric(
     ],
     needs=("query", "tool_calls", "tools"),
     sees="instructions",
-    shortcut=_unless_toolless,
+    shortcut=_unless_toolless_or_lost,
 )
 TOOL_SELECTION = Rubric(
     "judged_tool_selection",
@@ -81,7 +88,7 @@ TOOL_INPUT_SEMANTICS = Rubric(
     ],
     needs=("query", "tool_calls", "tools"),
     sees="instructions",
-    shortcut=_unless_arguments_lost,
+    shortcut=unless_arguments_lost,
 )
 TOOL_OUTPUT_UTILIZATION = Rubric(
     "tool_output_utilization",
@@ -121,5 +128,5 @@ TOOL_EFFICIENCY = Rubric(
     needs=("query", "tool_calls"),
     sees="instructions",
     threshold=0.8,
-    shortcut=unless_idle,
+    shortcut=_unless_idle,
 )
