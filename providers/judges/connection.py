@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import httpx2
 import openai
+from attrs import evolve
 
 from evalnest.kernel import dispatch
 from evalnest.metrics.judged.account import log
@@ -24,10 +25,25 @@ _BLAME = {
     "max_completion_tokens": "max_completion_tokens",
     "json_schema": _FORMAT_WORDS,
     "json_object": _FORMAT_WORDS,
+    "system": r"system.(role|message|prompt)|support 'system'|developer instruction|roles must alternate",
 }
 """The optional features of a request, and the words with which an error blames each."""
 _SHORTEST_SECRET = 6
 """Local servers take placeholder keys such as "x", which must not be blanked out of every message."""
+_SHORTEST_IN_VERDICT = 16
+"""A shorter one may be a plain word that a verdict needs."""
+
+
+class _QuietURL(httpx2.URL):
+    """The HTTP client logs each URL, and a query may hold a key."""
+
+    def __str__(self) -> str:
+        return super().__str__().partition("?")[0]
+
+
+async def _hide_query(request: httpx2.Request) -> None:
+    if request.url.query:
+        request.url = _QuietURL(request.url)
 
 
 class ChatConnection:
@@ -45,7 +61,8 @@ class ChatConnection:
         self._login = (unquote(url.username), unquote(url.password or "")) if url.username else None
         query = dict(parse_qsl(url.query))
         in_query = [value for name, value in query.items() if name != "api-version"]
-        self._secrets = [access.key, url.password, *in_query, *judge.headers.values()]
+        in_headers = [value.rpartition(" ")[2] for value in judge.headers.values()]  # without "Bearer"
+        self._secrets = [access.key, *(self._login or ())[1:], *in_query, *in_headers]
         self._headers: dict[str, Any] = dict(judge.headers)
         if access.key and access.key_header:
             self._headers |= {access.key_header: access.key, "Authorization": openai.omit}
@@ -99,6 +116,10 @@ class ChatConnection:
                     body[name] = value
                     features.append(feature)
                     break
+        if "system" in self._unsupported:
+            body["messages"] = [{"role": "user", "content": f"{prompt.system}\n\n{prompt.user}"}]
+        else:
+            features.append("system")
         return {**body, **judge.extra_body}, features
 
     def _step_down(self, failure: Failure, features: list[str]) -> bool:
@@ -134,7 +155,10 @@ class ChatConnection:
         if isinstance(reply, Failure):  # servers quote a bad key; blank it before the message is shortened
             text = self._redact(response.text, token)
             return read_reply(response.status_code, text, response.headers, prompt.user)
-        return reply
+        text = self._redact(
+            reply.text, token, _SHORTEST_IN_VERDICT
+        )  # a gateway may word its error as a reply
+        return reply if text == reply.text else evolve(reply, text=text)
 
     async def _token(self) -> str | None:
         provider = self._access.token
@@ -149,14 +173,16 @@ class ChatConnection:
             raise Rejected("its token provider must return the token as text")
         return token.strip()
 
-    def _redact(self, text: str, token: str | None) -> str:
+    def _redact(self, text: str, token: str | None, shortest: int = _SHORTEST_SECRET) -> str:
         for secret in (*self._secrets, token):
-            if secret and len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, "[hidden]")
+            if secret and len(secret) >= shortest:
+                text = text.replace(secret, "[hidden]").replace(secret.replace("/", "\\/"), "[hidden]")
         return text
 
     def _new_pool(self) -> httpx2.AsyncClient:
-        pool = httpx2.AsyncClient(verify=self._certificates, auth=self._login, timeout=None)
+        pool = httpx2.AsyncClient(
+            verify=self._certificates, auth=self._login, timeout=None, event_hooks={"request": [_hide_query]}
+        )
         pool.headers.clear()  # the SDK sends its own, and merging the two is slow
         return pool
 

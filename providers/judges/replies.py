@@ -28,6 +28,11 @@ _STATUS_BY_WORDS = {
     404: re.compile(r"model_not_found|DeploymentNotFound", re.IGNORECASE),
     400: re.compile(rf"invalid.request|{_FILTERED.pattern}|{_TOO_LONG.pattern}", re.IGNORECASE),
 }
+_MISFILED = {
+    401: re.compile(r"api.key (is )?not valid|(incorrect|invalid) api.key", re.IGNORECASE),
+    404: re.compile(r"not a valid model|(invalid|unknown) model( name| id|:)", re.IGNORECASE),
+}
+"""What some servers answer with a 400."""
 _FIXES = {
     401: "check the API key",
     402: "check the account's credit",
@@ -61,6 +66,9 @@ class Failure:
         # A firewall may answer 403 to one prompt for its words, which says nothing of the others.
         if self.status in _FIXES and not (self.status == 403 and has_answered):
             raise Rejected(f"{said} ({_FIXES[self.status]})")
+        for meant, words in _MISFILED.items():
+            if self.status == 400 and not has_answered and words.search(self.message):
+                raise Rejected(f"{said} ({_FIXES[meant]})")
         if 300 <= self.status < 400:
             raise Rejected(f"HTTP {self.status}: the URL redirects; give the address that it leads to")
         if self.status in (408, 409, 429) or self.status >= 500:
@@ -104,8 +112,8 @@ def _answer(body: Any, choice: dict[str, Any], prompt: str) -> Answer:
     model = body.get("model")
     answer = Answer(
         content if isinstance(content, str) else "",
-        None if read is None and written is None else Usage(read, written),
-        truncated=finish == "length",
+        Usage(read or None, written) if read or written else None,  # a server that does not count says 0
+        truncated=finish in ("length", "model_length"),
         model=model if isinstance(model, str) else None,
         cached_tokens=_count(body, "usage", "prompt_tokens_details", "cached_tokens") or 0,
     )

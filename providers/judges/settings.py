@@ -1,5 +1,6 @@
 """The judges that users build. They hold settings only, and read the environment when a run starts."""
 
+import importlib
 import os
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
@@ -21,6 +22,17 @@ AZURE_API_VERSION = "2024-10-21"
 TokenProvider = Callable[[], str | Awaitable[str]]
 
 
+def _header_values(given: Mapping[str, Any]) -> dict[str, str]:
+    return {name: _fit_for_header(str(value).strip(), f"header {name!r}") for name, value in given.items()}
+
+
+def _fit_for_header(value: str, what: str) -> str:
+    """The HTTP client would quote a bad value in its error."""
+    if not (value.isascii() and value.isprintable()):
+        raise UsageError(f"the judge's {what} holds a character that a header cannot; copy it again")
+    return value
+
+
 @frozen(kw_only=True, repr=False)
 class Access:
     """How to reach a server, once arguments and the environment have been merged."""
@@ -33,9 +45,8 @@ class Access:
 
     def __attrs_post_init__(self) -> None:
         for secret in (self.key, self.token):
-            # The HTTP client would quote such a header in its error.
-            if isinstance(secret, str) and not (secret.isascii() and secret.isprintable()):
-                raise UsageError("the judge's key holds a character that a header cannot; copy it again")
+            if isinstance(secret, str):
+                _fit_for_header(secret, "key")
         _parse(self.url)
 
 
@@ -48,7 +59,7 @@ class ChatJudge(Judge):
     max_tokens: int | None = None
     extra_body: Mapping[str, Any] = field(factory=dict, repr=False)
     """Further fields for each request, such as `reasoning_effort`."""
-    headers: Mapping[str, str] = field(factory=dict, repr=False)
+    headers: Mapping[str, str] = field(factory=dict, converter=_header_values, repr=False)
 
     @abstractmethod
     def access(self) -> Access:
@@ -62,13 +73,17 @@ class ChatJudge(Judge):
     def fingerprint(self) -> str:
         return f"{self.model} {fingerprint([self.temperature, self.max_tokens, self.extra_body])}"
 
+    def load(self) -> None:
+        super().load()
+        importlib.import_module("evalnest.providers.judges.connection")
+        importlib.import_module("httpcore2")  # the HTTP client would put this off until its first use
+
     async def connect(self) -> Connection:
-        def load() -> Connection:  # importing the SDK and reading certificates take most of a second
-            from evalnest.providers.judges.connection import ChatConnection
+        from evalnest.providers.judges.connection import ChatConnection
 
-            return ChatConnection(self)
-
-        return await trio.to_thread.run_sync(load, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))
+        return await trio.to_thread.run_sync(  # it reads the certificates
+            ChatConnection, self, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
+        )
 
 
 @frozen(eq=False, kw_only=True)
@@ -83,7 +98,8 @@ class OpenAIJudge(ChatJudge):
     @property
     def endpoint(self) -> str:
         url = read_setting(self.base_url, "OPENAI_BASE_URL") or OPENAI_URL
-        return url.rstrip("/").removesuffix("/chat/completions")
+        address, mark, query = url.partition("?")
+        return address.rstrip("/").removesuffix("/chat/completions") + mark + query
 
     def access(self) -> Access:
         key = read_setting(self.api_key, "OPENAI_API_KEY")

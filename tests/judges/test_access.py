@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import subprocess
+import sys
 
 import pytest
 from judges.samples import PLAIN, run, score
@@ -68,6 +70,7 @@ def test_an_azure_token_provider_signs_each_call(server, provider):
         (lambda: OpenAIJudge("m", concurrency=0), "concurrency"),
         (lambda: OpenAIJudge("m", max_cost=float("nan")), "max_cost"),
         (lambda: OpenAIJudge("m", prices=3), "prices"),
+        (lambda: OpenAIJudge("m", headers={"X-Key": "a\nb"}), "X-Key"),
         (lambda: AzureOpenAIJudge("m"), "AZURE_OPENAI_ENDPOINT"),
         (lambda: AzureOpenAIJudge("m", azure_endpoint="http://127.0.0.1"), "AZURE_OPENAI_API_KEY"),
     ],
@@ -101,3 +104,33 @@ def test_the_fingerprint_follows_what_can_change_a_verdict():
 
     assert of() == of(api_key=KEY, concurrency=2)
     assert len({of(), of("b"), of(temperature=0), of(threshold=0.9)}) == 4
+
+
+@pytest.mark.parametrize("reply", [Fault(401, f"{KEY} is wrong"), f"Error: {KEY} has expired"])
+@pytest.mark.parametrize("place", ["header", "bearer", "query"])
+def test_a_key_stays_hidden_wherever_it_was_given(server, judge_with, caplog, place, reply):
+    caplog.set_level(logging.DEBUG)
+    server.script(reply)
+    settings = {
+        "header": {"headers": {"X-Key": f"{KEY}\n"}},
+        "bearer": {"headers": {"Authorization": f"Bearer {KEY}"}},
+        "query": {"base_url": f"{server.url}/chat/completions?key={KEY}"},
+    }
+    result = score(PLAIN, metrics.relevance(judge_with(**settings[place])))
+    request = server.requests[0]
+    assert request.path == "/v1/chat/completions"
+    assert KEY in f"{request.headers} {request.query}"
+    assert "[hidden]" in result.reason
+    assert KEY not in result.reason + caplog.text
+
+
+def test_a_service_has_loaded_its_judge_before_its_block(server):
+    script = f"""
+import sys, evalnest
+from evalnest.providers import OpenAIJudge
+judge = OpenAIJudge("gpt-4o-mini", base_url={server.url!r})
+with evalnest.open_service(evalnest.presets.quality(judge)) as service:
+    assert {{"openai", "httpcore2", "genai_prices"}} <= sys.modules.keys()
+    assert service.submit(evalnest.Item(query="q", response="r")).result_sync().verdict == "pass"
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -11,7 +11,7 @@ from judges.samples import PLAIN, each, many, run, score, scores, verdict
 
 from evalnest import Breaker, Cause, Item, Source, Usage, UsageError, evaluate, evaluate_sync, metrics
 from evalnest.metrics import FunctionJudge, Jury, presets
-from evalnest.testing import Completion, Delay, Fault, ScriptedJudge, Verdicts
+from evalnest.testing import Completion, Delay, Fault, Hang, ScriptedJudge, Verdicts
 
 
 def test_judges_on_one_endpoint_share_its_slots_across_threads(server, judge_with):
@@ -90,12 +90,11 @@ def test_a_cap_needs_a_price(judge_with):
         judge_with(max_cost=1).check()
 
 
-def test_a_used_judge_can_be_pickled_and_divided(server, judge_with):
+def test_a_used_judge_can_be_pickled(server, judge_with):
     judge = judge_with(prices=(10_000, 0), max_cost=9, concurrency=8)
     score(PLAIN, metrics.relevance(judge))
-    share = judge.divided(4)
-    assert (share.concurrency, share.max_cost, share.spent) == (2, 2, 0)
-    copies = cloudpickle.loads(cloudpickle.dumps(presets.quality(share)))
+    copy, copies = cloudpickle.loads(cloudpickle.dumps((judge, presets.quality(judge))))
+    assert (copy.concurrency, copy.max_cost, copy.spent) == (8, 9, 1)
     assert run([PLAIN], copies).verdict == "pass"
     assert len(server.requests) == 2
 
@@ -164,3 +163,11 @@ def test_a_users_judge_that_blocks_or_raises_is_skipped():
     broken = score(PLAIN, metrics.relevance(FunctionJudge("mine", lambda prompt: 1 / 0)))
     assert broken.cause is Cause.ERROR
     assert "ZeroDivisionError" in broken.reason
+
+
+@pytest.mark.parametrize("reply", [Verdicts(usage=Usage(0, 0)), Hang()])
+def test_calls_that_report_zero_tokens_or_time_out_still_spend_the_cap(server, judge_with, reply):
+    server.script(reply)
+    judge = judge_with(prices=(10_000, 0), max_cost=1)
+    report = run(many(5), presets.relevance(judge), timeout=0.3, breaker=Breaker(failures=99, cooldown=60))
+    assert [found.cause for found in each(report)].count(Cause.BUDGET_SPENT) == 4

@@ -81,6 +81,11 @@ class Account:
                 self._dearest_character = max(self._dearest_character or 0.0, cost / characters)
         self._settled.notify()
 
+    def write_off(self, characters: int, least: float) -> None:
+        """Count a call that was given up, since its provider may well finish it and bill it."""
+        with self._lock:
+            self.spent += max(least, characters * (self._dearest_character or 0.0))
+
     def _has_room(self, cap: float) -> bool:
         rate = self._dearest_character
         pending = self._characters_in_flight

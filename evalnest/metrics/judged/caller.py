@@ -86,6 +86,8 @@ class Caller:
                     answer = self._priced(await connection.complete(prompt))
                     cost = self._charge(answer, size)
                     return answer
+                if (least := self._charge(Answer(), size)) is not None:
+                    account.write_off(size, least)
                 raise Lost(Cause.TIMEOUT, f"judge {judge.model} gave no answer in {self._timeout:g} s")
             except Throttled as throttled:
                 self._limiter.pause(throttled.seconds)  # before the slot passes to the next caller
@@ -97,7 +99,6 @@ class Caller:
         async with self._connecting:
             self._stop_if_rejected()
             if self._connection is None:
-                # The first price loads a table, which is too slow for the loop.
                 await trio.to_thread.run_sync(
                     self._prepare, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
                 )
@@ -106,7 +107,7 @@ class Caller:
 
     def _prepare(self) -> None:
         self.judge.check()
-        self.judge.cost(self.judge.model, 1, 1)
+        self.judge.load()
 
     def _stop_if_rejected(self) -> None:
         if reason := self.judge.account.rejection:

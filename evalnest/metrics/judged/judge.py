@@ -3,9 +3,8 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
-import attrs
 from attrs import field, frozen
 
 from evalnest.metrics.code.prices import cost_of
@@ -89,7 +88,7 @@ class Judge(ABC):
 
     @abstractmethod
     async def connect(self) -> Connection:
-        """Called on trio when a source first needs a verdict. Anything slow belongs in a thread."""
+        """Called on trio, after `load`, when a source first needs a verdict. It must not block."""
 
     @property
     def endpoint(self) -> str | None:
@@ -114,15 +113,14 @@ class Judge(ABC):
                 "give prices=(input, output), in dollars per million tokens"
             )
 
+    def load(self) -> None:
+        """Pay for the imports and tables that its calls need. It blocks, and opens nothing."""
+        self.cost(self.model, 1, 1)
+
     def cost(self, model: str, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
         if self.prices is not None:
             return (input_tokens * self.prices[0] + output_tokens * self.prices[1]) / 1e6
         return cost_of(model, input_tokens, output_tokens, cached_tokens=cached_tokens)
-
-    def divided(self, parts: int) -> Self:
-        """A copy for one of `parts` processes, with its share of the concurrency and the unspent cap."""
-        left = None if self.max_cost is None else max(0.0, self.max_cost - self.spent) / parts
-        return attrs.evolve(self, concurrency=max(1, self.concurrency // parts), max_cost=left)
 
 
 def _is_money(amount: Any) -> bool:

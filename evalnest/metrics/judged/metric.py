@@ -1,7 +1,7 @@
 """The one judged metric, and the jury that answers it. A lone judge is a jury of one."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import cast
 
 from attrs import evolve, field, frozen
@@ -45,6 +45,11 @@ class Jury:
         """Raise `UsageError` if one of its judges lacks a setting."""
         for judge in self.judges:
             judge.check()
+
+    def load(self) -> None:
+        for judge in self.judges:
+            with suppress(Exception):  # its first call meets the same fault, and reports it
+                judge.load()
 
     @asynccontextmanager
     async def open(self, *, timeout: float, combine: bool) -> AsyncIterator[Ask]:
