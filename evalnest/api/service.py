@@ -148,6 +148,12 @@ class Service(Session):
 
     async def _main(self) -> None:
         try:
+            # A judge's imports hold the GIL for about a second, which must not fall on live requests.
+            plans = [branch.plan for branch in self._pipeline.branches.values()]
+            for panel in {leaf.panel for plan in plans for _, leaf in plan.judged}:
+                await trio.to_thread.run_sync(
+                    panel.load, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
+                )
             await super()._main()
         finally:
             self._account_for_the_rest()

@@ -113,6 +113,9 @@ Ask = Callable[[Item, Sequence[Judged]], Awaitable[Sequence[Score]]]
 
 
 class Panel(Hashable, Protocol):
+    def load(self) -> None:
+        """Do ahead of time the slow imports that its first call would. It blocks, and never raises."""
+
     def open(self, *, timeout: float, combine: bool) -> AbstractAsyncContextManager[Ask]:
         """Connect, on trio, for as long as a source runs.
 
