@@ -24,7 +24,8 @@ log = logging.getLogger("evalnest")
 CONNECT_TIMEOUT = 3.0
 PATIENCE = 60.0
 """How long a cluster may be silent, or have no workers, before it counts as lost."""
-POLL = 0.25
+QUICK_POLL, SLOW_POLL = 0.05, 1.0
+"""Seconds between looks at the workers: just after they have changed, and once they have long been steady."""
 _DISCONNECTED = (asyncio.CancelledError, concurrent.futures.CancelledError, OSError)
 
 
@@ -109,6 +110,7 @@ class Link:
 
     async def watch(self) -> None:
         """Keep `workers` current, until the cluster is lost."""
+        pause = QUICK_POLL
         try:
             with trio.move_on_after(PATIENCE) as patience:
                 while self.failure is None:
@@ -116,11 +118,13 @@ class Link:
                     for address in self.workers.keys() - now.keys():
                         log.warning("the worker at %s is gone; what it was running goes to another", address)
                         self._residents.pop(address, None)
+                    steady = now and now == self.workers
+                    pause = min(1.2 * pause, SLOW_POLL) if steady else QUICK_POLL
                     self.workers = {at: now[at] for at in (*self.workers, *now) if at in now}
                     self.changed.notify()
                     if now:
                         patience.deadline = trio.current_time() + PATIENCE
-                    await trio.sleep(POLL)
+                    await trio.sleep(pause)
             self._lose(f"the cluster has offered no worker for {PATIENCE:g} s")
         except (Exception, asyncio.CancelledError) as error:
             self._lose(f"the connection to the scheduler was lost: {describe(error)}")

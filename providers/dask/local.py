@@ -1,6 +1,7 @@
 """A cluster on this machine for one run. A process runtime owns its processes, so none is left behind."""
 
 import asyncio
+import gc
 import logging
 import math
 import tempfile
@@ -9,7 +10,7 @@ from typing import Any
 
 import trio
 
-from evalnest.kernel import Invoke, ProcessRuntime, Promise, WorkerLost, run_on_asyncio
+from evalnest.kernel import Invoke, ProcessRuntime, Promise, WorkerLost, open_background, run_on_asyncio
 from evalnest.model import UsageError
 from evalnest.providers.dask.link import Link, import_dask, keep_link
 
@@ -32,28 +33,11 @@ _SETTINGS = {
 async def keep_local_cluster(count: int, *, task_status: trio.TaskStatus[Link]) -> None:
     """For `nursery.start`. A worker that dies is replaced."""
     scheduled: Promise[tuple[str, Any]] = Promise()
-    functions: list[Any] = [_warm_up, _start_scheduler, _work]
-
-    async def keep_worker(invoke: Invoke) -> None:
-        await invoke(_warm_up, None)  # while the scheduler starts
-        while True:
-            try:
-                await invoke(_work, (*await scheduled.result(), folder))
-            except (WorkerLost, OSError):
-                await trio.sleep(0.1)
-
-    with tempfile.TemporaryDirectory(prefix="evalnest-") as folder:
-        async with (
-            ProcessRuntime().open(functions, timeout=START_TIMEOUT) as on_scheduler,
-            ProcessRuntime(processes=count).open(functions, timeout=math.inf) as on_worker,
-            trio.open_nursery() as nursery,
-        ):
-            nursery.start_soon(trio.to_thread.run_sync, import_dask)
-            for _ in range(count):
-                nursery.start_soon(keep_worker, on_worker)
-            address, security = await on_scheduler(_start_scheduler, folder)
-            scheduled.resolve((address, security))
-            link: Link = await nursery.start(keep_link, address, security)
+    # The processes outlast the client, which would log tracebacks if its scheduler went first.
+    async with open_background(partial(_keep_processes, count, scheduled)):
+        await trio.to_thread.run_sync(import_dask)
+        async with trio.open_nursery() as nursery:
+            link: Link = await nursery.start(keep_link, *await scheduled.result())
             with trio.move_on_after(START_TIMEOUT):
                 await link.changed.until(lambda: len(link.workers) == count or link.failure)
             if len(link.workers) < count:
@@ -61,10 +45,36 @@ async def keep_local_cluster(count: int, *, task_status: trio.TaskStatus[Link]) 
             task_status.started(link)
 
 
+async def _keep_processes(count: int, scheduled: Promise[tuple[str, Any]]) -> None:
+    functions: list[Any] = [_warm_up, _start_scheduler, _work]
+
+    async def keep_worker(invoke: Invoke) -> None:
+        while True:
+            try:
+                await invoke(_warm_up, None)  # while the scheduler starts
+                await invoke(_work, (*await scheduled.result(), folder))
+            except (WorkerLost, OSError):
+                await trio.sleep(0.1)
+
+    try:
+        with tempfile.TemporaryDirectory(prefix="evalnest-") as folder:
+            async with (
+                ProcessRuntime().open(functions, timeout=START_TIMEOUT) as on_scheduler,
+                ProcessRuntime(processes=count).open(functions, timeout=math.inf) as on_worker,
+                trio.open_nursery() as nursery,
+            ):
+                for _ in range(count):
+                    nursery.start_soon(keep_worker, on_worker)
+                scheduled.resolve(await on_scheduler(_start_scheduler, folder))
+    except Exception as error:
+        scheduled.fail(error)
+
+
 def _warm_up(_: None) -> None:
     import evalnest.providers.dask.shards  # noqa: F401
 
     import_dask()
+    gc.freeze()  # or every full collection would walk all that Dask has imported
 
 
 def _options(folder: str, security: Any) -> dict[str, Any]:

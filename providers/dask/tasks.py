@@ -56,7 +56,7 @@ async def while_wanted(wanted: Callable[[], bool], work: Callable[[], Awaitable[
 
     async def watch() -> None:
         while wanted():
-            await trio.sleep(0.1)
+            await trio.sleep(0.25)
         nursery.cancel_scope.cancel()
 
     result, failure = None, None

@@ -260,13 +260,18 @@ def test_workers_listen_on_loopback_only_and_leave_nothing_behind(tmp_path, even
     (scratch := tmp_path / "tmp").mkdir()
     command = [os.path.join(os.path.dirname(sys.executable), "evalnest"), "run", "suite.py", "--workers", "2"]
     with subprocess.Popen(
-        [*command, "--json"], cwd=tmp_path, env={**os.environ, "TMPDIR": str(scratch)}, stdout=subprocess.PIPE
+        [*command, "--json"],
+        cwd=tmp_path,
+        env={**os.environ, "TMPDIR": str(scratch)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
     ) as parent:
         eventually((tmp_path / "began").exists)
         family = psutil.Process(parent.pid).children(recursive=True)
         hosts = {each.laddr.ip for process in family for each in process.net_connections()}
         (tmp_path / "go").touch()
         assert json.load(parent.stdout)["passed"] == 3
+        assert b"Traceback" not in parent.stderr.read()
     assert (parent.returncode, hosts) == (0, {"127.0.0.1"})
     assert all(gone(process.pid) for process in family)
     assert not list(scratch.iterdir())
