@@ -1,6 +1,5 @@
 """A small tool-calling agent on the openai SDK."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,8 +15,9 @@ from evalnest.providers.agents.completion import Completion
 from evalnest.providers.agents.events import read_events
 from evalnest.providers.agents.recording import Recording, ToolRun
 from evalnest.providers.agents.tools import Tool
-from evalnest.providers.http import HEADERS, MAX_REPLY, Endpoint, certificates, read_bounded
-from evalnest.providers.judges.settings import OPENAI_URL
+from evalnest.providers.http import MAX_REPLY, Endpoint, read_bounded
+from evalnest.providers.judges.settings import OPENAI_URL, read_setting
+from evalnest.providers.openai_sdk import new_sdk
 from evalnest.transcripts import to_chat, tools_to_chat
 from evalnest.transcripts.builder import read_arguments
 
@@ -51,13 +51,13 @@ class ToolAgent(Adapter):
             if self._tools.setdefault(tool.definition.name, tool) is not tool:
                 raise UsageError(f"two tools are named {tool.definition.name}; rename one")
         self._definitions = [tool.definition for tool in self._tools.values()]
-        self._base_url = (base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).strip().rstrip("/")
-        self._key = (api_key or os.environ.get("OPENAI_API_KEY") or "").strip()
-        if not self._key and self._base_url == OPENAI_URL:
+        url = read_setting(base_url, "OPENAI_BASE_URL") or OPENAI_URL
+        self._key = read_setting(api_key, "OPENAI_API_KEY")
+        if not self._key and url.rstrip("/") == OPENAI_URL:
             raise UsageError(
                 "the agent has no API key; set OPENAI_API_KEY, or give the URL of your own server"
             )
-        self._endpoint = Endpoint(self._base_url, {"api_key": self._key}, max_reply)
+        self._endpoint = Endpoint(url, {"api_key": self._key or ""}, max_reply)
         self._instructions, self._max_steps, self._retries = instructions, max_steps, retries
         self._request: dict[str, Any] = {"model": model}
         if self._tools:
@@ -136,13 +136,4 @@ class ToolAgent(Adapter):
                 run.stop(f"Error: {describe(error)}", failed=True)
 
     def _new_client(self) -> openai.AsyncOpenAI:
-        # The SDK's own pool would follow redirects, and load certificates each time.
-        pool = httpx2.AsyncClient(verify=certificates(), timeout=None)
-        return openai.AsyncOpenAI(
-            base_url=self._base_url,
-            api_key=self._key or "none",
-            default_headers=HEADERS,
-            max_retries=self._retries,
-            timeout=None,
-            http_client=pool,
-        )
+        return new_sdk(self._endpoint, key=self._key, retries=self._retries, timeout=None)

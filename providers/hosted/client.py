@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 import anyio
 import httpx2
@@ -12,45 +11,24 @@ from attrs import evolve
 
 from evalnest.model import EvalnestError
 from evalnest.model.errors import describe
-from evalnest.providers.http import HEADERS, Endpoint, certificates, encode, read_bounded
+from evalnest.providers.http import HEADERS, Endpoint, encode
 from evalnest.providers.judges.settings import TokenProvider
+from evalnest.providers.openai_sdk import new_sdk
 
 REQUEST_TIMEOUT = 60.0
 RETRIES = 3
 
 
-class _BoundedPool(httpx2.AsyncClient):
-    """The SDK reads a reply whole, and an error's too, so the limit is applied beneath it."""
-
-    def __init__(self, limit: int) -> None:
-        super().__init__(verify=certificates())
-        self._limit = limit
-
-    async def send(self, request: httpx2.Request, **_options: Any) -> httpx2.Response:
-        response = await super().send(request, stream=True, follow_redirects=False)
-        try:
-            content = await read_bounded(response, self._limit)
-        finally:
-            await response.aclose()
-        return httpx2.Response(
-            response.status_code, headers=response.headers, content=content, request=request
-        )
-
-
 class EvalsClient:
     """Use it on one loop, and close it. Requests raise as `Endpoint.post` does."""
 
-    def __init__(self, endpoint: Endpoint, token_provider: TokenProvider | None) -> None:
+    def __init__(self, endpoint: Endpoint, token_provider: TokenProvider | None, *, is_openai: bool) -> None:
         self._endpoint, self._token_provider = endpoint, token_provider
-        url = urlsplit(endpoint.url)
-        self._sdk = openai.AsyncOpenAI(
-            base_url=url._replace(query="", fragment="").geturl(),
-            api_key="none",  # never the environment's: the endpoint's headers hold the credential
-            default_query=dict(parse_qsl(url.query)),
-            max_retries=RETRIES,
-            timeout=REQUEST_TIMEOUT,
-            http_client=_BoundedPool(endpoint.max_reply),
-        )
+        # The endpoint's headers hold the credential.
+        self._sdk = new_sdk(endpoint, key=None, retries=RETRIES, timeout=REQUEST_TIMEOUT)
+        # The SDK adds OpenAI's organization, project and custom headers from the environment.
+        withheld = () if is_openai else self._sdk.default_headers
+        self._headers = {name: openai.omit for name in withheld if name != "Accept"} | HEADERS
 
     async def get(self, path: str, **query: Any) -> Mapping[str, Any]:
         return await self._request(self._sdk.get, path, query)
@@ -67,7 +45,7 @@ class EvalsClient:
     async def _request(self, method: Any, path: str, query: Any, **content: bytes) -> Mapping[str, Any]:
         # `get` and `post` skip the SDK's typed models, which demand fields that Foundry leaves null.
         await self._refresh_token()
-        options = {"headers": {**HEADERS, **self._endpoint.headers}, "params": query}
+        options = {"headers": {**self._headers, **self._endpoint.headers}, "params": query}
         try:
             response = await method(path, cast_to=httpx2.Response, options=options, **content)
         except openai.APIStatusError as error:

@@ -121,7 +121,7 @@ class EvalsEvaluator:
         """Runs in a thread: importing the SDK takes most of a second. No connection is made yet."""
         from evalnest.providers.hosted.client import EvalsClient
 
-        return EvalsClient(self._endpoint, self._token_provider)
+        return EvalsClient(self._endpoint, self._token_provider, is_openai=isinstance(self, OpenAIGraders))
 
 
 def _read(run: HostedRun, row_id: str, criterion: Criterion) -> list[Score]:

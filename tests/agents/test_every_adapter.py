@@ -9,7 +9,7 @@ import pytest
 import trio
 
 import evalnest
-from evalnest import Case, ToolCall, Usage, metrics
+from evalnest import Case, ToolCall, metrics
 from evalnest.providers import ToolAgent
 from evalnest.testing import Completion, Fault, Hang, Raw
 
@@ -75,7 +75,8 @@ def test_the_same_travel_agent_gets_the_same_tool_scores(build, travel, stream):
     ]
     seen = oslo.telemetry
     # Three requests of 100 and 20 tokens, at $0.15 and $0.60 a million.
-    assert (seen.model, seen.usage) == ("gpt-4o-mini", Usage(300, 60, pytest.approx(0.000081)))
+    assert (seen.model, seen.usage.input_tokens, seen.usage.output_tokens) == ("gpt-4o-mini", 300, 60)
+    assert seen.usage.cost == pytest.approx(0.000081)
     assert 0 < sum(call.duration for call in oslo.tool_calls) < seen.latency
     assert 0 < seen.first_token < seen.latency if stream else seen.first_token is None
     assert not report.agents

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import evalnest
-from evalnest import Case, Usage, UsageError, metrics
+from evalnest import Case, UsageError, metrics
 from evalnest.providers import HTTPAgent
 from evalnest.testing import Drop, LoopbackServer, Raw
 
@@ -79,7 +79,8 @@ def test_messages_bring_calls_tools_context_and_cost(serve, server, play):
         "search_flights",
         ("A timetable",),
     )
-    assert item.telemetry.usage == Usage(1000, 100, pytest.approx(0.00021))
+    usage = item.telemetry.usage
+    assert (usage.input_tokens, usage.output_tokens, usage.cost) == (1000, 100, pytest.approx(0.00021))
     assert item.tool_calls[0].duration is None and item.telemetry.first_token is None
 
 

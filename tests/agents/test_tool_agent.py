@@ -7,7 +7,7 @@ import trio
 
 from evalnest import ToolCall, UsageError
 from evalnest.providers import ToolAgent
-from evalnest.testing import Completion, Fault, LoopbackServer, Raw
+from evalnest.testing import Completion, Drop, Fault, LoopbackServer, Raw
 
 KEY = "sk-a-secret-key"
 
@@ -106,6 +106,7 @@ def test_streamed_pieces_are_put_together(agent, server, travel, play):
         (Raw("<html>Sign in</html>"), "not JSON"),
         (Fault(401, f"the key {KEY} is wrong"), "the key [hidden] is wrong"),
         ("word " * 1000, "size limit"),
+        (Raw("x" * 6000, status=400), "size limit"),
     ],
 )
 def test_a_bad_reply_fails_the_item_with_its_cause_and_runs_no_tool(
@@ -114,6 +115,18 @@ def test_a_bad_reply_fails_the_item_with_its_cause_and_runs_no_tool(
     server.script(reply)
     item = play(agent(travel.book_flight, max_reply=5000)).item
     assert cause in item.error and not any(call.result for call in item.tool_calls)
+
+
+def test_a_query_in_the_base_url_goes_with_each_request(server, play):
+    server.script("Hello.")
+    assert play(ToolAgent("m", base_url=f"{server.url}?api-version=1")).item.response == "Hello."
+    assert server.requests[0].query == {"api-version": "1"}
+
+
+@pytest.mark.parametrize("reply", [Drop(), Raw({"error": {"message": "overloaded", "code": 502}})])
+def test_a_lost_connection_or_a_gateways_error_is_an_outage(server, play, reply):
+    server.script(reply)
+    assert play(ToolAgent("m", base_url=server.url, retries=0)).verdict == "inconclusive"
 
 
 def test_a_redirect_is_not_followed(agent, server, play):

@@ -173,10 +173,13 @@ def test_a_token_provider_is_asked_and_the_openai_key_stays_home(server, foundry
         return "entra-token"
 
     monkeypatch.setenv("OPENAI_API_KEY", "sk-private")
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway-Key: private\nauthorization: Bearer private")
     service = EvalsService(server)
     for provider in (token, lambda: "entra-token\n"):
         assert lost(run(foundry(service, api_key=None, token_provider=provider))) == []
     assert {request.headers["authorization"] for request in server.requests} == {"Bearer entra-token"}
+    assert not any("private" in str(request.headers) for request in server.requests)
     assert (
         "token provider failed" in run(foundry(service, api_key=None, token_provider=lambda: 1 / 0))[0].reason
     )
