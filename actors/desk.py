@@ -11,7 +11,7 @@ from evalnest.kernel import Ref, Signal
 from evalnest.model import Cause, Score
 from evalnest.model.splitting import agent_views
 
-MAX_LOOKAHEAD = 512
+MAX_LOOKAHEAD = 256
 
 
 class Desk:

@@ -2,9 +2,8 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextvars import Context
-from operator import itemgetter
 
 from attrs import define, evolve
 
@@ -45,7 +44,9 @@ class Ledger:
         """How many inputs have been admitted."""
         self.settled = 0
         self._optional: set[str] = set()
-        self._results: deque[tuple[Key, ItemResult]] = deque(maxlen=keep)
+        # Side by side, since a pair for each item would be one more object for the garbage collector to walk.
+        self._keys: deque[Key] = deque(maxlen=keep)
+        self._results: deque[ItemResult] = deque(maxlen=keep)
         self._tally = None if keep is None else Tally()
         self._by_case, self.forgets = by_case, keep is not None
 
@@ -79,7 +80,8 @@ class Ledger:
             return None
         del self.open_entries[entry.key]
         result = conclude(entry.item, entry.outcomes, self._optional)  # type: ignore[arg-type]  # no None is left
-        self._results.append((entry.key, result))
+        self._keys.append(entry.key)
+        self._results.append(result)
         if self._tally is not None:
             self._add(self._tally, result)
         self.settled += 1
@@ -96,15 +98,16 @@ class Ledger:
     def report(self, info: RunInfo, gate: Gate | None = None) -> Report:
         """All that is known now. What a source has yet to score is unknown."""
         with self.lock:
-            results = list(self._results)
+            results = dict(zip(self._keys, self._results, strict=True))
             unsettled = [(each.key, each.item, dict(each.outcomes)) for each in self.open_entries.values()]
             tally = self._tally and self._tally.copy()
             sources = {name: account.result() for name, account in self.copy_accounts().items()}
-        partial = [(key, self.result_so_far(item, outcomes)) for key, item, outcomes in unsettled]
+        partial = {key: self.result_so_far(item, outcomes) for key, item, outcomes in unsettled}
         if tally is not None:
-            for _, result in partial:
+            for result in partial.values():
                 self._add(tally, result)
-        return Report(_in_order([*results, *partial]), sources, info, gate=gate, tally=tally)
+        results |= partial
+        return Report([results[key] for key in sorted(results)], sources, info, gate=gate, tally=tally)
 
     def copy_accounts(self) -> dict[str, Account]:
         with self.lock:
@@ -114,7 +117,3 @@ class Ledger:
         if not self._by_case and result.item.case is not None:  # a service meets new cases without end
             result = evolve(result, item=evolve(result.item, case=None))
         tally.add(result)
-
-
-def _in_order(results: Iterable[tuple[Key, ItemResult]]) -> list[ItemResult]:
-    return [result for _, result in sorted(results, key=itemgetter(0))]

@@ -25,8 +25,11 @@ from evalnest.model.events import Event, RunFinished
 from evalnest.model.splitting import Split
 from evalnest.reports import Gate, Report
 
-LOOKAHEAD = 1024
-"""How many items a batch admits ahead of its fastest source."""
+LOOKAHEAD = 256
+"""How many items a batch admits ahead of its fastest source.
+
+With many more, jobs live long enough to reach the garbage collector's oldest generation, which is slow.
+"""
 MAX_LEAD = 20_000
 """How far that source may get ahead of the slowest, in a batch that was asked to bound its memory."""
 INTAKE = 10_000
