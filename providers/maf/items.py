@@ -24,7 +24,7 @@ def read_items(given: Sequence[maf.EvalItem]) -> list[Item]:
         try:
             if (tools := tuple(map(id, item.tools or ()))) not in definitions:
                 definitions[tools] = read_tools(item.tools)
-            messages, start = _read([*asked, *answered]), len(_read(asked)) if task is None else 1
+            messages, start = _read([*asked, *answered]), _length(asked)
         except InputError as error:
             items.append(Item(id=name, unreadable=str(error)))
             continue
@@ -77,6 +77,12 @@ def _task(item: maf.EvalItem, asked: Sequence[maf.Message]) -> object:
 
 def _read(messages: Sequence[maf.Message]) -> tuple[Message, ...]:
     return read_messages([_quick_form(said) or said for said in messages]) if messages else ()
+
+
+def _length(asked: Sequence[maf.Message]) -> int:
+    """How many of our messages these make. Plain text makes one each, and need not be read twice."""
+    plain = all(said.role != "tool" and [part.type for part in said.contents] == ["text"] for said in asked)
+    return len(asked if plain else _read(asked))
 
 
 def _quick_form(said: maf.Message) -> dict[str, Any] | None:
