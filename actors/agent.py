@@ -59,7 +59,6 @@ class AgentCaller:
         if not callable(agent):
             raise UsageError(f"agent={agent!r} is not callable; give a function or an adapter from providers")
         self._takes_history = _takes_history(agent)
-        self.original = agent
         self.function: Agent = agent
         if inspect.isasyncgenfunction(agent):
             self.function = partial(_gather_async, agent)
@@ -117,11 +116,6 @@ class Dialogue:
         """The agent could not be called, which is no fault of this run."""
         self._unreadable = f"{'the dialogue was cut short' if self._replies else NOT_RUN}: {why}"
         self.answer(query, Reply(()), 0.0)
-
-    def interrupt(self, query: str, so_far: Reply, seconds: float) -> None:
-        """An outage ended the run. Its transcript stays, and no error or unfinished step fails it."""
-        self.answer(query, evolve(so_far, messages=so_far.messages, error=None, workflow=None), seconds)
-        self._unreadable = f"an outage cut the agent's run short: {so_far.error}"
 
     def item(self) -> Item:
         case, replies = self._case, self._replies

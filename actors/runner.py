@@ -20,7 +20,7 @@ from evalnest.kernel import (
     open_dispatcher,
     place_of,
 )
-from evalnest.model import Outage, Reply
+from evalnest.model import Reply
 from evalnest.model.copying import with_field
 from evalnest.model.errors import describe
 from evalnest.model.events import ItemStarted
@@ -102,8 +102,6 @@ class RunnerActor:
                 position, dialogue, query = call.tag
                 if isinstance(call.error, CallNotMade):
                     dialogue.give_up(query, str(call.error))
-                elif isinstance(call.error, Outage):
-                    dialogue.interrupt(query, _failed(call.function, call.error), call.elapsed)
                 else:
                     returned = call.value if call.error is None else _failed(call.function, call.error)
                     dialogue.answer(query, returned, call.elapsed)

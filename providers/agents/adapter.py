@@ -11,9 +11,9 @@ import anyio
 from evalnest.actors.agent import Session, SessionAgent, Turn
 from evalnest.kernel import run_on_asyncio
 from evalnest.metrics.code.prices import cost_of
-from evalnest.model import Message, Outage, Reply, UsageError
+from evalnest.model import Message, Reply, UsageError
 from evalnest.model.errors import describe
-from evalnest.providers.agents.failures import WRONG_KEY, key_was_refused, model_was_down
+from evalnest.providers.agents.failures import WRONG_KEY, key_was_refused
 from evalnest.providers.agents.recording import Recording
 from evalnest.transcripts import read_messages
 
@@ -41,8 +41,6 @@ class Adapter(SessionAgent):
         turn = session.turn(read_messages(history) if history else ())
         try:
             return await turn(query)
-        except Outage as outage:
-            return turn.so_far(str(outage))
         finally:
             await session.aclose()
 
@@ -114,8 +112,6 @@ class _Turn(Turn):
                 adapter.note_prompt(recording.system)
             return recording.reply()
         except Exception as error:
-            if model_was_down(error):
-                raise Outage(describe(error)) from error
             if not key_was_refused(error):
                 return self.so_far(describe(error))
             for leg in recording.legs:

@@ -6,9 +6,9 @@ from typing import Any
 
 from attrs import define, field
 
-from evalnest.model import EvalnestError, Outage
+from evalnest.model import EvalnestError
 from evalnest.providers.agents.recording import Recording
-from evalnest.providers.http import Endpoint, is_outage
+from evalnest.providers.http import Endpoint
 from evalnest.transcripts.plain import as_text, fields_of, several
 from evalnest.transcripts.usage import count, read_usage
 
@@ -39,12 +39,7 @@ class Completion:
         fields = fields_of(piece)
         if error := fields.get("error"):
             why = self._endpoint.redact(as_text(fields_of(error).get("message") or error))
-            # A stream has sent its 200 already, so gateways put the status in the error.
-            code = fields_of(error).get("code")
-            down = (
-                is_outage(code) if isinstance(code, int) else fields_of(error).get("type") == "server_error"
-            )
-            raise (Outage if down else EvalnestError)(f"the model's server reported an error: {why:.300}")
+            raise EvalnestError(f"the model's server reported an error: {why:.300}")
         self._model, self._usage = fields.get("model") or self._model, fields.get("usage") or self._usage
         for choice in map(fields_of, several(fields.get("choices"))[:1]):
             whole = "delta" not in choice

@@ -5,7 +5,7 @@ from typing import Any
 
 import httpx
 
-from evalnest.model import EvalnestError, Message, Outage
+from evalnest.model import EvalnestError, Message
 from evalnest.providers.agents.adapter import Adapter, Clients
 from evalnest.providers.agents.events import read_chunks, read_events
 from evalnest.providers.agents.recording import Leg, Recording
@@ -15,9 +15,6 @@ from evalnest.transcripts.builder import Builder
 from evalnest.transcripts.messages import read_into
 from evalnest.transcripts.plain import as_text, describe_shape, fields_of, several
 from evalnest.transcripts.usage import read_usage
-
-_TURNED_AWAY = (429, 503)
-"""The agent was not reached. Any other 5xx is how a server says that its agent raised or ran out of time."""
 
 
 class HTTPAgent(Adapter):
@@ -52,14 +49,8 @@ class HTTPAgent(Adapter):
                 request = client.stream("POST", endpoint.url, content=content, headers=endpoint.headers)
                 async with request as response:
                     await reader.read(response)
-        except httpx.ConnectError as error:
+        except httpx.TransportError as error:
             raise endpoint.unreachable(error) from None
-        except httpx.TransportError as error:  # It was reached, and broke off.
-            raise EvalnestError(str(endpoint.unreachable(error))) from None
-        except Outage as error:
-            if response.status_code in _TURNED_AWAY:
-                raise
-            raise EvalnestError(str(error)) from None
         finally:
             reader.count()
 

@@ -116,12 +116,12 @@ def test_an_agent_that_raises_midway_keeps_its_transcript(build, server, play, s
 
 
 @pytest.mark.parametrize(("status", "stream"), [(429, False), (503, True)])
-def test_an_outage_of_the_model_is_not_the_agents_failure(build, server, play, status, stream):
+def test_an_outage_of_the_model_fails_the_item_and_keeps_its_transcript(build, server, play, status, stream):
     down = Raw({"error": {"message": "come back later"}}, status=status, headers={"x-should-retry": "false"})
     server.script([SEARCH, down])
     result = play(build(stream=stream), Case("Oslo", followups=["Thanks"]))
-    assert (result.verdict, result.error, len(server.requests)) == ("inconclusive", None, 2)
-    assert "come back later" in result.scores["local:non_empty"].reason
+    assert (result.verdict, len(server.requests)) == ("fail", 2)
+    assert "come back later" in result.error
     assert [(call.name, call.result) for call in result.item.tool_calls] == [("search_flights", "SK101")]
 
 

@@ -175,17 +175,6 @@ def test_a_bad_reply_fails_the_item_with_its_cause(serve, server, play, reply, c
     assert result.verdict == "fail" and cause in result.item.error and len(server.requests) == 1
 
 
-def test_an_agent_that_was_not_reached_has_not_failed(serve, play):
-    with LoopbackServer() as gone:
-        pass
-    assert play(HTTPAgent(gone.origin)).verdict == "inconclusive"
-    assert [play(serve(Raw("", status=status))).verdict for status in (429, 503, 504)] == [
-        "inconclusive",
-        "inconclusive",
-        "fail",
-    ]
-
-
 def test_a_reported_error_keeps_the_transcript(serve, play):
     whole = play(serve(Raw({"messages": TURN[:2], "error": "out of seats"}))).item
     streamed = play(serve(events({"delta": "Let me"}, {"error": "out of seats"}))).item

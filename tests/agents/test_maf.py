@@ -11,7 +11,7 @@ import evalnest
 from evalnest import Case, ToolCall, UsageError, metrics
 from evalnest.providers import MAFAgent, MAFWorkflow
 from evalnest.providers.agents.maf import read_workflow
-from evalnest.testing import Completion, Fault, Raw
+from evalnest.testing import Completion, Fault
 
 
 def team_script(request):
@@ -92,12 +92,6 @@ def test_an_executor_that_fails_is_named_and_keeps_what_it_did(agent, server, pl
     assert result.verdict == "fail" and "too long" in result.item.error
     assert [(step.executor, step.finished) for step in steps] == [("writer", True), ("planner", False)]
     assert steps[1].messages[0].calls[0].result == "SK101"
-
-
-def test_a_model_that_is_down_fails_no_executor(agent, server, play):
-    server.script(["Noted.", Raw("", status=503, headers={"x-should-retry": "false"})])
-    result = play(MAFWorkflow(chain(agent("writer"), agent("editor"))))
-    assert (result.verdict, result.error, result.item.response) == ("inconclusive", None, "Noted.")
 
 
 async def test_an_executor_that_hangs_shows_as_never_finished(mock_clock):

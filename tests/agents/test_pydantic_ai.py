@@ -35,16 +35,6 @@ def test_a_tool_that_ends_the_run_by_raising_is_flagged(agent, server, travel, p
     ]
 
 
-def test_a_tools_lost_connection_and_an_empty_reply_are_no_outage_of_the_model(agent, server, play):
-    def ping() -> str:
-        raise ConnectionError("no route")
-
-    server.script(Completion(calls=[ToolCall("ping")]))
-    assert play(agent(tools=[ping])).verdict == "fail"
-    server.script(Completion(""))
-    assert play(agent()).verdict == "fail"
-
-
 def test_a_system_prompt_reaches_every_turn_once(agent, server, play):
     server.script("Yes.")
     play(agent(system_prompt="Be brief.", instructions="Be kind."), Case("One", followups=["Two", "Three"]))

@@ -124,9 +124,9 @@ def test_a_query_in_the_base_url_goes_with_each_request(server, play):
 
 
 @pytest.mark.parametrize("reply", [Drop(), Raw({"error": {"message": "overloaded", "code": 502}})])
-def test_a_lost_connection_or_a_gateways_error_is_an_outage(server, play, reply):
+def test_a_lost_connection_or_a_gateways_error_fails_the_item(server, play, reply):
     server.script(reply)
-    assert play(ToolAgent("m", base_url=server.url, retries=0)).verdict == "inconclusive"
+    assert play(ToolAgent("m", base_url=server.url, retries=0)).verdict == "fail"
 
 
 def test_a_redirect_is_not_followed(agent, server, play):
