@@ -2,6 +2,7 @@
 
 import json
 import re
+from base64 import b64encode
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -15,6 +16,8 @@ from evalnest.metrics.judged.judge import Answer, Rejected
 from evalnest.metrics.judged.prompt import Prompt
 from evalnest.model import Outage
 from evalnest.model.errors import describe
+from evalnest.providers.http import HEADERS
+from evalnest.providers.judges.pool import Pool
 from evalnest.providers.judges.replies import Failure, read_reply
 from evalnest.providers.judges.settings import ChatJudge
 
@@ -34,18 +37,6 @@ _SHORTEST_IN_VERDICT = 16
 """A shorter one may be a plain word that a verdict needs."""
 
 
-class _QuietURL(httpx2.URL):
-    """The HTTP client logs each URL, and a query may hold a key."""
-
-    def __str__(self) -> str:
-        return super().__str__().partition("?")[0]
-
-
-async def _hide_query(request: httpx2.Request) -> None:
-    if request.url.query:
-        request.url = _QuietURL(request.url)
-
-
 class ChatConnection:
     """Each call in flight has a client of its own, since one pool slows down as its connections grow."""
 
@@ -57,26 +48,34 @@ class ChatConnection:
 
         access, url = self._access, urlsplit(self._access.url)
         self._host = url.netloc.rpartition("@")[2]
-        self._base = f"{url.scheme}://{self._host}{url.path.rstrip('/')}"  # the HTTP client logs its URLs
-        self._login = (unquote(url.username), unquote(url.password or "")) if url.username else None
+        self._base = f"{url.scheme}://{self._host}{url.path.rstrip('/')}"
+        password = unquote(url.password or "")
         query = dict(parse_qsl(url.query))
         in_query = [value for name, value in query.items() if name != "api-version"]
         in_headers = [value.rpartition(" ")[2] for value in judge.headers.values()]  # without "Bearer"
-        self._secrets = [access.key, *(self._login or ())[1:], *in_query, *in_headers]
-        self._headers: dict[str, Any] = dict(judge.headers)
+        self._secrets = [access.key, password, *in_query, *in_headers]
+        self._headers: dict[str, Any] = {**HEADERS, **judge.headers}
         if access.key and access.key_header:
             self._headers |= {access.key_header: access.key, "Authorization": openai.omit}
+        if url.username:
+            login = b64encode(f"{unquote(url.username)}:{password}".encode()).decode()
+            self._headers["Authorization"] = f"Basic {login}"
+            self._secrets.append(login)
         self._sdk = openai.AsyncOpenAI(
             base_url=self._base,
             api_key=access.key or "none",
             default_query=query,
             max_retries=0,
             timeout=None,
-            http_client=self._new_pool(),
+            http_client=Pool(self._certificates),
         )
-        # The SDK's headers about itself tell a judge nothing, and cost a tenth of each call.
+        # The SDK's headers about itself tell a judge nothing, and cost a tenth of each call. Those that it
+        # takes from OPENAI_* variables are not for Azure's eyes.
         own = [*self._sdk.default_headers, "X-Stainless-Retry-Count", "X-Stainless-Read-Timeout"]
-        self._headers |= {name: openai.omit for name in own if name.startswith("X-Stainless")}
+        kept = {"accept", "user-agent", "authorization", *map(str.lower, self._headers)}
+        for name in own:
+            if name.lower() not in kept and (access.foreign or name.startswith("X-Stainless")):
+                self._headers[name] = openai.omit
         self._clients = [self._sdk]
         self._idle = [self._sdk]
 
@@ -179,14 +178,7 @@ class ChatConnection:
                 text = text.replace(secret, "[hidden]").replace(secret.replace("/", "\\/"), "[hidden]")
         return text
 
-    def _new_pool(self) -> httpx2.AsyncClient:
-        pool = httpx2.AsyncClient(
-            verify=self._certificates, auth=self._login, timeout=None, event_hooks={"request": [_hide_query]}
-        )
-        pool.headers.clear()  # the SDK sends its own, and merging the two is slow
-        return pool
-
     def _new_client(self) -> openai.AsyncOpenAI:
-        client = self._sdk.with_options(http_client=self._new_pool())
+        client = self._sdk.with_options(http_client=Pool(self._certificates))
         self._clients.append(client)
         return client

@@ -42,6 +42,8 @@ class Access:
     token: str | TokenProvider | None = None
     key_header: str | None = None
     """Where the key goes, if not in a bearer token."""
+    foreign: bool = False
+    """True where OpenAI's own environment variables say nothing of this server."""
 
     def __attrs_post_init__(self) -> None:
         for secret in (self.key, self.token):
@@ -144,7 +146,7 @@ class AzureOpenAIJudge(ChatJudge):
         key = None if token else read_setting(self.api_key, "AZURE_OPENAI_API_KEY")
         if not token and not key:
             raise UsageError("the judge has no credential; set AZURE_OPENAI_API_KEY, or give token_provider")
-        return Access(url=self._deployment_url(), key=key, token=token, key_header="api-key")
+        return Access(url=self._deployment_url(), key=key, token=token, key_header="api-key", foreign=True)
 
     def _deployment_url(self) -> str:
         """The endpoint may be the resource's, or the whole target URI that the portal shows."""

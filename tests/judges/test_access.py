@@ -43,10 +43,12 @@ def test_azure_settings_come_from_the_environment(server, monkeypatch, endpoint,
     monkeypatch.setenv("AZURE_OPENAI_API_KEY", KEY)
     monkeypatch.setenv("AZURE_OPENAI_DEPLOYMENT_NAME", "grader")
     monkeypatch.setenv("OPENAI_API_KEY", "sk-not-for-azure")
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-not-for-azure")
     assert score(PLAIN, metrics.relevance(AzureOpenAIJudge())).value == 1
     (request,) = server.requests
     assert (request.path, request.query) == (f"{path}/chat/completions", query)
     assert (request.headers["api-key"], request.headers.get("authorization")) == (KEY, None)
+    assert "not-for-azure" not in str(request.headers)
 
 
 async def asyncio_token():
@@ -134,3 +136,15 @@ with evalnest.open_service(evalnest.presets.quality(judge)) as service:
     assert service.submit(evalnest.Item(query="q", response="r")).result_sync().verdict == "pass"
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_login_in_the_url_is_sent_as_basic_authentication(server):
+    judge = OpenAIJudge("m", base_url=server.url.replace("//", "//ada:p%40ss@"))
+    assert score(PLAIN, metrics.relevance(judge)).value == 1
+    assert server.requests[0].headers["authorization"] == "Basic YWRhOnBAc3M="
+
+
+def test_an_endless_reply_is_cut_off(server, monkeypatch):
+    monkeypatch.setattr("evalnest.providers.judges.pool.MAX_REPLY", 100)
+    found = score(PLAIN, metrics.relevance(OpenAIJudge("m", base_url=server.url, retries=0)))
+    assert found.state == "skipped" and "size limit" in found.reason
