@@ -59,6 +59,8 @@ class AgentCaller:
         if not callable(agent):
             raise UsageError(f"agent={agent!r} is not callable; give a function or an adapter from providers")
         self._takes_history = _takes_history(agent)
+        self.original = agent
+        """What a cluster sends, since each worker wraps it for itself."""
         self.function: Agent = agent
         if inspect.isasyncgenfunction(agent):
             self.function = partial(_gather_async, agent)
