@@ -10,10 +10,12 @@ import trio
 
 from evalnest.actors import EvaluatorActor, Pipeline, RunnerActor
 from evalnest.kernel import NotSendable, ProcessRuntime, host_is_trio
+from evalnest.kernel.parcels import seal_function
 from evalnest.model import Outage, UsageError
 from evalnest.model.errors import describe
 from evalnest.providers.dask.budget import Budget, judges_of
 from evalnest.providers.dask.link import CONNECT_TIMEOUT, PATIENCE, Link, Remote
+from evalnest.providers.dask.processes import Processes
 from evalnest.providers.dask.shards import Running, Scoring, Work
 from evalnest.providers.dask.stages import ClusterEvaluator, ClusterRunner
 
@@ -30,9 +32,13 @@ class Deployment:
             local = self._runner
             self._add(None, Running(host_is_trio(), local.agent.original, local.timeout, local.repetitions))
         for name, branch in pipeline.branches.items():
-            source = branch.plan.source
-            if isinstance(source.runtime, str | ProcessRuntime):  # any other has a cluster of its own
-                self._add(name, Scoring(host_is_trio(), source))
+            plan = branch.plan
+            runtime = ProcessRuntime() if plan.source.runtime == "process" else plan.source.runtime
+            if isinstance(runtime, ProcessRuntime):
+                processes = Processes(runtime, list(map(seal_function, plan.functions)), plan.timeout)
+                self._add(name, Scoring(host_is_trio(), plan.source, processes))
+            elif runtime == "thread":  # any other has a cluster of its own
+                self._add(name, Scoring(host_is_trio(), plan.source, None))
 
     async def move_to(self, link: Link) -> None:
         """Call it before the pipeline runs. Raises `UsageError` if the workers cannot load the code."""

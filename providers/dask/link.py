@@ -102,7 +102,7 @@ class Link:
         except (Exception, asyncio.CancelledError) as error:
             if self._client.status == "running" and not isinstance(error, _DISCONNECTED):
                 raise
-            self._lose(f"the connection to the scheduler was lost: {describe(error)}")
+            self._lose(_disconnection(error))
             outcome = None
         if outcome is None:
             raise Outage(self.failure) if self.failure else WorkerLost(f"the worker at {worker} died")
@@ -127,7 +127,7 @@ class Link:
                     await trio.sleep(pause)
             self._lose(f"the cluster has offered no worker for {PATIENCE:g} s")
         except (Exception, asyncio.CancelledError) as error:
-            self._lose(f"the connection to the scheduler was lost: {describe(error)}")
+            self._lose(_disconnection(error))
         finally:
             self._lose("the cluster was shut down")
             for residents in self._residents.values():
@@ -178,7 +178,26 @@ async def keep_link(target: Any, security: Any = None, *, task_status: trio.Task
     finally:
         if own:
             with trio.move_on_after(5, shield=True), suppress(OSError):
-                await trio.to_thread.run_sync(client.close, limiter=alone, abandon_on_cancel=True)
+                await trio.to_thread.run_sync(_close, client, limiter=alone, abandon_on_cancel=True)
+
+
+def _disconnection(error: BaseException) -> str:
+    detail = "" if isinstance(error, _DISCONNECTED) else f": {describe(error)}"
+    return f"the connection to the scheduler was lost{detail}"
+
+
+def _close(client: Any) -> None:
+    """Closing cancels a client's try to reconnect, for which Dask would log a page of tracebacks."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+    dask_log = logging.getLogger("distributed.client")
+    dask_log.addFilter(is_news)
+    try:
+        client.close()
+    finally:
+        dask_log.removeFilter(is_news)
 
 
 def _connect(address: str, security: Any) -> Any:

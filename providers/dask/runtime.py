@@ -3,21 +3,19 @@
 import logging
 import math
 import sys
-import threading
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import Any
 
 import trio
 from attrs import field, frozen
 
-from evalnest.kernel import Invoke, ProcessRuntime, Promise
-from evalnest.kernel.parcels import Parcel, seal, seal_function
+from evalnest.kernel import Invoke, ProcessRuntime
+from evalnest.kernel.parcels import seal, seal_function
 from evalnest.model import Outage, UsageError
 from evalnest.providers.dask.link import Link, Remote, check_target, import_dask, keep_link
-from evalnest.providers.dask.tasks import Demand, while_wanted
+from evalnest.providers.dask.processes import Processes
 
 log = logging.getLogger("evalnest")
 
@@ -41,7 +39,8 @@ class DaskRuntime:
 
     @asynccontextmanager
     async def open(self, functions: Sequence[Any], *, timeout: float) -> AsyncIterator[Invoke]:
-        remote = Remote(_Processes([seal_function(each) for each in functions], timeout), "the function")
+        unbounded = ProcessRuntime(processes=sys.maxsize)  # a worker's threads already bound its calls
+        remote = Remote(Processes(unbounded, list(map(seal_function, functions)), timeout), "the function")
         busy: Counter[str] = Counter()
 
         async def invoke(function: Any, argument: Any) -> Any:
@@ -85,34 +84,3 @@ class _Line:
             if self._link.failure:
                 raise Outage(self._problem or self._link.failure)
             return self._link
-
-
-class _Processes:
-    """On a worker. A call that hangs or crashes costs one of its child processes, and never the worker."""
-
-    def __init__(self, functions: list[bytes], timeout: float) -> None:
-        self._sealed, self._timeout = functions, timeout
-        self._functions: list[Any] = [Parcel(each) for each in functions]
-        self._lock = threading.Lock()
-        self._thread: threading.Thread | None = None
-        self._opened: Promise[tuple[Invoke, trio.lowlevel.TrioToken]] = Promise()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Processes, (self._sealed, self._timeout)
-
-    def __call__(self, request: tuple[int, bytes], demand: Demand) -> Any:
-        with self._lock:
-            if self._thread is None or not self._thread.is_alive():
-                self._opened = Promise()
-                serve = (while_wanted, demand.for_program, self._serve)
-                self._thread = threading.Thread(target=trio.run, args=serve, name="evalnest", daemon=True)
-                self._thread.start()
-        invoke, token = self._opened.result_sync()
-        call = partial(invoke, self._functions[request[0]], Parcel(request[1]))
-        return trio.from_thread.run(while_wanted, demand.for_answer, call, trio_token=token)
-
-    async def _serve(self) -> None:
-        runtime = ProcessRuntime(processes=sys.maxsize)  # the worker's threads already bound the calls
-        async with runtime.open(self._functions, timeout=self._timeout) as invoke:
-            self._opened.resolve((invoke, trio.lowlevel.current_trio_token()))
-            await trio.sleep_forever()

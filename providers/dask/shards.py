@@ -21,6 +21,7 @@ from evalnest.kernel import Mailbox, open_background_sync
 from evalnest.model import Item, Score
 from evalnest.providers.dask.budget import ration
 from evalnest.providers.dask.link import import_dask
+from evalnest.providers.dask.processes import Borrowed, Processes
 from evalnest.providers.dask.tasks import Demand, while_wanted
 
 SHARD_SECONDS = 2.0
@@ -67,19 +68,19 @@ class Work(ABC):
         if shard is None:  # only a test that the code can be loaded
             return None
         import_dask().secede()  # a shard that hangs must not hold the thread that another source needs
-        main = partial(while_wanted, demand.for_answer, partial(self._timed, shard))
+        main = partial(while_wanted, demand.for_answer, partial(self._timed, shard, demand))
         if self.on_trio:
             return trio.run(main)
         with open_background_sync(main) as result:
             return result.result_sync()
 
-    async def _timed(self, shard: Shard) -> Returned:
+    async def _timed(self, shard: Shard, demand: Demand) -> Returned:
         began = time.monotonic()
-        results, finished, costs = await self.run(shard)
+        results, finished, costs = await self.run(shard, demand)
         return Returned(results, finished, time.monotonic() - began, costs)
 
     @abstractmethod
-    async def run(self, shard: Shard) -> tuple[list[Any], int, list[float]]: ...
+    async def run(self, shard: Shard, demand: Demand) -> tuple[list[Any], int, list[float]]: ...
 
 
 @frozen
@@ -87,11 +88,14 @@ class Scoring(Work):
     """Its tasks are items, each with the leaves that it already has, and whether it was held over."""
 
     source: Source
+    processes: Processes | None
+    """Stands in for the source's process runtime, which would start anew for each shard."""
 
-    async def run(self, shard: Shard) -> tuple[list[Any], int, list[float]]:
+    async def run(self, shard: Shard, demand: Demand) -> tuple[list[Any], int, list[float]]:
         # The run keeps the deadline and the real breaker. A fresh one here cuts a failing shard short.
         breaker = copy.copy(self.source.breaker)
-        source = evolve(self.source, concurrency=shard.slots, deadline=None, breaker=breaker)
+        runtime = Borrowed(self.processes, demand) if self.processes else self.source.runtime
+        source = evolve(self.source, concurrency=shard.slots, deadline=None, breaker=breaker, runtime=runtime)
         branch = SourceBranch(source, Mailbox[Any](sys.maxsize).ref)
         desk, allowances = branch.desk, ration(branch.plan, shard.workers, shard.grants)
         for number, (item, leaves, held_over) in enumerate(shard.tasks):
@@ -129,7 +133,7 @@ class Running(Work):
     timeout: float
     repetitions: int
 
-    async def run(self, shard: Shard) -> tuple[list[Any], int, list[float]]:
+    async def run(self, shard: Shard, demand: Demand) -> tuple[list[Any], int, list[float]]:
         orders, runs = Mailbox[RunCase](len(shard.tasks)), Mailbox[Any](len(shard.tasks))
         for order in shard.tasks:
             orders.ref.send_nowait(order)

@@ -6,6 +6,7 @@ import pytest
 from distributed import Client, LocalCluster
 from distributed.utils import get_mp_context
 
+PRELOADED = ["distributed", "evalnest.providers.dask.shards", "evalnest.providers.judges.connection"]
 SETTINGS = {
     "distributed.worker.multiprocessing-method": "forkserver",  # so that a killed worker is soon back
     "distributed.deploy.lost-worker-timeout": "1h",  # or the cluster may retire a worker as it restarts
@@ -15,7 +16,7 @@ SETTINGS = {
 @pytest.fixture(scope="session")
 def _client():
     with dask.config.set(SETTINGS):
-        get_mp_context().set_forkserver_preload(["distributed", "evalnest.providers.dask.shards", "openai"])
+        get_mp_context().set_forkserver_preload(PRELOADED)
     with (
         dask.config.set(SETTINGS),
         LocalCluster(

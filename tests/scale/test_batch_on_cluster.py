@@ -1,6 +1,7 @@
 import asyncio
 import importlib
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -13,10 +14,11 @@ import psutil
 import pytest
 import trio
 from attrs import evolve
-from distributed import Client
+from distributed import Client, Scheduler, Worker
 
 import evalnest
 from evalnest import Breaker, Case, Composite, Item, Score, Source, UsageError, evaluate_sync, metrics
+from evalnest.kernel import ProcessRuntime
 from evalnest.metrics.judged.judge import Rejected
 from evalnest.providers import OpenAIJudge
 from evalnest.testing import Delay, LoopbackServer, ScriptedJudge
@@ -141,6 +143,42 @@ def test_a_large_batch_that_meets_an_outage_is_held_over_once(address, tmp_path)
     with evalnest.open_run(items(25), [Source("s", Down())], cluster=address) as run:
         assert run.wait_sync(30)
     assert (run.report_sync().sources["s"].skipped, len(list(tmp_path.iterdir()))) == (24, 2)
+
+
+def test_a_sources_processes_serve_all_its_shards_and_end_with_the_run(address, eventually, gone):
+    def pid(item):
+        while item.id == "0":
+            pass
+        return Score(1.0, str(os.getpid()))
+
+    source = Source("s", [pid], runtime=ProcessRuntime(processes=1), timeout=0.5)
+    stuck, *others = [
+        each.scores["s:pid"] for each in evaluate_sync(items(40), [source], cluster=address).items
+    ]
+    pids = {int(score.reason) for score in others}
+    assert stuck.cause == "timeout" and len(pids) <= 3
+    eventually(lambda: all(map(gone, pids)))
+
+
+def test_losing_the_scheduler_logs_no_traceback(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("distributed"), "propagate", True)
+    options = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+
+    async def main():
+        async with (
+            Scheduler(port=0, **options) as scheduler,
+            Worker(scheduler.address, **options),
+            evalnest.open_run(items(1), [lambda item: asyncio.sleep(600)], cluster=scheduler.address) as run,
+        ):
+            scheduler.stop()
+            for stream in scheduler.client_comms.values():
+                stream.abort()
+            return await run.report()
+
+    assert asyncio.run(main()).verdict == "inconclusive"
+    assert not [
+        record for record in caplog.records if record.name == "distributed.client" and record.exc_info
+    ]
 
 
 def test_a_case_that_never_ran_is_run_on_resume(address, tmp_path):
