@@ -50,7 +50,7 @@ def _text(given: Any) -> Any:
 
 
 def _labels(given: Iterable[str | int]) -> tuple[str, ...]:
-    return tuple(map(str, _several(given))) if given else ()
+    return tuple([str(label) for label in _several(given)]) if given else ()
 
 
 def _messages(given: Iterable[Any] | None) -> tuple[Message, ...] | None:
