@@ -7,6 +7,7 @@ import argparse
 import time
 
 from evalnest import Item, Source, open_run
+from harness.tables import duration, header, row
 
 TARGET = 1.7
 
@@ -37,22 +38,22 @@ def main():
     parser.add_argument("--items", type=int, default=800)
     count = parser.parse_args().items
 
-    print(f"{count} items, CPU-heavy metric")
+    header(f"Workers, on {count:,} items and a CPU-heavy metric", "Start-up", "Scoring")
     times = {}
     for workers in (None, 1, 2):
         start, work = times[workers] = timed(count, Source("s", [heavy]), workers=workers)
-        print(f"  workers={workers!s:<5} {work:6.2f} s, after {start:.2f} s to start")
-    print(f"  two workers against one: {times[1][1] / times[2][1]:.2f} times (target {TARGET})")
-    print(f"  with start-up included:  {sum(times[1]) / sum(times[2]):.2f} times")
+        row(workers or "None", duration(start), duration(work))
+    scoring, whole = times[1][1] / times[2][1], sum(times[1]) / sum(times[2])
+    print(f"\nTwo workers are {scoring:.2f} times as fast (target {TARGET}), or {whole:.2f} with start-up.")
 
-    print("trivial metric, per item")
+    header("A trivial metric", "Wall time an item")
     for name, size, runtime, workers in [
-        ("in threads", 20_000, "thread", None),
-        ('runtime="process"', 5_000, "process", None),
-        ("workers=2", 20_000, "thread", 2),
+        ("In threads", 20_000, "thread", None),
+        ('`runtime="process"`', 5_000, "process", None),
+        ("`workers=2`", 20_000, "thread", 2),
     ]:
         _, work = timed(size, Source("s", [trivial], runtime=runtime), workers=workers)
-        print(f"  {name:<18} {work / size * 1e6:6.0f} µs")
+        row(name, duration(work / size))
 
 
 if __name__ == "__main__":
