@@ -44,7 +44,6 @@ class ChatConnection:
         self._judge, self._access = judge, judge.access()
         self._unsupported = judge.account.unsupported
         self._has_answered = False
-        self._certificates = httpx2.create_ssl_context()
 
         access, url = self._access, urlsplit(self._access.url)
         self._host = url.netloc.rpartition("@")[2]
@@ -67,7 +66,7 @@ class ChatConnection:
             default_query=query,
             max_retries=0,
             timeout=None,
-            http_client=Pool(self._certificates),
+            http_client=Pool(),
         )
         # The SDK's headers about itself tell a judge nothing, and cost a tenth of each call. Those that it
         # takes from OPENAI_* variables are not for Azure's eyes.
@@ -179,6 +178,6 @@ class ChatConnection:
         return text
 
     def _new_client(self) -> openai.AsyncOpenAI:
-        client = self._sdk.with_options(http_client=Pool(self._certificates))
+        client = self._sdk.with_options(http_client=Pool())
         self._clients.append(client)
         return client

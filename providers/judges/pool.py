@@ -1,11 +1,13 @@
 """The HTTP client beneath a judge's SDK client."""
 
-import ssl
+from functools import cache
 from typing import Any
 
 import httpx2
 
 from evalnest.providers.http import MAX_REPLY, read_bounded
+
+_certificates = cache(httpx2.create_ssl_context)  # loading them takes 30 ms
 
 
 class Pool(httpx2.AsyncClient):
@@ -14,8 +16,8 @@ class Pool(httpx2.AsyncClient):
     Those cost a tenth of a call. It also logs no URL, whose query may hold a key.
     """
 
-    def __init__(self, certificates: ssl.SSLContext) -> None:
-        super().__init__(verify=certificates, timeout=None)
+    def __init__(self) -> None:
+        super().__init__(verify=_certificates(), timeout=None)
 
     def build_request(self, method: str, url: Any, **given: Any) -> httpx2.Request:
         return httpx2.Request(method, url, **{name: given[name] for name in ("params", "headers", "content")})
