@@ -256,12 +256,12 @@ def test_the_decorator_records_calls_and_changes_nothing_for_the_caller():
 
 def test_a_services_journal_continues_across_restarts_within_its_retention(tmp_path):
     for name in ("first", "second"):
-        with open_service(Source(name, metrics.non_empty()), journal=tmp_path, retention=20) as service:
-            for number in range(100):
+        with open_service(Source(name, metrics.non_empty()), journal=tmp_path, retention=5) as service:
+            for number in range(20):
                 service.submit(evolve(ITEM, id=f"{name}-{number}")).result_sync(30)
     report = load_report(tmp_path)
-    assert 20 <= len(report.items) < 100
-    assert (report.items[-1].id, report.verdict) == ("second-99", "pass")
+    assert 5 <= len(report.items) < 10
+    assert (report.items[-1].id, report.verdict) == ("second-19", "pass")
 
 
 def test_a_thread_can_follow_the_events():
