@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from evalnest.providers.agents.openai_agents import OpenAIAgentsAgent as OpenAIAgentsAgent
     from evalnest.providers.agents.pydantic_ai import PydanticAIAgent as PydanticAIAgent
     from evalnest.providers.agents.tool_agent import ToolAgent as ToolAgent
+    from evalnest.providers.dask.runtime import DaskRuntime as DaskRuntime
     from evalnest.providers.hosted import FoundryEvaluator as FoundryEvaluator
     from evalnest.providers.hosted import HTTPEvaluator as HTTPEvaluator
     from evalnest.providers.hosted import OpenAIGraders as OpenAIGraders
     from evalnest.providers.hosted import Scale as Scale
-    from evalnest.providers.dask.runtime import DaskRuntime as DaskRuntime
     from evalnest.providers.judges import AzureOpenAIJudge as AzureOpenAIJudge
     from evalnest.providers.judges import OpenAIJudge as OpenAIJudge
     from evalnest.providers.otel import OpenTelemetrySink as OpenTelemetrySink
