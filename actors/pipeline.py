@@ -34,7 +34,7 @@ MAX_LEAD = 20_000
 """How far that source may get ahead of the slowest, in a batch that was asked to bound its memory."""
 INTAKE = 10_000
 """How many submitted items a service holds before it has looked at them."""
-REST = 0.025
+REST = 0.01
 """Seconds between a busy service's looks at its intake. An idle one looks at once."""
 
 
