@@ -131,8 +131,8 @@ reading_options = _group(
     "reading", Reading,
     click.argument("files", nargs=-1, required=True, metavar="FILE..."),
     option("--field", "fields", multiple=True, callback=_fields, metavar="NAME=PATH",
-           help="Where a record holds id, case, messages, query, response, context, expected_output or "
-           "expected_calls, as a dotted path. Repeatable."),
+           help="Where a record holds a field, such as id, case, messages, query, response, context, "
+           "expected_output or expected_calls, as a dotted path. Repeatable."),
     option("--format", metavar="NAME", help="The transcript format, such as chat, responses or anthropic. "
            "By default it is recognised."),
     option("--tools", metavar="FILE", help="Tool definitions for every item."),

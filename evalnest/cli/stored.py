@@ -100,6 +100,8 @@ def verify(run: Path, head: str | None) -> int:
     from evalnest import api
     from evalnest.journal import BrokenChain
 
+    if head == "":  # often an unset shell variable, which says nothing about the journal
+        raise click.UsageError("--head is empty; give the run's audit hash")
     try:
         found = api.verify(run, head)
     except BrokenChain as error:

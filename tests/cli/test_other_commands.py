@@ -64,6 +64,7 @@ def test_verify_names_a_changed_record(cli, runs):
     result = cli("verify run --head", head)
     assert result.exit_code == 0 and head in result.stdout
     assert cli("verify run --head", "0" * 64).exit_code == 1
+    assert cli("verify run --head", "").exit_code == 2
     with closing(sqlite3.connect("run/journal.sqlite")) as db, db:
         db.execute("UPDATE records SET body = replace(body, 'Trip', 'Trap') WHERE number = 2")
     result = cli("verify run")
