@@ -9,8 +9,8 @@ from typing import Any
 
 from attrs import evolve
 
-from evalnest.model import Case, Item, Message, Reply, Telemetry, UsageError, Workflow
-from evalnest.transcripts import read_item, to_chat
+from evalnest.model import Case, InputError, Item, Message, Reply, Telemetry, UsageError, Workflow
+from evalnest.transcripts import is_transcript, read_item, to_chat
 
 Agent = Callable[..., Any]
 """A function, sync or async, from the query to text, messages or a `Reply`; or a generator of text chunks.
@@ -178,9 +178,12 @@ def _to_reply(returned: Any) -> Reply:
         return returned
     if isinstance(returned, str):
         return Reply(returned)
-    if returned is None:
-        raise UsageError("it is None; return text or messages")
-    item = returned if isinstance(returned, Item) else read_item(returned)
+    try:
+        item = returned if isinstance(returned, Item) else read_item(returned)
+    except InputError:
+        if is_transcript(returned):
+            raise
+        raise UsageError(f"its type is {type(returned).__name__}; return text, messages or a Reply") from None
     return Reply(
         (*item.query_messages, *item.response_messages),
         tools=item.tools,

@@ -11,7 +11,7 @@ from evalnest.actors.checks import Checks
 from evalnest.actors.circuit import BreakerState
 from evalnest.actors.desk import Desk
 from evalnest.actors.messages import Evaluate, Job, Release, ToBreaker
-from evalnest.actors.steps import BatchStep, FunctionStep, Order, PanelStep, Step, Submit, failure, grouped
+from evalnest.actors.steps import BatchStep, FunctionStep, Order, PanelStep, Step, Submit, grouped
 from evalnest.kernel import (
     Call,
     Dispatcher,
@@ -23,7 +23,7 @@ from evalnest.kernel import (
     open_dispatcher,
     place_of,
 )
-from evalnest.model import Cause, Item
+from evalnest.model import Cause, Item, Score
 from evalnest.model.evaluator import Batched
 from evalnest.model.metric import Function
 from evalnest.model.splitting import agent_views
@@ -142,7 +142,8 @@ class EvaluatorActor:
         for call in cast(Sequence[Order], calls):
             job = call.job  # it alone speaks for a batch, so that one failed call is one failure
             job.answered = True
-            for score in () if call.riders and self._hold_over(call) else call.step.end(call):
+            scores = call.step.end(call)
+            for score in () if call.riders and self._hold_over(call, scores) else scores:
                 if score.cause in counts:
                     job.fault, quick = score.reason, False
             if now - job.began > QUICK:
@@ -155,22 +156,17 @@ class EvaluatorActor:
             for call in cast(Sequence[Order], dispatcher.withdraw())[::-1]:
                 self._release(call, now)
 
-    def _hold_over(self, call: Order) -> bool:
+    def _hold_over(self, call: Order, scores: Sequence[Score]) -> bool:
         """Whether a batch that met an outage goes back, once, so that a blip costs no hundreds of items."""
         job, desk = call.job, self._desk
-        if (
-            call.error is None
-            or desk.live
-            or job.held_over
-            or job.permit is None
-            or len(call.riders) < LARGE_BATCH
-        ):
+        lost = next((score for score in scores if score.cause is Cause.OUTAGE), None)
+        if lost is None or desk.live or job.held_over or job.permit is None or len(call.riders) < LARGE_BATCH:
             return False
-        lost = failure(call.error, "")
-        if lost.cause is not Cause.OUTAGE or not desk.breaker.hold(job.permit, lost.reason):
+        if not desk.breaker.hold(job.permit, lost.reason):
             return False
         for each in (job, *call.riders):
             each.held_over = True
+            each.leaves[:] = [None if leaf and leaf.cause is Cause.OUTAGE else leaf for leaf in each.leaves]
         return True
 
     def _release(self, call: Order, now: float) -> None:

@@ -42,8 +42,10 @@ class Plan:
         self.skipped_leaves = lru_cache(maxsize=8)(self._skipped_leaves)
         self.skipped = lru_cache(maxsize=8)(self._skipped)
         evaluators = [leaf.evaluator for _, leaf in self.slots(Batched)]
-        asked = [getattr(evaluator, "timeout", 0) for evaluator in evaluators]
-        self.timeout: float = source.timeout or max([DEFAULT_TIMEOUT, *asked])
+        asked = [getattr(evaluator, "timeout", None) or DEFAULT_TIMEOUT for evaluator in evaluators]
+        if len(asked) < len(self.leaves):
+            asked.append(DEFAULT_TIMEOUT)
+        self.timeout: float = source.timeout or max(asked, default=DEFAULT_TIMEOUT)
         self.width = source.concurrency * max([1, *[leaf.batch_size for _, leaf in self.slots(Batched)]])
         """How many items it takes to keep the source busy."""
         self.functions: list[Callable[[Any], Any]] = [leaf.function for _, leaf in self.slots(Function)]

@@ -70,7 +70,7 @@ class Source:
     name: str = field(validator=_check_name)
     metrics: tuple[Metric, ...] = field(converter=_metrics)
     timeout: float | None = field(default=None, validator=positive, kw_only=True)
-    """Seconds for one call, from when it starts. By default 60, or more if an evaluator asks for more."""
+    """Seconds for one call, from when it starts. By default 60, or an evaluator's own."""
     deadline: float | None = field(default=None, validator=positive, kw_only=True)
     """Seconds for the source's whole share of a batch, from its first item. A service ignores it."""
     concurrency: int = field(default=16, validator=_whole, kw_only=True)

@@ -114,7 +114,7 @@ async def read_bounded(response: Streamed, limit: int) -> bytes:
     async for chunk in response.aiter_raw():
         body += chunk
         if len(body) > limit:
-            raise EvalnestError(f"the reply is over the size limit of {limit:,} bytes (max_reply)")
+            raise EvalnestError(f"the reply is over the size limit of {limit:,} bytes")
     return bytes(body)
 
 

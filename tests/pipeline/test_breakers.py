@@ -1,12 +1,15 @@
 from collections import Counter
 
+import pytest
 import trio
 
 from evalnest import (
     Breaker,
     BreakerChanged,
+    Cause,
     Item,
     Outage,
+    Score,
     Source,
     evaluate,
     evaluate_sync,
@@ -141,13 +144,15 @@ async def test_a_service_never_holds_items_for_an_outage(autojump_clock):
         assert trio.current_time() == 5
 
 
-async def test_a_brief_outage_does_not_cost_whole_batches(autojump_clock):
+@pytest.mark.parametrize("raises", [True, False])
+async def test_a_brief_outage_does_not_cost_whole_batches(autojump_clock, raises):
     class Hosted:
         name = "service"
 
         async def evaluate(self, batch):
-            if trio.current_time() < 0.8:
+            down = trio.current_time() < 0.8
+            if down and raises:
                 raise Outage("503")
-            return {item.id: True for item in batch}
+            return {item.id: Score.skipped(Cause.OUTAGE, "503") if down else True for item in batch}
 
     assert causes(await evaluate(items(2000), Source("s", Hosted())))[None] >= 1980
