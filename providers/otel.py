@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Protocol
 
 from evalnest.actors import BreakerState, RunStatistics, SourceStatistics
-from evalnest.model import Score, State, Telemetry, UsageError, Verdict
+from evalnest.model import Score, State, Telemetry, Verdict
+from evalnest.model.errors import missing_extra
 from evalnest.model.events import Event, EventsMissed, SourceSettled
 from evalnest.reports import Report
 
@@ -16,7 +17,7 @@ try:
     from opentelemetry import logs, metrics, trace
     from opentelemetry.context import Context
 except ImportError as error:
-    raise UsageError('OpenTelemetry needs the otel extra; in a clone, run: pip install ".[otel]"') from error
+    raise missing_extra("OpenTelemetry", "otel") from error
 
 log = logging.getLogger("evalnest")
 

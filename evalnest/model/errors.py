@@ -21,6 +21,10 @@ class Outage(EvalnestError):
     """Raise this from a metric or evaluator whose service is down, so that its breaker counts it."""
 
 
+def missing_extra(what: str, extra: str) -> UsageError:
+    return UsageError(f'{what} needs the {extra} extra; in a clone, run: pip install ".[{extra}]"')
+
+
 def describe(error: BaseException) -> str:
     """One line that names an exception and what it said."""
     if isinstance(error, BaseExceptionGroup):

@@ -12,7 +12,7 @@ from evalnest.actors.agent import Session, SessionAgent, Turn
 from evalnest.kernel import run_on_asyncio
 from evalnest.metrics.code.prices import cost_of
 from evalnest.model import Message, Reply, UsageError
-from evalnest.model.errors import describe
+from evalnest.model.errors import describe, missing_extra
 from evalnest.providers.agents.failures import WRONG_KEY, key_was_refused
 from evalnest.providers.agents.recording import Recording
 from evalnest.transcripts import read_messages
@@ -158,6 +158,4 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise UsageError(
-            f'this adapter needs the {extra} extra; in a clone, run: pip install ".[{extra}]"'
-        ) from error
+        raise missing_extra("this adapter", extra) from error

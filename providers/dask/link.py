@@ -16,7 +16,7 @@ import trio
 from evalnest.kernel import Promise, Signal, WorkerLost
 from evalnest.kernel.parcels import seal, unseal_outcome
 from evalnest.model import Outage, UsageError
-from evalnest.model.errors import describe
+from evalnest.model.errors import describe, missing_extra
 from evalnest.providers.dask.tasks import Program, Resident, perform
 
 log = logging.getLogger("evalnest")
@@ -33,7 +33,7 @@ def import_dask() -> ModuleType:
     try:
         import distributed
     except ImportError as error:
-        raise UsageError('a cluster needs the dask extra; in a clone, run: pip install ".[dask]"') from error
+        raise missing_extra("a cluster", "dask") from error
     return distributed
 
 

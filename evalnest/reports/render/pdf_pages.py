@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any, cast
 
-from evalnest.model import UsageError
+from evalnest.model.errors import missing_extra
 from evalnest.reports.words import escaped
 
 try:
@@ -15,7 +15,7 @@ try:
     from fpdf import FPDF
     from fpdf.fonts import TTFFont
 except ImportError as error:
-    raise UsageError('a PDF report needs the pdf extra; in a clone, run: pip install ".[pdf]"') from error
+    raise missing_extra("a PDF report", "pdf") from error
 
 SOFT = "#5c6575"
 _FONT = "fira"
