@@ -2,7 +2,6 @@
 
 import inspect
 import time
-from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.model import Case, InputError, Item, Message, Reply, Telemetry, UsageError, Workflow
+from evalnest.model.agent import Session
 from evalnest.transcripts import is_transcript, read_item, to_chat
 
 Agent = Callable[..., Any]
@@ -20,36 +20,6 @@ If it has a parameter `history`, that gets the conversation so far as Chat Compl
 
 
 NOT_RUN = "the agent was not run"
-
-
-class Turn(ABC):
-    """One call of an adapter, which can say how far it got when it is cut short."""
-
-    @abstractmethod
-    async def __call__(self, query: str) -> Reply: ...
-
-    @abstractmethod
-    def so_far(self, error: str) -> Reply:
-        """What has happened until now, as a failed reply. Never raises, and is safe from any thread."""
-
-
-class Session(ABC):
-    """What the calls of one run share, such as network clients."""
-
-    @abstractmethod
-    def turn(self, history: Sequence[Message]) -> Turn: ...
-
-    @abstractmethod
-    async def aclose(self) -> None:
-        """Called on the loop that ran the turns."""
-
-
-class SessionAgent(ABC):
-    """An agent whose set-up must not count as latency, and whose clients last for a run."""
-
-    @abstractmethod
-    def session(self) -> Session:
-        """May block; it is called in a thread."""
 
 
 class AgentCaller:

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from evalnest.actors.agent import Agent, AgentCaller, Dialogue, SessionAgent, Turn
+from evalnest.actors.agent import Agent, AgentCaller, Dialogue
 from evalnest.actors.messages import Admit, Announce, RunCase, ToReporter, ToSplitter
 from evalnest.kernel import (
     Call,
@@ -21,6 +21,7 @@ from evalnest.kernel import (
     place_of,
 )
 from evalnest.model import Reply
+from evalnest.model.agent import SessionAgent, Turn
 from evalnest.model.copying import with_field
 from evalnest.model.errors import describe
 from evalnest.model.events import ItemStarted

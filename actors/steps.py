@@ -12,10 +12,11 @@ from attrs import evolve
 
 from evalnest.actors.messages import Job
 from evalnest.kernel import Call, KernelError, Signal, WorkerLost
-from evalnest.model import Cause, Item, Outage, Score
+from evalnest.model import Cause, Item, Score
 from evalnest.model.errors import describe
 from evalnest.model.evaluator import Batched
 from evalnest.model.metric import Ask, Function, Judged, to_score
+from evalnest.model.outages import is_outage
 
 Submit = Callable[[Call], None]
 
@@ -60,14 +61,7 @@ def _cause(error: BaseException) -> Cause:
         return Cause.TIMEOUT
     if isinstance(error, WorkerLost):
         return Cause.CRASHED
-    # HTTP clients share no base class, but agree on these names.
-    status = getattr(error, "status_code", None) or getattr(
-        getattr(error, "response", None), "status_code", None
-    )
-    unreachable = {"APIConnectionError", "TransportError"} & {kind.__name__ for kind in type(error).__mro__}
-    if isinstance(error, Outage | ConnectionError) or unreachable or status in (408, 429, *range(500, 600)):
-        return Cause.OUTAGE
-    return Cause.ERROR
+    return Cause.OUTAGE if is_outage(error) else Cause.ERROR
 
 
 class FunctionStep:

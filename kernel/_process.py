@@ -47,24 +47,24 @@ class ProcessRuntime:
     """Seconds for a worker to start and import what the function needs."""
 
     def check(self, function: Function) -> None:
-        from evalnest.kernel.parcels import seal
+        from evalnest.kernel.pickling import dumps
 
         if os.name != "posix":
             raise NotImplementedError("the process runtime needs Linux or macOS")
-        seal(function, "the function")
+        dumps(function, "the function")
 
     @asynccontextmanager
     async def open(self, functions: Sequence[Function], *, timeout: float) -> AsyncIterator[Invoke]:
-        from evalnest.kernel.parcels import seal, seal_function, unseal_outcome
+        from evalnest.kernel.pickling import dump_function, dumps, load_outcome
 
-        sealed = [seal_function(function) for function in functions]
+        pickled = [dump_function(function) for function in functions]
         slots = trio.Semaphore(self.processes or max(_cores(), 2))
         idle: list[_Worker] = []
 
         async def invoke(function: Function, argument: Any) -> Any:
             number = functions.index(function)
             async with slots:
-                request = (number, sealed[number], seal(argument, "the item"))
+                request = (number, pickled[number], dumps(argument, "the item"))
                 while True:
                     reused = bool(idle)
                     worker = idle.pop() if reused else await nursery.start(_keep_worker)
@@ -76,7 +76,7 @@ class ProcessRuntime:
                             continue  # it died while idle, which is no fault of this call
                         raise
                     idle.append(worker)
-                    return unseal_outcome(outcome)
+                    return load_outcome(outcome)
 
         async with trio.open_nursery() as nursery:
             yield invoke

@@ -10,14 +10,14 @@ from functools import partial
 from typing import Any
 
 from evalnest.kernel._process import HEADER
-from evalnest.kernel.parcels import seal_outcome, unseal
+from evalnest.kernel.pickling import dump_outcome, loads
 
 
 def serve(descriptor: int) -> None:
     channel = socket.socket(fileno=descriptor)
     channel.set_inheritable(False)
     requests = channel.makefile("rb")
-    sealed: dict[int, bytes] = {}
+    pickled: dict[int, bytes] = {}
     functions: dict[int, Any] = {}
 
     def send(frame: bytes) -> None:
@@ -25,12 +25,12 @@ def serve(descriptor: int) -> None:
 
     def call(number: int, argument: bytes) -> Any:
         if number not in functions:
-            functions[number] = unseal(sealed[number], "the function")
-        value = unseal(argument, "the item")
+            functions[number] = loads(pickled[number], "the function")
+        value = loads(argument, "the item")
         send(b"")
         return functions[number](value)
 
     while requests.peek(1):
         number, function, argument = pickle.load(requests)
-        sealed.setdefault(number, function)
-        send(seal_outcome(partial(call, number, argument)))
+        pickled.setdefault(number, function)
+        send(dump_outcome(partial(call, number, argument)))

@@ -88,7 +88,7 @@ def calibrate(
 def _print(result: "Calibration", summary: dict[str, Any], console: "Console") -> None:
     from rich.table import Table
 
-    from evalnest.reports.words import counts, line
+    from evalnest.reports.formatting import counts, line
 
     kinds = ("measured", "unknown", "not_applicable", "unlabelled", "unreadable")
     amounts = {name: summary[name] for name in kinds}

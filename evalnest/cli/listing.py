@@ -35,7 +35,7 @@ def read(reading: Reading, split: Any, as_json: bool) -> int:
     """
     from evalnest.cli.recordings import Recordings, reporting_unreadable
     from evalnest.model.splitting import splitter
-    from evalnest.reports.words import count
+    from evalnest.reports.formatting import count
 
     screen, views = Screen(), splitter(split)
     seen: Counter[str] = Counter()
@@ -85,7 +85,7 @@ def _as_data(item: "Item") -> dict[str, Any]:
 
 
 def _as_lines(item: "Item") -> Iterator[str]:
-    from evalnest.reports.words import line
+    from evalnest.reports.formatting import line
 
     def shown(value: Any) -> str:
         if value is None:

@@ -121,7 +121,7 @@ def export(run: Path, to: Path, force: bool) -> int:
     DIR is the folder of a run or a service, or a JSON report. evalnest.load_cases reads the dataset.
     """
     from evalnest.api import export_failures, load_report
-    from evalnest.reports.words import count
+    from evalnest.reports.formatting import count
 
     if to.suffix.lower() not in (".jsonl", ".ndjson"):
         raise click.UsageError(f"{to}: the dataset is JSON Lines; end its name in .jsonl")

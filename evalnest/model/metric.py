@@ -10,9 +10,10 @@ from typing import Any, Protocol
 from attrs import evolve, field, frozen
 
 from evalnest.model.copying import with_field
-from evalnest.model.errors import UsageError
+from evalnest.model.errors import UsageError, describe
 from evalnest.model.fingerprint import fingerprint
 from evalnest.model.item import Item
+from evalnest.model.outages import is_outage
 from evalnest.model.score import (
     DEFAULT_THRESHOLD,
     Cause,
@@ -193,6 +194,13 @@ def to_score(result: Any, name: str, threshold: float | None = None) -> Score:
             return Score(value, name=name, threshold=DEFAULT_THRESHOLD if threshold is None else threshold)
     why = f"{name} returned {result!r:.80}; return a bool, a number in 0..1 or a Score"
     return Score.skipped(Cause.UNUSABLE, why, name=name)
+
+
+def error_score(error: BaseException, name: str) -> Score:
+    """The skipped score of a metric whose call raised `error`."""
+    if isinstance(error, TimeoutError):
+        return Score.skipped(Cause.TIMEOUT, describe(error), name=name)
+    return Score.skipped(Cause.OUTAGE if is_outage(error) else Cause.ERROR, describe(error), name=name)
 
 
 @functools.lru_cache(maxsize=1024)

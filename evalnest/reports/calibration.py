@@ -12,9 +12,9 @@ from evalnest.model.rollup import roll_up
 from evalnest.reports import agreement
 from evalnest.reports.agreement import Confusion, Decided, Scored, Statistic, Threshold
 from evalnest.reports.estimates import bounded_score, share
+from evalnest.reports.formatting import line
 from evalnest.reports.labels import Label
 from evalnest.reports.summary import listed, score_summary
-from evalnest.reports.words import line
 
 MAX_DISAGREEMENTS = 10
 _KAPPA, _ACCURACY, _DRIFT, _QUALITY = 0.6, 0.85, 0.95, 0.75

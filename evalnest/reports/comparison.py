@@ -9,12 +9,12 @@ from attrs import frozen
 from evalnest.model import UsageError, Verdict
 from evalnest.reports.difference import CaseChange, Difference, Pairs, difference
 from evalnest.reports.findings import Finding, GateResult
+from evalnest.reports.formatting import line
 from evalnest.reports.gate import check_share, find_key
 from evalnest.reports.pairing import Run, case_warnings, has_values, metric_warnings, pair, some
 from evalnest.reports.report import Report
 from evalnest.reports.sheet import source_of
 from evalnest.reports.summary import MAX_LISTED_CASES, listed
-from evalnest.reports.words import line
 
 
 @frozen(kw_only=True, repr=False)

@@ -12,10 +12,10 @@ from evalnest.model import Verdict
 from evalnest.model.rollup import decide
 from evalnest.reports.estimates import Estimate, share
 from evalnest.reports.figures import Figures
+from evalnest.reports.formatting import line
 from evalnest.reports.gate import Gate, find_key
 from evalnest.reports.sheet import source_of
 from evalnest.reports.tally import Example, Tally
-from evalnest.reports.words import line
 
 if TYPE_CHECKING:
     from evalnest.reports.report import Report

@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping
 
 from attrs import field, frozen
 
-from evalnest.metrics.judged.judge import Answer, Connection, Judge
-from evalnest.metrics.judged.prompt import Prompt
+from evalnest.llm.judge import Answer, Connection, Judge, Prompt
 from evalnest.model import Usage
 from evalnest.model.fingerprint import fingerprint
 from evalnest.testing.replies import Verdicts

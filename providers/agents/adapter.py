@@ -8,10 +8,10 @@ from typing import Any, TypeVar, final
 
 import anyio
 
-from evalnest.actors.agent import Session, SessionAgent, Turn
 from evalnest.kernel import run_on_asyncio
-from evalnest.metrics.code.prices import cost_of
+from evalnest.llm.prices import cost_of
 from evalnest.model import Message, Reply, UsageError
+from evalnest.model.agent import Session, SessionAgent, Turn
 from evalnest.model.errors import describe, missing_extra
 from evalnest.providers.agents.failures import WRONG_KEY, key_was_refused
 from evalnest.providers.agents.recording import Recording

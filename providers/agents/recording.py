@@ -9,7 +9,7 @@ from typing import Any
 
 from attrs import define, field
 
-from evalnest.metrics.code.prices import cost_of
+from evalnest.llm.prices import cost_of
 from evalnest.model import Message, Reply, Step, Telemetry, ToolDefinition, ToolOutcome, Usage, Workflow
 from evalnest.transcripts import read_messages
 from evalnest.transcripts.builder import Builder

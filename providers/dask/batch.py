@@ -10,7 +10,7 @@ import trio
 
 from evalnest.actors import EvaluatorActor, Pipeline, RunnerActor
 from evalnest.kernel import NotSendable, ProcessRuntime, host_is_trio
-from evalnest.kernel.parcels import seal_function
+from evalnest.kernel.pickling import dump_function
 from evalnest.model import Outage, UsageError
 from evalnest.model.errors import describe
 from evalnest.providers.dask.budget import Budget, judges_of
@@ -35,7 +35,7 @@ class Deployment:
             plan = branch.plan
             runtime = ProcessRuntime() if plan.source.runtime == "process" else plan.source.runtime
             if isinstance(runtime, ProcessRuntime):
-                processes = Processes(runtime, list(map(seal_function, plan.functions)), plan.timeout)
+                processes = Processes(runtime, list(map(dump_function, plan.functions)), plan.timeout)
                 self._add(name, Scoring(host_is_trio(), plan.source, processes))
             elif runtime == "thread":  # any other has a cluster of its own
                 self._add(name, Scoring(host_is_trio(), plan.source, None))

@@ -7,8 +7,8 @@ from attrs import evolve
 
 from evalnest.actors.plan import Plan
 from evalnest.kernel import Signal
-from evalnest.metrics.judged.account import Account
-from evalnest.metrics.judged.judge import Judge
+from evalnest.llm.account import Account
+from evalnest.llm.judge import Judge
 from evalnest.metrics.judged.metric import JudgedMetric
 
 MARGIN = 2.0

@@ -14,7 +14,7 @@ from typing import Any
 import trio
 
 from evalnest.kernel import Promise, Signal, WorkerLost
-from evalnest.kernel.parcels import seal, unseal_outcome
+from evalnest.kernel.pickling import dumps, load_outcome
 from evalnest.model import Outage, UsageError
 from evalnest.model.errors import describe, missing_extra
 from evalnest.providers.dask.tasks import Program, Resident, perform
@@ -47,7 +47,7 @@ class Remote:
     """A program, sent to each worker once, and kept there until the link ends."""
 
     def __init__(self, program: Program, what: str) -> None:
-        self.sealed = seal(program, what)
+        self.pickled = dumps(program, what)
 
 
 class Link:
@@ -72,16 +72,16 @@ class Link:
 
         Dask may move a `movable` call to an idler worker, and run it again if its worker dies.
         """
-        sealed, key = seal(request, "the item"), f"evalnest-{uuid.uuid4().hex}"
+        pickled, key = dumps(request, "the item"), f"evalnest-{uuid.uuid4().hex}"
         place = {"workers": [worker], "allow_other_workers": movable, "pure": False}
         residents = self._residents[worker]
 
         async def submit() -> Any:
             if remote not in residents:
-                residents[remote] = self._client.submit(Resident, remote.sealed, **place)
+                residents[remote] = self._client.submit(Resident, remote.pickled, **place)
             # In a partial, since Dask would take a key among the arguments for that task's result.
             task = partial(perform, key=key, resident_key=residents[remote].key)
-            future = self._client.submit(task, residents[remote], sealed, key=key, **place)
+            future = self._client.submit(task, residents[remote], pickled, key=key, **place)
             # Dask logs a traceback if its wait is cancelled, and none if releasing the future ends it.
             result = asyncio.gather(future, return_exceptions=True)
             try:
@@ -106,7 +106,7 @@ class Link:
             outcome = None
         if outcome is None:
             raise Outage(self.failure) if self.failure else WorkerLost(f"the worker at {worker} died")
-        return unseal_outcome(outcome)
+        return load_outcome(outcome)
 
     async def watch(self) -> None:
         """Keep `workers` current, until the cluster is lost."""

@@ -12,7 +12,7 @@ import trio
 from attrs import field, frozen
 
 from evalnest.kernel import Invoke, ProcessRuntime
-from evalnest.kernel.parcels import seal, seal_function
+from evalnest.kernel.pickling import dump_function, dumps
 from evalnest.model import Outage, UsageError
 from evalnest.providers.dask.link import Link, Remote, check_target, import_dask, keep_link
 from evalnest.providers.dask.processes import Processes
@@ -35,12 +35,12 @@ class DaskRuntime:
         import_dask()
 
     def check(self, function: Any) -> None:
-        seal(function, "the function")
+        dumps(function, "the function")
 
     @asynccontextmanager
     async def open(self, functions: Sequence[Any], *, timeout: float) -> AsyncIterator[Invoke]:
         unbounded = ProcessRuntime(processes=sys.maxsize)  # a worker's threads already bound its calls
-        remote = Remote(Processes(unbounded, list(map(seal_function, functions)), timeout), "the function")
+        remote = Remote(Processes(unbounded, list(map(dump_function, functions)), timeout), "the function")
         busy: Counter[str] = Counter()
 
         async def invoke(function: Any, argument: Any) -> Any:
@@ -49,7 +49,7 @@ class DaskRuntime:
             worker = min(threads, key=lambda address: busy[address] / threads[address])
             busy[worker] += 1
             try:
-                request = (functions.index(function), seal(argument, "the item"))
+                request = (functions.index(function), dumps(argument, "the item"))
                 return await link.call(remote, request, worker, movable=True)
             finally:
                 busy[worker] -= 1

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import trio
 
-from evalnest.kernel.parcels import seal_outcome, unseal
+from evalnest.kernel.pickling import dump_outcome, loads
 
 T = TypeVar("T")
 
@@ -25,17 +25,17 @@ Program = Callable[[Any, Demand], Any]
 class Resident:
     """A program that stays loaded on one worker for as long as a client holds its future."""
 
-    def __init__(self, sealed: bytes) -> None:
-        self._sealed, self._lock = sealed, threading.Lock()
+    def __init__(self, pickled: bytes) -> None:
+        self._pickled, self._lock = pickled, threading.Lock()
         self._program: Program | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Resident, (self._sealed,)
+        return Resident, (self._pickled,)
 
     def load(self) -> Program:
         with self._lock:
             if self._program is None:
-                self._program = unseal(self._sealed, "the code, on a worker,")
+                self._program = loads(self._pickled, "the code, on a worker,")
             return self._program
 
 
@@ -48,7 +48,7 @@ def perform(resident: Resident, request: bytes, key: str, resident_key: str) -> 
         return getattr(tasks.get(key), "state", "cancelled")
 
     demand = Demand(lambda: state(key) != "cancelled", lambda: state(resident_key) == "memory")
-    return seal_outcome(lambda: resident.load()(unseal(request, "the item"), demand))
+    return dump_outcome(lambda: resident.load()(loads(request, "the item"), demand))
 
 
 async def while_wanted(wanted: Callable[[], bool], work: Callable[[], Awaitable[T]]) -> T | None:

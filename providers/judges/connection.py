@@ -1,6 +1,7 @@
 """Chat completions through the openai SDK, at the least cost per call."""
 
 import json
+import logging
 import re
 from base64 import b64encode
 from typing import Any
@@ -11,15 +12,15 @@ import openai
 from attrs import evolve
 
 from evalnest.kernel import dispatch
-from evalnest.metrics.judged.account import log
-from evalnest.metrics.judged.judge import Answer, Rejected
-from evalnest.metrics.judged.prompt import Prompt
+from evalnest.llm.judge import Answer, Prompt, Rejected
 from evalnest.model import Outage
 from evalnest.model.errors import describe
 from evalnest.providers.http import HEADERS
 from evalnest.providers.judges.pool import Pool
 from evalnest.providers.judges.replies import Failure, read_reply
 from evalnest.providers.judges.settings import ChatJudge
+
+log = logging.getLogger("evalnest.judge")
 
 _FORMAT_WORDS = r"response.?format|json.?(schema|object|mode)|structured.?output|schema|grammar"
 _BLAME = {

@@ -11,7 +11,7 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from evalnest.metrics.judged.judge import Answer, Rejected, Throttled
+from evalnest.llm.judge import Answer, Rejected, Throttled
 from evalnest.model import EvalnestError, Outage, Usage
 
 _FILTERED = re.compile(

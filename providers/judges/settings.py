@@ -11,7 +11,7 @@ from urllib.parse import SplitResult, parse_qsl, quote, urlencode, urlsplit
 import trio
 from attrs import field, frozen
 
-from evalnest.metrics.judged.judge import Connection, Judge
+from evalnest.llm.judge import Connection, Judge
 from evalnest.model import UsageError
 from evalnest.model.fingerprint import fingerprint
 

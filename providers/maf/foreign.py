@@ -8,10 +8,10 @@ from typing import Any
 import agent_framework as maf
 import anyio
 
-from evalnest.actors.steps import failure
 from evalnest.kernel import run_on_asyncio
 from evalnest.model import Answers, Item, Score, UsageError
 from evalnest.model.fingerprint import fingerprint
+from evalnest.model.metric import error_score
 from evalnest.providers.hosted.inputs import lacking, to_needs
 from evalnest.providers.hosted.limits import check_limits
 from evalnest.providers.hosted.scale import Scale, check_scales
@@ -71,7 +71,7 @@ class ForeignEvaluator:
                 else:
                     sent[item.id or ""] = write_item(item)
             except Exception as error:
-                answers[item.id or ""] = failure(error, self.name)
+                answers[item.id or ""] = error_score(error, self.name)
         if sent:
             await run_on_asyncio(partial(self._ask, sent, answers))
         if isinstance(self._evaluator, maf.LocalEvaluator):
@@ -86,7 +86,7 @@ class ForeignEvaluator:
             results = await self._evaluator.evaluate(list(sent.values()), eval_name=self.name)
             paired = self._pair(list(sent.values()), list(item_results(results)))
         except Exception as error:
-            answers.update(dict.fromkeys(sent, failure(error, self.name)))
+            answers.update(dict.fromkeys(sent, error_score(error, self.name)))
             return
         if paired is None:
             await self._ask_singly(sent, answers)

@@ -19,7 +19,7 @@ from distributed import Client, Scheduler, Worker
 import evalnest
 from evalnest import Breaker, Case, Composite, Item, Score, Source, UsageError, evaluate_sync, metrics
 from evalnest.kernel import ProcessRuntime
-from evalnest.metrics.judged.judge import Rejected
+from evalnest.llm.judge import Rejected
 from evalnest.providers import OpenAIJudge
 from evalnest.testing import Delay, LoopbackServer, ScriptedJudge
 

@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable
 from statistics import fmean
 
+from evalnest.llm.prices import cost_of
 from evalnest.metrics.code.outcomes import retry_rate, tool_error_rate
-from evalnest.metrics.code.prices import cost_of
 from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, Marker, positive
 from evalnest.model import Composite, Item, Part, Score
 from evalnest.model.metric import Check, IfAvailable

@@ -1,5 +1,7 @@
 """Metrics that a model judges, and the contract that a judge keeps."""
 
+from evalnest.llm.function_judge import FunctionJudge
+from evalnest.llm.judge import Answer, Judge, Rejected, Throttled
 from evalnest.metrics.judged.catalogue import (
     answer_correctness,
     bias,
@@ -56,8 +58,6 @@ from evalnest.metrics.judged.catalogue import (
     verbosity,
     violence,
 )
-from evalnest.metrics.judged.function_judge import FunctionJudge
-from evalnest.metrics.judged.judge import Answer, Judge, Rejected, Throttled
 from evalnest.metrics.judged.metric import Jury
 from evalnest.metrics.judged.prompt import Prompt
 

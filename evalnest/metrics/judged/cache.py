@@ -11,9 +11,9 @@ from pathlib import Path
 import attrs
 import trio
 
+from evalnest.llm.account import log
+from evalnest.llm.judge import Judge
 from evalnest.metrics.judged import evidence
-from evalnest.metrics.judged.account import log
-from evalnest.metrics.judged.judge import Judge
 from evalnest.metrics.judged.parsing import read_ruling
 from evalnest.metrics.judged.prompt import SYSTEM
 from evalnest.metrics.judged.rubrics import Rubric, Ruling

@@ -6,8 +6,8 @@ from typing import cast
 
 from attrs import evolve, field, frozen
 
-from evalnest.metrics.judged.caller import Caller, Lost
-from evalnest.metrics.judged.judge import Judge
+from evalnest.llm.caller import Caller, Lost
+from evalnest.llm.judge import Judge
 from evalnest.metrics.judged.rubrics import Rubric
 from evalnest.metrics.judged.screening import screen
 from evalnest.metrics.judged.voter import FREE, Finding, Voter, at_once

@@ -8,6 +8,7 @@ from typing import Any
 
 from attrs import frozen
 
+from evalnest.llm.judge import Prompt
 from evalnest.metrics.judged.rubrics import Input, Rubric
 
 CRITERIA_PER_REQUEST = 6
@@ -20,22 +21,6 @@ Grade each criterion on its own, over all the turns to judge. Length and confide
 Give a short reason that points to the evidence, then the level that fits best."""
 
 SECOND_TRY = "\nAn earlier reply lacked a valid level for these criteria. Keep exactly to this form."
-
-
-@frozen
-class Prompt:
-    """One request to a judge."""
-
-    system: str
-    user: str
-    schema: Mapping[str, Any]
-    """The JSON Schema of a valid reply. `user` describes the same form in words."""
-    room: int | None = None
-    """The output tokens to allow, after a reply that was cut off."""
-
-    @property
-    def messages(self) -> list[dict[str, str]]:
-        return [{"role": "system", "content": self.system}, {"role": "user", "content": self.user}]
 
 
 @frozen

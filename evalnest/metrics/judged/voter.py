@@ -6,9 +6,9 @@ from typing import TypeVar
 import trio
 from attrs import frozen
 
+from evalnest.llm.caller import Caller, Lost
 from evalnest.metrics.judged import evidence
 from evalnest.metrics.judged.cache import VerdictCache
-from evalnest.metrics.judged.caller import Caller, Lost
 from evalnest.metrics.judged.parsing import read_rulings
 from evalnest.metrics.judged.prompt import form_for, group
 from evalnest.metrics.judged.rubrics import Rubric, Ruling

@@ -8,11 +8,11 @@ from evalnest.model import Verdict
 from evalnest.reports.comparison import Comparison
 from evalnest.reports.difference import CaseChange, Difference
 from evalnest.reports.findings import ENDINGS
+from evalnest.reports.formatting import count, line, number, percent
 from evalnest.reports.render.overview import checks, overview, provenance
 from evalnest.reports.render.tables import MAX_ROWS, NAME, limited
 from evalnest.reports.render.view import TONES, Cell, Gauge, Table, Tone, View
 from evalnest.reports.report import Report
-from evalnest.reports.words import count, line, number, percent
 
 MAX_CASES = 100
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from attrs import frozen
 
 from evalnest.model import ItemResult, State, Usage, Verdict
+from evalnest.reports.formatting import count, counts, duration, line, money
 from evalnest.reports.render.trees import shown_value, tone_of
 from evalnest.reports.render.view import TONES, Bar
 from evalnest.reports.report import Report
-from evalnest.reports.words import count, counts, duration, line, money
 
 BINS = 10
 MAX_CHARTS = 24

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from evalnest.model import Score, State
+from evalnest.reports.formatting import passage, visible
 from evalnest.reports.report import Report
-from evalnest.reports.words import passage, visible
 
 _ITEM_COLUMNS = ("item", "case", "repetition", "tags", "agent", "item_verdict", "error")
 _SCORE_COLUMNS = ("metric", "part", "state", "verdict", "value", "low", "high", "threshold", "reason")

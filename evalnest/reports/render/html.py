@@ -9,11 +9,11 @@ from markupsafe import Markup
 
 from evalnest.model import ItemResult, Verdict
 from evalnest.reports.comparison import Comparison
+from evalnest.reports.formatting import line, passage
 from evalnest.reports.render import charts, selection, transcripts, trees
 from evalnest.reports.render.changes import view_of
 from evalnest.reports.render.view import TONES, Bar
 from evalnest.reports.report import Report
-from evalnest.reports.words import line, passage
 
 MAX_ITEMS = 500
 ITEM_BYTES = 7_000_000

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from xml.sax.saxutils import escape, quoteattr
 
 from evalnest.model import ItemResult, Verdict
+from evalnest.reports.formatting import line, passage
 from evalnest.reports.render import trees
 from evalnest.reports.render.overview import provenance
 from evalnest.reports.report import Report
-from evalnest.reports.words import line, passage
 
 _ELEMENTS = {Verdict.FAIL: "failure", Verdict.INCONCLUSIVE: "error"}
 _NAME, _DETAILS = 2000, 50_000

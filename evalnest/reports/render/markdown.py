@@ -7,12 +7,12 @@ from itertools import chain, islice
 
 from evalnest.model import Verdict
 from evalnest.reports.comparison import Comparison
+from evalnest.reports.formatting import count, line
 from evalnest.reports.render import selection, trees
 from evalnest.reports.render.changes import view_of
 from evalnest.reports.render.tables import limited
 from evalnest.reports.render.view import Cell, Table, View
 from evalnest.reports.report import Report
-from evalnest.reports.words import count, line
 
 MAX_BYTES = 60_000
 """GitHub refuses a comment of more than 65,536 characters."""

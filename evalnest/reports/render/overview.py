@@ -5,11 +5,11 @@ from datetime import datetime
 
 from evalnest.model import RunInfo, SourceResult, SourceStatus, Verdict
 from evalnest.reports.findings import ENDINGS, GateResult
+from evalnest.reports.formatting import count, counts, duration, line, percent, spending, web_link
 from evalnest.reports.render import tables
 from evalnest.reports.render.view import Bar, Branch, Cell, Check, Example, Tone, View
 from evalnest.reports.report import Report
 from evalnest.reports.sheet import source_of
-from evalnest.reports.words import count, counts, duration, line, percent, spending, web_link
 
 MAX_CHECKS = 30
 MAX_PROBLEMS = 5

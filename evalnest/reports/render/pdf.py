@@ -8,12 +8,12 @@ from pathlib import Path
 
 from evalnest.model import ItemResult, State
 from evalnest.reports.comparison import Comparison
+from evalnest.reports.formatting import count, line, passage
 from evalnest.reports.render import selection, transcripts, trees
 from evalnest.reports.render.changes import view_of
 from evalnest.reports.render.pdf_pages import SOFT, Pages
 from evalnest.reports.render.view import TONES, Bar, Cell, Table, Tone, View
 from evalnest.reports.report import Report
-from evalnest.reports.words import count, line, passage
 
 MAX_ITEMS = 30
 MAX_SCORES = 20

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from evalnest.model.errors import missing_extra
-from evalnest.reports.words import escaped
+from evalnest.reports.formatting import escaped
 
 try:
     # These three ship no types. fpdf2 shapes text with uharfbuzz.

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 
 from evalnest.model import ItemResult, Verdict
+from evalnest.reports.formatting import count, counts
 from evalnest.reports.report import Report
-from evalnest.reports.words import count, counts
 
 ORDER = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
 

@@ -7,10 +7,10 @@ from attrs import evolve
 from evalnest.model import Usage
 from evalnest.reports.estimates import Estimate
 from evalnest.reports.figures import Breakdown, Figures
+from evalnest.reports.formatting import count, counts, line, money, number, percent
 from evalnest.reports.render.trees import shown_value
 from evalnest.reports.render.view import Bar, Cell, Gauge, Table, Tone
 from evalnest.reports.report import Report
-from evalnest.reports.words import count, counts, line, money, number, percent
 
 MAX_ROWS = 200
 MAX_CASES = 60

@@ -8,9 +8,9 @@ from typing import Any
 from attrs import frozen
 
 from evalnest.model import Item, ItemResult, Message, ToolCall, ToolOutcome, Verdict
+from evalnest.reports.formatting import count, duration, line, passage, spending
 from evalnest.reports.render.trees import culprits
 from evalnest.reports.render.view import Tone
-from evalnest.reports.words import count, duration, line, passage, spending
 
 MAX_MESSAGES = 200
 MAX_CALLS = 50

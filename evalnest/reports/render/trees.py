@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from attrs import frozen
 
 from evalnest.model import Effect, Evidence, ItemResult, Score, Severity, Share, State, Verdict
+from evalnest.reports.formatting import line, number, passage, web_link
 from evalnest.reports.render.view import TONES, Gauge, Tone
-from evalnest.reports.words import line, number, passage, web_link
 
 MAX_CHILDREN = 100
 MAX_EVIDENCE = 20

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from evalnest import Item, Message, Telemetry, ToolCall, ToolOutcome, Usage, metrics
-from evalnest.metrics.code.prices import cost_of
+from evalnest.llm.prices import cost_of
 from evalnest.model.metric import Branch
 
 OK, ERROR = ToolOutcome.OK, ToolOutcome.ERROR

@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable
 from attrs import field, frozen
 
 from evalnest.kernel import dispatch
-from evalnest.metrics.judged.judge import Answer, Connection, Judge, Rejected
-from evalnest.metrics.judged.prompt import Prompt
+from evalnest.llm.judge import Answer, Connection, Judge, Prompt, Rejected
 from evalnest.model.fingerprint import fingerprint
 
 

@@ -21,17 +21,17 @@ from evalnest.kernel._workers import Function
 _registry_lock = threading.RLock()
 
 
-class Parcel:
+class PickledFunction:
     """A value that can be passed on unopened. Unpickling a parcel gives the value itself."""
 
-    def __init__(self, sealed: bytes) -> None:
-        self.sealed = sealed
+    def __init__(self, pickled: bytes) -> None:
+        self.pickled = pickled
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (self.sealed,)
+        return pickle.loads, (self.pickled,)
 
 
-def seal(value: object, what: str) -> bytes:
+def dumps(value: object, what: str) -> bytes:
     """Raises `NotSendable`, which names `what` the value is."""
     try:
         with io.BytesIO() as file:
@@ -41,46 +41,46 @@ def seal(value: object, what: str) -> bytes:
         raise NotSendable(f"{what} cannot be pickled: {error}") from error
 
 
-def unseal(sealed: bytes, what: str) -> Any:
+def loads(pickled: bytes, what: str) -> Any:
     try:
-        return pickle.loads(sealed)
+        return pickle.loads(pickled)
     except Exception as error:
         raise NotSendable(f"{what} cannot be unpickled: {type(error).__name__}: {error}") from error
 
 
-def seal_function(function: Function) -> bytes:
+def dump_function(function: Function) -> bytes:
     """It arrives as a plain function, which awaits on the same kind of loop as this kernel's host."""
-    return seal(partial(_call_to_the_end, function, host_is_trio()), "the function")
+    return dumps(partial(_call_to_the_end, function, host_is_trio()), "the function")
 
 
-def seal_outcome(work: Callable[[], object]) -> bytes:
-    """Do `work` and seal what it returns or raises. This always succeeds."""
+def dump_outcome(work: Callable[[], object]) -> bytes:
+    """Do `work` and dumps what it returns or raises. This always succeeds."""
     try:
-        return seal((work(), None), "the result")
+        return dumps((work(), None), "the result")
     except BaseException as error:
-        return _seal_error(error)
+        return _dump_error(error)
 
 
-def unseal_outcome(sealed: bytes) -> Any:
+def load_outcome(pickled: bytes) -> Any:
     """Return or raise what the work did."""
-    value, error = unseal(sealed, "the result")
+    value, error = loads(pickled, "the result")
     if error is not None:
         raise error
     return value
 
 
-def _seal_error(error: BaseException) -> bytes:
+def _dump_error(error: BaseException) -> bytes:
     """Its class and attributes say whether it is an outage, so as much of them is kept as can travel."""
     if isinstance(error, Exception):  # any other, such as SystemExit, would act on the receiver
-        for form in (error, _Husk(error)):
+        for form in (error, _PicklableError(error)):
             with suppress(Exception):
-                sealed = seal((None, form), "the exception")
-                if str(pickle.loads(sealed)[1]) == str(error):
-                    return sealed
-    return seal((None, RuntimeError(f"{type(error).__name__}: {error}")), "the exception")
+                pickled = dumps((None, form), "the exception")
+                if str(pickle.loads(pickled)[1]) == str(error):
+                    return pickled
+    return dumps((None, RuntimeError(f"{type(error).__name__}: {error}")), "the exception")
 
 
-class _Husk:
+class _PicklableError:
     """An exception with only its plain attributes, rebuilt without its constructor."""
 
     def __init__(self, error: Exception) -> None:

@@ -7,9 +7,8 @@ from typing import Self
 import trio
 from attrs import evolve
 
-from evalnest.metrics.judged.judge import Answer, Connection, Judge, Rejected, Throttled
-from evalnest.metrics.judged.limiter import limiter_for
-from evalnest.metrics.judged.prompt import Prompt
+from evalnest.llm.judge import Answer, Connection, Judge, Prompt, Rejected, Throttled
+from evalnest.llm.limiter import limiter_for
 from evalnest.model import Cause, Outage, UsageError
 from evalnest.model.errors import describe
 

@@ -3,14 +3,30 @@
 import math
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 from attrs import field, frozen
 
-from evalnest.metrics.code.prices import cost_of
-from evalnest.metrics.judged.account import Account
-from evalnest.metrics.judged.prompt import Prompt
+from evalnest.llm.account import Account
+from evalnest.llm.prices import cost_of
 from evalnest.model import EvalnestError, Outage, Usage, UsageError
+
+
+@frozen
+class Prompt:
+    """One request to a judge."""
+
+    system: str
+    user: str
+    schema: Mapping[str, Any]
+    """The JSON Schema of a valid reply. `user` describes the same form in words."""
+    room: int | None = None
+    """The output tokens to allow, after a reply that was cut off."""
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        return [{"role": "system", "content": self.system}, {"role": "user", "content": self.user}]
 
 
 @frozen

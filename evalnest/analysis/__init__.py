@@ -1,0 +1,1 @@
+"""Decisions from statistics: gates, comparison and calibration."""

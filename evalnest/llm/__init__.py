@@ -1,0 +1,1 @@
+"""Asking a model any prompt: retries, rate limits, the spend cap, the cache and prices."""

@@ -1,0 +1,1 @@
+"""Accumulators, intervals, pass^k and agreement."""
