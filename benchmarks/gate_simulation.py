@@ -7,9 +7,10 @@ import random
 import sys
 from collections import Counter
 
+from evalnest import compare
 from evalnest.model import Cause, Item, Outcome, Score, Verdict
 from evalnest.model.results import conclude
-from evalnest.reports import Gate, Report, compare
+from evalnest.reports import Gate, Report
 from harness.tables import header, row
 
 PASS, FAIL, LOST = Score(1.0), Score(0.0), Score.skipped(Cause.OUTAGE, "the judge is down")

@@ -6,10 +6,11 @@ Run: python benchmarks/report_numbers.py [ITEMS]
 import random
 import sys
 
+from evalnest import compare
 from evalnest.api.calibration import calibrate_sync
 from evalnest.model import Cause, Item, Outcome, Provenance, Score, Usage
 from evalnest.model.results import conclude
-from evalnest.reports import Report, Tally, compare
+from evalnest.reports import Report, Tally
 from harness.tables import duration, header, row
 from harness.timing import timed
 

@@ -1,6 +1,8 @@
 # The public names. They are imported on first use, so that `import evalnest` and `--help` stay quick.
 from . import metrics
 from .actors import Breaker, Source, errors_and
+from .analysis.calibration import Calibration
+from .analysis.comparison import Comparison, compare
 from .api import (
     Run,
     Service,
@@ -63,7 +65,7 @@ from .model.events import (
     SourceSettled,
 )
 from .model.redaction import map_text
-from .reports import Calibration, Comparison, Gate, Report, compare
+from .reports import Gate, Report
 
 __all__ = [
     "AgentFinished",

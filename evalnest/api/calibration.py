@@ -7,13 +7,13 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.actors import Source
+from evalnest.analysis.calibration import Calibration, Rating
+from evalnest.analysis.labels import Positive, read_cell, read_labels
 from evalnest.metrics.code.recorded import look_up
 from evalnest.model import InputError, Item, Score, State, UsageError, Verdict
 from evalnest.model.metric import MetricLike
 from evalnest.model.score import DEFAULT_THRESHOLD
-from evalnest.reports import Calibration, Report
-from evalnest.reports.calibration import Rating
-from evalnest.reports.labels import Positive, read_cell, read_labels
+from evalnest.reports import Report
 
 Labeller = str | Callable[[Item], Any]
 Scorer = MetricLike | Source | str

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from evalnest.cli import options
-from evalnest.cli.options import Judging, Reading
+from evalnest.cli.options import InputOptions, JudgeOptions
 from evalnest.cli.program import EXIT_CODES
 from evalnest.cli.screen import Screen
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from evalnest.reports import Calibration
+    from evalnest.analysis.calibration import Calibration
 
 
 @click.command()
@@ -43,9 +43,9 @@ def calibrate(
     columns: tuple[str, ...],
     threshold: float | None,
     lower_is_better: bool,
-    reading: Reading,
+    reading: InputOptions,
     as_json: bool,
-    judging: Judging,
+    judging: JudgeOptions,
 ) -> int:
     """Hold a metric, or a column of scores, against people's labels.
 
@@ -88,7 +88,7 @@ def calibrate(
 def _print(result: "Calibration", summary: dict[str, Any], console: "Console") -> None:
     from rich.table import Table
 
-    from evalnest.reports.formatting import counts, line
+    from evalnest.formatting import counts, line
 
     kinds = ("measured", "unknown", "not_applicable", "unlabelled", "unreadable")
     amounts = {name: summary[name] for name in kinds}

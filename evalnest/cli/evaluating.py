@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from evalnest.cli import options
-from evalnest.cli.options import Judging, Limits, Output, Reading
+from evalnest.cli.options import InputOptions, JudgeOptions, Limits, Output
 from evalnest.cli.screen import Screen, reserve_output
 
 
@@ -29,11 +29,11 @@ from evalnest.cli.screen import Screen, reserve_output
 @options.cluster_option
 def score(
     metrics: tuple[str, ...],
-    reading: Reading,
+    reading: InputOptions,
     split: Any,
     output: Output,
     limits: Limits,
-    judging: Judging,
+    judging: JudgeOptions,
     workers: int | None,
     cluster: str | None,
 ) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from evalnest.cli import options
-from evalnest.cli.options import Reading
+from evalnest.cli.options import InputOptions
 from evalnest.cli.program import EXIT_CODES
 from evalnest.cli.screen import Screen
 
@@ -28,14 +28,14 @@ _HEADINGS = {
 @options.reading_options
 @options.split_option
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each item.")
-def read(reading: Reading, split: Any, as_json: bool) -> int:
+def read(reading: InputOptions, split: Any, as_json: bool) -> int:
     """Show what is understood of recorded runs.
 
     It takes the same files as `score`, and scores nothing. It exits with 3 if a record cannot be read.
     """
     from evalnest.cli.recordings import Recordings, reporting_unreadable
+    from evalnest.formatting import count
     from evalnest.model.splitting import splitter
-    from evalnest.reports.formatting import count
 
     screen, views = Screen(), splitter(split)
     seen: Counter[str] = Counter()
@@ -85,7 +85,7 @@ def _as_data(item: "Item") -> dict[str, Any]:
 
 
 def _as_lines(item: "Item") -> Iterator[str]:
-    from evalnest.reports.formatting import line
+    from evalnest.formatting import line
 
     def shown(value: Any) -> str:
         if value is None:

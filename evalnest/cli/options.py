@@ -13,14 +13,14 @@ Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 
-class Reading(NamedTuple):
+class InputOptions(NamedTuple):
     files: tuple[str, ...]
     fields: Mapping[str, str]
     format: str | None
     tools: str | None
 
 
-class Judging(NamedTuple):
+class JudgeOptions(NamedTuple):
     models: tuple[str, ...]
     url: str | None
     azure: bool
@@ -128,7 +128,7 @@ cluster_option = option("--cluster", metavar="ADDRESS", help="Run on the workers
 workers_option = option("--workers", type=COUNT, metavar="N", help="Run in N processes on this machine.")
 
 reading_options = _group(
-    "reading", Reading,
+    "reading", InputOptions,
     click.argument("files", nargs=-1, required=True, metavar="FILE..."),
     option("--field", "fields", multiple=True, callback=_fields, metavar="NAME=PATH",
            help="Where a record holds a field, such as id, case, messages, query, response, context, "
@@ -139,7 +139,7 @@ reading_options = _group(
 )
 
 judging_options = _group(
-    "judging", Judging,
+    "judging", JudgeOptions,
     option("--judge", "models", multiple=True, metavar="MODEL",
            help="The judge's model. Repeat it for a jury. The key comes from OPENAI_API_KEY."),
     option("--judge-url", "url", metavar="URL",

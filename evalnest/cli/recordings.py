@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from attrs import evolve
 
-from evalnest.cli.options import Reading
+from evalnest.cli.options import InputOptions
 from evalnest.cli.screen import warn
 from evalnest.datasets import load_items, load_tools
 from evalnest.datasets.inputs import Pipe, find_inputs
@@ -27,7 +27,7 @@ MAX_REPORTED = 100
 class Recordings:
     """Iterate it once. What is wrong with a whole input is raised on opening, before any folder is made."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: InputOptions) -> None:
         self._reading = reading
         self._journal = _stored_run(reading)
         self._files = [] if self._journal else find_inputs(reading.files)
@@ -87,7 +87,7 @@ def reporting_unreadable(inputs: Iterable[T]) -> Iterator[T]:
         warn(f"warning: {bad - MAX_REPORTED:,} more records cannot be read")
 
 
-def _stored_run(reading: Reading) -> JournalReader | None:
+def _stored_run(reading: InputOptions) -> JournalReader | None:
     folder = next((name for name in reading.files if name and os.path.isfile(journal_file(name))), None)
     if folder is None:
         return None

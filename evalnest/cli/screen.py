@@ -69,7 +69,7 @@ def reserve_output() -> Screen:
 
 def warn(message: str) -> None:
     """One line on standard error."""
-    from evalnest.reports.formatting import line
+    from evalnest.formatting import line
 
     with suppress(OSError):
         Screen(sys.stderr).write(f"evalnest: {line(message, 2000)}\n")

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from evalnest.actors import Source
-from evalnest.cli.options import Judging
+from evalnest.cli.options import JudgeOptions
 from evalnest.cli.screen import warn
 from evalnest.metrics.catalogue import needs_judge, resolve
 from evalnest.metrics.judged import Judge, Jury
 
 
-def named_sources(specs: Sequence[str], judging: Judging) -> list[Source]:
+def named_sources(specs: Sequence[str], judging: JudgeOptions) -> list[Source]:
     """`local` holds the code metrics and `judged` those that need the judge. An empty one is left out."""
     local = [spec for spec in dict.fromkeys(specs) if not needs_judge(spec)]
     judged = [spec for spec in dict.fromkeys(specs) if spec not in local]
@@ -32,7 +32,7 @@ def named_sources(specs: Sequence[str], judging: Judging) -> list[Source]:
     return sources
 
 
-def _jury(judging: Judging) -> Jury:
+def _jury(judging: JudgeOptions) -> Jury:
     from evalnest.providers import AzureOpenAIJudge, OpenAIJudge
 
     settings: dict[str, Any] = {

@@ -74,13 +74,13 @@ def compare(
 
     BASE and NEW are folders of runs, or JSON reports. They are paired by case.
     """
-    from evalnest import reports
+    import evalnest
     from evalnest.api import load_report
     from evalnest.cli.results import check_targets, print_summary, save
 
     check_targets(to, [str(base), str(new)], comparison=True)
     before, after = load_report(base, lazy=True), load_report(new, lazy=True)
-    comparison = reports.compare(before, after, margin=margin, alpha=alpha, metrics=metrics or None)
+    comparison = evalnest.compare(before, after, margin=margin, alpha=alpha, metrics=metrics or None)
     if as_json:
         Screen().json(comparison.summary(), indent=2)
     else:
@@ -121,7 +121,7 @@ def export(run: Path, to: Path, force: bool) -> int:
     DIR is the folder of a run or a service, or a JSON report. evalnest.load_cases reads the dataset.
     """
     from evalnest.api import export_failures, load_report
-    from evalnest.reports.formatting import count
+    from evalnest.formatting import count
 
     if to.suffix.lower() not in (".jsonl", ".ndjson"):
         raise click.UsageError(f"{to}: the dataset is JSON Lines; end its name in .jsonl")

@@ -60,7 +60,7 @@ class Collector:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if not self._tests and not self._notes:
             return
-        from evalnest.reports.formatting import count, counts, line
+        from evalnest.formatting import count, counts, line
 
         def outcomes(passed: int, failed: int, unknown: int) -> str:
             return counts(passed=passed, failed=failed, inconclusive=unknown) or "none"

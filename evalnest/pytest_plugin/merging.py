@@ -6,9 +6,11 @@ from functools import cached_property
 
 from attrs import evolve, frozen
 
+from evalnest.analysis.findings import Finding, GateResult
 from evalnest.model import Item, ItemResult, RunInfo, Score, SourceResult, Verdict, codec
-from evalnest.reports import Figures, Finding, Gate, GateResult, Report
-from evalnest.reports.tally import Example
+from evalnest.reports import Gate, Report
+from evalnest.stats.figures import MetricStats
+from evalnest.stats.tally import Example
 
 
 @frozen
@@ -56,7 +58,7 @@ class MergedReport(Report):
         return GateResult(tuple(self._findings)) if gate is None else super().check(gate)
 
     @cached_property
-    def metrics(self) -> dict[str, Figures]:
+    def metrics(self) -> dict[str, MetricStats]:
         """Counted apart: in one run, a source's lone unknown score would stand for all of its metrics."""
         scored: defaultdict[str, list[ItemResult]] = defaultdict(list)
         for result in self.items:

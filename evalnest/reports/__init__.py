@@ -1,6 +1,7 @@
-"""The numbers of a run, the verdict that they allow, and the forms in which they are shown."""
+"""A run's report, its summary and its renderers."""
 
-import lazy_loader
+from evalnest.analysis.gate import Gate
+from evalnest.reports.report import Report
+from evalnest.stats.tally import Tally
 
-# __init__.pyi lists the public names. A run then need not import comparison and calibration.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = ["Gate", "Report", "Tally"]

@@ -5,14 +5,14 @@ from functools import cached_property
 from os import PathLike
 from typing import Any, overload
 
+from evalnest.analysis.findings import GateResult, check
+from evalnest.analysis.gate import Gate
 from evalnest.model import ItemResult, RunInfo, Score, SourceResult, Usage, UsageError, Verdict
-from evalnest.reports.figures import Breakdown, Figures
-from evalnest.reports.findings import GateResult, check
-from evalnest.reports.gate import Gate
-from evalnest.reports.repetitions import CaseResult, stability
-from evalnest.reports.sheet import source_of
 from evalnest.reports.summary import summarize
-from evalnest.reports.tally import Tally
+from evalnest.stats.figures import Breakdown, MetricStats
+from evalnest.stats.repetitions import CaseResult, stability
+from evalnest.stats.table import source_of
+from evalnest.stats.tally import Tally
 
 
 class Report:
@@ -76,15 +76,15 @@ class Report:
         return Tally(self.items)
 
     @cached_property
-    def overall(self) -> Figures:
+    def overall(self) -> MetricStats:
         """The figures of the items' own verdicts, where `unknown` means inconclusive."""
-        return Figures.of_items(self.tally.sheet.items)
+        return MetricStats.of_items(self.tally.table.items)
 
     @cached_property
-    def metrics(self) -> dict[str, Figures]:
+    def metrics(self) -> dict[str, MetricStats]:
         """By `source:metric`, in the order in which the sources list them."""
-        sheet = self.tally.sheet
-        seen = sheet.keys
+        table = self.tally.table
+        seen = table.keys
         heard = {source_of(key) for key in seen}
         keys = [
             key
@@ -92,7 +92,7 @@ class Report:
             for key in [*source.metrics, *[key for key in seen if source_of(key) == name]]
             if key in seen or name not in heard
         ]
-        return {key: Figures.of(sheet.column(key)) for key in dict.fromkeys([*keys, *seen])}
+        return {key: MetricStats.of(table.accumulator(key)) for key in dict.fromkeys([*keys, *seen])}
 
     @cached_property
     def tags(self) -> dict[str, Breakdown]:
@@ -102,21 +102,21 @@ class Report:
     @cached_property
     def cases(self) -> dict[str, CaseResult]:
         """The verdicts of each case's repetitions. Items without a case are not listed."""
-        return {case: CaseResult(*trials[:3]) for case, trials in self.tally.sheet.items.cases.items()}
+        return {case: CaseResult(*trials[:3]) for case, trials in self.tally.table.items.cases.items()}
 
     @cached_property
     def flaky(self) -> list[str]:
         """The cases that both passed and failed."""
         return sorted(
-            case for case, runs in self.tally.sheet.items.cases.items() if runs.passed and runs.failed
+            case for case, runs in self.tally.table.items.cases.items() if runs.passed and runs.failed
         )
 
     @cached_property
     def stability(self) -> Score:
         """How alike the repetitions of each case turned out. It does not change the verdict."""
-        sheet = self.tally.sheet
-        columns = [(self.requires(source_of(key)), sheet.column(key)) for key in self.metrics]
-        return stability(sheet.items, [each for required, each in columns if required or not each.unknown])
+        table = self.tally.table
+        columns = [(self.requires(source_of(key)), table.accumulator(key)) for key in self.metrics]
+        return stability(table.items, [each for required, each in columns if required or not each.unknown])
 
     @cached_property
     def usage(self) -> dict[str, Usage]:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from attrs import asdict
 
 from evalnest.model import Score, SourceResult, Usage
-from evalnest.reports.estimates import Estimate, Interval
-from evalnest.reports.figures import Figures
+from evalnest.stats.figures import MetricStats
+from evalnest.stats.intervals import Estimate, Interval
 
 if TYPE_CHECKING:
     from evalnest.reports.report import Report
@@ -31,7 +31,7 @@ def summarize(report: Report) -> dict[str, Any]:
     if usage:
         summary["judge_usage"] = asdict(functools.reduce(operator.add, usage.values()))
     if report.overall.pass_k:
-        summary["cases"] = len(report.tally.sheet.items.cases)
+        summary["cases"] = len(report.tally.table.items.cases)
         summary["flaky"] = len(report.flaky)
         summary["flaky_cases"] = report.flaky[:MAX_LISTED_CASES]
         summary["stability"] = score_summary(report.stability)
@@ -59,7 +59,7 @@ def listed(interval: Interval | None) -> list[float] | None:
     return None if interval is None else list(interval)
 
 
-def _group(overall: Figures, metrics: Mapping[str, Figures]) -> dict[str, Any]:
+def _group(overall: MetricStats, metrics: Mapping[str, MetricStats]) -> dict[str, Any]:
     return {
         "items": overall.total,
         "passed": overall.passed,
@@ -72,7 +72,7 @@ def _group(overall: Figures, metrics: Mapping[str, Figures]) -> dict[str, Any]:
     }
 
 
-def _metric(figures: Figures) -> dict[str, Any]:
+def _metric(figures: MetricStats) -> dict[str, Any]:
     return {
         **_estimate("mean", figures.mean),
         "measured": figures.measured,
@@ -95,7 +95,7 @@ def _estimate(name: str, estimate: Estimate) -> dict[str, Any]:
     }
 
 
-def _pass_k(figures: Figures) -> dict[str, Any]:
+def _pass_k(figures: MetricStats) -> dict[str, Any]:
     rows = [
         {
             **_estimate("pass_hat_k", row.all_pass),

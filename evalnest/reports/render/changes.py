@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from attrs import evolve
 
+from evalnest.analysis.comparison import Comparison
+from evalnest.analysis.difference import CaseChange, Difference
+from evalnest.analysis.findings import ENDINGS
+from evalnest.formatting import count, line, number, percent
 from evalnest.model import Verdict
-from evalnest.reports.comparison import Comparison
-from evalnest.reports.difference import CaseChange, Difference
-from evalnest.reports.findings import ENDINGS
-from evalnest.reports.formatting import count, line, number, percent
 from evalnest.reports.render.overview import checks, overview, provenance
 from evalnest.reports.render.tables import MAX_ROWS, NAME, limited
-from evalnest.reports.render.view import TONES, Cell, Gauge, Table, Tone, View
+from evalnest.reports.render.view import TONES, Gauge, Table, TableCell, Tone, View
 from evalnest.reports.report import Report
 
 MAX_CASES = 100
@@ -64,11 +64,11 @@ def _differences(comparison: Comparison) -> Table:
     return limited(table, MAX_ROWS)
 
 
-def _difference(row: Difference, reach: float) -> list[Cell]:
+def _difference(row: Difference, reach: float) -> list[TableCell]:
     def place(change: float) -> float:
         return min(1.0, max(0.0, 0.5 + change / reach / 2))
 
-    change, unknown = row.change, Cell("unknown", tone="unknown")
+    change, unknown = row.change, TableCell("unknown", tone="unknown")
     tone: Tone = TONES[row.verdict] if row.gated else "idle"
     lost = change.low < change.high
     gauge = Gauge(
@@ -80,19 +80,19 @@ def _difference(row: Difference, reach: float) -> list[Cell]:
     )
     note = f"{change.low:+.3f} to {change.high:+.3f} with unknowns" if lost else ""
     return [
-        Cell(line(row.name, NAME)),
-        Cell(row.verdict.value if row.gated else "not tested", tone=tone),
-        *[unknown if mean is None else Cell(number(mean, digits=3)) for mean in (row.base, row.new)],
-        evolve(unknown if change.value is None else Cell(f"{change.value:+.3f}"), note=note),
-        Cell(" to ".join(f"{end:+.3f}" for end in change.interval or ()) or "–", tone="idle"),
-        Cell(chart=gauge),
-        Cell(f"{row.cases:,}"),
+        TableCell(line(row.name, NAME)),
+        TableCell(row.verdict.value if row.gated else "not tested", tone=tone),
+        *[unknown if mean is None else TableCell(number(mean, digits=3)) for mean in (row.base, row.new)],
+        evolve(unknown if change.value is None else TableCell(f"{change.value:+.3f}"), note=note),
+        TableCell(" to ".join(f"{end:+.3f}" for end in change.interval or ()) or "–", tone="idle"),
+        TableCell(chart=gauge),
+        TableCell(f"{row.cases:,}"),
     ]
 
 
 def _cases(title: str, cases: Sequence[CaseChange], tone: Tone) -> Table:
     rows = [
-        [Cell(line(case, NAME)), Cell(percent(base)), Cell(percent(new), tone=tone)]
+        [TableCell(line(case, NAME)), TableCell(percent(base)), TableCell(percent(new), tone=tone)]
         for case, base, new in cases[:MAX_CASES]
     ]
     note = "The share of each case's runs that passed."

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from attrs import frozen
 
+from evalnest.formatting import count, counts, duration, line, money
 from evalnest.model import ItemResult, State, Usage, Verdict
-from evalnest.reports.formatting import count, counts, duration, line, money
 from evalnest.reports.render.trees import shown_value, tone_of
 from evalnest.reports.render.view import TONES, Bar
 from evalnest.reports.report import Report
@@ -109,8 +109,8 @@ def _spread(title: str, values: list[float], show: Callable[[float], str], total
 
 def grid(report: Report, results: Iterable[ItemResult]) -> Grid:
     """The cases of `results`, worst first. A repeated case shows all of its runs, from the tally."""
-    keys, sheet = list(report.metrics)[:MAX_GRID_METRICS], report.tally.sheet
-    columns = [sheet.items, *map(sheet.column, keys)]
+    keys, table = list(report.metrics)[:MAX_GRID_METRICS], report.tally.table
+    columns = [table.items, *map(table.accumulator, keys)]
     cases: dict[object, GridCase] = {}
     for result in results:
         if (case := result.item.case) is None:
@@ -119,7 +119,7 @@ def grid(report: Report, results: Iterable[ItemResult]) -> Grid:
             bars = [Bar(*column.cases.get(case, (0, 0, 0))[:3]) for column in columns]
             cases[case] = GridCase(line(case), [(bar, _described(bar)) for bar in bars])
     ranked = sorted(cases.values(), key=lambda case: _share_passed(case.cells[0][0]))[:MAX_GRID_CASES]
-    total = len(sheet.items.cases) + sheet.items.size - sum(runs.runs for runs in sheet.items.cases.values())
+    total = len(table.items.cases) + table.items.size - sum(runs.runs for runs in table.items.cases.values())
     notes = [
         f"{len(ranked):,} of {count(total, 'case')}, failures first." if len(ranked) < total else "",
         f"{count(more, 'metric')} left out." if (more := len(report.metrics) - len(keys)) else "",

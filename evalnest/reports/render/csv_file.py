@@ -5,8 +5,8 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
+from evalnest.formatting import passage, visible
 from evalnest.model import Score, State
-from evalnest.reports.formatting import passage, visible
 from evalnest.reports.report import Report
 
 _ITEM_COLUMNS = ("item", "case", "repetition", "tags", "agent", "item_verdict", "error")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from importlib import import_module
 from pathlib import Path
 
+from evalnest.analysis.comparison import Comparison
 from evalnest.model import UsageError
-from evalnest.reports.comparison import Comparison
 from evalnest.reports.report import Report
 
 # Modules are named, not imported, so that a format's libraries load only when it is used.

@@ -7,9 +7,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from evalnest.analysis.comparison import Comparison
+from evalnest.formatting import line, passage
 from evalnest.model import ItemResult, Verdict
-from evalnest.reports.comparison import Comparison
-from evalnest.reports.formatting import line, passage
 from evalnest.reports.render import charts, selection, transcripts, trees
 from evalnest.reports.render.changes import view_of
 from evalnest.reports.render.view import TONES, Bar

@@ -8,11 +8,11 @@ from typing import Any
 
 from attrs import evolve
 
+from evalnest.analysis.comparison import Comparison
+from evalnest.analysis.gate import Gate
 from evalnest.model import InputError, ItemResult, RunInfo, SourceResult
 from evalnest.model.codec import from_data, parse, to_data, to_json
 from evalnest.model.errors import describe
-from evalnest.reports.comparison import Comparison
-from evalnest.reports.gate import Gate
 from evalnest.reports.report import Report
 
 VERSION = 1

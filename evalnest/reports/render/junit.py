@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from xml.sax.saxutils import escape, quoteattr
 
+from evalnest.formatting import line, passage
 from evalnest.model import ItemResult, Verdict
-from evalnest.reports.formatting import line, passage
 from evalnest.reports.render import trees
 from evalnest.reports.render.overview import provenance
 from evalnest.reports.report import Report

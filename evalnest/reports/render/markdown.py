@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 
+from evalnest.analysis.comparison import Comparison
+from evalnest.formatting import count, line
 from evalnest.model import Verdict
-from evalnest.reports.comparison import Comparison
-from evalnest.reports.formatting import count, line
 from evalnest.reports.render import selection, trees
 from evalnest.reports.render.changes import view_of
 from evalnest.reports.render.tables import limited
-from evalnest.reports.render.view import Cell, Table, View
+from evalnest.reports.render.view import Table, TableCell, View
 from evalnest.reports.report import Report
 
 MAX_BYTES = 60_000
@@ -68,7 +68,7 @@ def _checks(view: View) -> str:
     return "\n".join(f"- **{check.verdict}**: {_text(check.text)}" for check in view.checks)
 
 
-def _cell(cell: Cell) -> str:
+def _cell(cell: TableCell) -> str:
     return _text(cell.text) + (f" ({_text(cell.note)})" if cell.note else "")
 
 

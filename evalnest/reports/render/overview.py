@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from evalnest.analysis.findings import ENDINGS, GateResult
+from evalnest.formatting import count, counts, duration, line, percent, spending, web_link
 from evalnest.model import RunInfo, SourceResult, SourceStatus, Verdict
-from evalnest.reports.findings import ENDINGS, GateResult
-from evalnest.reports.formatting import count, counts, duration, line, percent, spending, web_link
 from evalnest.reports.render import tables
-from evalnest.reports.render.view import Bar, Branch, Cell, Check, Example, Tone, View
+from evalnest.reports.render.view import Bar, ExampleView, FindingView, SourceView, TableCell, Tone, View
 from evalnest.reports.report import Report
-from evalnest.reports.sheet import source_of
+from evalnest.stats.table import source_of
 
 MAX_CHECKS = 30
 MAX_PROBLEMS = 5
@@ -24,7 +24,7 @@ _STATUS: dict[SourceStatus, Tone] = {
 def overview(report: Report) -> View:
     gate, info, overall = report.check(), report.info, report.overall
     names = dict.fromkeys([*report.sources, *map(source_of, report.metrics)])
-    branches = [_branch(report, name) for name in names]
+    sources = [_source(report, name) for name in names]
     return View(
         title=line(info.title),
         subject=line(info.subject or ""),
@@ -34,16 +34,16 @@ def overview(report: Report) -> View:
         lead=_lead(report),
         outcomes=Bar(overall.passed, overall.failed, overall.unknown) if overall.total else None,
         checks=checks(gate),
-        problems=[f"{branch.name}: {problem}" for branch in branches for problem in branch.problems],
+        problems=[f"{source.name}: {problem}" for source in sources for problem in source.problems],
         metrics=tables.metrics(report.metrics),
-        branches=branches,
+        sources=sources,
         tables=[table for table in tables.breakdowns(report) if table.rows],
         appendix=[table for table in tables.judging(report) if table.rows],
         provenance=provenance(info),
     )
 
 
-def checks(gate: GateResult) -> list[Check]:
+def checks(gate: GateResult) -> list[FindingView]:
     """Failures first. An item serves as an example once."""
     order = [Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS]
     findings = sorted(gate.findings, key=lambda finding: order.index(finding.verdict))
@@ -51,10 +51,10 @@ def checks(gate: GateResult) -> list[Check]:
     for finding in findings[:MAX_CHECKS]:
         fresh = [example for example in finding.examples if example not in seen]
         seen.update(fresh)
-        examples = [Example(line(item), line(key or ""), line(reason)) for item, key, reason in fresh]
-        shown.append(Check(finding.verdict, line(finding.text), examples))
+        examples = [ExampleView(line(item), line(key or ""), line(reason)) for item, key, reason in fresh]
+        shown.append(FindingView(finding.verdict, line(finding.text), examples))
     if rest := findings[MAX_CHECKS:]:
-        shown.append(Check(rest[0].verdict, f"{count(len(rest), 'more finding')} left out, none worse"))
+        shown.append(FindingView(rest[0].verdict, f"{count(len(rest), 'more finding')} left out, none worse"))
     return shown
 
 
@@ -77,7 +77,7 @@ def _facts(report: Report) -> Iterator[str]:
     yield count(report.overall.total, "item")
     if report.overall.pass_k:
         flaky = f", {len(report.flaky):,} flaky" if report.flaky else ""
-        yield count(len(report.tally.sheet.items.cases), "case") + flaky
+        yield count(len(report.tally.table.items.cases), "case") + flaky
     if info.duration is not None:
         yield duration(info.duration)
     if not info.complete:
@@ -102,7 +102,7 @@ def _lead(report: Report) -> str:
     return f"{lead}. The pass rate is {percent(rate.value)}{chance}."
 
 
-def _branch(report: Report, name: str) -> Branch:
+def _source(report: Report, name: str) -> SourceView:
     source = report.sources.get(name) or SourceResult(name=name)
     own = {key: figures for key, figures in report.metrics.items() if source_of(key) == name}
     amounts = counts(
@@ -110,9 +110,9 @@ def _branch(report: Report, name: str) -> Branch:
     )
     health = Bar(source.scored, 0, source.skipped + source.pending, source.sampled_out)
     notes = [amounts, "" if source.required else "optional", *spending(report.usage.get(name))]
-    return Branch(
+    return SourceView(
         name=line(name),
-        status=Cell(source.status.value, tone=_STATUS[source.status], chart=health),
+        status=TableCell(source.status.value, tone=_STATUS[source.status], chart=health),
         counts=" · ".join(filter(None, notes)),
         problems=_problems(report, source, list(own)),
         run_id=line(source.run_id or ""),

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
+from evalnest.analysis.comparison import Comparison
+from evalnest.formatting import count, line, passage
 from evalnest.model import ItemResult, State
-from evalnest.reports.comparison import Comparison
-from evalnest.reports.formatting import count, line, passage
 from evalnest.reports.render import selection, transcripts, trees
 from evalnest.reports.render.changes import view_of
 from evalnest.reports.render.pdf_pages import SOFT, Pages
-from evalnest.reports.render.view import TONES, Bar, Cell, Table, Tone, View
+from evalnest.reports.render.view import TONES, Bar, Table, TableCell, Tone, View
 from evalnest.reports.report import Report
 
 MAX_ITEMS = 30
@@ -90,8 +90,8 @@ class _Layout:
         for problem in view.problems:
             pages.ln(1)
             self._labelled("problem", "unknown", problem, 24)
-        if view.branches:
-            rows = [[Cell(each.name), each.status, Cell(each.counts)] for each in view.branches]
+        if view.sources:
+            rows = [[TableCell(each.name), each.status, TableCell(each.counts)] for each in view.sources]
             self.table(Table("Sources", ["Source", "Status", "Items and cost"], rows, labels=3))
 
     def table(self, table: Table) -> None:
@@ -99,7 +99,7 @@ class _Layout:
             return
         self.heading(table.title)
         self.text(table.note, 8, "idle")
-        head = [Cell(name, tone="idle") for name in table.head]
+        head = [TableCell(name, tone="idle") for name in table.head]
         widths = self._widths([head, *table.rows])
         self._row(head, widths, table.labels)
         for row in table.rows:
@@ -178,7 +178,7 @@ class _Layout:
             self._pages.set_fill_color(_FILL[tone])
             self._pages.rect(left + start * width, self._pages.y + 3, length * width, 2.5, "F")
 
-    def _widths(self, rows: Sequence[Sequence[Cell]]) -> list[float]:
+    def _widths(self, rows: Sequence[Sequence[TableCell]]) -> list[float]:
         pages = self._pages
         pages.style(8, SOFT)
         wanted = [
@@ -189,7 +189,9 @@ class _Layout:
         wanted = [max(width, 28 * note) for width, note in zip(wanted, noted, strict=True)]
         return [width * pages.epw / sum(wanted) for width in wanted]
 
-    def _row(self, row: Sequence[Cell], widths: Sequence[float], labels: int, draw: bool = True) -> float:
+    def _row(
+        self, row: Sequence[TableCell], widths: Sequence[float], labels: int, draw: bool = True
+    ) -> float:
         """Its height. fpdf2's own tables cannot switch shaping from one cell to the next."""
         pages, height = self._pages, 0.0
         top, left = pages.y, pages.l_margin
@@ -214,7 +216,7 @@ class _Layout:
         return height
 
 
-def _flat(nodes: Sequence[trees.Node], depth: int = 0) -> Iterator[tuple[int, trees.Node]]:
+def _flat(nodes: Sequence[trees.ScoreView], depth: int = 0) -> Iterator[tuple[int, trees.ScoreView]]:
     """The top-level scores, each with the parts that explain it: those that went the same wrong way."""
     for node in nodes:
         yield depth, node

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any, cast
 
+from evalnest.formatting import escaped
 from evalnest.model.errors import missing_extra
-from evalnest.reports.formatting import escaped
 
 try:
     # These three ship no types. fpdf2 shapes text with uharfbuzz.

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
+from evalnest.formatting import count, counts
 from evalnest.model import ItemResult, Verdict
-from evalnest.reports.formatting import count, counts
 from evalnest.reports.report import Report
 
 ORDER = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)

@@ -4,20 +4,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from attrs import evolve
 
+from evalnest.formatting import count, counts, line, money, number, percent
 from evalnest.model import Usage
-from evalnest.reports.estimates import Estimate
-from evalnest.reports.figures import Breakdown, Figures
-from evalnest.reports.formatting import count, counts, line, money, number, percent
 from evalnest.reports.render.trees import shown_value
-from evalnest.reports.render.view import Bar, Cell, Gauge, Table, Tone
+from evalnest.reports.render.view import Bar, Gauge, Table, TableCell, Tone
 from evalnest.reports.report import Report
+from evalnest.stats.figures import Breakdown, MetricStats
+from evalnest.stats.intervals import Estimate
 
 MAX_ROWS = 200
 MAX_CASES = 60
 MAX_METRIC_COLUMNS = 4
 MAX_K = 10
 NAME = 100
-_UNKNOWN, _NOT_APPLICABLE = Cell("unknown", tone="unknown"), Cell("n/a", tone="idle")
+_UNKNOWN, _NOT_APPLICABLE = TableCell("unknown", tone="unknown"), TableCell("n/a", tone="idle")
 
 
 def limited(table: Table, most: int) -> Table:
@@ -28,15 +28,15 @@ def limited(table: Table, most: int) -> Table:
     return evolve(table, rows=table.rows[:most], note=note)
 
 
-def metrics(figures: Mapping[str, Figures]) -> Table:
+def metrics(figures: Mapping[str, MetricStats]) -> Table:
     head = ["Metric", "Mean", "95% interval", "", "Measured", "Passed", "Failed", "Unknown", "N/A", ""]
     rows = [
         [
-            Cell(line(key, NAME)),
+            TableCell(line(key, NAME)),
             _mean_cell(each),
             _interval(each.mean),
-            Cell() if each.coverage is None else _gauge(each.mean),
-            Cell(f"{each.measured:,} of {each.total:,}"),
+            TableCell() if each.coverage is None else _gauge(each.mean),
+            TableCell(f"{each.measured:,} of {each.total:,}"),
             *_outcomes(each),
             _amount(each.not_applicable),
             _bar(each),
@@ -62,53 +62,53 @@ def judging(report: Report) -> list[Table]:
     return [_judges(report), _judging_cost(report.usage)]
 
 
-def _mean_cell(figures: Figures) -> Cell:
+def _mean_cell(figures: MetricStats) -> TableCell:
     if figures.total and figures.coverage is None:
         return _NOT_APPLICABLE
     mean = figures.mean
     if mean.value is None:
         return _range(mean, number)
     bounds = f"{number(mean.low)}–{number(mean.high)} with unknowns"
-    return Cell(number(mean.value), bounds if mean.low < mean.high else "")
+    return TableCell(number(mean.value), bounds if mean.low < mean.high else "")
 
 
-def _rate_cell(rate: Estimate, show: Callable[[float], str]) -> Cell:
+def _rate_cell(rate: Estimate, show: Callable[[float], str]) -> TableCell:
     """A lost measurement hides passes more often than failures, so a rate over the rest would mislead."""
     value = rate.as_range().value
-    return _range(rate, show) if value is None else Cell(show(value))
+    return _range(rate, show) if value is None else TableCell(show(value))
 
 
-def _range(estimate: Estimate, show: Callable[[float], str]) -> Cell:
+def _range(estimate: Estimate, show: Callable[[float], str]) -> TableCell:
     wide_open = (estimate.low, estimate.high) == (0, 1)
-    return _UNKNOWN if wide_open else Cell(f"{show(estimate.low)}–{show(estimate.high)}", tone="unknown")
+    return _UNKNOWN if wide_open else TableCell(f"{show(estimate.low)}–{show(estimate.high)}", tone="unknown")
 
 
-def _interval(estimate: Estimate) -> Cell:
-    return Cell("–".join(map(number, estimate.interval)) if estimate.interval else "–", tone="idle")
+def _interval(estimate: Estimate) -> TableCell:
+    return TableCell("–".join(map(number, estimate.interval)) if estimate.interval else "–", tone="idle")
 
 
-def _gauge(estimate: Estimate) -> Cell:
+def _gauge(estimate: Estimate) -> TableCell:
     bounds = (estimate.low, estimate.high) if estimate.low < estimate.high else None
-    return Cell(chart=Gauge(value=estimate.value, interval=estimate.interval, bounds=bounds))
+    return TableCell(chart=Gauge(value=estimate.value, interval=estimate.interval, bounds=bounds))
 
 
-def _amount(amount: int, tone: Tone = "") -> Cell:
-    return Cell(f"{amount:,}", tone=tone if amount else "idle")
+def _amount(amount: int, tone: Tone = "") -> TableCell:
+    return TableCell(f"{amount:,}", tone=tone if amount else "idle")
 
 
-def _outcomes(figures: Figures) -> list[Cell]:
+def _outcomes(figures: MetricStats) -> list[TableCell]:
     return [_amount(figures.passed), _amount(figures.failed, "fail"), _amount(figures.unknown, "unknown")]
 
 
-def _bar(figures: Figures) -> Cell:
-    return Cell(chart=Bar(figures.passed, figures.failed, figures.unknown, figures.not_applicable))
+def _bar(figures: MetricStats) -> TableCell:
+    return TableCell(chart=Bar(figures.passed, figures.failed, figures.unknown, figures.not_applicable))
 
 
 def _repetitions(report: Report) -> Table:
     overall = report.overall
     rows = [
         [
-            Cell(str(row.k)),
+            TableCell(str(row.k)),
             *[
                 cell
                 for estimate in (row.all_pass.as_range(), row.any_pass.as_range())
@@ -125,11 +125,11 @@ def _repetitions(report: Report) -> Table:
     return limited(Table("Repetitions", head, rows, note, brief=len(head)), MAX_K)
 
 
-def _pass_k_by_metric(figures: Mapping[str, Figures]) -> Table:
+def _pass_k_by_metric(figures: Mapping[str, MetricStats]) -> Table:
     most = min(max([len(each.pass_k) for each in figures.values()], default=0), MAX_K // 2)
     rows = [
         [
-            Cell(line(key, NAME)),
+            TableCell(line(key, NAME)),
             *[_rate_cell(row.all_pass, _finely) for row in each.pass_k[:most]],
             *[_NOT_APPLICABLE] * (most - len(each.pass_k)),
         ]
@@ -145,12 +145,12 @@ def _finely(value: float) -> str:
 
 
 def _flaky(report: Report) -> Table:
-    flaky, runs = report.flaky, report.tally.sheet.items.cases
+    flaky, runs = report.flaky, report.tally.table.items.cases
     rows = [
         [
-            Cell(line(case, NAME), item=line(case)),
-            Cell(f"{passed} of {passed + failed + unknown}", counts(inconclusive=unknown)),
-            Cell(chart=Bar(passed, failed, unknown)),
+            TableCell(line(case, NAME), item=line(case)),
+            TableCell(f"{passed} of {passed + failed + unknown}", counts(inconclusive=unknown)),
+            TableCell(chart=Bar(passed, failed, unknown)),
         ]
         for case in flaky[:MAX_CASES]
         for passed, failed, unknown in [runs[case][:3]]
@@ -168,7 +168,7 @@ def _groups(title: str, noun: str, groups: Mapping[str, Breakdown], note: str) -
         del keys[MAX_METRIC_COLUMNS:]
     rows = [
         [
-            Cell(line(name, NAME)),
+            TableCell(line(name, NAME)),
             _rate_cell(group.overall.pass_rate, percent),
             *_outcomes(group.overall),
             _bar(group.overall),
@@ -185,7 +185,7 @@ def _short_names(keys: Sequence[str]) -> list[str]:
     return [line(name, 40) or "–" for name in (names if len(set(names)) == len(names) else keys)]
 
 
-def _counted_mean(figures: Figures | None) -> Cell:
+def _counted_mean(figures: MetricStats | None) -> TableCell:
     if figures is None or figures.coverage is None:
         return _NOT_APPLICABLE
     return evolve(_mean_cell(figures), note=f"{figures.measured:,} measured")
@@ -194,14 +194,14 @@ def _counted_mean(figures: Figures | None) -> Cell:
 def _judges(report: Report) -> Table:
     leaves: dict[tuple[str, str], dict[str, set[str]]] = {}
     for tally in (report.tally, *report.tally.agents.values()):
-        for key, judgings in tally.judgings.items():
-            for leaf, model, rubric in judgings:
+        for key, judges in tally.judges.items():
+            for leaf, model, rubric in judges:
                 leaves.setdefault((key, model or "not named"), {}).setdefault(leaf, set()).add(rubric or "")
     rows = [
         [
-            Cell(line(key, NAME)),
-            Cell(line(model, NAME)),
-            Cell(line(", ".join(_rubric(*each) for each in sorted(rubrics.items())), 1000)),
+            TableCell(line(key, NAME)),
+            TableCell(line(model, NAME)),
+            TableCell(line(", ".join(_rubric(*each) for each in sorted(rubrics.items())), 1000)),
         ]
         for (key, model), rubrics in sorted(leaves.items())
     ]
@@ -215,9 +215,9 @@ def _rubric(leaf: str, versions: set[str]) -> str:
 def _judging_cost(usage: Mapping[str, Usage]) -> Table:
     rows = [
         [
-            Cell(line(source, NAME)),
+            TableCell(line(source, NAME)),
             *[_UNKNOWN if n is None else _amount(n) for n in (spent.input_tokens, spent.output_tokens)],
-            _UNKNOWN if spent.cost is None else Cell(money(spent.cost)),
+            _UNKNOWN if spent.cost is None else TableCell(money(spent.cost)),
         ]
         for source, spent in usage.items()
     ]

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
+from evalnest.analysis.comparison import Comparison
 from evalnest.model import Verdict
-from evalnest.reports.comparison import Comparison
 from evalnest.reports.render.changes import changes
 from evalnest.reports.render.overview import overview
 from evalnest.reports.render.tables import limited

@@ -7,9 +7,9 @@ from typing import Any
 
 from attrs import frozen
 
+from evalnest.formatting import count, duration, line, passage, spending
 from evalnest.model import Item, ItemResult, Message, ToolCall, ToolOutcome, Verdict
-from evalnest.reports.formatting import count, duration, line, passage, spending
-from evalnest.reports.render.trees import culprits
+from evalnest.reports.render.trees import causes
 from evalnest.reports.render.view import Tone
 
 MAX_MESSAGES = 200
@@ -24,7 +24,7 @@ _OUTCOMES = {ToolOutcome.OK: "ok", ToolOutcome.ERROR: "error", ToolOutcome.NOT_R
 
 
 @frozen(kw_only=True)
-class Call:
+class CallView:
     number: int
     name: str
     preview: str
@@ -36,13 +36,13 @@ class Call:
 
 
 @frozen
-class Turn:
+class MessageView:
     role: str
     """A message's role, or `note` for a remark of the report's own."""
     text: str | None
     author: str = ""
     reasoning: str = ""
-    calls: Sequence[Call] = ()
+    calls: Sequence[CallView] = ()
 
 
 class Transcript:
@@ -57,7 +57,7 @@ class Transcript:
         earlier = sum(len(message.calls) for message in item.query_messages)
         scored = dict(enumerate(list(enumerate(self._calls, 1))[earlier:]))
         for key, score in result.scores.items():
-            for _, leaf in culprits(key, score) if score.verdict is Verdict.FAIL and scored else ():
+            for _, leaf in causes(key, score) if score.verdict is Verdict.FAIL and scored else ():
                 positions = dict.fromkeys(at for evidence in leaf.evidence for at in evidence.calls)
                 named = [scored[at] for at in positions if at in scored][:_POINTERS]
                 self._pointers[id(leaf)] = [(number, line(call.name, 60)) for number, call in named]
@@ -73,10 +73,10 @@ class Transcript:
         """The number and name of each call that a failed score's evidence names."""
         return self._pointers.get(id(score), ())
 
-    def faulty_calls(self) -> list[Call]:
+    def faulty_calls(self) -> list[CallView]:
         return [self._call(number, self._calls[number - 1]) for number in sorted(self._blame)]
 
-    def turns(self) -> Iterator[Turn]:
+    def turns(self) -> Iterator[MessageView]:
         """A very long conversation keeps its start, its end and the calls that a score blames."""
         # A result is shown with its call, so its own message would only repeat it.
         answered = Counter(str(call.result) for call in self._calls)
@@ -86,24 +86,24 @@ class Transcript:
         for index, message in enumerate(self._messages):
             first, made = made + 1, made + len(message.calls)
             if index == start and recut:
-                yield Turn("note", "Scoring starts here")
+                yield MessageView("note", "Scoring starts here")
             if message.role == "tool" and answered[text := str(message.text)] > 0:
                 answered[text] -= 1
             elif MAX_MESSAGES // 2 <= index < last and self._blame.keys().isdisjoint(range(first, made + 1)):
                 skipped += 1
             else:
                 if skipped:
-                    yield Turn("note", f"{count(skipped, 'message')} left out")
+                    yield MessageView("note", f"{count(skipped, 'message')} left out")
                     skipped = 0
                 yield from self._turn(message, first)
 
-    def _turn(self, message: Message, first: int) -> Iterator[Turn]:
+    def _turn(self, message: Message, first: int) -> Iterator[MessageView]:
         calls = [
             self._call(number, call)
             for number, call in enumerate(message.calls, first)
             if number - first < MAX_CALLS or number in self._blame
         ]
-        yield Turn(
+        yield MessageView(
             message.role,
             None if message.text is None else passage(message.text, self._limit),
             line(message.author, 60) if message.author else "",
@@ -111,18 +111,18 @@ class Transcript:
             calls,
         )
         if len(calls) < len(message.calls):
-            yield Turn("note", f"{count(len(message.calls) - len(calls), 'tool call')} left out")
+            yield MessageView("note", f"{count(len(message.calls) - len(calls), 'tool call')} left out")
         if message.extras:
-            yield Turn("note", f"{count(len(message.extras), 'part')} other than text left out")
+            yield MessageView("note", f"{count(len(message.extras), 'part')} other than text left out")
 
-    def _call(self, number: int, call: ToolCall) -> Call:
+    def _call(self, number: int, call: ToolCall) -> CallView:
         outcome = _OUTCOMES.get(call.outcome, "outcome not recorded")
         if call.inferred:
             outcome += " (inferred)"
         if call.duration is not None:
             outcome += f" · {duration(call.duration)}"
         arguments = "not recorded" if call.arguments is None else as_text(call.arguments)
-        return Call(
+        return CallView(
             number=number,
             name=line(call.name, 100),
             preview=line(arguments, 100),

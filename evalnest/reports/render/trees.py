@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from attrs import frozen
 
+from evalnest.formatting import line, number, passage, web_link
 from evalnest.model import Effect, Evidence, ItemResult, Score, Severity, Share, State, Verdict
-from evalnest.reports.formatting import line, number, passage, web_link
 from evalnest.reports.render.view import TONES, Gauge, Tone
 
 MAX_CHILDREN = 100
@@ -15,14 +15,14 @@ _EVIDENCE = 6000
 
 
 @frozen
-class Exhibit:
+class EvidenceView:
     label: str
     text: str
     url: str | None
 
 
 @frozen(kw_only=True)
-class Node:
+class ScoreView:
     name: str
     tone: Tone
     verdict: str
@@ -32,9 +32,9 @@ class Node:
     """How it counts and what it must reach."""
     reason: str
     warnings: str
-    exhibits: Sequence[Exhibit]
+    evidence: Sequence[EvidenceView]
     origin: str
-    children: Sequence["Node"]
+    children: Sequence["ScoreView"]
     score: Score
 
 
@@ -51,23 +51,23 @@ def shown_value(score: Score) -> str:
     return score.state.replace("_", " ")
 
 
-def nodes(result: ItemResult) -> list[Node]:
+def nodes(result: ItemResult) -> list[ScoreView]:
     """Failures first."""
     order = ["fail", "unknown", "pass", "idle"]
     ranked = sorted(result.scores.items(), key=lambda pair: order.index(tone_of(pair[1])))
     return [node(key, score) for key, score in ranked]
 
 
-def node(name: str, score: Score, share: Share | None = None, *, informs: bool = False) -> Node:
+def node(name: str, score: Score, share: Share | None = None, *, informs: bool = False) -> ScoreView:
     """A score that only `informs`, such as precision, decides nothing and so shows no verdict."""
     tone: Tone = "" if informs and score.value is not None else tone_of(score)
     shares: Sequence[Share | None] = score.shares or [None] * len(score.children)
-    exhibits = [_exhibit(each) for each in score.evidence[:MAX_EVIDENCE] if not _only_points(each)]
+    evidence = [_evidence(each) for each in score.evidence[:MAX_EVIDENCE] if not _only_points(each)]
     url = score.provenance.report_url if score.provenance else None
     if url and all(each.url != url for each in score.evidence):
-        exhibits.append(_exhibit(Evidence("provider's report", url=url)))
+        evidence.append(_evidence(Evidence("provider's report", url=url)))
     bounds = (score.low, score.high) if score.value is None else None
-    return Node(
+    return ScoreView(
         name=line(name, 120),
         tone=tone,
         verdict={"idle": "n/a", "unknown": "unknown", "": ""}.get(tone, score.verdict.value),
@@ -78,7 +78,7 @@ def node(name: str, score: Score, share: Share | None = None, *, informs: bool =
         terms=list(_terms(score, share)) if tone else [],
         reason=passage(score.reason, _REASON),
         warnings=line(", ".join(score.warnings), _REASON),
-        exhibits=exhibits,
+        evidence=evidence,
         origin=_origin(score),
         children=[
             node(child.name, child, part, informs=part is None)
@@ -88,7 +88,7 @@ def node(name: str, score: Score, share: Share | None = None, *, informs: bool =
     )
 
 
-def culprits(name: str, score: Score) -> Iterator[tuple[str, Score]]:
+def causes(name: str, score: Score) -> Iterator[tuple[str, Score]]:
     """The deepest scores that explain why this one failed or is unknown, each with its path."""
     parts = [
         child
@@ -96,7 +96,7 @@ def culprits(name: str, score: Score) -> Iterator[tuple[str, Score]]:
         if child.verdict is score.verdict and child.state is not State.NOT_APPLICABLE
     ]
     for child in sorted(parts, key=lambda child: (-child.severity.rank, child.high)):
-        yield from culprits(f"{name} › {child.name}", child)
+        yield from causes(f"{name} › {child.name}", child)
     if not parts:
         yield name, score
 
@@ -111,7 +111,7 @@ def explanations(result: ItemResult) -> Iterator[tuple[str, str]]:
         tone = TONES[result.verdict]
         blamed = [(key, score) for key, score in result.scores.items() if tone_of(score) == tone]
         for key, score in blamed:
-            for path, leaf in culprits(key, score):
+            for path, leaf in causes(key, score):
                 yield path, leaf.reason or _shortfall(leaf)
         if not blamed:
             yield "", "nothing was measured"
@@ -149,10 +149,10 @@ def _only_points(evidence: Evidence) -> bool:
     return bool(evidence.calls) and not (evidence.text or evidence.url)
 
 
-def _exhibit(evidence: Evidence) -> Exhibit:
+def _evidence(evidence: Evidence) -> EvidenceView:
     url = web_link(evidence.url)
     text = "\n".join(map(str, filter(None, [evidence.text, None if url else evidence.url])))
-    return Exhibit(line(evidence.label), passage(text, _EVIDENCE), url)
+    return EvidenceView(line(evidence.label), passage(text, _EVIDENCE), url)
 
 
 def _origin(score: Score) -> str:

@@ -56,7 +56,7 @@ class Gauge:
 
 
 @frozen
-class Cell:
+class TableCell:
     text: str = ""
     note: str = ""
     tone: Tone = ""
@@ -69,7 +69,7 @@ class Cell:
 class Table:
     title: str
     head: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[TableCell]]
     note: str = ""
     labels: int = 1
     """How many columns, from the left, hold words. The others hold numbers."""
@@ -86,27 +86,27 @@ class Table:
 
 
 @frozen
-class Example:
+class ExampleView:
     item: str
     key: str
     reason: str
 
 
 @frozen
-class Check:
+class FindingView:
     """One finding of the gate."""
 
     verdict: Verdict
     text: str
-    examples: Sequence[Example] = ()
+    examples: Sequence[ExampleView] = ()
 
 
 @frozen(kw_only=True)
-class Branch:
+class SourceView:
     """One source."""
 
     name: str
-    status: Cell
+    status: TableCell
     counts: str
     problems: Sequence[str]
     run_id: str
@@ -124,11 +124,11 @@ class View:
     lead: str
     """The numbers behind the verdict, in one sentence."""
     outcomes: Bar | None = None
-    checks: Sequence[Check]
+    checks: Sequence[FindingView]
     problems: Sequence[str]
     """What went wrong with the measuring, as opposed to the agent. Each is said once."""
     metrics: Table
-    branches: Sequence[Branch] = ()
+    sources: Sequence[SourceView] = ()
     tables: Sequence[Table]
     appendix: Sequence[Table] = ()
     """Tables on how the measuring was done."""

@@ -7,8 +7,9 @@ from pytest import approx
 from reports.numbers.runs import LOST, NOT_APPLICABLE, crash, repeated, report, result
 from scipy import stats
 
+from evalnest import compare
 from evalnest.model import Provenance, Score, SourceResult, UsageError
-from evalnest.reports import Gate, Report, compare
+from evalnest.reports import Gate, Report
 
 OUTCOMES = [[result(score, id=str(case)) for score in (0, 1, LOST)] for case in range(200)]
 

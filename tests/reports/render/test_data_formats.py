@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from junitparser import Error, Failure, JUnitXml
 
-from evalnest import Gate, InputError, Score
+from evalnest import Gate, InputError, Score, compare
 from evalnest.model import Evidence, RunInfo, ToolCall
-from evalnest.reports import Report, Tally, compare
+from evalnest.reports import Report, Tally
 from evalnest.reports.render import read_json
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from evalnest import Score, UsageError
-from evalnest.reports import Report, Tally, compare
+from evalnest import Score, UsageError, compare
+from evalnest.reports import Report, Tally
 from evalnest.reports.render import check_path
 
 SUFFIXES = [".html", ".pdf", ".xml", ".md", ".json", ".csv"]

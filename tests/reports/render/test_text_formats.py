@@ -7,9 +7,8 @@ from markdown_it import MarkdownIt
 from pypdf import PdfReader
 from rich.console import Console
 
-from evalnest import Score, UsageError
+from evalnest import Score, UsageError, compare
 from evalnest.model import Cause
-from evalnest.reports import compare
 from evalnest.reports.render.terminal import print_comparison, print_report
 
 

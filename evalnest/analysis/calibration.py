@@ -7,14 +7,14 @@ from typing import Any
 
 from attrs import asdict, evolve, frozen
 
+from evalnest.analysis.labels import Label
+from evalnest.formatting import line
 from evalnest.model import Effect, Score, Share, Verdict
 from evalnest.model.rollup import roll_up
-from evalnest.reports import agreement
-from evalnest.reports.agreement import Confusion, Decided, Scored, Statistic, Threshold
-from evalnest.reports.estimates import bounded_score, share
-from evalnest.reports.formatting import line
-from evalnest.reports.labels import Label
 from evalnest.reports.summary import listed, score_summary
+from evalnest.stats import agreement
+from evalnest.stats.agreement import Confusion, Decided, Scored, Statistic, Threshold
+from evalnest.stats.intervals import bounded_score, share
 
 MAX_DISAGREEMENTS = 10
 _KAPPA, _ACCURACY, _DRIFT, _QUALITY = 0.6, 0.85, 0.95, 0.75

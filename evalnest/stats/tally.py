@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from evalnest.model import ItemResult, Score, Usage, Verdict
-from evalnest.reports.sheet import Sheet, source_of
+from evalnest.stats.table import MetricTable, source_of
 
 MAX_TAGS = 200
 MAX_EXAMPLES = 3
@@ -21,7 +21,7 @@ class Example(NamedTuple):
     reason: str
 
 
-class Judging(NamedTuple):
+class JudgeVersion(NamedTuple):
     """Who judged a leaf, and by what."""
 
     leaf: str
@@ -37,14 +37,14 @@ class Tally:
     """
 
     def __init__(self, results: Iterable[ItemResult] = ()) -> None:
-        self.sheet = Sheet()
-        self.tags: dict[str, Sheet] = {}
+        self.table = MetricTable()
+        self.tags: dict[str, MetricTable] = {}
         self.tags_left_out = False
         """True once a tag was met beyond the first `MAX_TAGS`."""
         self.agents: defaultdict[str, Tally] = defaultdict(Tally)
         self.usage: dict[str, Usage] = {}
         """What judging took, by source. Workflow agents' parts are in their own tallies."""
-        self.judgings: defaultdict[str, set[Judging]] = defaultdict(set)
+        self.judges: defaultdict[str, set[JudgeVersion]] = defaultdict(set)
         self.examples: defaultdict[tuple[str | None, Verdict], list[Example]] = defaultdict(list)
         """The first few that failed or were inconclusive, by metric key; under None, whole items."""
         for result in results:
@@ -53,14 +53,14 @@ class Tally:
     def add(self, result: ItemResult, weights: Mapping[str, float] | None = None) -> None:
         """Count a result. `weights`, by source, are inverse sampling probabilities; by default its own."""
         item, error, weights = result.item, result.error, weights or result.weights
-        self.sheet.add(result, item.case, error is not None, weights)
+        self.table.add(result, item.case, error is not None, weights)
         if item.tags:
             for tag in dict.fromkeys(item.tags):
                 if tag not in self.tags:
                     if len(self.tags) == MAX_TAGS:
                         self.tags_left_out = True
                         continue
-                    self.tags[tag] = Sheet()
+                    self.tags[tag] = MetricTable()
                 self.tags[tag].add(result, item.case, error is not None, weights)
         for key, score in result.scores.items():
             if score.children or score.provenance is not None:
@@ -79,8 +79,8 @@ class Tally:
     def _add_judging(self, key: str, score: Score) -> None:
         if (origin := score.provenance) is not None:
             judging = (score.name, origin.model, origin.rubric_version)
-            if judging not in self.judgings[key] and (origin.model or origin.rubric_version):
-                self.judgings[key].add(Judging(*judging))
+            if judging not in self.judges[key] and (origin.model or origin.rubric_version):
+                self.judges[key].add(JudgeVersion(*judging))
             if origin.usage is not None:
                 spent = self.usage.get(source := source_of(key))
                 self.usage[source] = origin.usage if spent is None else spent + origin.usage

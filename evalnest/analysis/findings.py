@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from attrs import evolve, frozen
 
+from evalnest.analysis.gate import Gate, find_key
+from evalnest.formatting import line
 from evalnest.model import Verdict
 from evalnest.model.rollup import decide
-from evalnest.reports.estimates import Estimate, share
-from evalnest.reports.figures import Figures
-from evalnest.reports.formatting import line
-from evalnest.reports.gate import Gate, find_key
-from evalnest.reports.sheet import source_of
-from evalnest.reports.tally import Example, Tally
+from evalnest.stats.figures import MetricStats
+from evalnest.stats.intervals import Estimate, share
+from evalnest.stats.table import source_of
+from evalnest.stats.tally import Example, Tally
 
 if TYPE_CHECKING:
     from evalnest.reports.report import Report
@@ -66,7 +66,7 @@ def _findings(report: Report, gate: Gate) -> Iterator[Finding]:
         yield Finding(Verdict.INCONCLUSIVE, "the run is not complete, so items may be missing")
     scopes: list[tuple[str | None, Gate]] = [(None, gate if gate.sets_quality else _all_pass(gate))]
     for name, limits in gate.metrics.items():
-        key = find_key(name, report.metrics, report.tally.sheet.silent_sources)
+        key = find_key(name, report.metrics, report.tally.table.unnamed_sources)
         scopes.append((key, _all_pass(limits) if limits == Gate() else limits))
     for scope, limits in scopes:
         yield from _limits(report, limits, scope)
@@ -84,7 +84,7 @@ def _agent_findings(report: Report, scopes: list[tuple[str | None, Gate]]) -> It
     for agent, part in report.agents.items():
         for key, limits in scopes:
             # A metric that never applies to an agent, such as one of tools that it lacks, does not bind it.
-            if key is None or Figures.of(part.tally.sheet.column(key)).coverage is not None:
+            if key is None or MetricStats.of(part.tally.table.accumulator(key)).coverage is not None:
                 for finding in _limits(part, limits, key):
                     yield evolve(finding, text=f"agent {agent}: {finding.text}")
 
@@ -93,7 +93,7 @@ def _limits(report: Report, limits: Gate, key: str | None) -> Iterator[Finding]:
     if key is None:
         figures, mean, coverage = report.overall, *_across_metrics(report)
     else:
-        figures = report.metrics.get(key) or Figures.of(report.tally.sheet.column(key))
+        figures = report.metrics.get(key) or MetricStats.of(report.tally.table.accumulator(key))
         mean, coverage = figures.mean, figures.coverage
     prefix = "" if key is None else f"{key}: "
     for measure, estimate, limit in (
@@ -121,7 +121,7 @@ def _across_metrics(report: Report) -> tuple[Estimate, float | None]:
     """The mean of the metrics' means, and of their coverages. Optional sources count only where known."""
     means, coverages = [], []
     for key, figures in report.metrics.items():
-        if report.tally.sheet.column(key).idle:  # or one crash would give it a mean of 0
+        if report.tally.table.accumulator(key).idle:  # or one crash would give it a mean of 0
             continue
         if figures.coverage is not None and report.requires(source_of(key)):
             means.append(figures.mean)
@@ -158,7 +158,7 @@ def _figure(value: float) -> str:
     return f"{value:.6g}" if short.endswith("0") else short
 
 
-def _counts(figures: Figures, key: str | None) -> str:
+def _counts(figures: MetricStats, key: str | None) -> str:
     counts = {
         "failed": figures.failed,
         "inconclusive" if key is None else "unknown": figures.unknown,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from attrs import Factory, define, fields
 
 from evalnest.model import Score, State, Verdict
-from evalnest.reports.estimates import Moments
+from evalnest.stats.intervals import Moments
 
 _PASS, _FAIL, _NOT_APPLICABLE = Verdict.PASS, Verdict.FAIL, State.NOT_APPLICABLE
 
@@ -52,7 +52,7 @@ def _after(past: Trials, verdict: Verdict, value: float | None, low: float, high
 
 
 @define
-class Column:
+class MetricAccumulator:
     """Counts are raw, and sums are weighted. Only items that name a case take memory."""
 
     passed: int = 0
@@ -110,12 +110,14 @@ class Column:
             past = self.cases.get(case, NO_TRIALS)
             self.cases[case] = _after(past, verdict, value, score.low, score.high, weight)
 
-    def __add__(self, other: "Column") -> "Column":
+    def __add__(self, other: "MetricAccumulator") -> "MetricAccumulator":
         cases = self.cases | {
             case: trials.plus(self.cases.get(case, NO_TRIALS)) for case, trials in other.cases.items()
         }
-        sums = [field.name for field in fields(Column) if field.name != "cases"]
-        return Column(cases=cases, **{name: getattr(self, name) + getattr(other, name) for name in sums})
+        sums = [field.name for field in fields(MetricAccumulator) if field.name != "cases"]
+        return MetricAccumulator(
+            cases=cases, **{name: getattr(self, name) + getattr(other, name) for name in sums}
+        )
 
     @property
     def size(self) -> int:

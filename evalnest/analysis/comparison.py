@@ -6,15 +6,15 @@ from typing import Any
 
 from attrs import frozen
 
+from evalnest.analysis.difference import CaseChange, Difference, Pairs, difference
+from evalnest.analysis.findings import Finding, GateResult
+from evalnest.analysis.gate import check_share, find_key
+from evalnest.analysis.pairing import RunByCase, case_warnings, has_values, metric_warnings, pair, some
+from evalnest.formatting import line
 from evalnest.model import UsageError, Verdict
-from evalnest.reports.difference import CaseChange, Difference, Pairs, difference
-from evalnest.reports.findings import Finding, GateResult
-from evalnest.reports.formatting import line
-from evalnest.reports.gate import check_share, find_key
-from evalnest.reports.pairing import Run, case_warnings, has_values, metric_warnings, pair, some
 from evalnest.reports.report import Report
-from evalnest.reports.sheet import source_of
 from evalnest.reports.summary import MAX_LISTED_CASES, listed
+from evalnest.stats.table import source_of
 
 
 @frozen(kw_only=True, repr=False)
@@ -109,7 +109,7 @@ def compare(
             f"alpha={alpha!r} is the accepted rate of false alarms; give one above 0 and below 0.5"
         )
     optional = [name for name in new.sources if metrics is None and not new.requires(name)]
-    before, after = Run(base, "the baseline", optional), Run(new, "the new run", optional)
+    before, after = RunByCase(base, "the baseline", optional), RunByCase(new, "the new run", optional)
     shared = before.cases.keys() & after.cases.keys()
     if not shared:
         raise UsageError(
@@ -124,7 +124,7 @@ def compare(
     added = [key for key in new_keys if key not in old_keys]
     if metrics is None:
         # A metric that had no score in the baseline cannot have got worse.
-        wanted = [key for key in old_keys if (column := before.column(key)).cases and not column.idle]
+        wanted = [key for key in old_keys if (column := before.accumulator(key)).cases and not column.idle]
         wanted = [key for key in wanted if source_of(key) not in optional or has_values(pairs.get(key, {}))]
     else:
         names = [metrics] if isinstance(metrics, str) else metrics

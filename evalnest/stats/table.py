@@ -4,22 +4,22 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from evalnest.model import ItemResult, Score, Verdict
-from evalnest.reports.column import Column
+from evalnest.stats.metrics import MetricAccumulator
 
 
 def source_of(key: str) -> str:
     return key.partition(":")[0]
 
 
-class Sheet:
-    def __init__(self, spared: Collection[str] = ()) -> None:
-        """An agent's error counts as 0 for every metric, but is unknown for those of `spared` sources."""
-        self._spared = spared
-        self.items = Column()
-        self._columns: defaultdict[str, Column] = defaultdict(Column)
+class MetricTable:
+    def __init__(self, optional: Collection[str] = ()) -> None:
+        """An agent's error counts as 0 for every metric, but is unknown for those of `optional` sources."""
+        self._optional = optional
+        self.items = MetricAccumulator()
+        self._columns: defaultdict[str, MetricAccumulator] = defaultdict(MetricAccumulator)
         # An evaluator that fails before it has named its metrics leaves one unknown score, under its own
         # name. Such lone unknowns are kept apart, because they stand for every metric of their source.
-        self._lone: defaultdict[str, Column] = defaultdict(Column)
+        self._lone: defaultdict[str, MetricAccumulator] = defaultdict(MetricAccumulator)
         self._as_score = {
             Verdict.PASS: Score(1.0),
             Verdict.FAIL: Score(0.0),
@@ -36,7 +36,7 @@ class Sheet:
                 weight = weights.get(source_of(key), 1.0)
             lone = score.value is None and score.unknown and _alone_in_source(key, scores)
             column = (self._lone if lone else columns)[key]
-            if crashed and source_of(key) in self._spared:
+            if crashed and source_of(key) in self._optional:
                 score = self._as_score[Verdict.INCONCLUSIVE]
             elif crashed:  # left out, or scored on the little that it did, a crash would flatter the agent
                 column.agent_errors += 1
@@ -54,13 +54,13 @@ class Sheet:
         return [*self._columns, *[key for key in self._lone if source_of(key) not in named]]
 
     @property
-    def silent_sources(self) -> set[str]:
+    def unnamed_sources(self) -> set[str]:
         """The sources that never got as far as naming their metrics."""
         return {source_of(key) for key in self._lone} - {source_of(key) for key in self._columns}
 
-    def column(self, key: str) -> Column:
+    def accumulator(self, key: str) -> MetricAccumulator:
         lost = [column for name, column in self._lone.items() if source_of(name) == source_of(key)]
-        return sum(lost, self._columns.get(key, Column()))
+        return sum(lost, self._columns.get(key, MetricAccumulator()))
 
 
 def _item_weight(scores: Mapping[str, Score], weights: Mapping[str, float]) -> float:

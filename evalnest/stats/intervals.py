@@ -6,7 +6,7 @@ from attrs import astuple, define, frozen
 
 from evalnest.model import Score, State
 from evalnest.model.rollup import decide
-from evalnest.reports.student import critical_value
+from evalnest.stats.student import critical_value
 
 Interval = tuple[float, float]
 TAIL = 0.025

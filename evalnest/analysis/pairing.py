@@ -2,32 +2,32 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
+from evalnest.analysis.difference import Pairs
 from evalnest.model import UsageError
-from evalnest.reports.column import Column, Trials
-from evalnest.reports.difference import Pairs
 from evalnest.reports.report import Report
-from evalnest.reports.sheet import Sheet, source_of
+from evalnest.stats.metrics import MetricAccumulator, Trials
+from evalnest.stats.table import MetricTable, source_of
 
 _NOT_RUN = Trials(unknown=1, open_weight=1.0, open_high=1.0)
 
 
-class Run:
+class RunByCase:
     """A report read once, with every item filed under its case."""
 
     def __init__(self, report: Report, name: str, optional: Collection[str]) -> None:
         self.report, self.name = report, name
         # While an optional source is down, the agent's errors would be all that is known of its metrics.
-        self.sheet = Sheet(spared=optional)
+        self.table = MetricTable(optional=optional)
         self.unreadable = 0
         self.tasks: set[tuple[str, int]] = set()
         for position, result in enumerate(report.items):
             item = result.item
             self.unreadable += item.unreadable is not None
             case = item.case or item.id or str(position)
-            self.sheet.add(result, case, result.error is not None)
+            self.table.add(result, case, result.error is not None)
             self.tasks.add((case, hash((str(item.query), str(item.expected_output)))))
-        self.cases = self.sheet.items.cases
-        if (held := self.sheet.items.size) < report.overall.total:
+        self.cases = self.table.items.cases
+        if (held := self.table.items.size) < report.overall.total:
             raise UsageError(
                 f"{name} holds only {held:,} of its {report.overall.total:,} results; "
                 "run it without keep=, or with a journal"
@@ -42,22 +42,22 @@ class Run:
             return f"{self.unreadable:,} of the records of {self.name} could not be read"
         return None
 
-    def column(self, key: str | None) -> Column:
-        return self.sheet.items if key is None else self.sheet.column(key)
+    def accumulator(self, key: str | None) -> MetricAccumulator:
+        return self.table.items if key is None else self.table.accumulator(key)
 
-    def keys(self, other: "Run") -> list[str]:
+    def keys(self, other: "RunByCase") -> list[str]:
         """A source that was down throughout never named its metrics, so it takes the other run's."""
         borrowed = (
-            self.sheet.silent_sources
-            & {source_of(key) for key in other.sheet.keys} - other.sheet.silent_sources
+            self.table.unnamed_sources
+            & {source_of(key) for key in other.table.keys} - other.table.unnamed_sources
         )
         own = [key for key in self.report.metrics if source_of(key) not in borrowed]
         return own + [key for key in other.report.metrics if source_of(key) in borrowed]
 
 
-def pair(before: Run, after: Run, key: str | None) -> Pairs:
+def pair(before: RunByCase, after: RunByCase, key: str | None) -> Pairs:
     """A case that a run did not reach or could not read is unknown. One that it just lacks is left out."""
-    old, new = before.column(key).cases, after.column(key).cases
+    old, new = before.accumulator(key).cases, after.accumulator(key).cases
     if before.gap:
         old = {case: _NOT_RUN for case in new if case not in before.cases} | old
     if after.gap:
@@ -69,7 +69,7 @@ def has_values(pairs: Pairs) -> bool:
     return any(base.weight and new.weight for base, new in pairs.values())
 
 
-def case_warnings(before: Run, after: Run, shared: set[str]) -> Iterator[str]:
+def case_warnings(before: RunByCase, after: RunByCase, shared: set[str]) -> Iterator[str]:
     for run in (before, after):
         if alone := [case for case in run.cases if case not in shared]:
             yield f"cases that only {run.name} has: {some(alone)}"
@@ -77,11 +77,13 @@ def case_warnings(before: Run, after: Run, shared: set[str]) -> Iterator[str]:
         yield f"cases whose query or expected output differs: {some(sorted(changed))}"
 
 
-def metric_warnings(before: Run, after: Run, keys: Iterable[str], unshared: list[str]) -> Iterator[str]:
+def metric_warnings(
+    before: RunByCase, after: RunByCase, keys: Iterable[str], unshared: list[str]
+) -> Iterator[str]:
     if unshared:
         yield f"metrics that only one run has, so that the pass rate is not tested: {some(unshared)}"
     for key in keys:
-        old, new = before.column(key).cases, after.column(key).cases
+        old, new = before.accumulator(key).cases, after.accumulator(key).cases
         if gone := [case for case in old if case not in new and case in after.cases]:
             yield f"{key} no longer applies to, or was not sampled on: {some(gone)}"
         differences = list(_judging_differences(before.report, after.report, key))
@@ -92,7 +94,7 @@ def metric_warnings(before: Run, after: Run, keys: Iterable[str], unshared: list
 
 
 def _judging_differences(base: Report, new: Report, key: str) -> Iterator[str]:
-    old, now = base.tally.judgings.get(key, ()), new.tally.judgings.get(key, ())
+    old, now = base.tally.judges.get(key, ()), new.tally.judges.get(key, ())
     both = {judging.leaf for judging in old} & {judging.leaf for judging in now}
     for what, attribute in (("judge", "model"), ("rubric version", "rubric_version")):
         was, became = (

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from evalnest.reports.estimates import Interval, Moments, Z, share, wilson
+from evalnest.stats.intervals import Interval, Moments, Z, share, wilson
 
 
 @frozen

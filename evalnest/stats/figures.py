@@ -2,14 +2,14 @@
 
 from attrs import evolve, frozen
 
-from evalnest.reports.column import Column
-from evalnest.reports.estimates import Estimate, Interval, Moments, share
-from evalnest.reports.repetitions import PassK, pass_k
-from evalnest.reports.sheet import Sheet
+from evalnest.stats.intervals import Estimate, Interval, Moments, share
+from evalnest.stats.metrics import MetricAccumulator
+from evalnest.stats.repetitions import PassK, pass_k
+from evalnest.stats.table import MetricTable
 
 
 @frozen(kw_only=True)
-class Figures:
+class MetricStats:
     """Counts are of items: total = passed + failed + unknown + not_applicable."""
 
     total: int
@@ -29,7 +29,7 @@ class Figures:
     """For k = 1, 2, and so on. Empty unless some case was repeated."""
 
     @classmethod
-    def of(cls, column: Column) -> "Figures":
+    def of(cls, column: MetricAccumulator) -> "MetricStats":
         verdicts, values = column.moments()
         weight = values.weight + column.open_weight
         lost = column.unknown_weight
@@ -54,7 +54,7 @@ class Figures:
         )
 
     @classmethod
-    def of_items(cls, column: Column) -> "Figures":
+    def of_items(cls, column: MetricAccumulator) -> "MetricStats":
         """One source's failures stay known while another's outage hides every pass, which is not a 0."""
         figures = cls.of(column)
         if figures.passed:
@@ -67,13 +67,15 @@ class Figures:
 class Breakdown:
     """The figures of a group of items."""
 
-    overall: Figures
+    overall: MetricStats
     """Of the items' own verdicts, where `unknown` means inconclusive."""
-    metrics: dict[str, Figures]
+    metrics: dict[str, MetricStats]
 
     @classmethod
-    def of(cls, sheet: Sheet, keys: list[str]) -> "Breakdown":
-        return cls(Figures.of_items(sheet.items), {key: Figures.of(sheet.column(key)) for key in keys})
+    def of(cls, table: MetricTable, keys: list[str]) -> "Breakdown":
+        return cls(
+            MetricStats.of_items(table.items), {key: MetricStats.of(table.accumulator(key)) for key in keys}
+        )
 
 
 def _estimate(known: Moments, interval: Interval | None, lost: float, low: float, high: float) -> Estimate:

@@ -8,8 +8,8 @@ from attrs import frozen
 
 from evalnest.model import Score, Share
 from evalnest.model.rollup import roll_up
-from evalnest.reports.column import NO_TRIALS, Column, Trials
-from evalnest.reports.estimates import Estimate, Interval, Moments, bounded_score, share
+from evalnest.stats.intervals import Estimate, Interval, Moments, bounded_score, share
+from evalnest.stats.metrics import NO_TRIALS, MetricAccumulator, Trials
 
 MAX_K = 100
 STABLE = 0.8
@@ -44,7 +44,7 @@ class CaseResult:
         return bool(self.passed and self.failed)
 
 
-def pass_k(column: Column) -> tuple[PassK, ...]:
+def pass_k(column: MetricAccumulator) -> tuple[PassK, ...]:
     runs: Runs = Counter(trials[:3] for trials in column.cases.values())
     most = max(map(sum, runs), default=0)
     if most < 2:
@@ -88,7 +88,7 @@ def _complement(of: Estimate) -> Estimate:
     return Estimate(None if of.value is None else rest(of.value), interval, rest(of.high), rest(of.low))
 
 
-def stability(items: Column, metrics: Sequence[Column]) -> Score:
+def stability(items: MetricAccumulator, metrics: Sequence[MetricAccumulator]) -> Score:
     """The stability composite, each part averaged over the cases that ran at least twice."""
     histories = Counter(
         (trials, *[metric.cases.get(case, NO_TRIALS) for metric in metrics])
