@@ -2,7 +2,6 @@
 from . import metrics
 from .actors import Breaker, Source, errors_and
 from .analysis.calibration import Calibration
-from .analysis.comparison import Comparison, compare
 from .api import (
     Run,
     Service,
@@ -66,6 +65,7 @@ from .model.events import (
 )
 from .model.redaction import map_text
 from .reports import Gate, Report
+from .reports.comparison import Comparison, compare
 
 __all__ = [
     "AgentFinished",

@@ -2,11 +2,13 @@
 
 import math
 import re
+from typing import Any
 from urllib.parse import urlsplit
 
-from evalnest.model import Usage
+from evalnest.model import Score, Usage
 
 LINE = 300
+MAX_LISTED_CASES = 100
 # Control characters, what XML and UTF-8 cannot hold, and the marks that reorder the text around them.
 _HIDDEN = re.compile(
     r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -89,3 +91,17 @@ def spending(usage: Usage | None) -> list[str]:
         return []
     tokens = [] if usage.tokens is None else [count(usage.tokens, "token")]
     return tokens if usage.cost is None else [*tokens, money(usage.cost)]
+
+
+def score_summary(score: Score) -> dict[str, Any]:
+    parts = {child.name: child.value for child in score.children}
+    return {
+        "verdict": score.verdict.value,
+        "value": score.value,
+        "bounds": [score.low, score.high],
+        "parts": parts,
+    }
+
+
+def listed(interval: tuple[float, float] | None) -> list[float] | None:
+    return None if interval is None else list(interval)

@@ -8,10 +8,9 @@ from typing import Any
 from attrs import asdict, evolve, frozen
 
 from evalnest.analysis.labels import Label
-from evalnest.formatting import line
+from evalnest.formatting import line, listed, score_summary
 from evalnest.model import Effect, Score, Share, Verdict
 from evalnest.model.rollup import roll_up
-from evalnest.reports.summary import listed, score_summary
 from evalnest.stats import agreement
 from evalnest.stats.agreement import Confusion, Decided, Scored, Statistic, Threshold
 from evalnest.stats.intervals import bounded_score, share

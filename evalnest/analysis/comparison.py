@@ -1,26 +1,25 @@
 """Two runs of the same cases: did the agent get worse?"""
 
 from collections.abc import Iterable
-from os import PathLike
 from typing import Any
 
 from attrs import frozen
 
 from evalnest.analysis.difference import CaseChange, Difference, Pairs, difference
-from evalnest.analysis.findings import Finding, GateResult
-from evalnest.analysis.gate import check_share, find_key
+from evalnest.analysis.gate import Finding, GateResult, check_share, find_key
 from evalnest.analysis.pairing import RunByCase, case_warnings, has_values, metric_warnings, pair, some
-from evalnest.formatting import line
+from evalnest.formatting import MAX_LISTED_CASES, line, listed
 from evalnest.model import UsageError, Verdict
-from evalnest.reports.report import Report
-from evalnest.reports.summary import MAX_LISTED_CASES, listed
-from evalnest.stats.table import source_of
+from evalnest.stats.metrics import source_of
+from evalnest.stats.run import RunStats
 
 
 @frozen(kw_only=True, repr=False)
-class Comparison:
-    base: Report
-    new: Report
+class RunDifferences:
+    """How each measure changed between two runs, and the verdict on those changes."""
+
+    base: RunStats
+    new: RunStats
     margin: float
     alpha: float
     confidence: float
@@ -80,29 +79,13 @@ class Comparison:
             "warnings": list(self.warnings),
         }
 
-    def write(self, path: str | PathLike[str]) -> None:
-        """Save the comparison, in the format that the suffix of `path` names."""
-        from evalnest.reports.render import write
 
-        write(self, path)
-
-
-def compare(
-    base: Report,
-    new: Report,
-    *,
-    margin: float = 0.0,
-    alpha: float = 0.05,
-    metrics: Iterable[str] | None = None,
-) -> Comparison:
-    """Pair two runs by case, or by item id, and fail if `new` is worse by more than `margin`.
-
-    The pass rate and every metric's mean are tested, or only `metrics`. `alpha` is the most that chance
-    alone may fail the whole comparison. Raises `UsageError` if the runs share no case, or if one holds
-    only some of its results.
-    """
+def compare_runs(
+    base: RunStats, new: RunStats, *, margin: float, alpha: float, metrics: Iterable[str] | None
+) -> RunDifferences:
+    """Test whether `new` is worse than `base`. `evalnest.compare` describes the options."""
     check_share("margin", margin)
-    if strays := [run for run in (base, new) if not isinstance(run, Report)]:
+    if strays := [run for run in (base, new) if not isinstance(run, RunStats)]:
         raise UsageError(f"compare takes two reports, not {strays[0]!r:.80}; load_report reads a stored one")
     if not isinstance(alpha, float) or not 0 < alpha < 0.5:
         raise UsageError(
@@ -124,7 +107,7 @@ def compare(
     added = [key for key in new_keys if key not in old_keys]
     if metrics is None:
         # A metric that had no score in the baseline cannot have got worse.
-        wanted = [key for key in old_keys if (column := before.accumulator(key)).cases and not column.idle]
+        wanted = [key for key in old_keys if (sums := before.accumulator(key)).cases and not sums.idle]
         wanted = [key for key in wanted if source_of(key) not in optional or has_values(pairs.get(key, {}))]
     else:
         names = [metrics] if isinstance(metrics, str) else metrics
@@ -149,7 +132,7 @@ def compare(
     def row(name: str, paired: Pairs, gated: bool, optional: bool = False) -> Difference:
         return difference(name, paired, margin=margin, tail=tail, gated=gated, optional=optional)
 
-    return Comparison(
+    return RunDifferences(
         base=base,
         new=new,
         margin=margin,

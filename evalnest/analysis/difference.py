@@ -9,7 +9,7 @@ from attrs import frozen
 from evalnest.model import Verdict
 from evalnest.model.rollup import decide
 from evalnest.stats.intervals import Estimate, Interval, Moments, share
-from evalnest.stats.metrics import Trials
+from evalnest.stats.repetitions import Trials
 
 LARGE_DROP = 0.25
 """A fall this far past the margin never passes, even where the cases are too few to prove it."""

@@ -4,39 +4,39 @@ from collections.abc import Collection, Iterable, Iterator
 
 from evalnest.analysis.difference import Pairs
 from evalnest.model import UsageError
-from evalnest.reports.report import Report
-from evalnest.stats.metrics import MetricAccumulator, Trials
-from evalnest.stats.table import MetricTable, source_of
+from evalnest.stats.metrics import MetricAccumulator, MetricTable, source_of
+from evalnest.stats.repetitions import Trials
+from evalnest.stats.run import RunStats
 
 _NOT_RUN = Trials(unknown=1, open_weight=1.0, open_high=1.0)
 
 
 class RunByCase:
-    """A report read once, with every item filed under its case."""
+    """A run read once, with every item filed under its case."""
 
-    def __init__(self, report: Report, name: str, optional: Collection[str]) -> None:
-        self.report, self.name = report, name
+    def __init__(self, stats: RunStats, name: str, optional: Collection[str]) -> None:
+        self.stats, self.name = stats, name
         # While an optional source is down, the agent's errors would be all that is known of its metrics.
         self.table = MetricTable(optional=optional)
         self.unreadable = 0
         self.tasks: set[tuple[str, int]] = set()
-        for position, result in enumerate(report.items):
+        for position, result in enumerate(stats.items):
             item = result.item
             self.unreadable += item.unreadable is not None
             case = item.case or item.id or str(position)
             self.table.add(result, case, result.error is not None)
             self.tasks.add((case, hash((str(item.query), str(item.expected_output)))))
         self.cases = self.table.items.cases
-        if (held := self.table.items.size) < report.overall.total:
+        if (held := self.table.items.size) < stats.overall.total:
             raise UsageError(
-                f"{name} holds only {held:,} of its {report.overall.total:,} results; "
+                f"{name} holds only {held:,} of its {stats.overall.total:,} results; "
                 "run it without keep=, or with a journal"
             )
 
     @property
     def gap(self) -> str | None:
         """Why the run may lack cases that it was meant to have."""
-        if not self.report.info.complete:
+        if not self.stats.info.complete:
             return f"{self.name} is not complete"
         if self.unreadable:
             return f"{self.unreadable:,} of the records of {self.name} could not be read"
@@ -51,8 +51,8 @@ class RunByCase:
             self.table.unnamed_sources
             & {source_of(key) for key in other.table.keys} - other.table.unnamed_sources
         )
-        own = [key for key in self.report.metrics if source_of(key) not in borrowed]
-        return own + [key for key in other.report.metrics if source_of(key) in borrowed]
+        own = [key for key in self.stats.metrics if source_of(key) not in borrowed]
+        return own + [key for key in other.stats.metrics if source_of(key) in borrowed]
 
 
 def pair(before: RunByCase, after: RunByCase, key: str | None) -> Pairs:
@@ -86,14 +86,14 @@ def metric_warnings(
         old, new = before.accumulator(key).cases, after.accumulator(key).cases
         if gone := [case for case in old if case not in new and case in after.cases]:
             yield f"{key} no longer applies to, or was not sampled on: {some(gone)}"
-        differences = list(_judging_differences(before.report, after.report, key))
+        differences = list(_judging_differences(before.stats, after.stats, key))
         yield from differences
-        prints = {_fingerprint(run.report, key) for run in (before, after)} - {None}
+        prints = {_fingerprint(run.stats, key) for run in (before, after)} - {None}
         if len(prints) > 1 and not differences:
             yield f"{key} has other settings or code than in the baseline"
 
 
-def _judging_differences(base: Report, new: Report, key: str) -> Iterator[str]:
+def _judging_differences(base: RunStats, new: RunStats, key: str) -> Iterator[str]:
     old, now = base.tally.judges.get(key, ()), new.tally.judges.get(key, ())
     both = {judging.leaf for judging in old} & {judging.leaf for judging in now}
     for what, attribute in (("judge", "model"), ("rubric version", "rubric_version")):
@@ -109,8 +109,8 @@ def _judging_differences(base: Report, new: Report, key: str) -> Iterator[str]:
             yield f"{key} has another {what}: {some(first)} in the baseline, {some(second)} now"
 
 
-def _fingerprint(report: Report, key: str) -> str | None:
-    source = report.sources.get(source_of(key))
+def _fingerprint(stats: RunStats, key: str) -> str | None:
+    source = stats.sources.get(source_of(key))
     return None if source is None else source.metrics.get(key)
 
 

@@ -9,6 +9,7 @@ from attrs import evolve
 from evalnest.actors import Source
 from evalnest.analysis.calibration import Calibration, Rating
 from evalnest.analysis.labels import Positive, read_cell, read_labels
+from evalnest.api import evaluate, evaluate_sync
 from evalnest.metrics.code.recorded import look_up
 from evalnest.model import InputError, Item, Score, State, UsageError, Verdict
 from evalnest.model.metric import MetricLike
@@ -41,8 +42,6 @@ async def calibrate(
     study = _Study(items, score, label, positive, threshold, higher_is_better, baseline)
     if isinstance(score, str):
         return study.of_column(score)
-    from evalnest.api import evaluate
-
     return study.of_report(await evaluate(study.items, [score]))
 
 
@@ -60,8 +59,6 @@ def calibrate_sync(
     study = _Study(items, score, label, positive, threshold, higher_is_better, baseline)
     if isinstance(score, str):
         return study.of_column(score)
-    from evalnest.api import evaluate_sync
-
     return study.of_report(evaluate_sync(study.items, [score]))
 
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from evalnest.analysis.comparison import Comparison
 from evalnest.cli.screen import Screen, warn
 from evalnest.model import UsageError
 from evalnest.reports import Report
+from evalnest.reports.comparison import Comparison
 from evalnest.reports.render import check_path
 
 

@@ -41,10 +41,10 @@ class Collector:
             return
         from evalnest.api.session import new_run_info
         from evalnest.model import UsageError
-        from evalnest.pytest_plugin.merging import MergedReport
+        from evalnest.pytest_plugin.merging import merge
 
         ended = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-        report = MergedReport(
+        report = merge(
             {name: record["report"] for name, record in self._evaluations()},
             new_run_info(None, session.config.rootpath.name),
             complete=ended and not (self._broken or session.shouldfail or session.shouldstop),

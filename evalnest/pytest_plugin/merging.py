@@ -6,11 +6,11 @@ from functools import cached_property
 
 from attrs import evolve, frozen
 
-from evalnest.analysis.findings import Finding, GateResult
+from evalnest.analysis.gate import Finding, GateResult
 from evalnest.model import Item, ItemResult, RunInfo, Score, SourceResult, Verdict, codec
 from evalnest.reports import Gate, Report
-from evalnest.stats.figures import MetricStats
-from evalnest.stats.tally import Example
+from evalnest.stats.metrics import MetricStats
+from evalnest.stats.run import Example
 
 
 @frozen
@@ -35,27 +35,10 @@ def pack(report: Report) -> str:
 class MergedReport(Report):
     """Each evaluation was held to its own gate, so the verdict is the worst of theirs."""
 
-    def __init__(self, packed: Mapping[str, str], info: RunInfo, *, complete: bool) -> None:
-        items: list[ItemResult] = []
-        sources: dict[str, SourceResult] = {}
-        self._findings: list[Finding] = []
-        for test, text in packed.items():
-            part = codec.from_json(text, _Packed)
-            items += _results(test, part)
-            for source in part.sources:
-                sources[source.name] = (
-                    _sum(sources[source.name], source) if source.name in sources else source
-                )
-            for finding in part.findings:
-                examples = tuple(Example(f"{test}/{item}", key, why) for item, key, why in finding.examples)
-                self._findings.append(Finding(finding.verdict, f"{test}: {finding.text}", examples))
-        if not complete or not packed:
-            why = "no test made an evaluation" if complete else "some tests did not run to their end"
-            self._findings.append(Finding(Verdict.INCONCLUSIVE, why))
-        super().__init__(items, sources, evolve(info, complete=complete))
+    findings: tuple[Finding, ...] = ()
 
     def check(self, gate: Gate | None = None) -> GateResult:
-        return GateResult(tuple(self._findings)) if gate is None else super().check(gate)
+        return GateResult(self.findings) if self.findings and gate is None else super().check(gate)
 
     @cached_property
     def metrics(self) -> dict[str, MetricStats]:
@@ -65,6 +48,27 @@ class MergedReport(Report):
             for key, score in result.scores.items():
                 scored[key].append(evolve(result, scores={key: score}))
         return {key: Report(results, {}).metrics[key] for key, results in scored.items()}
+
+
+def merge(packed: Mapping[str, str], info: RunInfo, *, complete: bool) -> MergedReport:
+    """One report from the packed reports of tests, by the tests' names."""
+    items: list[ItemResult] = []
+    sources: dict[str, SourceResult] = {}
+    findings: list[Finding] = []
+    for test, text in packed.items():
+        part = codec.from_json(text, _Packed)
+        items += _results(test, part)
+        for source in part.sources:
+            sources[source.name] = _sum(sources[source.name], source) if source.name in sources else source
+        for finding in part.findings:
+            examples = tuple(Example(f"{test}/{item}", key, why) for item, key, why in finding.examples)
+            findings.append(Finding(finding.verdict, f"{test}: {finding.text}", examples))
+    if not complete or not packed:
+        why = "no test made an evaluation" if complete else "some tests did not run to their end"
+        findings.append(Finding(Verdict.INCONCLUSIVE, why))
+    report = MergedReport(items, sources, evolve(info, complete=complete))
+    report.findings = tuple(findings)
+    return report
 
 
 def _results(test: str, part: _Packed) -> Iterator[ItemResult]:

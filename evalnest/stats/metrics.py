@@ -1,54 +1,43 @@
-"""The running sums of one metric over many items."""
+"""Metrics over many items: their running sums, and the statistics that follow from them."""
 
 import functools
 import operator
-from collections import Counter
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 
-from attrs import Factory, define, fields
+from attrs import Factory, define, evolve, fields, frozen
 
-from evalnest.model import Score, State, Verdict
-from evalnest.stats.intervals import Moments
+from evalnest.model import ItemResult, Score, State, Verdict
+from evalnest.stats.intervals import Estimate, Interval, Moments, share
+from evalnest.stats.repetitions import NO_TRIALS, PassK, RunCounts, Trials, pass_k
 
-_PASS, _FAIL, _NOT_APPLICABLE = Verdict.PASS, Verdict.FAIL, State.NOT_APPLICABLE
-
-
-class Trials(NamedTuple):
-    """One metric over the repetitions of one case. All but the three counts are weighted."""
-
-    passed: int = 0
-    failed: int = 0
-    unknown: int = 0
-    pass_weight: float = 0.0
-    fail_weight: float = 0.0
-    weight: float = 0.0
-    """Of the scores that have a value."""
-    total: float = 0.0
-    squares: float = 0.0
-    open_weight: float = 0.0
-    """Of the scores that have bounds in place of a value."""
-    open_low: float = 0.0
-    open_high: float = 0.0
-
-    @property
-    def runs(self) -> int:
-        return self.passed + self.failed + self.unknown
-
-    def plus(self, other: "Trials") -> "Trials":
-        return Trials._make(map(operator.add, self, other))
+_AS_SCORE = {Verdict.PASS: Score(1.0), Verdict.FAIL: Score(0.0), Verdict.INCONCLUSIVE: Score(None)}
 
 
-NO_TRIALS = Trials()
+@frozen(kw_only=True)
+class MetricStats:
+    """Counts are of items: total = passed + failed + unknown + not_applicable."""
 
+    total: int
+    passed: int
+    failed: int
+    unknown: int
+    not_applicable: int
+    measured: int
+    """Scores that have a value."""
+    agent_errors: int
+    """Runs in which the agent failed. They are among `failed`, and count as 0 in the mean."""
+    pass_rate: Estimate
+    mean: Estimate
+    coverage: float | None
+    """The share that was measured, of what applies. None where nothing does."""
+    pass_k: tuple[PassK, ...]
+    """For k = 1, 2, and so on. Empty unless some case was repeated."""
 
-# Most cases have the same few histories. The cache lets them share one record, which saves time and memory.
-@functools.lru_cache(maxsize=4096)
-def _after(past: Trials, verdict: Verdict, value: float | None, low: float, high: float, w: float) -> Trials:
-    passed, failed = verdict is _PASS, verdict is _FAIL
-    decided = (passed, failed, not (passed or failed), passed * w, failed * w)
-    if value is None:
-        return Trials._make(map(operator.add, past, (*decided, 0, 0, 0, w, w * low, w * high)))
-    return Trials._make(map(operator.add, past, (*decided, w, w * value, w * value * value, 0, 0, 0)))
+    def as_range(self) -> "MetricStats":
+        """With only the bounds of each rate and mean."""
+        rows = tuple(row.as_range() for row in self.pass_k)
+        return evolve(self, pass_rate=self.pass_rate.as_range(), mean=self.mean.as_range(), pass_k=rows)
 
 
 @define
@@ -71,13 +60,13 @@ class MetricAccumulator:
     plain_passes: int = 0
     """Passes of value 1 and weight 1, without a case. Most scores are such, and a count is all they need."""
     verdicts: Moments = Factory(Moments)
-    """Of the other items without a case; `moments` adds the rest."""
+    """Of the other items without a case; `_moments` adds the rest."""
     values: Moments = Factory(Moments)
     cases: dict[str, Trials] = Factory(dict)
 
     def add(self, score: Score, weight: float, case: str | None) -> None:
         verdict, value = score.verdict, score.value
-        if verdict is _PASS:
+        if verdict is Verdict.PASS:
             self.passed += 1
             if case is None:
                 if value == 1.0 == weight:
@@ -85,11 +74,11 @@ class MetricAccumulator:
                     self.plain_passes += 1
                     return
                 self.verdicts.add(weight, weight)
-        elif verdict is _FAIL:
+        elif verdict is Verdict.FAIL:
             self.failed += 1
             if case is None:
                 self.verdicts.add(weight, 0.0)
-        elif score.state is _NOT_APPLICABLE:
+        elif score.state is State.NOT_APPLICABLE:
             self.not_applicable += 1
             return
         else:
@@ -108,7 +97,7 @@ class MetricAccumulator:
                 self.values.add(weight, weight * value)
         if case is not None:
             past = self.cases.get(case, NO_TRIALS)
-            self.cases[case] = _after(past, verdict, value, score.low, score.high, weight)
+            self.cases[case] = _with_score(past, verdict, value, score.low, score.high, weight)
 
     def __add__(self, other: "MetricAccumulator") -> "MetricAccumulator":
         cases = self.cases | {
@@ -128,12 +117,146 @@ class MetricAccumulator:
         """Whether the metric applied to none of the runs that the agent finished."""
         return 0 < self.not_applicable == self.size - self.agent_errors
 
-    def moments(self) -> tuple[Moments, Moments]:
+    def stats(self) -> MetricStats:
+        histories = Counter(self.cases.values())
+        verdicts, values = self._moments(histories)
+        weight, lost = values.weight + self.open_weight, self.unknown_weight
+        rate = _estimate(verdicts, verdicts.rate_interval(self.passed + self.failed), lost, 0.0, lost)
+        interval = values.mean_interval() if self.graded else values.rate_interval(self.valued)
+        mean = _estimate(values, interval, self.open_weight, self.open_low, self.open_high)
+        measured = self.valued - self.agent_errors
+        stats = MetricStats(
+            total=self.size,
+            passed=self.passed,
+            failed=self.failed,
+            unknown=self.unknown,
+            not_applicable=self.not_applicable,
+            measured=measured,
+            agent_errors=self.agent_errors,
+            pass_rate=rate,
+            mean=mean if measured else mean.as_range(),
+            coverage=share(weight - self.unmeasured_weight, weight) if weight else None,
+            pass_k=self._pass_k(histories),
+        )
+        # After an outage only the agent's errors may be known. Their zeros do not represent the rest.
+        return (
+            stats
+            if self.passed + self.failed > self.agent_errors
+            else evolve(stats.as_range(), mean=stats.mean)
+        )
+
+    def _moments(self, histories: Counter[Trials]) -> tuple[Moments, Moments]:
         """Of the verdicts and of the values, with each case as one cluster."""
         verdicts, values = Moments(), Moments()
         verdicts.add(1.0, 1.0, self.plain_passes)
         values.add(1.0, 1.0, self.plain_passes)
-        for trials, times in Counter(self.cases.values()).items():
+        for trials, times in histories.items():
             verdicts.add(trials.pass_weight + trials.fail_weight, trials.pass_weight, times)
             values.add(trials.weight, trials.total, times)
         return verdicts + self.verdicts, values + self.values
+
+    def _pass_k(self, histories: Counter[Trials]) -> tuple[PassK, ...]:
+        runs: RunCounts = Counter()
+        for trials, times in histories.items():
+            runs[trials[:3]] += times
+        if max(map(sum, runs), default=0) < 2:
+            return ()
+        # An item without a case counts as a case that ran once.
+        for index, count in enumerate((self.passed, self.failed, self.unknown)):
+            alone = count - sum(outcome[index] * times for outcome, times in runs.items())
+            runs[int(index == 0), int(index == 1), int(index == 2)] += alone
+        return pass_k(+runs)
+
+
+class MetricTable:
+    """An accumulator for each metric, and one for the items' verdicts, over one group of items."""
+
+    def __init__(self, optional: Collection[str] = ()) -> None:
+        """An agent's error counts as 0 for every metric, but is unknown for those of `optional` sources."""
+        self._optional = optional
+        self.items = MetricAccumulator()
+        self._metrics: defaultdict[str, MetricAccumulator] = defaultdict(MetricAccumulator)
+        # An evaluator that fails before it has named its metrics leaves one unknown score, under its own
+        # name. Such lone unknowns are kept apart, because they stand for every metric of their source.
+        self._lone: defaultdict[str, MetricAccumulator] = defaultdict(MetricAccumulator)
+
+    def add(
+        self, result: ItemResult, case: str | None, crashed: bool, weights: Mapping[str, float] | None = None
+    ) -> None:
+        scores, metrics = result.scores, self._metrics
+        weight = 1.0
+        for key, score in scores.items():
+            if weights:
+                weight = weights.get(source_of(key), 1.0)
+            lone = score.value is None and score.unknown and _alone_in_source(key, scores)
+            accumulator = (self._lone if lone else metrics)[key]
+            if crashed and source_of(key) in self._optional:
+                score = _AS_SCORE[Verdict.INCONCLUSIVE]
+            elif crashed:  # left out, or scored on the little that it did, a crash would flatter the agent
+                accumulator.agent_errors += 1
+                score = _AS_SCORE[Verdict.FAIL]
+            accumulator.add(score, weight, case)
+        if weights:
+            weight = _item_weight(scores, weights)
+        self.items.agent_errors += crashed
+        self.items.add(_AS_SCORE[result.verdict], weight, case)
+
+    @property
+    def keys(self) -> list[str]:
+        """The metrics seen so far. A failed evaluator's own name gives way once its metrics are known."""
+        named = {source_of(key) for key in self._metrics}
+        return [*self._metrics, *[key for key in self._lone if source_of(key) not in named]]
+
+    @property
+    def unnamed_sources(self) -> set[str]:
+        """The sources that never got as far as naming their metrics."""
+        return {source_of(key) for key in self._lone} - {source_of(key) for key in self._metrics}
+
+    def overall(self) -> MetricStats:
+        """The statistics of the items' verdicts."""
+        stats = self.items.stats()
+        if stats.passed:
+            return stats
+        # One source's outage hides every pass but not another source's failures, so 0% would mislead.
+        return evolve(stats.as_range(), mean=stats.pass_rate.as_range())
+
+    def accumulator(self, key: str) -> MetricAccumulator:
+        lost = [accumulator for name, accumulator in self._lone.items() if source_of(name) == source_of(key)]
+        return sum(lost, self._metrics.get(key, MetricAccumulator()))
+
+
+# Most cases have the same few histories. The cache lets them share one record, which saves time and memory.
+@functools.lru_cache(maxsize=4096)
+def _with_score(
+    past: Trials, verdict: Verdict, value: float | None, low: float, high: float, w: float
+) -> Trials:
+    passed, failed = verdict is Verdict.PASS, verdict is Verdict.FAIL
+    decided = (passed, failed, not (passed or failed), passed * w, failed * w)
+    if value is None:
+        return Trials._make(map(operator.add, past, (*decided, 0, 0, 0, w, w * low, w * high)))
+    return Trials._make(map(operator.add, past, (*decided, w, w * value, w * value * value, 0, 0, 0)))
+
+
+def _estimate(known: Moments, interval: Interval | None, lost: float, low: float, high: float) -> Estimate:
+    weight = known.weight + lost
+    if not weight:
+        return Estimate()
+    return Estimate(known.mean, interval, share(known.total + low, weight), share(known.total + high, weight))
+
+
+def source_of(key: str) -> str:
+    return key.partition(":")[0]
+
+
+def _item_weight(scores: Mapping[str, Score], weights: Mapping[str, float]) -> float:
+    """An item that some source was sure to see stands for itself; the others stand for the unseen too."""
+    seen = [weights.get(source, 1.0) for source in {source_of(key) for key in scores}]
+    return 1.0 if 1.0 in seen else sum(seen) / len(weights)
+
+
+def _alone_in_source(key: str, scores: Mapping[str, Score]) -> bool:
+    prefix = source_of(key) + ":"
+    for other in scores:  # noqa: SIM110  # an outage sends every score here, and a generator is slower
+        if other != key and other.startswith(prefix):
+            return False
+    return True

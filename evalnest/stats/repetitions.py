@@ -1,23 +1,52 @@
 """What repeated runs of a case show: pass^k, pass@k and stability."""
 
 import math
+import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from attrs import frozen
 
 from evalnest.model import Score, Share
 from evalnest.model.rollup import roll_up
 from evalnest.stats.intervals import Estimate, Interval, Moments, bounded_score, share
-from evalnest.stats.metrics import NO_TRIALS, MetricAccumulator, Trials
 
 MAX_K = 100
 STABLE = 0.8
 _PARTS = {"pass_rate": 0.5, "score_consistency": 0.3, "failure_consistency": 0.2}
 _WIDE_VARIANCE = 0.1
 
-Runs = Counter[tuple[int, int, int]]
+RunCounts = Counter[tuple[int, int, int]]
 """How many cases had each (passed, failed, unknown)."""
+
+
+class Trials(NamedTuple):
+    """One metric over the repetitions of one case. All but the three counts are weighted."""
+
+    passed: int = 0
+    failed: int = 0
+    unknown: int = 0
+    pass_weight: float = 0.0
+    fail_weight: float = 0.0
+    weight: float = 0.0
+    """Of the scores that have a value."""
+    total: float = 0.0
+    squares: float = 0.0
+    open_weight: float = 0.0
+    """Of the scores that have bounds in place of a value."""
+    open_low: float = 0.0
+    open_high: float = 0.0
+
+    @property
+    def runs(self) -> int:
+        return self.passed + self.failed + self.unknown
+
+    def plus(self, other: "Trials") -> "Trials":
+        return Trials._make(map(operator.add, self, other))
+
+
+NO_TRIALS = Trials()
 
 
 @frozen
@@ -29,6 +58,9 @@ class PassK:
     """pass^k: the chance that k runs of a case all pass."""
     any_pass: Estimate
     """pass@k: the chance that at least one of k runs passes."""
+
+    def as_range(self) -> "PassK":
+        return PassK(self.k, self.cases, self.all_pass.as_range(), self.any_pass.as_range())
 
 
 @frozen
@@ -44,17 +76,10 @@ class CaseResult:
         return bool(self.passed and self.failed)
 
 
-def pass_k(column: MetricAccumulator) -> tuple[PassK, ...]:
-    runs: Runs = Counter(trials[:3] for trials in column.cases.values())
-    most = max(map(sum, runs), default=0)
-    if most < 2:
-        return ()
-    # An item without a case is a case that ran once.
-    for index, count in enumerate((column.passed, column.failed, column.unknown)):
-        alone = count - sum(outcome[index] * times for outcome, times in runs.items())
-        runs[int(index == 0), int(index == 1), int(index == 2)] += alone
-    runs = +runs
-    mirrored: Runs = Counter({(failed, passed, lost): n for (passed, failed, lost), n in runs.items()})
+def pass_k(runs: RunCounts) -> tuple[PassK, ...]:
+    """pass^k and pass@k, for each k up to the most runs of any case."""
+    most = max(map(sum, runs))
+    mirrored: RunCounts = Counter({(failed, passed, lost): n for (passed, failed, lost), n in runs.items()})
     return tuple(
         PassK(
             k,
@@ -66,7 +91,7 @@ def pass_k(column: MetricAccumulator) -> tuple[PassK, ...]:
     )
 
 
-def _all_of(k: int, runs: Runs) -> Estimate:
+def _all_of(k: int, runs: RunCounts) -> Estimate:
     """The chance that k runs, drawn from a case without replacement, are all of the first kind."""
     known, low, high = Moments(), Moments(), Moments()
     for (hits, misses, lost), times in runs.items():
@@ -88,11 +113,11 @@ def _complement(of: Estimate) -> Estimate:
     return Estimate(None if of.value is None else rest(of.value), interval, rest(of.high), rest(of.low))
 
 
-def stability(items: MetricAccumulator, metrics: Sequence[MetricAccumulator]) -> Score:
+def stability(items: Mapping[str, Trials], metrics: Sequence[Mapping[str, Trials]]) -> Score:
     """The stability composite, each part averaged over the cases that ran at least twice."""
     histories = Counter(
-        (trials, *[metric.cases.get(case, NO_TRIALS) for metric in metrics])
-        for case, trials in items.cases.items()
+        (trials, *[metric.get(case, NO_TRIALS) for metric in metrics])
+        for case, trials in items.items()
         if trials.runs > 1
     )
     if not histories:

@@ -4,7 +4,7 @@
 add single items to it. The other modules each lay that out in one format.
 """
 
+from evalnest.reports.loading import read_json
 from evalnest.reports.render.files import check_path, write
-from evalnest.reports.render.json_file import read_json
 
 __all__ = ["check_path", "read_json", "write"]

@@ -4,25 +4,25 @@ from collections.abc import Sequence
 
 from attrs import evolve
 
-from evalnest.analysis.comparison import Comparison
+from evalnest.analysis.comparison import RunDifferences
 from evalnest.analysis.difference import CaseChange, Difference
-from evalnest.analysis.findings import ENDINGS
+from evalnest.analysis.gate import ENDINGS, GateResult
 from evalnest.formatting import count, line, number, percent
 from evalnest.model import Verdict
 from evalnest.reports.render.overview import checks, overview, provenance
 from evalnest.reports.render.tables import MAX_ROWS, NAME, limited
 from evalnest.reports.render.view import TONES, Gauge, Table, TableCell, Tone, View
-from evalnest.reports.report import Report
+from evalnest.stats.run import RunStats
 
 MAX_CASES = 100
 
 
-def view_of(subject: Report | Comparison) -> View:
-    return overview(subject) if isinstance(subject, Report) else changes(subject)
+def view_of(subject: RunStats | RunDifferences, gate: GateResult) -> View:
+    return overview(subject, gate) if isinstance(subject, RunStats) else changes(subject, gate)
 
 
-def changes(comparison: Comparison) -> View:
-    gate, base, new = comparison.check(), comparison.base.info, comparison.new.info
+def changes(comparison: RunDifferences, gate: GateResult) -> View:
+    base, new = comparison.base.info, comparison.new.info
     names = [line(info.subject or info.id, NAME) for info in (new, base)]
     broke, fixed = comparison.broke, comparison.fixed
     cases = [_cases("Cases that got worse", broke, "fail"), _cases("Cases that got better", fixed, "pass")]
@@ -49,7 +49,7 @@ def changes(comparison: Comparison) -> View:
     )
 
 
-def _differences(comparison: Comparison) -> Table:
+def _differences(comparison: RunDifferences) -> Table:
     rows = [comparison.overall, *comparison.metrics.values()]
     ends = [abs(end) for row in rows for end in row.change.interval or ()]
     reach = 1.1 * max([0.05, comparison.margin, *ends])

@@ -10,7 +10,7 @@ from evalnest.formatting import count, counts, duration, line, money
 from evalnest.model import ItemResult, State, Usage, Verdict
 from evalnest.reports.render.trees import shown_value, tone_of
 from evalnest.reports.render.view import TONES, Bar
-from evalnest.reports.report import Report
+from evalnest.stats.run import RunStats
 
 BINS = 10
 MAX_CHARTS = 24
@@ -49,9 +49,9 @@ class Grid:
 class Distributions:
     """Of scores, latency and cost. The tally holds only sums, so these come from the items."""
 
-    def __init__(self, report: Report) -> None:
-        self._report = report
-        self._most = len(report.items) if isinstance(report.items, list | tuple) else SAMPLE
+    def __init__(self, run: RunStats) -> None:
+        self._run = run
+        self._most = len(run.items) if isinstance(run.items, list | tuple) else SAMPLE
         self._seen = 0
         self._scores: Counter[tuple[str, int, Verdict]] = Counter()
         self._runs: defaultdict[str, list[float]] = defaultdict(list)
@@ -75,13 +75,13 @@ class Distributions:
 
     @property
     def note(self) -> str:
-        total, hidden = self._report.overall.total, len(self._report.metrics) - MAX_CHARTS
+        total, hidden = self._run.overall.total, len(self._run.metrics) - MAX_CHARTS
         sample = f"Drawn from the first {self._seen:,} of {total:,} items." if self._seen < total else ""
         return f"{sample} {count(hidden, 'metric')} left out.".strip() if hidden > 0 else sample
 
     def histograms(self) -> Iterator[Histogram]:
         labels = [f"{index / BINS:g} to {(index + 1) / BINS:g}" for index in range(BINS)]
-        for key in list(self._report.metrics)[:MAX_CHARTS]:
+        for key in list(self._run.metrics)[:MAX_CHARTS]:
             bins = [Bar(*[self._scores[key, index, verdict] for verdict in Verdict]) for index in range(BINS)]
             if measured := sum(bar.passed + bar.failed + bar.unknown for bar in bins):
                 yield Histogram(line(key, 100), f"{measured:,} measured", bins, labels, ("0", "1"))
@@ -107,9 +107,9 @@ def _spread(title: str, values: list[float], show: Callable[[float], str], total
     )
 
 
-def grid(report: Report, results: Iterable[ItemResult]) -> Grid:
+def grid(run: RunStats, results: Iterable[ItemResult]) -> Grid:
     """The cases of `results`, worst first. A repeated case shows all of its runs, from the tally."""
-    keys, table = list(report.metrics)[:MAX_GRID_METRICS], report.tally.table
+    keys, table = list(run.metrics)[:MAX_GRID_METRICS], run.tally.table
     columns = [table.items, *map(table.accumulator, keys)]
     cases: dict[object, GridCase] = {}
     for result in results:
@@ -122,7 +122,7 @@ def grid(report: Report, results: Iterable[ItemResult]) -> Grid:
     total = len(table.items.cases) + table.items.size - sum(runs.runs for runs in table.items.cases.values())
     notes = [
         f"{len(ranked):,} of {count(total, 'case')}, failures first." if len(ranked) < total else "",
-        f"{count(more, 'metric')} left out." if (more := len(report.metrics) - len(keys)) else "",
+        f"{count(more, 'metric')} left out." if (more := len(run.metrics) - len(keys)) else "",
     ]
     return Grid(["Verdict", *[line(key, 100) for key in keys]], ranked, " ".join(notes).strip())
 

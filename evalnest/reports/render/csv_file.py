@@ -5,9 +5,10 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
+from evalnest.analysis.gate import GateResult
 from evalnest.formatting import passage, visible
 from evalnest.model import Score, State
-from evalnest.reports.report import Report
+from evalnest.stats.run import RunStats
 
 _ITEM_COLUMNS = ("item", "case", "repetition", "tags", "agent", "item_verdict", "error")
 _SCORE_COLUMNS = ("metric", "part", "state", "verdict", "value", "low", "high", "threshold", "reason")
@@ -16,12 +17,12 @@ _CELL = 32_000
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
-def render(report: Report) -> Iterator[str]:
+def render(run: RunStats, gate: GateResult) -> Iterator[str]:
     buffer = io.StringIO()
     writer = csv.writer(buffer)
     buffer.write("\ufeff")  # Excel reads UTF-8 only after this mark.
     writer.writerow(_ITEM_COLUMNS + _SCORE_COLUMNS)
-    for result in report.items:
+    for result in run.items:
         item = result.item
         place = (_text(result.id), _text(item.case), item.repetition, _text(", ".join(map(str, item.tags))))
         for agent, part in (("", result), *result.agents.items()):

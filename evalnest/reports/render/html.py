@@ -7,13 +7,14 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from evalnest.analysis.comparison import Comparison
+from evalnest.analysis.comparison import RunDifferences
+from evalnest.analysis.gate import GateResult
 from evalnest.formatting import line, passage
 from evalnest.model import ItemResult, Verdict
 from evalnest.reports.render import charts, selection, transcripts, trees
 from evalnest.reports.render.changes import view_of
 from evalnest.reports.render.view import TONES, Bar
-from evalnest.reports.report import Report
+from evalnest.stats.run import RunStats
 
 MAX_ITEMS = 500
 ITEM_BYTES = 7_000_000
@@ -22,7 +23,7 @@ _SHARED_PROMPT = 400
 _MAX_PROMPTS = 20
 
 
-def render(subject: Report | Comparison) -> Iterator[str]:
+def render(subject: RunStats | RunDifferences, gate: GateResult) -> Iterator[str]:
     environment = Environment(
         loader=PackageLoader("evalnest.reports"),
         autoescape=True,
@@ -35,8 +36,8 @@ def render(subject: Report | Comparison) -> Iterator[str]:
     environment.filters.update(line=line, passage=passage, pct=lambda share: f"{100 * share:.4g}%")
     environment.tests["bar"] = lambda chart: isinstance(chart, Bar)
     environment.globals.update(TONES=TONES, trees=trees, transcripts=transcripts)
-    view = view_of(subject)
-    if isinstance(subject, Comparison):
+    view = view_of(subject, gate)
+    if isinstance(subject, RunDifferences):
         yield environment.get_template("page.html").render(view=view, anchors={})
         return
     distributions = charts.Distributions(subject)

@@ -5,24 +5,25 @@ from collections import Counter
 from collections.abc import Iterator
 from xml.sax.saxutils import escape, quoteattr
 
+from evalnest.analysis.gate import GateResult
 from evalnest.formatting import line, passage
 from evalnest.model import ItemResult, Verdict
 from evalnest.reports.render import trees
 from evalnest.reports.render.overview import provenance
-from evalnest.reports.report import Report
+from evalnest.stats.run import RunStats
 
 _ELEMENTS = {Verdict.FAIL: "failure", Verdict.INCONCLUSIVE: "error"}
 _NAME, _DETAILS = 2000, 50_000
 """Characters. Parsers built on libxml2 refuse a whole file for one very long text."""
 
 
-def render(report: Report) -> Iterator[str | bytes]:
-    gate, info = report.check(), report.info
+def render(run: RunStats, gate: GateResult) -> Iterator[str | bytes]:
+    info = run.info
     name = _attribute(info.subject or info.title)
     written: Counter[Verdict] = Counter()
     # The counts come first in the file, and must be those of the cases that follow.
     with tempfile.TemporaryFile() as cases:
-        for result in report.items:
+        for result in run.items:
             written[result.verdict] += 1
             cases.write(_item(result, name).encode())
         if gate.verdict is not Verdict.PASS and not written[gate.verdict]:

@@ -5,14 +5,15 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from evalnest.analysis.comparison import Comparison
+from evalnest.analysis.comparison import RunDifferences
+from evalnest.analysis.gate import GateResult
 from evalnest.formatting import count, line
 from evalnest.model import Verdict
 from evalnest.reports.render import selection, trees
 from evalnest.reports.render.changes import view_of
 from evalnest.reports.render.tables import limited
 from evalnest.reports.render.view import Table, TableCell, View
-from evalnest.reports.report import Report
+from evalnest.stats.run import RunStats
 
 MAX_BYTES = 60_000
 """GitHub refuses a comment of more than 65,536 characters."""
@@ -27,11 +28,11 @@ _MARKUP = re.compile(
 )
 
 
-def render(subject: Report | Comparison) -> Iterator[str]:
-    view = view_of(subject)
+def render(subject: RunStats | RunDifferences, gate: GateResult) -> Iterator[str]:
+    view = view_of(subject, gate)
     tables = [_table(limited(table, MAX_ROWS), folded=table is not view.metrics) for table in view.all_tables]
     problems = "\n".join(f"- ⚠️ {_text(problem)}" for problem in view.problems)
-    items = _items(subject) if isinstance(subject, Report) else ""
+    items = _items(subject) if isinstance(subject, RunStats) else ""
     closing = " · ".join(f"{name}: {_code(value)}" for name, value in view.provenance)
     opening = _opening(view)
     yield opening
@@ -91,8 +92,8 @@ def _folded(title: str, body: str) -> str:
     return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
 
 
-def _items(report: Report) -> str:
-    results = list(chain(*selection.select(report, MAX_ITEMS).values()))
+def _items(run: RunStats) -> str:
+    results = list(chain(*selection.select(run, MAX_ITEMS).values()))
     if not results:
         return ""
     lines = []
@@ -100,5 +101,5 @@ def _items(report: Report) -> str:
         lines.append(f"- {_SEALS[result.verdict]} {_code(line(result.id, 100))}")
         for where, why in islice(trees.explanations(result), _MAX_REASONS):
             lines.append("  - " + f"{_code(line(where, 100))} {_text(line(why))}".lstrip())
-    note = selection.left_out(report, Counter(result.verdict for result in results))
+    note = selection.left_out(run, Counter(result.verdict for result in results))
     return _folded("Items that did not pass", "\n".join([*lines, "", note]).strip())

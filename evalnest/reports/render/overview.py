@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from evalnest.analysis.findings import ENDINGS, GateResult
+from evalnest.analysis.gate import ENDINGS, GateResult
 from evalnest.formatting import count, counts, duration, line, percent, spending, web_link
 from evalnest.model import RunInfo, SourceResult, SourceStatus, Verdict
 from evalnest.reports.render import tables
 from evalnest.reports.render.view import Bar, ExampleView, FindingView, SourceView, TableCell, Tone, View
-from evalnest.reports.report import Report
-from evalnest.stats.table import source_of
+from evalnest.stats.metrics import source_of
+from evalnest.stats.run import RunStats
 
 MAX_CHECKS = 30
 MAX_PROBLEMS = 5
@@ -21,24 +21,24 @@ _STATUS: dict[SourceStatus, Tone] = {
 }
 
 
-def overview(report: Report) -> View:
-    gate, info, overall = report.check(), report.info, report.overall
-    names = dict.fromkeys([*report.sources, *map(source_of, report.metrics)])
-    sources = [_source(report, name) for name in names]
+def overview(run: RunStats, gate: GateResult) -> View:
+    info, overall = run.info, run.overall
+    names = dict.fromkeys([*run.sources, *map(source_of, run.metrics)])
+    sources = [_source(run, name) for name in names]
     return View(
         title=line(info.title),
         subject=line(info.subject or ""),
-        facts=list(_facts(report)),
+        facts=list(_facts(run)),
         verdict=gate.verdict,
         headline=f"The evaluation {ENDINGS[gate.verdict]}",
-        lead=_lead(report),
+        lead=_lead(run),
         outcomes=Bar(overall.passed, overall.failed, overall.unknown) if overall.total else None,
         checks=checks(gate),
         problems=[f"{source.name}: {problem}" for source in sources for problem in source.problems],
-        metrics=tables.metrics(report.metrics),
+        metrics=tables.metrics(run.metrics),
         sources=sources,
-        tables=[table for table in tables.breakdowns(report) if table.rows],
-        appendix=[table for table in tables.judging(report) if table.rows],
+        tables=[table for table in tables.breakdowns(run) if table.rows],
+        appendix=[table for table in tables.judging(run) if table.rows],
         provenance=provenance(info),
     )
 
@@ -70,22 +70,22 @@ def _time(stamp: str | None) -> str:
         return stamp or ""
 
 
-def _facts(report: Report) -> Iterator[str]:
-    info = report.info
+def _facts(run: RunStats) -> Iterator[str]:
+    info = run.info
     if info.started:
         yield line(_time(info.started))
-    yield count(report.overall.total, "item")
-    if report.overall.pass_k:
-        flaky = f", {len(report.flaky):,} flaky" if report.flaky else ""
-        yield count(len(report.tally.table.items.cases), "case") + flaky
+    yield count(run.overall.total, "item")
+    if run.overall.pass_k:
+        flaky = f", {len(run.flaky):,} flaky" if run.flaky else ""
+        yield count(len(run.tally.table.items.cases), "case") + flaky
     if info.duration is not None:
         yield duration(info.duration)
     if not info.complete:
         yield "not complete"
 
 
-def _lead(report: Report) -> str:
-    overall = report.overall
+def _lead(run: RunStats) -> str:
+    overall = run.overall
     if not overall.total:
         return "There are no items."
     lead = f"{overall.passed:,} of {count(overall.total, 'item')} passed"
@@ -102,30 +102,30 @@ def _lead(report: Report) -> str:
     return f"{lead}. The pass rate is {percent(rate.value)}{chance}."
 
 
-def _source(report: Report, name: str) -> SourceView:
-    source = report.sources.get(name) or SourceResult(name=name)
-    own = {key: figures for key, figures in report.metrics.items() if source_of(key) == name}
+def _source(run: RunStats, name: str) -> SourceView:
+    source = run.sources.get(name) or SourceResult(name=name)
+    own = {key: figures for key, figures in run.metrics.items() if source_of(key) == name}
     amounts = counts(
         scored=source.scored, skipped=source.skipped, pending=source.pending, sampled_out=source.sampled_out
     )
     health = Bar(source.scored, 0, source.skipped + source.pending, source.sampled_out)
-    notes = [amounts, "" if source.required else "optional", *spending(report.usage.get(name))]
+    notes = [amounts, "" if source.required else "optional", *spending(run.usage.get(name))]
     return SourceView(
         name=line(name),
         status=TableCell(source.status.value, tone=_STATUS[source.status], chart=health),
         counts=" · ".join(filter(None, notes)),
-        problems=_problems(report, source, list(own)),
+        problems=_problems(run, source, list(own)),
         run_id=line(source.run_id or ""),
         url=web_link(source.report_url),
         metrics=tables.metrics({key.partition(":")[2] or key: figures for key, figures in own.items()}),
     )
 
 
-def _problems(report: Report, source: SourceResult, keys: Sequence[str]) -> list[str]:
+def _problems(run: RunStats, source: SourceResult, keys: Sequence[str]) -> list[str]:
     """Why the source has unknown scores. Metrics that share a reason share a line."""
     reasons: dict[str, list[str]] = {}
     for key in keys:
-        for example in report.tally.examples.get((key, Verdict.INCONCLUSIVE), ())[:1]:
+        for example in run.tally.examples.get((key, Verdict.INCONCLUSIVE), ())[:1]:
             reasons.setdefault(example.reason, []).append(key.partition(":")[2])
     problems = []
     if source.skipped:

@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from evalnest.analysis.comparison import Comparison
+from evalnest.analysis.comparison import RunDifferences
+from evalnest.analysis.gate import GateResult
 from evalnest.formatting import count, line, passage
 from evalnest.model import ItemResult, State
 from evalnest.reports.render import selection, transcripts, trees
 from evalnest.reports.render.changes import view_of
 from evalnest.reports.render.pdf_pages import SOFT, Pages
 from evalnest.reports.render.view import TONES, Bar, Table, TableCell, Tone, View
-from evalnest.reports.report import Report
+from evalnest.stats.run import RunStats
 
 MAX_ITEMS = 30
 MAX_SCORES = 20
@@ -27,8 +28,8 @@ _LEADING = 0.5
 """Millimetres of line height for each point of font size."""
 
 
-def render(subject: Report | Comparison) -> Iterator[bytes]:
-    view = view_of(subject)
+def render(subject: RunStats | RunDifferences, gate: GateResult) -> Iterator[bytes]:
+    view = view_of(subject, gate)
     with tempfile.TemporaryDirectory() as folder:
         pages = Pages(Path(folder), line(" · ".join(filter(None, [view.title, view.subject])), 60))
         pages.set_title(view.title)
@@ -38,7 +39,7 @@ def render(subject: Report | Comparison) -> Iterator[bytes]:
         layout.verdict(view)
         for table in view.all_tables:
             layout.table(table.without_charts())
-        if isinstance(subject, Report):
+        if isinstance(subject, RunStats):
             layout.items(subject)
         if view.provenance:
             layout.heading("Audit")
@@ -107,9 +108,9 @@ class _Layout:
                 self._row(head, widths, table.labels)
             self._row(row, widths, table.labels)
 
-    def items(self, report: Report) -> None:
-        results = list(chain(*selection.select(report, MAX_ITEMS).values()))
-        note = selection.left_out(report, Counter(result.verdict for result in results))
+    def items(self, run: RunStats) -> None:
+        results = list(chain(*selection.select(run, MAX_ITEMS).values()))
+        note = selection.left_out(run, Counter(result.verdict for result in results))
         if results or note:
             self.heading("Items that did not pass" if results else "Items")
             self.text(

@@ -4,26 +4,24 @@ from collections.abc import Callable, Mapping
 
 from evalnest.formatting import count, counts
 from evalnest.model import ItemResult, Verdict
-from evalnest.reports.report import Report
+from evalnest.stats.run import RunStats
 
 ORDER = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
 
 
-def totals(report: Report) -> dict[Verdict, int]:
-    return dict(
-        zip(ORDER, (report.overall.failed, report.overall.unknown, report.overall.passed), strict=True)
-    )
+def totals(run: RunStats) -> dict[Verdict, int]:
+    return dict(zip(ORDER, (run.overall.failed, run.overall.unknown, run.overall.passed), strict=True))
 
 
 def select(
-    report: Report,
+    run: RunStats,
     most: int,
     *,
     passes: bool = False,
     observe: Callable[[ItemResult], bool] | None = None,
 ) -> dict[Verdict, list[ItemResult]]:
     """The first items of each verdict, `most` in all. `observe` sees each item until it returns false."""
-    failed, unknown, passed = totals(report).values()
+    failed, unknown, passed = totals(run).values()
     # Failures come first, but never crowd out the other kinds altogether.
     passed = min(passed, most) if passes else 0
     failed = min(failed, most - min(unknown, most // 4) - min(passed, most // 20))
@@ -31,7 +29,7 @@ def select(
     room = dict(zip(ORDER, (failed, unknown, min(passed, most - failed - unknown)), strict=True))
     kept: dict[Verdict, list[ItemResult]] = {verdict: [] for verdict in ORDER}
     wanted = sum(room.values())
-    for result in report.items if wanted else ():
+    for result in run.items if wanted else ():
         if observe is not None and not observe(result):
             observe = None
         if len(kept[result.verdict]) < room[result.verdict]:
@@ -42,9 +40,9 @@ def select(
     return kept
 
 
-def left_out(report: Report, shown: Mapping[Verdict, int]) -> str:
+def left_out(run: RunStats, shown: Mapping[Verdict, int]) -> str:
     """A sentence on the items that have no details, or nothing."""
-    failed, unknown, passed = (total - shown.get(verdict, 0) for verdict, total in totals(report).items())
+    failed, unknown, passed = (total - shown.get(verdict, 0) for verdict, total in totals(run).items())
     if not (missing := failed + unknown + passed):
         return ""
     return (

@@ -8,9 +8,9 @@ from evalnest.formatting import count, counts, line, money, number, percent
 from evalnest.model import Usage
 from evalnest.reports.render.trees import shown_value
 from evalnest.reports.render.view import Bar, Gauge, Table, TableCell, Tone
-from evalnest.reports.report import Report
-from evalnest.stats.figures import Breakdown, MetricStats
 from evalnest.stats.intervals import Estimate
+from evalnest.stats.metrics import MetricStats
+from evalnest.stats.run import GroupStats, RunStats
 
 MAX_ROWS = 200
 MAX_CASES = 60
@@ -46,20 +46,20 @@ def metrics(figures: Mapping[str, MetricStats]) -> Table:
     return limited(Table("Metrics", head, rows), MAX_ROWS)
 
 
-def breakdowns(report: Report) -> Iterator[Table]:
+def breakdowns(run: RunStats) -> Iterator[Table]:
     """Some have no rows."""
-    yield _repetitions(report)
-    yield _pass_k_by_metric(report.metrics)
-    yield _flaky(report)
-    agents = {name: Breakdown(part.overall, part.metrics) for name, part in report.agents.items()}
+    yield _repetitions(run)
+    yield _pass_k_by_metric(run.metrics)
+    yield _flaky(run)
+    agents = {name: GroupStats(part.overall, part.metrics) for name, part in run.agents.items()}
     note = "Each agent of the workflow, scored on its own part of each item."
     yield _groups("Agents", "Agent", agents, note)
-    yield _groups("Tags", "Tag", report.tags, "Further tags were not counted." * report.tally.tags_left_out)
+    yield _groups("Tags", "Tag", run.tags, "Further tags were not counted." * run.tally.tags_left_out)
 
 
-def judging(report: Report) -> list[Table]:
+def judging(run: RunStats) -> list[Table]:
     """Some have no rows."""
-    return [_judges(report), _judging_cost(report.usage)]
+    return [_judges(run), _judging_cost(run.usage)]
 
 
 def _mean_cell(figures: MetricStats) -> TableCell:
@@ -104,8 +104,8 @@ def _bar(figures: MetricStats) -> TableCell:
     return TableCell(chart=Bar(figures.passed, figures.failed, figures.unknown, figures.not_applicable))
 
 
-def _repetitions(report: Report) -> Table:
-    overall = report.overall
+def _repetitions(run: RunStats) -> Table:
+    overall = run.overall
     rows = [
         [
             TableCell(str(row.k)),
@@ -120,7 +120,7 @@ def _repetitions(report: Report) -> Table:
     note = "pass^k is the chance that k runs of a case all pass, and pass@k that at least one does."
     if rows:
         note += " A range allows for the inconclusive runs." if overall.unknown else ""
-        note += f" Stability is {shown_value(report.stability)}."
+        note += f" Stability is {shown_value(run.stability)}."
     head = ["k", "pass^k", "95% interval", "", "pass@k", "95% interval", ""]
     return limited(Table("Repetitions", head, rows, note, brief=len(head)), MAX_K)
 
@@ -144,8 +144,8 @@ def _finely(value: float) -> str:
     return number(value, digits=3)
 
 
-def _flaky(report: Report) -> Table:
-    flaky, runs = report.flaky, report.tally.table.items.cases
+def _flaky(run: RunStats) -> Table:
+    flaky, runs = run.flaky, run.tally.table.items.cases
     rows = [
         [
             TableCell(line(case, NAME), item=line(case)),
@@ -161,7 +161,7 @@ def _flaky(report: Report) -> Table:
     return Table("Flaky cases", ["Case", "Passed", ""], rows, note, compact=True)
 
 
-def _groups(title: str, noun: str, groups: Mapping[str, Breakdown], note: str) -> Table:
+def _groups(title: str, noun: str, groups: Mapping[str, GroupStats], note: str) -> Table:
     keys = list({key: None for group in groups.values() for key in group.metrics})
     if len(keys) > MAX_METRIC_COLUMNS:
         note += f" {count(len(keys) - MAX_METRIC_COLUMNS, 'more metric')} left out."
@@ -191,9 +191,9 @@ def _counted_mean(figures: MetricStats | None) -> TableCell:
     return evolve(_mean_cell(figures), note=f"{figures.measured:,} measured")
 
 
-def _judges(report: Report) -> Table:
+def _judges(run: RunStats) -> Table:
     leaves: dict[tuple[str, str], dict[str, set[str]]] = {}
-    for tally in (report.tally, *report.tally.agents.values()):
+    for tally in (run.tally, *run.tally.agents.values()):
         for key, judges in tally.judges.items():
             for leaf, model, rubric in judges:
                 leaves.setdefault((key, model or "not named"), {}).setdefault(leaf, set()).add(rubric or "")

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from evalnest.analysis.comparison import Comparison
 from evalnest.model import Verdict
+from evalnest.reports.comparison import Comparison
 from evalnest.reports.render.changes import changes
 from evalnest.reports.render.overview import overview
 from evalnest.reports.render.tables import limited
@@ -23,12 +23,12 @@ _ASCII = str.maketrans({"–": "-", "·": "|", "…": "...", "›": ">"})
 
 def print_report(report: Report, console: Console) -> None:
     """Print the metrics, the sources' problems, the verdict and a few failures."""
-    _Printer(console).view(overview(report))
+    _Printer(console).view(overview(report, report.check()))
 
 
 def print_comparison(comparison: Comparison, console: Console) -> None:
     """Print the differences, the cases that changed, the warnings and the verdict."""
-    _Printer(console).view(changes(comparison))
+    _Printer(console).view(changes(comparison, comparison.check()))
 
 
 class _Printer:

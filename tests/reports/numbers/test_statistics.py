@@ -7,7 +7,7 @@ from pytest import approx
 from reports.numbers.runs import LOST, repeated, report, result
 from scipy import stats
 
-from evalnest.stats.student import critical_value
+from evalnest.stats.intervals import critical_value
 
 
 @pytest.mark.parametrize("tail", [0.2, 0.025, 0.0005])

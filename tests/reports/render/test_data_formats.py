@@ -8,7 +8,7 @@ from junitparser import Error, Failure, JUnitXml
 from evalnest import Gate, InputError, Score, compare
 from evalnest.model import Evidence, RunInfo, ToolCall
 from evalnest.reports import Report, Tally
-from evalnest.reports.render import read_json
+from evalnest.reports.loading import read_json
 
 
 def cases(path):
