@@ -9,7 +9,8 @@ from evalnest.datasets import values
 from evalnest.datasets.columns import Columns, Layout, list_keys, plain_name
 from evalnest.datasets.records import take_apart
 from evalnest.datasets.untyped import typed
-from evalnest.model import InputError, Item, Message, ToolCall
+from evalnest.model import InputError, Item, Message
+from evalnest.model.views import call_messages
 from evalnest.transcripts import is_transcript, read_item, read_messages
 from evalnest.transcripts.plain import fields_of, first, several
 
@@ -53,7 +54,7 @@ def read_record(record: Any, columns: Columns, format: str | None, *, untyped: b
             "with --field messages=PATH, or with --field query=PATH --field response=PATH"
         )
     if calls is not None and not item.tool_calls and item.messages is not None:
-        messages = (*item.query_messages, *_call_messages(calls), *item.response_messages)
+        messages = (*item.query_messages, *call_messages(calls), *item.response_messages)
         return evolve(item, messages=messages, calls_recorded=True)
     return item
 
@@ -138,14 +139,9 @@ def _with_called_tools(turns: list[Any]) -> list[Any]:
     messages: list[Any] = []
     for turn in turns:
         if isinstance(turn, dict) and turn.get("tools_called"):
-            messages += _call_messages(values.tool_calls(turn["tools_called"]))
+            messages += call_messages(values.tool_calls(turn["tools_called"]))
         messages.append(turn)
     return messages
-
-
-def _call_messages(calls: tuple[ToolCall, ...]) -> tuple[Message, ...]:
-    # An item implies the messages of a bare list of calls, and closes them with an answer.
-    return Item(tool_calls=calls).response_messages[:-1]
 
 
 def _said(query: Any) -> Any:

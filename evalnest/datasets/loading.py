@@ -17,14 +17,12 @@ from evalnest.datasets.items import read_record
 from evalnest.datasets.records import identity
 from evalnest.datasets.survey import PATIENCE, Kind, survey
 from evalnest.datasets.untyped import typed
-from evalnest.model import Case, InputError, Item, ToolDefinition
+from evalnest.model import Case, InputError, Item, ToolDefinition, UsageError
 from evalnest.transcripts import holds_spans, read_tools, read_traces
 from evalnest.transcripts.messages import check_format
 
 _CONVERSATION_IDS = ("conversation_id", "thread_id", "session_id")
 _EMPTY = "the file holds no records; export it again or leave it out"
-# A value is completed in place before anyone else sees it: a copy would cost as much as reading it.
-_complete = object.__setattr__
 
 
 def load_items(
@@ -51,7 +49,10 @@ def load_items(
     def read(data: Any, dataset: Dataset) -> Item:
         if isinstance(data, InputError):
             raise data
-        return read_record(data, columns, format, untyped=dataset.untyped)
+        try:
+            return read_record(data, columns, format, untyped=dataset.untyped)
+        except UsageError as error:  # The bad field came from the file.
+            raise InputError(str(error)) from None
 
     def read_each(dataset: Dataset, kind: Kind) -> Iterator[Item]:
         if kind is Kind.EMPTY and len(datasets) > 1:  # Alone it makes an empty run; here it would go unseen.
@@ -85,7 +86,10 @@ def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> Ite
     def read(data: Any, dataset: Dataset) -> Case:
         if isinstance(data, InputError):
             raise data
-        return read_case(data, columns, untyped=dataset.untyped)
+        try:
+            return read_case(data, columns, untyped=dataset.untyped)
+        except UsageError as error:
+            raise InputError(str(error)) from None
 
     def read_each(dataset: Dataset, kind: Kind, *, again: bool = False) -> Iterator[Case]:
         prefix = _id_prefix("case", dataset, paths)
@@ -131,14 +135,13 @@ def _completed(
     repetitions: Counter[str] = Counter()
     for prefix, items in inputs:
         for number, item in enumerate(items, 1):
+            changes: dict[str, Any] = {} if tools is None else {"tools": tools}
             if (case := item.case) is not None:
-                _complete(item, "repetition", repetitions[case])
+                changes["repetition"] = repetitions[case]
                 repetitions[case] += 1
             if item.id is None:
-                _complete(item, "id", f"{prefix}{number}" if case is None else f"{case}#{item.repetition}")
-            if tools is not None:
-                _complete(item, "tools", tools)
-            yield item
+                changes["id"] = f"{prefix}{number}" if case is None else f"{case}#{changes['repetition']}"
+            yield evolve(item, **changes) if changes else item
 
 
 def _id_prefix(noun: str, dataset: Dataset, paths: tuple[PathLike, ...]) -> str:

@@ -3,8 +3,8 @@
 import json
 import math
 import re
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
@@ -41,7 +41,7 @@ def from_json(text: str | bytes, kind: type[T]) -> T:
 
 
 def parse(text: str | bytes) -> Any:
-    """What `json.loads` gives or raises, sooner."""
+    """Parse JSON with msgspec. Results and errors match `json.loads`."""
     try:
         return msgspec.json.decode(text)
     except ValueError:
@@ -71,21 +71,44 @@ def _plain(value: Any, inside: tuple[int, ...] = ()) -> Any:
         return [_plain(member, inside) for member in value]
     if isinstance(value, set | frozenset):
         return sorted([_plain(member, inside) for member in value], key=str)
-    return to_data(value) if attrs.has(type(value)) else _ADDRESS.sub("", str(value))
+    try:
+        return to_data(value) if attrs.has(type(value)) else _ADDRESS.sub("", str(value))
+    except Exception:  # The object is the user's own, and must not cost the item its record.
+        return f"<{type(value).__name__}>"
+
+
+def _read_item(read: Callable[[Any, Any], Item], data: Any, kind: Any) -> Item:
+    """An older release stored fields unchecked. One that is refused now is kept as text in the metadata."""
+    try:
+        return read(data, kind)
+    except Exception:  # cattrs has no one type of error.
+        if not isinstance(data, dict):
+            raise
+    accepted: dict[str, Any] = {}
+    refused: dict[str, str] = {}
+    for name, value in data.items():
+        try:
+            read(accepted | {name: value}, kind)
+            accepted[name] = value
+        except Exception:  # cattrs has no one type of error.
+            refused[name] = json.dumps(value, ensure_ascii=False)
+    item = read(accepted, kind)
+    return attrs.evolve(item, metadata={**item.metadata, "invalid_fields": refused})
 
 
 @cache
 def _converter() -> "Converter":
     """Built on first use, since a run that stores nothing should not pay for it."""
     from cattrs import Converter, override
-    from cattrs.gen import make_dict_unstructure_fn
+    from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
 
     converter = Converter(omit_if_default=True, detailed_validation=False)
     converter.register_structure_hook_func(lambda kind: kind == Context, lambda data, _: data)
     converter.register_unstructure_hook_func(lambda kind: kind in (Any, Mapping[str, Any]), _plain)
     always = override(omit_if_default=False)
+    derived: dict[str, Any] = {"tool_calls": override(omit=True), "_original": override(omit=True)}
     overrides: dict[type, dict[str, Any]] = {
-        Item: {"tool_calls": override(omit=True)},
+        Item: derived,
         # State and verdict follow from the value, but a reader of the JSON should not have to work them out.
         Score: {
             "state": always,
@@ -97,4 +120,7 @@ def _converter() -> "Converter":
         attrs.resolve_types(kind)
         hook: Any = make_dict_unstructure_fn(kind, converter, _cattrs_omit_if_default=True, **fields)
         converter.register_unstructure_hook(kind, hook)
+    converter.register_structure_hook(
+        Item, partial(_read_item, make_dict_structure_fn(Item, converter, **derived))
+    )
     return converter

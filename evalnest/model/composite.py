@@ -7,9 +7,8 @@ from typing import TypeVar
 
 from evalnest.model.errors import UsageError
 from evalnest.model.metric import Branch, Metric, MetricLike, check_threshold, to_metric
-from evalnest.model.rollup import roll_up
+from evalnest.model.rollup import Strategy, roll_up
 from evalnest.model.score import DEFAULT_THRESHOLD, Effect, Score, Severity, Share
-from evalnest.model.strategies import Strategy
 
 MAX_DEPTH = 32
 Choice = TypeVar("Choice", bound=StrEnum)

@@ -1,12 +1,20 @@
-"""The one conversation model that every transcript format maps into."""
+"""The conversation model that every transcript format maps into: messages, tool calls and workflows.
 
-from collections.abc import Mapping
+Classes that are built for every message check their fields in `__init__`, where a value that is already
+right costs no function call.
+"""
+
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from attrs import frozen
 
+from evalnest.model import fields
+from evalnest.model.frozen import Immutable, freeze
+
 Role = Literal["system", "user", "assistant", "tool"]
+_ROLES = get_args(Role)
 
 
 class ToolOutcome(StrEnum):
@@ -16,8 +24,8 @@ class ToolOutcome(StrEnum):
     UNKNOWN = "unknown"
 
 
-@frozen
-class ToolCall:
+@frozen(init=False)
+class ToolCall(Immutable):
     """One call, together with the result that answered it."""
 
     name: str
@@ -30,9 +38,29 @@ class ToolCall:
     """True when an error was read from the result's shape, since the format did not flag it."""
     duration: float | None = None
 
+    def __init__(
+        self,
+        name: str,
+        arguments: Any = None,
+        id: str | None = None,
+        result: Any = None,
+        outcome: ToolOutcome | str = ToolOutcome.UNKNOWN,
+        inferred: bool = False,
+        duration: float | None = None,
+    ) -> None:
+        self.__attrs_init__(
+            name if type(name) is str else fields.instance("ToolCall.name", str, name),
+            freeze(arguments, "ToolCall.arguments"),
+            id if type(id) is str else fields.label("ToolCall.id", id),
+            result if type(result) is str else fields.text("ToolCall.result", result),
+            fields.choice("ToolCall.outcome", ToolOutcome, outcome),
+            inferred is not False and fields.flag("ToolCall.inferred", inferred),
+            None if duration is None else fields.number("ToolCall.duration", duration),
+        )
 
-@frozen
-class Message:
+
+@frozen(init=False)
+class Message(Immutable):
     role: Role
     text: str | None = ""
     """None means that the content was not captured, which differs from empty."""
@@ -44,20 +72,120 @@ class Message:
     """The agent that spoke or, on a tool message, the tool."""
     reasoning: str | None = None
     extras: tuple[Any, ...] = ()
-    """Parts that the model has no field for, such as images, kept as plain data."""
+    """Parts that have no field of their own, such as images, kept as plain data."""
+
+    def __init__(
+        self,
+        role: Role,
+        text: str | None = "",
+        calls: Iterable[ToolCall] = (),
+        call_id: str | None = None,
+        author: str | None = None,
+        reasoning: str | None = None,
+        extras: Iterable[Any] = (),
+    ) -> None:
+        if role not in _ROLES:
+            raise fields.wrong("Message.role", f"one of {', '.join(_ROLES)}", role)
+        self.__attrs_init__(
+            role,
+            text if type(text) is str else fields.optional("Message.text", str, text),
+            () if calls == () else fields.tuple_of("Message.calls", ToolCall, calls),
+            None if call_id is None else fields.label("Message.call_id", call_id),
+            None if author is None else fields.optional("Message.author", str, author),
+            None if reasoning is None else fields.optional("Message.reasoning", str, reasoning),
+            () if extras == () else freeze(fields.sequence("Message.extras", extras), "Message.extras"),
+        )
 
 
-@frozen
-class ToolDefinition:
+@frozen(init=False)
+class ToolDefinition(Immutable):
     name: str
     description: str = ""
     parameters: Mapping[str, Any] | None = None
     """A JSON Schema for the arguments."""
 
+    def __init__(self, name: str, description: str = "", parameters: Mapping[str, Any] | None = None) -> None:
+        self.__attrs_init__(
+            fields.instance("ToolDefinition.name", str, name),
+            fields.optional("ToolDefinition.description", str, description) or "",
+            fields.mapping("ToolDefinition.parameters", parameters),
+        )
 
-@frozen
-class ExpectedCall:
+
+@frozen(init=False)
+class ExpectedCall(Immutable):
     """A call that the agent should make. `arguments` is a subset, and its values may be matchers."""
 
     name: str
     arguments: Mapping[str, Any] | None = None
+
+    def __init__(self, name: str, arguments: Mapping[str, Any] | None = None) -> None:
+        self.__attrs_init__(
+            fields.instance("ExpectedCall.name", str, name),
+            fields.mapping("ExpectedCall.arguments", arguments),
+        )
+
+
+@frozen(init=False)
+class Step:
+    """One turn of one executor in a workflow: an agent, or a plain node of the graph."""
+
+    executor: str
+    query: str | None = None
+    """What the executor was asked. None stands for the workflow's own query."""
+    messages: tuple[Message, ...] = ()
+    """What it produced."""
+    finished: bool = True
+    error: str | None = None
+    duration: float | None = None
+
+    def __init__(
+        self,
+        executor: str,
+        query: str | None = None,
+        messages: Iterable[Message] = (),
+        finished: bool = True,
+        error: str | None = None,
+        duration: float | None = None,
+    ) -> None:
+        self.__attrs_init__(
+            fields.instance("Step.executor", str, executor),
+            fields.text("Step.query", query),
+            fields.tuple_of("Step.messages", Message, messages),
+            fields.flag("Step.finished", finished),
+            fields.optional("Step.error", str, error),
+            fields.number("Step.duration", duration),
+        )
+
+
+@frozen(init=False)
+class Workflow:
+    """A multi-agent run, whichever framework or trace it came from."""
+
+    steps: tuple[Step, ...]
+    """In the order in which they started."""
+    edges: tuple[tuple[str, str], ...] | None = None
+    """The (from, to) pairs that were traversed. None where the record does not say."""
+
+    def __init__(self, steps: Iterable[Step], edges: Iterable[tuple[str, str]] | None = None) -> None:
+        self.__attrs_init__(
+            fields.tuple_of("Workflow.steps", Step, steps),
+            None if edges is None else tuple(map(_edge, fields.sequence("Workflow.edges", edges))),
+        )
+
+    @property
+    def fault(self) -> str | None:
+        """Why the workflow did not run to its end, if it did not."""
+        for step in self.steps:
+            if not step.finished:
+                return f"executor {step.executor!r} " + (
+                    f"failed: {step.error}" if step.error else "started and never finished"
+                )
+        return None
+
+
+def _edge(given: Any) -> tuple[str, str]:
+    match given:
+        case (str(source), str(target)):
+            return source, target
+    raise fields.wrong("each of Workflow.edges", "a pair of executors' names", given)

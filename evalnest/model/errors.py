@@ -13,6 +13,10 @@ class InputError(EvalnestError, ValueError):
     """A file or a transcript cannot be read. The message names the place and the cause."""
 
 
+class UnreadableField(UsageError, InputError):
+    """A field was given messages or tool definitions in no known format."""
+
+
 class JournalError(EvalnestError):
     """A journal cannot be opened, written or resumed. What it already holds is untouched."""
 

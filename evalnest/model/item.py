@@ -1,123 +1,91 @@
-"""What gets evaluated: a case to run an agent on, and an item that records a run."""
+"""What gets evaluated: a case to run an agent on, the agent's reply, and the item that records a run."""
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from attrs import field, frozen
-from attrs.validators import instance_of, optional
 
-from evalnest.model.conversation import ExpectedCall, Message, ToolCall, ToolDefinition
-from evalnest.model.errors import UsageError
+from evalnest.model import fields, views
+from evalnest.model.conversation import ExpectedCall, Message, ToolCall, ToolDefinition, Workflow
+from evalnest.model.errors import InputError, UnreadableField, UsageError
+from evalnest.model.frozen import EMPTY, Immutable
 from evalnest.model.telemetry import Telemetry
-from evalnest.model.workflow import Workflow
+from evalnest.model.views import Messages
 
 Context = str | tuple[str, ...] | None
 
 
-def _context(given: str | Iterable[str] | None) -> Context:
-    """Blank context is absent context."""
-    if given is None or isinstance(given, str):
-        return given if given and not given.isspace() else None
-    return tuple(passage for passage in given if passage.strip()) or None
-
-
-def _expected_calls(given: Iterable[ExpectedCall | str] | None) -> tuple[ExpectedCall, ...] | None:
-    if given is None:
-        return None
-    calls = tuple(ExpectedCall(call) if isinstance(call, str) else call for call in _several(given))
-    for call in calls:
-        if not isinstance(call, ExpectedCall):
-            raise UsageError(f"expected_calls holds {call!r}; use ExpectedCall(name, arguments) or a name")
-    return calls
-
-
-def _several(given: Iterable[Any]) -> tuple[Any, ...]:
-    return (given,) if isinstance(given, (str, ExpectedCall)) else tuple(given)
-
-
-def _label(given: str | int | None) -> str | None:
-    return None if given is None else str(given)
-
-
-def _text(given: Any) -> Any:
-    """A number or a structured answer is read as its JSON text."""
-    return (
-        given
-        if given is None or isinstance(given, str)
-        else json.dumps(given, ensure_ascii=False, default=str)
-    )
-
-
-def _labels(given: Iterable[str | int]) -> tuple[str, ...]:
-    return tuple([str(label) for label in _several(given)]) if given else ()
-
-
-def _messages(given: Iterable[Any] | None) -> tuple[Message, ...] | None:
-    if given is None:
-        return None
-    messages = tuple(given)
-    if messages and not isinstance(messages[0], Message):
-        from evalnest.transcripts import read_messages
-
-        return read_messages(messages)
-    return messages
-
-
-def _tools(given: Iterable[Any] | None) -> tuple[ToolDefinition, ...] | None:
-    if given is None:
-        return None
-    tools = tuple(given)
-    if tools and not isinstance(tools[0], ToolDefinition):
-        from evalnest.transcripts import read_tools
-
-        return read_tools(tools)
-    return tools
-
-
-# With this many fields, a frozen class is built in half the time without slots.
-@frozen(kw_only=True, slots=False)
-class _Task:
+@frozen(init=False, slots=False)  # With this many fields, a frozen class is built faster without slots.
+class _Task(Immutable):
     """What is known before any agent runs. A None expectation was not given; an empty one expects nothing."""
 
-    id: str | None = field(default=None, converter=_label)
-    context: Context = field(default=None, converter=_context)
-    expected_output: str | None = field(default=None, converter=_text)
-    expected_calls: tuple[ExpectedCall, ...] | None = field(default=None, converter=_expected_calls)
-    tools: tuple[ToolDefinition, ...] | None = field(default=None, converter=_tools)
-    tags: tuple[str, ...] = field(default=(), converter=_labels)
-    metadata: Mapping[str, Any] = field(factory=dict)
+    id: str | None = None
+    context: Context = None
+    expected_output: str | None = None
+    expected_calls: tuple[ExpectedCall, ...] | None = None
+    tools: tuple[ToolDefinition, ...] | None = None
+    tags: tuple[str, ...] = ()
+    metadata: Mapping[str, Any] = EMPTY
 
 
-@frozen(slots=False)
+@frozen(init=False, slots=False)
 class Case(_Task):
-    """A query to run an agent on, and what is expected of the run."""
+    """A query to run an agent on, and what is expected of the run. Raises `UsageError` for a bad field."""
 
-    query: str = field(converter=_text)
-    history: tuple[Message, ...] | None = field(default=None, converter=_messages, kw_only=True)
-    """The conversation before the query, in any transcript format."""
-    followups: tuple[str, ...] = field(default=(), converter=_several, kw_only=True)
+    query: str = field(kw_only=True)
+    history: Messages | None = None
+    """The conversation before the query, given in any transcript format."""
+    followups: tuple[str, ...] = ()
     """Further user turns, played in order after the query."""
 
+    def __init__(
+        self,
+        query: Any,
+        *,
+        id: str | int | None = None,
+        context: str | Iterable[str] | None = None,
+        expected_output: Any = None,
+        expected_calls: Iterable[ExpectedCall | str] | None = None,
+        tools: Iterable[Any] | None = None,
+        tags: Iterable[str | int] = (),
+        metadata: Mapping[str, Any] | None = EMPTY,
+        history: Iterable[Any] | None = None,
+        followups: Iterable[str] = (),
+    ) -> None:
+        self.__attrs_init__(
+            id if type(id) is str else fields.label("id", id),
+            None if context is None else _context(context),
+            None if expected_output is None else fields.text("expected_output", expected_output),
+            None if expected_calls is None else _expected_calls(expected_calls),
+            None if tools is None else _tools(tools),
+            () if tags == () else _tags(tags),
+            EMPTY if metadata is EMPTY else fields.mapping("metadata", metadata) or EMPTY,
+            None if history is None else _messages("history", history),
+            () if followups == () else fields.tuple_of("followups", str, _listed(followups)),
+            query=query if type(query) is str else fields.instance("query", str, fields.text("query", query)),
+        )
 
-@frozen(kw_only=True, slots=False)
+
+@frozen(init=False, slots=False)
 class Item(_Task):
     """One recorded run: a whole conversation, or only a query and a response.
 
-    With `messages`, the fields `query`, `response` and `tool_calls` are views of it, cut at `start`.
+    With `messages`, the fields `query`, `response` and `tool_calls` are views of them, cut at `start`. A
+    query or a response that the messages lack is added to them. Changing a view with `attrs.evolve` changes
+    the messages, and the other way round. Raises `UsageError` for a bad field.
     """
 
-    query: str | None = field(default=None, converter=_text)
-    response: str | None = field(default=None, converter=_text)
+    query: str | None = None
+    response: str | None = None
     """None means that no answer was recorded. An agent that said nothing has the empty string."""
-    messages: tuple[Message, ...] | None = field(default=None, converter=_messages)
+    messages: Messages | None = None
     start: int | None = None
     """Where the response half of `messages` begins. By default, after the first user message."""
-    tool_calls: Sequence[ToolCall] | None = None
+    tool_calls: tuple[ToolCall, ...] | None = None
     """The calls of the response half. None means not recorded; empty means that none were made."""
     calls_recorded: bool = True
     """False for `messages` that hold only the text of a run, so that tool metrics do not trust them."""
-    case: str | None = field(default=None, converter=_label)
+    case: str | None = None
     """Items with the same case are repetitions of one task."""
     repetition: int = 0
     telemetry: Telemetry | None = None
@@ -126,25 +94,71 @@ class Item(_Task):
     """How the agent failed. Such an item fails."""
     unreadable: str | None = None
     """Why the record could not be read, and where it is. Such an item is inconclusive."""
+    _original: Any = field(default=None, alias="_original", eq=False, repr=False)
+    """The fields that depend on each other. `attrs.evolve` passes them on, which shows what it changed."""
 
-    def __attrs_post_init__(self) -> None:
-        own, messages = vars(self), self.messages
-        if messages is None:
-            if self.tool_calls is None:
-                return
-            messages = own["messages"] = self._imagined_messages(self.tool_calls)
-        start = self.start
-        if start is None:
-            start = own["start"] = after_first_user_message(messages)
-        produced = messages[start:]
-        if self.query is None:
-            own["query"] = _last_query(messages[:start])
-        if self.response is None and (produced or self.error is None):
-            own["response"] = _last_answer(produced)
-        calls: list[ToolCall] = []
-        for message in produced:
-            calls += message.calls
-        own["tool_calls"] = tuple(calls) if self.calls_recorded else None
+    def __init__(
+        self,
+        *,
+        id: str | int | None = None,
+        context: str | Iterable[str] | None = None,
+        expected_output: Any = None,
+        expected_calls: Iterable[ExpectedCall | str] | None = None,
+        tools: Iterable[Any] | None = None,
+        tags: Iterable[str | int] = (),
+        metadata: Mapping[str, Any] | None = EMPTY,
+        query: Any = None,
+        response: Any = None,
+        messages: Any = None,
+        start: int | None = None,
+        tool_calls: Any = None,
+        calls_recorded: bool = True,
+        case: str | int | None = None,
+        repetition: int = 0,
+        telemetry: Telemetry | None = None,
+        workflow: Workflow | None = None,
+        error: str | None = None,
+        unreadable: str | None = None,
+        _original: Any = None,
+    ) -> None:
+        run = (query, response, tool_calls, messages, start, calls_recorded, workflow, error)
+        if run != _original:
+            run = views.reconcile(
+                query if type(query) is str else fields.text("query", query),
+                response if type(response) is str else fields.text("response", response),
+                None if tool_calls is None else fields.tuple_of("tool_calls", ToolCall, tool_calls),
+                None if messages is None else _messages("messages", messages),
+                start if start is None or type(start) is int else fields.count("start", start),
+                calls_recorded is True or fields.flag("calls_recorded", calls_recorded),
+                None if workflow is None else fields.instance("workflow", Workflow, workflow),
+                None if error is None else fields.instance("error", str, error),
+                _original,
+            )
+        else:
+            run = _original
+        query, response, tool_calls, messages, start, calls_recorded, workflow, error = run
+        self.__attrs_init__(
+            id if id is None or type(id) is str else fields.label("id", id),
+            None if context is None else _context(context),
+            None if expected_output is None else fields.text("expected_output", expected_output),
+            None if expected_calls is None else _expected_calls(expected_calls),
+            None if tools is None else _tools(tools),
+            () if tags == () else _tags(tags),
+            EMPTY if metadata is EMPTY else fields.mapping("metadata", metadata) or EMPTY,
+            query,
+            response,
+            messages,
+            start,
+            tool_calls,
+            calls_recorded,
+            None if case is None else fields.label("case", case),
+            repetition if type(repetition) is int else fields.count("repetition", repetition) or 0,
+            None if telemetry is None else fields.instance("telemetry", Telemetry, telemetry),
+            workflow,
+            error,
+            None if unreadable is None else fields.instance("unreadable", str, unreadable),
+            run,
+        )
 
     @classmethod
     def from_messages(cls, messages: Any, **fields: Any) -> "Item":
@@ -157,13 +171,13 @@ class Item(_Task):
         return read_item(messages, **fields)
 
     @property
-    def query_messages(self) -> tuple[Message, ...]:
+    def query_messages(self) -> Messages:
         if self.messages is None:
             return () if self.query is None else (Message("user", self.query),)
         return self.messages[: self.start]
 
     @property
-    def response_messages(self) -> tuple[Message, ...]:
+    def response_messages(self) -> Messages:
         if self.messages is None:
             return () if self.response is None else (Message("assistant", self.response),)
         return self.messages[self.start :]
@@ -173,58 +187,97 @@ class Item(_Task):
         """The context, one passage at a time."""
         return (self.context,) if isinstance(self.context, str) else self.context or ()
 
-    def _imagined_messages(self, calls: Sequence[ToolCall]) -> tuple[Message, ...]:
-        """The conversation that a bare list of calls implies: one call after another, then the answer."""
-        messages = [Message("user", self.query)]
-        for call in calls:
-            messages.append(Message("assistant", calls=(call,)))
-            if call.result is not None:
-                messages.append(Message("tool", call.result, call_id=call.id, author=call.name))
-        return (*messages, Message("assistant", self.response))
 
-
-@frozen
+@frozen(init=False)
 class Reply:
     """What an agent returns when it has more to tell than text or messages."""
 
-    _said: Any = field(alias="messages", eq=False, repr=False)
-    """What this turn produced: text, or messages in any transcript format."""
-    messages: tuple[Message, ...] | None = field(init=False)
-    tools: tuple[ToolDefinition, ...] | None = field(default=None, converter=_tools, kw_only=True)
-    context: Context = field(default=None, converter=_context, kw_only=True)
-    telemetry: Telemetry | None = field(
-        default=None, validator=optional(instance_of(Telemetry)), kw_only=True
-    )
-    workflow: Workflow | None = field(default=None, validator=optional(instance_of(Workflow)), kw_only=True)
-    calls_recorded: bool = field(default=True, kw_only=True)
-    error: str | None = field(default=None, kw_only=True)
+    messages: Messages | None
+    """What this turn produced, given as text or as messages in any transcript format."""
+    tools: tuple[ToolDefinition, ...] | None = None
+    context: Context = None
+    telemetry: Telemetry | None = None
+    workflow: Workflow | None = None
+    calls_recorded: bool = True
+    error: str | None = None
     """How the agent failed, for a run that left a transcript before it did."""
 
-    def __attrs_post_init__(self) -> None:
-        said = self._said
-        if isinstance(said, str):
-            said = [Message("assistant", said)]
-            object.__setattr__(self, "calls_recorded", False)
-        object.__setattr__(self, "messages", _messages(said))
+    def __init__(
+        self,
+        messages: str | Iterable[Any] | None,
+        *,
+        tools: Iterable[Any] | None = None,
+        context: str | Iterable[str] | None = None,
+        telemetry: Telemetry | None = None,
+        workflow: Workflow | None = None,
+        calls_recorded: bool = True,
+        error: str | None = None,
+    ) -> None:
+        if isinstance(messages, str):
+            messages, calls_recorded = (Message("assistant", messages),), False
+        elif messages is not None:
+            messages = _messages("messages", messages)
+        self.__attrs_init__(
+            messages,
+            None if tools is None else _tools(tools),
+            None if context is None else _context(context),
+            None if telemetry is None else fields.instance("telemetry", Telemetry, telemetry),
+            None if workflow is None else fields.instance("workflow", Workflow, workflow),
+            calls_recorded is not False and fields.flag("calls_recorded", calls_recorded),
+            None if error is None else fields.instance("error", str, error),
+        )
 
 
-def after_first_user_message(messages: Sequence[Message]) -> int:
-    for index, message in enumerate(messages):
-        if message.role == "user":
-            return index + 1
-    return 0
+def _context(given: Any) -> Context:
+    """Blank context counts as none."""
+    if isinstance(given, str):
+        return given if given and not given.isspace() else None
+    return tuple(passage for passage in fields.tuple_of("context", str, given) if passage.strip()) or None
 
 
-def _last_query(messages: Sequence[Message]) -> str | None:
-    for message in reversed(messages):
-        if message.role == "user":
-            return message.text
-    return None
+def _listed(given: Any) -> Any:
+    """A lone value stands for a list of one."""
+    return (given,) if isinstance(given, (str, ExpectedCall)) else given
 
 
-def _last_answer(messages: Sequence[Message]) -> str | None:
-    for message in reversed(messages):
-        # Uncaptured text (None) counts as the answer, so that an earlier message never stands in for it.
-        if message.role == "assistant" and message.text != "":
-            return message.text
-    return ""
+def _tags(given: Any) -> tuple[str, ...]:
+    return tuple(
+        [str(fields.label("each of tags", tag)) for tag in fields.sequence("tags", _listed(given or ()))]
+    )
+
+
+def _expected_calls(given: Any) -> tuple[ExpectedCall, ...]:
+    calls = fields.sequence("expected_calls", _listed(given))
+    for call in calls:
+        if not isinstance(call, (ExpectedCall, str)):
+            raise UsageError(f"expected_calls holds {call!r}; use ExpectedCall(name, arguments) or a name")
+    return tuple([ExpectedCall(call) if isinstance(call, str) else call for call in calls])
+
+
+# The transcript readers are built on this module, so it imports them only when given foreign data.
+
+
+def _messages(name: str, given: Any) -> Messages:
+    messages = given if type(given) is tuple else fields.sequence(name, given)
+    for message in messages:
+        if type(message) is not Message:
+            from evalnest.transcripts import read_messages
+
+            try:
+                return read_messages(messages)
+            except InputError as error:
+                raise UnreadableField(f"{name}: {error}") from None
+    return messages
+
+
+def _tools(given: Any) -> tuple[ToolDefinition, ...]:
+    tools = fields.sequence("tools", given)
+    for tool in tools:
+        if type(tool) is not ToolDefinition:
+            from evalnest.transcripts import read_tools
+
+            try:
+                return read_tools(tools)
+            except InputError as error:
+                raise UnreadableField(f"tools: {error}") from None
+    return tools

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from evalnest.model.errors import EvalnestError, UsageError, describe
 from evalnest.model.fingerprint import fingerprint
+from evalnest.model.frozen import FrozenDict
 
 if TYPE_CHECKING:
     import regex
@@ -34,8 +35,24 @@ class Undecided(EvalnestError):
     """A comparison could not be made, so it is neither a match nor a mismatch."""
 
 
-class Matcher(dict[str, Any]):
-    function: Callable[[Any], object] | None = None
+class Matcher(FrozenDict):
+    """A matcher's data and, for a predicate, its function. Copies of the data around it share it."""
+
+    __slots__ = ("_function",)
+
+    def __init__(self, fields: Mapping[str, Any], function: Callable[[Any], object] | None = None) -> None:
+        super().__init__(fields)
+        self._function, self._levels = function, 1
+
+    @property
+    def function(self) -> Callable[[Any], object] | None:
+        return self._function
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Matcher, (dict(self), self._function)
 
 
 def anything() -> Matcher:
@@ -57,9 +74,7 @@ def predicate(function: Callable[[Any], object]) -> Matcher:
     """A value for which `function` returns true. It runs inline, so it must be quick and never block."""
     check_plain_function(function, "a predicate")
     name = getattr(function, "__name__", type(function).__name__)
-    matcher = Matcher({KEY: "predicate", "name": name, "code": fingerprint(function)})
-    matcher.function = function
-    return matcher
+    return Matcher({KEY: "predicate", "name": name, "code": fingerprint(function)}, function)
 
 
 def check_plain_function(function: object, role: str) -> None:

@@ -5,11 +5,14 @@ from typing import Any
 
 import attrs
 
+from evalnest.model.conversation import ExpectedCall, Message, Step, ToolCall, ToolDefinition, Workflow
 from evalnest.model.item import Item
 from evalnest.model.matchers import is_matcher
 
+_RECORDS = (Item, Message, ToolCall, ToolDefinition, ExpectedCall, Step, Workflow)
+_VIEWS = ("query", "response", "tool_calls")
 _TIES = {"id", "call_id", "role", "outcome", "name", "author", "executor", "edges", "start", "repetition"}
-_STRUCTURE = frozenset({*_TIES, "duration", "telemetry"})
+_STRUCTURE = frozenset({*_TIES, "duration", "telemetry", "_original"})
 """Fields that hold the conversation together or time it, and are not its content."""
 
 
@@ -26,11 +29,16 @@ def map_text(item: Item, change: Callable[[str], str]) -> Item:
             return value
         if isinstance(value, Mapping):
             return {visit(key): visit(member) for key, member in value.items()}
-        if type(value) in (list, tuple, set, frozenset):
+        if isinstance(value, list):
+            return [visit(member) for member in value]
+        if type(value) in (tuple, frozenset):
             return type(value)(map(visit, value))
-        if type(value).__module__.startswith("evalnest.model."):
+        if isinstance(value, _RECORDS):
             content = [field.name for field in attrs.fields(type(value)) if field.name not in _STRUCTURE]
-            return attrs.evolve(value, **{name: visit(getattr(value, name)) for name in content})
+            changes = {name: visit(getattr(value, name)) for name in content}
+            if isinstance(value, Item) and value.messages is not None:
+                changes |= dict.fromkeys(_VIEWS)  # They are read again from the changed messages.
+            return attrs.evolve(value, **changes)
         changed = change(text := str(value))
         return value if changed == text else changed
 

@@ -1,14 +1,52 @@
 """From children's scores to their parent's: bounds first, then the verdict that the bounds allow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from itertools import accumulate
 from typing import Any
 
 from evalnest.model.score import Effect, Score, Severity, Share, State, Verdict
-from evalnest.model.strategies import FOLDS, Strategy
 
 Counted = Sequence[tuple[Score, Share]]
-# Looking up an enum member costs more than comparing it.
-_PASS, _FAIL, _NOT_APPLICABLE, _HARMLESS = Verdict.PASS, Verdict.FAIL, State.NOT_APPLICABLE, Severity.NONE
+
+
+class Strategy(StrEnum):
+    WEIGHTED_SUM = "weighted_sum"
+    MIN = "min"
+    WEIGHTED_MEDIAN = "weighted_median"
+    CAP_BY_WORST = "cap_by_worst"
+    MAJORITY_VOTE = "majority_vote"
+
+
+Reading = tuple[float, float, Severity]
+"""A part's value, weight and severity, as they would be if the unknowns turned out one particular way."""
+
+_CAPS = {Severity.CRITICAL: 0.40, Severity.HIGH: 0.69}
+
+
+def _weighted_sum(parts: Sequence[Reading]) -> float:
+    return sum([value * weight for value, weight, _ in parts]) / sum([weight for _, weight, _ in parts])
+
+
+def _weighted_median(parts: Sequence[Reading]) -> float:
+    ordered = sorted(parts)
+    running = list(accumulate(weight for _, weight, _ in ordered))
+    half = running[-1] / 2 * (1 - 1e-12)
+    return next(value for (value, _, _), weight in zip(ordered, running, strict=True) if weight >= half)
+
+
+def _cap_by_worst(parts: Sequence[Reading]) -> float:
+    return min(_weighted_sum(parts), *[_CAPS.get(severity, 1.0) for _, _, severity in parts])
+
+
+# No strategy falls when a part rises, which the bounds rely on.
+FOLDS: dict[Strategy, Callable[[Sequence[Reading]], float]] = {
+    Strategy.WEIGHTED_SUM: _weighted_sum,
+    Strategy.MIN: lambda parts: min([value for value, _, _ in parts]),
+    Strategy.WEIGHTED_MEDIAN: _weighted_median,
+    Strategy.CAP_BY_WORST: _cap_by_worst,
+    Strategy.MAJORITY_VOTE: lambda parts: sum([value for value, _, _ in parts]) / len(parts),
+}
 
 
 def decide(*, passes_at_worst: bool, passes_at_best: bool) -> Verdict:
@@ -30,11 +68,13 @@ def roll_up(
     counted = [
         (child, share)
         for child, share in zip(children, shares, strict=True)
-        if child.state is not _NOT_APPLICABLE and (share.required or not child.unknown)
+        if child.state is not State.NOT_APPLICABLE and (share.required or not child.unknown)
     ]
     weighted = [(child, share) for child, share in counted if share.weight]
-    failed = [(child, share) for child, share in counted if child.verdict is _FAIL]
-    unknown = [(child, share) for child, share in counted if child.verdict is not _PASS and child.unknown]
+    failed = [(child, share) for child, share in counted if child.verdict is Verdict.FAIL]
+    unknown = [
+        (child, share) for child, share in counted if child.verdict is not Verdict.PASS and child.unknown
+    ]
     vetoes = [child.name for child, share in failed if share.effect is Effect.VETO]
     tree: dict[str, Any] = {
         "name": name,
@@ -88,12 +128,12 @@ def _bounds(weighted: Counted, strategy: Strategy) -> tuple[float, float]:
 
 
 def _known_severity(child: Score, share: Share) -> Severity:
-    return (share.severity or child.severity) if child.verdict is _FAIL else _HARMLESS
+    return (share.severity or child.severity) if child.verdict is Verdict.FAIL else Severity.NONE
 
 
 def _worst_severity(child: Score, share: Share) -> Severity:
     """An unknown leaf might have reported a critical failure, unless its part fixes the severity."""
-    if child.verdict is not _PASS and any(score.unknown for score in child.walk()):
+    if child.verdict is not Verdict.PASS and any(score.unknown for score in child.walk()):
         return share.severity or Severity.CRITICAL
     return _known_severity(child, share)
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
+from functools import partial
 from typing import Any
 
 from attrs import Factory, field, frozen
+from attrs.converters import optional
 
+from evalnest.model import fields
 from evalnest.model.errors import UsageError
 from evalnest.model.telemetry import Usage
 
@@ -72,11 +75,17 @@ class Effect(StrEnum):
 class Share:
     """How a child counts in its composite."""
 
-    weight: float = 1.0
-    effect: Effect = Effect.AVERAGED
-    required: bool = True
-    severity: Severity | None = None
+    weight: float = field(default=1.0, converter=float)
+    effect: Effect = field(default=Effect.AVERAGED, converter=partial(fields.choice, "Share.effect", Effect))
+    required: bool = field(default=True, converter=partial(fields.flag, "Share.required"))
+    severity: Severity | None = field(
+        default=None, converter=optional(partial(fields.choice, "Share.severity", Severity))
+    )
     """Overrides the severity of the child's failure."""
+
+
+def _words(given: object) -> str:
+    return given if type(given) is str else "" if given is None else str(given)
 
 
 def _positions(given: Iterable[int]) -> tuple[int, ...]:
@@ -85,9 +94,9 @@ def _positions(given: Iterable[int]) -> tuple[int, ...]:
 
 @frozen
 class Evidence:
-    label: str
-    text: str = ""
-    url: str | None = None
+    label: str = field(converter=_words)
+    text: str = field(default="", converter=_words)
+    url: str | None = field(default=None, converter=optional(_words))
     calls: tuple[int, ...] = field(default=(), converter=_positions, kw_only=True)
     """The positions, in the item's `tool_calls`, of the calls at fault. Reports link to them."""
 
@@ -104,33 +113,42 @@ class Provenance:
     run_id: str | None = None
     report_url: str | None = None
 
-
-# Looking up an enum member costs as much as setting three fields.
-_MEASURED, _PASS, _FAIL, _HARMLESS = State.MEASURED, Verdict.PASS, Verdict.FAIL, Severity.NONE
+    def __attrs_post_init__(self) -> None:
+        fields.optional("Provenance.usage", Usage, self.usage)
+        fields.flag("Provenance.cached", self.cached)
+        for name in ("model", "rubric_version", "run_id", "report_url"):
+            fields.optional(f"Provenance.{name}", str, getattr(self, name))
 
 
 def _unit_interval(value: float | None) -> float | None:
     if value is None:
         return None
-    if not 0 <= value <= 1:  # NaN lands here too
-        raise UsageError(f"a score must be between 0 and 1, not {value!r}")
-    return float(value)
+    try:
+        if 0 <= value <= 1:  # False for NaN.
+            return float(value)
+    except TypeError:
+        pass
+    raise UsageError(f"a score must be between 0 and 1, not {value!r}")
+
+
+def _warnings(given: Iterable[str]) -> tuple[str, ...]:
+    return () if given == () else fields.tuple_of("Score.warnings", str, given)
 
 
 def _state(score: Score) -> State:
-    return State.NOT_MEASURED if score.value is None else _MEASURED
+    return State.NOT_MEASURED if score.value is None else State.MEASURED
 
 
 def _verdict(score: Score) -> Verdict:
     if score.value is None:
         return Verdict.INCONCLUSIVE
     threshold = DEFAULT_THRESHOLD if score.threshold is None else score.threshold
-    return _PASS if score.value >= threshold else _FAIL
+    return Verdict.PASS if score.value >= threshold else Verdict.FAIL
 
 
 def _severity(score: Score) -> Severity:
-    if score.verdict is not _FAIL:
-        return _HARMLESS
+    if score.verdict is not Verdict.FAIL:
+        return Severity.NONE
     return Severity.HIGH if score.high < 0.4 else Severity.MEDIUM
 
 
@@ -142,47 +160,79 @@ class Score:
     """
 
     value: float | None = field(converter=_unit_interval)
-    reason: str = ""
+    reason: str = field(default="", converter=_words)
     name: str = field(default="", kw_only=True)
-    threshold: float | None = field(default=DEFAULT_THRESHOLD, kw_only=True)
+    threshold: float | None = field(
+        default=DEFAULT_THRESHOLD, converter=partial(fields.number, "Score.threshold"), kw_only=True
+    )
     """None where something other than the value decided, such as a vote or a provider's own flag."""
-    state: State = field(default=Factory(_state, takes_self=True), kw_only=True)
-    verdict: Verdict = field(default=Factory(_verdict, takes_self=True), kw_only=True)
-    low: float = field(default=Factory(lambda self: self.value or 0.0, takes_self=True), kw_only=True)
+    state: State = field(
+        default=Factory(_state, takes_self=True),
+        converter=partial(fields.choice, "Score.state", State),
+        kw_only=True,
+    )
+    verdict: Verdict = field(
+        default=Factory(_verdict, takes_self=True),
+        converter=partial(fields.choice, "Score.verdict", Verdict),
+        kw_only=True,
+    )
+    low: float = field(
+        default=Factory(lambda self: self.value or 0.0, takes_self=True), converter=float, kw_only=True
+    )
     """The score if every unknown leaf were 0."""
     high: float = field(
-        default=Factory(lambda self: 1.0 if self.value is None else self.value, takes_self=True), kw_only=True
+        default=Factory(lambda self: 1.0 if self.value is None else self.value, takes_self=True),
+        converter=float,
+        kw_only=True,
     )
     """The score if every unknown leaf were 1."""
     coverage: float = field(
-        default=Factory(lambda self: float(self.value is not None), takes_self=True), kw_only=True
+        default=Factory(lambda self: float(self.value is not None), takes_self=True),
+        converter=float,
+        kw_only=True,
     )
     """The share of weight that was measured."""
-    severity: Severity = field(default=Factory(_severity, takes_self=True), kw_only=True)
-    warnings: tuple[str, ...] = field(default=(), kw_only=True)
+    severity: Severity = field(
+        default=Factory(_severity, takes_self=True),
+        converter=partial(fields.choice, "Score.severity", Severity),
+        kw_only=True,
+    )
+    warnings: tuple[str, ...] = field(default=(), converter=_warnings, kw_only=True)
     cause: Cause | None = field(default=None, kw_only=True)
-    evidence: tuple[Evidence, ...] = field(default=(), kw_only=True)
+    evidence: tuple[Evidence, ...] = field(default=(), converter=tuple, kw_only=True)
     provenance: Provenance | None = field(default=None, kw_only=True)
     strategy: str | None = field(default=None, kw_only=True)
-    children: tuple[Score, ...] = field(default=(), kw_only=True)
-    shares: tuple[Share, ...] = field(default=(), kw_only=True)
+    children: tuple[Score, ...] = field(default=(), converter=tuple, kw_only=True)
+    shares: tuple[Share, ...] = field(default=(), converter=tuple, kw_only=True)
     """How each of `children` counts, in the same order. Empty where children only inform."""
 
+    def __attrs_post_init__(self) -> None:
+        if type(self.name) is not str:
+            fields.instance("Score.name", str, self.name)
+        if self.evidence or self.children or self.shares:
+            fields.tuple_of("Score.evidence", Evidence, self.evidence)
+            fields.tuple_of("Score.children", Score, self.children)
+            fields.tuple_of("Score.shares", Share, self.shares)
+        if self.cause is not None or self.provenance is not None or self.strategy is not None:
+            fields.optional("Score.cause", Cause, self.cause)
+            fields.optional("Score.provenance", Provenance, self.provenance)
+            fields.optional("Score.strategy", str, self.strategy)
+
     @classmethod
-    def not_applicable(cls, why: str, **fields: Any) -> Score:
+    def not_applicable(cls, why: str, **details: Any) -> Score:
         """There is nothing to judge. The score leaves its parent's denominator."""
-        return cls(None, f"not applicable: {why}", state=State.NOT_APPLICABLE, **fields)
+        return cls(None, f"not applicable: {why}", state=State.NOT_APPLICABLE, **details)
 
     @classmethod
-    def not_measured(cls, why: str, **fields: Any) -> Score:
+    def not_measured(cls, why: str, **details: Any) -> Score:
         """An input is missing, and `why` names it. The score is unknown."""
-        return cls(None, f"not measured: {why}", state=State.NOT_MEASURED, **fields)
+        return cls(None, f"not measured: {why}", state=State.NOT_MEASURED, **details)
 
     @classmethod
-    def skipped(cls, cause: Cause, why: str, **fields: Any) -> Score:
+    def skipped(cls, cause: Cause, why: str, **details: Any) -> Score:
         """The measurement was lost. The score is unknown."""
         reason = f"skipped ({cause.replace('_', ' ')}): {why}"
-        return cls(None, reason, state=State.SKIPPED, cause=cause, **fields)
+        return cls(None, reason, state=State.SKIPPED, cause=cause, **details)
 
     @property
     def unknown(self) -> bool:

@@ -8,7 +8,8 @@ from attrs import evolve
 
 from evalnest.model.conversation import Message
 from evalnest.model.errors import UsageError
-from evalnest.model.item import Item, after_first_user_message
+from evalnest.model.item import Item
+from evalnest.model.views import after_first_user_message
 
 Cut = Callable[[Sequence[Message]], int]
 """A user's splitter: given the messages, the index at which the response half begins."""

@@ -2,8 +2,9 @@
 
 from typing import TypeVar
 
-from attrs import field, frozen
-from attrs.converters import optional
+from attrs import frozen
+
+from evalnest.model import fields
 
 Number = TypeVar("Number", int, float)
 
@@ -13,12 +14,22 @@ def total(first: Number | None, second: Number | None) -> Number | None:
     return None if first is None or second is None else first + second
 
 
-@frozen
+@frozen(init=False)
 class Usage:
-    input_tokens: int | None = field(default=None, converter=optional(int))
-    output_tokens: int | None = field(default=None, converter=optional(int))
-    cost: float | None = field(default=None, converter=optional(float))
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
     """In US dollars."""
+
+    def __init__(
+        self, input_tokens: int | None = None, output_tokens: int | None = None, cost: float | None = None
+    ) -> None:
+        cost = fields.number("Usage.cost", cost)
+        self.__attrs_init__(
+            fields.count("Usage.input_tokens", input_tokens),
+            fields.count("Usage.output_tokens", output_tokens),
+            None if cost is None else float(cost),
+        )
 
     @property
     def tokens(self) -> int | None:
@@ -32,7 +43,7 @@ class Usage:
         )
 
 
-@frozen(kw_only=True)
+@frozen(init=False)
 class Telemetry:
     """What was observed of one agent run. Durations are seconds."""
 
@@ -42,3 +53,22 @@ class Telemetry:
     model: str | None = None
     trace_id: str | None = None
     span_id: str | None = None
+
+    def __init__(
+        self,
+        *,
+        latency: float | None = None,
+        first_token: float | None = None,
+        usage: Usage | None = None,
+        model: str | None = None,
+        trace_id: str | None = None,
+        span_id: str | None = None,
+    ) -> None:
+        self.__attrs_init__(
+            None if latency is None else fields.number("Telemetry.latency", latency),
+            None if first_token is None else fields.number("Telemetry.first_token", first_token),
+            None if usage is None else fields.instance("Telemetry.usage", Usage, usage),
+            None if model is None else fields.instance("Telemetry.model", str, model),
+            None if trace_id is None else fields.label("Telemetry.trace_id", trace_id),
+            None if span_id is None else fields.label("Telemetry.span_id", span_id),
+        )

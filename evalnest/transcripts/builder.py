@@ -1,14 +1,16 @@
-"""Where every format puts what it reads."""
+"""Builds a conversation from the messages and parts that the format readers find."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from attrs import define
 from msgspec.json import decode
 
-from evalnest.model import InputError, Message, ToolCall, ToolOutcome, Usage
+from evalnest.model import InputError, Message, ToolOutcome, Usage, UsageError
 from evalnest.model.conversation import Role
-from evalnest.transcripts.pairing import OpenCalls, settle
+from evalnest.model.frozen import freeze
+from evalnest.transcripts.pairing import OpenCalls, PendingCall
 from evalnest.transcripts.plain import as_data, as_text, decoded, fields_of
-from evalnest.transcripts.quick import new_call, new_message
 
 ROLES: dict[str, Role] = {
     "system": "system",
@@ -36,13 +38,32 @@ def read_arguments(given: Any) -> Any:
     if type(given) is not str:
         if given is None:
             return {}
-        return given if type(given) is dict else dict(fields_of(given)) or as_text(given)
+        return given if isinstance(given, dict) else dict(fields_of(given)) or as_text(given)
     try:
         parsed = decode(given)
     except (ValueError, RecursionError):
         # The quick decoder also refuses what is only unusual, such as half of an emoji.
         parsed = decoded(given) if given.strip() else {}
-    return parsed if type(parsed) is dict else given
+    try:
+        return freeze(parsed) if type(parsed) is dict else given
+    except UsageError:  # Nested too deeply to store as data.
+        return given
+
+
+@define
+class PendingMessage:
+    """A `Message` whose calls may still be waiting for their results."""
+
+    role: Role
+    text: str | None
+    calls: Sequence[PendingCall]
+    author: Any
+    reasoning: str | None = None
+    extras: tuple[Any, ...] = ()
+
+    def finish(self) -> Message:
+        calls = tuple([call.finish() for call in self.calls])
+        return Message(self.role, self.text, calls, None, _name(self.author), self.reasoning, self.extras)
 
 
 class Draft:
@@ -54,11 +75,11 @@ class Draft:
         self.role, self.author, self.keep_empty = role, author, keep_empty
         self.texts: list[str] = []
         self.reasoning: list[str] = []
-        self.calls: list[ToolCall] = []
+        self.calls: list[PendingCall] = []
         self.extras: list[Any] = []
         self.hidden = False
 
-    def message(self) -> Message | None:
+    def message(self) -> PendingMessage | None:
         if not (self.keep_empty or self.texts or self.calls or self.reasoning or self.extras or self.hidden):
             return None
         # A model's text parts are pieces of one text: citations split them in mid-sentence.
@@ -66,11 +87,10 @@ class Draft:
         if self.role == "assistant" and "think>" in text:
             thought, text = _without_thinking(text)
             self.reasoning.append(thought)
-        return new_message(
+        return PendingMessage(
             self.role,
             None if self.hidden else text,
-            tuple(self.calls),
-            None,
+            self.calls,
             self.author,
             "\n\n".join(filter(None, self.reasoning)) or None,
             tuple(self.extras),
@@ -81,7 +101,8 @@ class Builder:
     """Collects one conversation: `add` takes a whole message, and `begin` opens one for parts."""
 
     def __init__(self) -> None:
-        self.messages: list[Message] = []
+        self.entries: list[Message | PendingMessage] = []
+        self._finished: tuple[Message, ...] = ()
         self.draft: Draft | None = None
         self.usage: Usage | None = None
         self.model: str | None = None
@@ -94,7 +115,7 @@ class Builder:
     def add(self, message: Message) -> None:
         if self.draft is not None:
             self.end()
-        self.messages.append(message)
+        self.entries.append(message)
 
     def begin(self, role: Role, author: str | None = None, *, keep_empty: bool = True) -> Draft:
         self.end()
@@ -103,13 +124,22 @@ class Builder:
 
     def end(self) -> None:
         if self.draft is not None and (message := self.draft.message()):
-            self.messages.append(message)
+            self.entries.append(message)
         self.draft = None
 
     def finish(self) -> tuple[Message, ...]:
         if self.draft is not None:
             self.end()
-        return tuple(self.messages)
+        if len(self._finished) != len(self.entries):  # A call changes only when its result is added.
+            try:
+                self._finished = tuple(
+                    [each if isinstance(each, Message) else each.finish() for each in self.entries]
+                )
+            except UsageError as error:
+                raise InputError(str(error)) from None
+        return self._finished
+
+    messages = property(finish)
 
     @property
     def current(self) -> Draft:
@@ -137,13 +167,13 @@ class Builder:
             self.hosted.append(name)
         self.current.calls.append(self.open_call(name, read_arguments(arguments), id))
 
-    def open_call(self, name: Any, arguments: Any, id: Any) -> ToolCall:
+    def open_call(self, name: Any, arguments: Any, id: Any) -> PendingCall:
         """A call that waits for its result, for the caller to put in a message."""
         if not isinstance(name, str):
             raise InputError(f"a tool call has {name!r:.60} for a name")
         if type(id) is not str or not id:
             id = _label(id)
-        call = new_call(name, arguments, id)
+        call = PendingCall(name, arguments, id)
         self._open.add(call)
         return call
 
@@ -163,24 +193,28 @@ class Builder:
             self.orphans += 1
         else:
             id, name = call.id or id, call.name
-            settle(call, text, outcome)
+            call.settle(text, outcome)
         if (draft := self.draft) is not None:
             # A result interrupts the message that holds it, and is no turn of that message's speaker.
             draft.keep_empty = False
             self.begin(draft.role, draft.author, keep_empty=False)
-        self.messages.append(new_message("tool", text, (), id, name, None, extras))
+        self.entries.append(Message("tool", text, (), id, _name(name), None, extras))
 
     def history_missing(self) -> None:
         """Note a gap in the record. Once the user has spoken, it may hide calls that would be scored."""
         self.end()
-        if self.calls_recorded and self.messages:
-            self.calls_recorded = self.messages[-1].role == "system"
+        if self.calls_recorded and self.entries:
+            self.calls_recorded = self.entries[-1].role == "system"
 
     def spent(self, usage: Usage, model: Any = None) -> None:
         """Count one model response."""
         self.usage = usage if self.usage is None else self.usage + usage
         if model and isinstance(model, str):
             self.model = model
+
+
+def _name(given: Any) -> str | None:
+    return given if type(given) is str else None
 
 
 def _label(id: Any) -> str | None:

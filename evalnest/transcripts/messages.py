@@ -61,7 +61,7 @@ def read_into(builder: Builder, messages: Iterable[Any], format: str | None = No
     for number, message in others:
         try:
             _read_one(builder, message, format)
-        except InputError as error:
+        except (InputError, UsageError) as error:
             raise InputError(f"message {number}: {error}") from None
         except RecursionError:
             raise InputError(f"message {number} is nested too deeply") from None

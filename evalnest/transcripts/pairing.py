@@ -5,13 +5,45 @@ from collections import defaultdict, deque
 from collections.abc import Hashable
 from typing import Any
 
+from attrs import astuple, define
+
 from evalnest.model import ToolCall, ToolOutcome
 from evalnest.transcripts.failures import REFUSAL, looks_like_error
 
-# A call is completed in place when its result arrives. Nobody but its reader has seen it by then.
-complete = object.__setattr__
-_set_result, _set_outcome = (vars(ToolCall)[name].__set__ for name in ("result", "outcome"))
-_OK = ToolOutcome.OK
+complete = object.__setattr__  # Only providers/agents/recording.py still uses this.
+
+
+@define(eq=False)
+class PendingCall:
+    """A `ToolCall` while it is being read: its result arrives later."""
+
+    name: str
+    arguments: Any
+    id: str | None
+    result: str | None = None
+    outcome: ToolOutcome = ToolOutcome.UNKNOWN
+    inferred: bool = False
+    duration: float | None = None
+
+    @classmethod
+    def reopen(cls, call: ToolCall) -> "PendingCall":
+        return cls(*astuple(call, recurse=False))
+
+    def settle(self, result: str | None, flagged: ToolOutcome | None) -> None:
+        """Take the result. A flag of success does not outweigh a result that reads as an error."""
+        if flagged is None or flagged is ToolOutcome.OK:
+            if result is None:
+                flagged = flagged or ToolOutcome.UNKNOWN
+            elif looks_like_error(result):
+                flagged, self.inferred = ToolOutcome.ERROR, True
+            else:
+                flagged = ToolOutcome.NOT_RUN if result == REFUSAL else ToolOutcome.OK
+        self.result, self.outcome = result, flagged
+
+    def finish(self) -> ToolCall:
+        return ToolCall(
+            self.name, self.arguments, self.id, self.result, self.outcome, self.inferred, self.duration
+        )
 
 
 class OpenCalls:
@@ -20,20 +52,20 @@ class OpenCalls:
     __slots__ = ("_by_id", "_by_likeness", "_claimed", "_unindexed")
 
     def __init__(self) -> None:
-        self._by_id: dict[str | None, deque[ToolCall]] = {}
-        self._claimed: dict[int, ToolCall] = {}
+        self._by_id: dict[str | None, deque[PendingCall]] = {}
+        self._claimed: dict[int, PendingCall] = {}
         # Most results have an id, so the other index is built only when one has none.
-        self._by_likeness: dict[Hashable, deque[ToolCall]] | None = None
-        self._unindexed: list[ToolCall] = []
+        self._by_likeness: dict[Hashable, deque[PendingCall]] | None = None
+        self._unindexed: list[PendingCall] = []
 
-    def add(self, call: ToolCall) -> None:
+    def add(self, call: PendingCall) -> None:
         if call.id in self._by_id:
             self._by_id[call.id].append(call)
         else:
             self._by_id[call.id] = deque((call,))
         self._unindexed.append(call)
 
-    def claim(self, id: str | None, name: str | None, arguments: Any = None) -> ToolCall | None:
+    def claim(self, id: str | None, name: str | None, arguments: Any = None) -> PendingCall | None:
         """The oldest open call with this id. Without ids: with these arguments, this name, or of all."""
         if id is not None:
             call = self._oldest(self._by_id.get(id))
@@ -55,27 +87,13 @@ class OpenCalls:
         )
         return same or self._oldest(index.get((name or None, unlabelled)))
 
-    def _oldest(self, calls: deque[ToolCall] | None) -> ToolCall | None:
+    def _oldest(self, calls: deque[PendingCall] | None) -> PendingCall | None:
         while calls:
             call = calls.popleft()
             if id(call) not in self._claimed:
                 self._claimed[id(call)] = call
                 return call
         return None
-
-
-def settle(call: ToolCall, result: str | None, flagged: ToolOutcome | None) -> None:
-    """Give a call its result. A flag of success does not outweigh a result that reads as an error."""
-    if flagged is None or flagged is _OK:
-        if result is None:
-            flagged = flagged or ToolOutcome.UNKNOWN
-        elif looks_like_error(result):
-            flagged = ToolOutcome.ERROR
-            complete(call, "inferred", True)
-        else:
-            flagged = ToolOutcome.NOT_RUN if result == REFUSAL else _OK
-    _set_result(call, result)
-    _set_outcome(call, flagged)
 
 
 def signature(name: str | None, arguments: Any) -> tuple[str | None, str]:

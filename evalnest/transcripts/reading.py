@@ -102,7 +102,7 @@ def _build(found: Found, format: str | None) -> Builder:
         prompt.begin("system")
         read_content(prompt, found.system)
         if prompt.finish() != builder.finish()[:1]:
-            builder.messages[:0] = prompt.messages
+            builder.entries[:0] = prompt.entries
     return builder
 
 

@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from evalnest.model import ToolCall
+from evalnest.model import Message
 from evalnest.model.conversation import Role
-from evalnest.transcripts.builder import Builder, read_arguments, role_of
+from evalnest.transcripts.builder import Builder, PendingMessage, read_arguments, role_of
 from evalnest.transcripts.formats.content import (
     flagged_outcome,
     read_content,
     read_invocation,
     read_tool_message,
 )
+from evalnest.transcripts.pairing import PendingCall
 from evalnest.transcripts.plain import Fields, decoded, fields_of, first, several
-from evalnest.transcripts.quick import new_message
 
 _SPEAKERS: tuple[Role, ...] = ("user", "assistant", "system")
 _SPEECH = frozenset(
@@ -35,14 +35,14 @@ def read_plain(builder: Builder, messages: Iterable[Any]) -> Iterator[tuple[int,
 
     Each is yielded with its number, to be read before this goes on. It is `read`, trimmed for speed.
     """
-    add = builder.messages.append
+    add = builder.entries.append
     for number, message in enumerate(messages, 1):
         if type(message) is dict and "role" in message:
             if builder.draft is not None:
                 builder.end()
             role, content = message["role"], message.get("content")
             if len(message) == 2 and type(content) is str and role in _SPEAKERS and "think>" not in content:
-                add(new_message(role, content, (), None, None))
+                add(Message(role, content))
                 continue
             if _PLAIN.issuperset(message) or (
                 _FROM_SDK.issuperset(message) and not any(map(message.get, _SELDOM))
@@ -55,8 +55,8 @@ def read_plain(builder: Builder, messages: Iterable[Any]) -> Iterator[tuple[int,
                     content = ""
                 if type(content) is str and role in _SPEAKERS and "think>" not in content:
                     add(
-                        new_message(
-                            role, content, _calls(builder, calls) if calls else (), None, message.get("name")
+                        PendingMessage(
+                            role, content, _calls(builder, calls) if calls else (), message.get("name")
                         )
                     )
                     continue
@@ -89,7 +89,7 @@ def read_calls(builder: Builder, given: Any) -> None:
     draft.calls.extend(_calls(builder, calls))
 
 
-def _calls(builder: Builder, given: Any) -> tuple[ToolCall, ...]:
+def _calls(builder: Builder, given: Any) -> tuple[PendingCall, ...]:
     calls = []
     for call in given if type(given) is list else several(decoded(given)):
         call = call if type(call) is dict else fields_of(call)

@@ -29,7 +29,7 @@ def is_output_tool(name: Any) -> bool:
 def read(builder: Builder, message: Fields) -> None:
     if message["kind"] == "request":
         builder.end()
-        if message.get("instructions") and not builder.messages:
+        if message.get("instructions") and not builder.entries:
             builder.add(Message("system", as_text(message["instructions"])))
         for part in several(message["parts"]):
             _read_request_part(builder, fields_of(part))

@@ -6,7 +6,17 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-from evalnest.model import InputError, Item, Message, Step, Telemetry, ToolDefinition, Usage, Workflow
+from evalnest.model import (
+    InputError,
+    Item,
+    Message,
+    Step,
+    Telemetry,
+    ToolDefinition,
+    Usage,
+    UsageError,
+    Workflow,
+)
 from evalnest.transcripts.plain import as_text, fields_of, first, several
 from evalnest.transcripts.tools import read_tools
 from evalnest.transcripts.traces.activity import Activity, Agent, only_sets_up, said, sort_out
@@ -34,7 +44,7 @@ def read_traces(documents: Iterable[Any]) -> Iterator[Item]:
     for trace_id, spans in _traces(documents).items():
         try:
             yield Item(**_item_fields(spans))
-        except InputError as error:
+        except (InputError, UsageError) as error:
             yield Item(id=trace_id, unreadable=f"trace {trace_id}: {error}")
 
 

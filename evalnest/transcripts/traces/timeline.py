@@ -9,7 +9,7 @@ from evalnest.model import Message, ToolCall, ToolOutcome
 from evalnest.transcripts.builder import read_arguments
 from evalnest.transcripts.failures import looks_like_error
 from evalnest.transcripts.formats.content import result_content
-from evalnest.transcripts.pairing import OpenCalls, complete, settle, signature
+from evalnest.transcripts.pairing import OpenCalls, PendingCall, signature
 from evalnest.transcripts.traces.activity import Agent, Work, said, tool_name
 from evalnest.transcripts.traces.spans import Span
 
@@ -21,12 +21,12 @@ class Entry:
     time: int
     agent: Agent | None
     message: Message
-    calls: list[ToolCall] = field(factory=list)
+    calls: list[PendingCall] = field(factory=list)
 
     def messages(self) -> Iterator[Message]:
         speaks = self.agent is not None and self.message.role == "assistant"
         author = self.agent.name if self.agent and speaks else self.message.author
-        yield evolve(self.message, calls=tuple(self.calls), author=author)
+        yield evolve(self.message, calls=[call.finish() for call in self.calls], author=author)
         for call in self.calls:
             if call.result is not None or call.outcome is not ToolOutcome.UNKNOWN:
                 yield Message("tool", call.result, call_id=call.id, author=call.name)
@@ -61,7 +61,7 @@ class Timeline:
                         self.entries.append(Entry(time, agent, message))
                 continue
             # A repeated call may have lost its id or had its arguments rewritten, so both are checked.
-            fresh = [call for call in message.calls if min(map(is_new, _marks(call)))]
+            fresh = [PendingCall.reopen(call) for call in message.calls if min(map(is_new, _marks(call)))]
             speaks = message.role != "assistant" or bool(message.text)
             # A system prompt that changes from call to call is still one prompt.
             key = "system" if message.role == "system" else (message.role, (message.text or "").strip())
@@ -78,7 +78,7 @@ class Timeline:
                 continue
             self._known[message.role, (message.text or "").strip()] += 1
             self._known.update(mark for call in message.calls for mark in _marks(call))
-            entry = Entry(time, agent, message, list(message.calls))
+            entry = Entry(time, agent, message, [PendingCall.reopen(call) for call in message.calls])
             self._add(entry, ran_here=True)
             if previous is not None and not message.text and message.calls:
                 # Some instrumentation writes each call of one response as a message of its own.
@@ -97,10 +97,10 @@ class Timeline:
             arguments = None if (given := said("tool_arguments", span)) is None else read_arguments(given)
             call = None if run.in_tool else self._unrun.claim(id if id in shown else None, name, arguments)
             if call is None:
-                call = ToolCall(name, arguments, id)
+                call = PendingCall(name, arguments, id)
                 unclaimed[Entry(span.start, run.agent, Message("assistant"), [call])] = span
             elif call.arguments is None:
-                complete(call, "arguments", arguments)
+                call.arguments = arguments
             _settle_run(call, span)
         self._place(unclaimed)
 
@@ -117,7 +117,7 @@ class Timeline:
             call = self._unanswered.claim(None, result.author)
         if call is not None and call.outcome is ToolOutcome.UNKNOWN:
             flagged = repeated is not None and repeated.outcome is ToolOutcome.ERROR and not repeated.inferred
-            settle(call, result.text, ToolOutcome.ERROR if flagged else None)
+            call.settle(result.text, ToolOutcome.ERROR if flagged else None)
         return call is not None
 
     def _place(self, unclaimed: dict[Entry, Span]) -> None:
@@ -141,14 +141,14 @@ def _marks(call: ToolCall) -> list[Hashable]:
     return [signature(call.name, call.arguments), *([call.id] if call.id else [])]
 
 
-def _settle_run(call: ToolCall, span: Span) -> None:
+def _settle_run(call: PendingCall, span: Span) -> None:
     """The result is what the model was shown, where that is known. A failure on either side counts."""
     returned, _ = result_content(said("tool_result", span))
-    complete(call, "duration", span.duration)
+    call.duration = span.duration
     shown = returned if call.result is None else call.result
     if span.error is not None:
-        complete(call, "inferred", False)
-        settle(call, span.error if shown is None else shown, ToolOutcome.ERROR)
+        call.inferred = False
+        call.settle(span.error if shown is None else shown, ToolOutcome.ERROR)
     elif call.outcome is not ToolOutcome.ERROR:
         failed = returned is not None and looks_like_error(returned)
-        settle(call, returned if failed else shown, ToolOutcome.OK if span.succeeded else None)
+        call.settle(returned if failed else shown, ToolOutcome.OK if span.succeeded else None)

@@ -28,7 +28,7 @@ def test_unobserved_is_not_measured(build):
 def test_any_overrun_fails_and_the_score_falls_to_zero_at_twice_the_budget():
     scores = [metrics.latency(10)(Item(telemetry=Telemetry(latency=took))) for took in (0, 10, 11, 25)]
     assert [(s.value, s.verdict) for s in scores] == [(1, "pass"), (1, "pass"), (0.9, "fail"), (0, "fail")]
-    assert metrics.latency()(Item(telemetry=Telemetry(latency=math.nan))).state == "skipped"
+    assert metrics.latency()(Item(telemetry=Telemetry(latency=math.nan))).state == "not_measured"
 
 
 def test_unknown_model_has_no_cost():
