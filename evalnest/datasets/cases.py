@@ -10,7 +10,7 @@ from typing import Any
 from evalnest.datasets.columns import Columns, list_keys
 from evalnest.datasets.inputs import PathLike
 from evalnest.datasets.records import take_apart
-from evalnest.datasets.untyped import typed
+from evalnest.datasets.type_inference import typed
 from evalnest.model import Case, InputError, Message, UsageError
 from evalnest.transcripts import read_item, read_messages, to_chat, tools_to_chat
 

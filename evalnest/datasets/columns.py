@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import frozen
 
-from evalnest.datasets.untyped import Cell, spelled
+from evalnest.datasets.type_inference import Cell, spelled
 from evalnest.model import InputError, UsageError
 
 # The first name that a record has wins.

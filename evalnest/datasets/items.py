@@ -8,11 +8,11 @@ from attrs import evolve
 from evalnest.datasets import values
 from evalnest.datasets.columns import Columns, Layout, list_keys, plain_name
 from evalnest.datasets.records import take_apart
-from evalnest.datasets.untyped import typed
+from evalnest.datasets.type_inference import typed
 from evalnest.model import InputError, Item, Message
 from evalnest.model.views import call_messages
 from evalnest.transcripts import is_transcript, read_item, read_messages
-from evalnest.transcripts.plain import fields_of, first, several
+from evalnest.transcripts.coerce import fields_of, first, several
 
 # Where a logged exchange keeps its conversation.
 _REQUESTS = frozenset(

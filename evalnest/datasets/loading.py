@@ -14,9 +14,9 @@ from evalnest.datasets.columns import CASE_NAMES, ITEM_NAMES, Columns
 from evalnest.datasets.files import Dataset
 from evalnest.datasets.inputs import PathLike, Pipe, find_inputs
 from evalnest.datasets.items import read_record
+from evalnest.datasets.preflight import PATIENCE, Kind, preflight
 from evalnest.datasets.records import identity
-from evalnest.datasets.survey import PATIENCE, Kind, survey
-from evalnest.datasets.untyped import typed
+from evalnest.datasets.type_inference import typed
 from evalnest.model import Case, InputError, Item, ToolDefinition, UsageError
 from evalnest.transcripts import holds_spans, read_tools, read_traces
 from evalnest.transcripts.messages import check_format
@@ -72,7 +72,7 @@ def load_items(
             else:
                 yield from ((_id_prefix("item", each, paths), read_each(each, kind)) for each in alike)
 
-    return _completed(read_all(zip(datasets, survey(datasets, columns, read), strict=True)), tools)
+    return _completed(read_all(zip(datasets, preflight(datasets, columns, read), strict=True)), tools)
 
 
 def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> Iterator[Case]:
@@ -100,7 +100,7 @@ def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> Ite
                 raise InputError(f"{dataset.file.name}:{place}: {error}") from None
             yield case if case.id is not None else evolve(case, id=f"{prefix}{number}")
 
-    inputs = list(zip(datasets, survey(datasets, columns, read), strict=True))
+    inputs = list(zip(datasets, preflight(datasets, columns, read), strict=True))
     for dataset, kind in inputs:
         name = dataset.file.name
         if kind is Kind.SPANS:

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from evalnest.datasets.columns import ABSENT, Column, Columns, Layout, follow, without
-from evalnest.datasets.untyped import Cell, spelled, typed
+from evalnest.datasets.type_inference import Cell, spelled, typed
 from evalnest.datasets.values import READERS, label
 from evalnest.model import InputError
 

@@ -10,7 +10,7 @@ from attrs import frozen
 
 from evalnest.datasets.inputs import check_text, whole_text
 from evalnest.datasets.limits import MAX_SIZE, FileFault, Record
-from evalnest.datasets.untyped import Cell
+from evalnest.datasets.type_inference import Cell
 from evalnest.model import InputError
 
 _SAMPLE_LINES = 1000

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from evalnest.datasets.untyped import Cell, spelled, typed
+from evalnest.datasets.type_inference import Cell, spelled, typed
 from evalnest.model import ExpectedCall, InputError, ToolCall, ToolDefinition, ToolOutcome
 from evalnest.transcripts import is_transcript, read_tools
 from evalnest.transcripts.builder import read_arguments
+from evalnest.transcripts.coerce import as_text, describe_shape, first
 from evalnest.transcripts.failures import looks_like_error
-from evalnest.transcripts.plain import as_text, describe_shape, first
 
 _NAME_KEYS = ("name", "tool", "tool_name")
 _ARGUMENT_KEYS = (

@@ -6,7 +6,7 @@ import yaml
 from attrs import define
 
 from evalnest.datasets.limits import MAX_ALIASED, MAX_DEPTH, TOO_DEEP, FileFault, Record
-from evalnest.datasets.untyped import Scalar
+from evalnest.datasets.type_inference import Scalar
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _CORE = "tag:yaml.org,2002:"

@@ -9,8 +9,8 @@ from msgspec.json import decode
 from evalnest.model import InputError, Message, ToolOutcome, Usage, UsageError
 from evalnest.model.conversation import Role
 from evalnest.model.frozen import freeze
+from evalnest.transcripts.coerce import as_data, as_text, decoded, fields_of
 from evalnest.transcripts.pairing import OpenCalls, PendingCall
-from evalnest.transcripts.plain import as_data, as_text, decoded, fields_of
 
 ROLES: dict[str, Role] = {
     "system": "system",
@@ -97,7 +97,7 @@ class Draft:
         )
 
 
-class Builder:
+class TranscriptBuilder:
     """Collects one conversation: `add` takes a whole message, and `begin` opens one for parts."""
 
     def __init__(self) -> None:
@@ -228,3 +228,6 @@ def _without_thinking(text: str) -> tuple[str, str]:
     if not opened and (not closed or "<think>" in thought):
         return "", text
     return thought.strip().removeprefix("<think>").strip(), answer.lstrip()
+
+
+Builder = TranscriptBuilder  # The old name, until the providers use the new one.

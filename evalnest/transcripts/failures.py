@@ -2,7 +2,7 @@
 
 import re
 
-from evalnest.transcripts.plain import decoded
+from evalnest.transcripts.coerce import decoded
 
 REFUSAL = "Tool execution was not approved."
 """What the OpenAI Agents SDK answers to a call that a person turned down."""

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any, Protocol
 
 from evalnest.model import InputError, Message, UsageError
-from evalnest.transcripts.builder import ROLES, Builder
+from evalnest.transcripts.builder import ROLES, TranscriptBuilder
+from evalnest.transcripts.coerce import Fields, describe_shape, fields_of
 from evalnest.transcripts.formats import (
     agent_framework,
     anthropic,
@@ -15,12 +16,11 @@ from evalnest.transcripts.formats import (
     responses,
     sharegpt,
 )
-from evalnest.transcripts.plain import Fields, describe_shape, fields_of
 
 
 class Format(Protocol):
     def claims(self, message: Fields) -> bool: ...
-    def read(self, builder: Builder, message: Fields) -> None: ...
+    def read(self, builder: TranscriptBuilder, message: Fields) -> None: ...
 
 
 # The most distinctive shapes come first. A message with a role and content reads alike in several.
@@ -56,7 +56,7 @@ def are_messages(raw: Any) -> bool:
     return isinstance(raw, (list, tuple)) and bool(raw) and (is_message(raw[0]) or is_message(raw[-1]))
 
 
-def read_into(builder: Builder, messages: Iterable[Any], format: str | None = None) -> None:
+def read_into(builder: TranscriptBuilder, messages: Iterable[Any], format: str | None = None) -> None:
     others = chat.read_plain(builder, messages) if format in (None, "chat") else enumerate(messages, 1)
     for number, message in others:
         try:
@@ -67,7 +67,7 @@ def read_into(builder: Builder, messages: Iterable[Any], format: str | None = No
             raise InputError(f"message {number} is nested too deeply") from None
 
 
-def _read_one(builder: Builder, raw: Any, format: str | None) -> None:
+def _read_one(builder: TranscriptBuilder, raw: Any, format: str | None) -> None:
     if isinstance(raw, Message):
         builder.add(raw)
         return

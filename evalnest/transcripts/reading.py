@@ -3,10 +3,10 @@
 from typing import Any
 
 from evalnest.model import InputError, Item, Message, Telemetry, ToolDefinition, Usage
-from evalnest.transcripts.builder import Builder
+from evalnest.transcripts.builder import TranscriptBuilder
+from evalnest.transcripts.coerce import describe_shape
 from evalnest.transcripts.formats.content import read_content
 from evalnest.transcripts.messages import TRACE_FORMATS, check_format, read_into
-from evalnest.transcripts.plain import describe_shape
 from evalnest.transcripts.records import Found, find_conversation
 from evalnest.transcripts.tools import read_tools
 from evalnest.transcripts.traces import holds_spans, trace_fields
@@ -71,7 +71,7 @@ def _item_fields(found: Found, format: str | None) -> dict[str, Any]:
     return read
 
 
-def _has_calls(builder: Builder) -> bool:
+def _has_calls(builder: TranscriptBuilder) -> bool:
     return any(said.calls for said in builder.finish())
 
 
@@ -90,15 +90,15 @@ def _find(raw: Any, format: str | None) -> Found | None:
     )
 
 
-def _build(found: Found, format: str | None) -> Builder:
-    builder = Builder()
+def _build(found: Found, format: str | None) -> TranscriptBuilder:
+    builder = TranscriptBuilder()
     read_into(builder, found.messages, format)
     if found.reply:
         builder = _with_reply(builder, found, format)
     elif found.unread:
         _note_missing_reply(builder, found.unread[0])
     if found.system:
-        prompt = Builder()
+        prompt = TranscriptBuilder()
         prompt.begin("system")
         read_content(prompt, found.system)
         if prompt.finish() != builder.finish()[:1]:
@@ -106,7 +106,7 @@ def _build(found: Found, format: str | None) -> Builder:
     return builder
 
 
-def _note_missing_reply(builder: Builder, response: Any) -> None:
+def _note_missing_reply(builder: TranscriptBuilder, response: Any) -> None:
     """A record whose response is null or unknown must not read as an agent that said nothing."""
     messages = builder.finish()
     if messages and messages[-1].role == "assistant":
@@ -120,9 +120,9 @@ def _note_missing_reply(builder: Builder, response: Any) -> None:
     builder.calls_recorded = False
 
 
-def _with_reply(asked: Builder, found: Found, format: str | None) -> Builder:
+def _with_reply(asked: TranscriptBuilder, found: Found, format: str | None) -> TranscriptBuilder:
     """Add the reply, unless one side already holds the other, as a graph's final state holds its input."""
-    alone = Builder()
+    alone = TranscriptBuilder()
     read_into(alone, found.reply, format)
     before, after = _spoken(asked), _spoken(alone)
     if before and len(after) > len(before) and after[: len(before)] == before:
@@ -134,13 +134,13 @@ def _with_reply(asked: Builder, found: Found, format: str | None) -> Builder:
     return asked
 
 
-def _spoken(builder: Builder) -> list[object]:
+def _spoken(builder: TranscriptBuilder) -> list[object]:
     return [
         (said.role, said.text, [(call.id, call.name) for call in said.calls]) for said in builder.finish()
     ]
 
 
-def _telemetry(found: Found, builder: Builder) -> Telemetry | None:
+def _telemetry(found: Found, builder: TranscriptBuilder) -> Telemetry | None:
     usage = read_usage(found.usage) if found.usage else builder.usage
     if usage is not None and usage == Usage():
         usage = None

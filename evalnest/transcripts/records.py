@@ -5,8 +5,8 @@ from typing import Any
 
 from attrs import define
 
+from evalnest.transcripts.coerce import Fields, as_text, decoded, fields_of, first
 from evalnest.transcripts.messages import are_messages, is_message
-from evalnest.transcripts.plain import Fields, as_text, decoded, fields_of, first
 
 _HOLDERS = ("messages", "conversation", "conversations", "transcript", "trajectory", "all_messages")
 _REQUESTS = ("request", "request_body", "body", "inputs", "input")

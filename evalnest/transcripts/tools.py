@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from evalnest.model import InputError, ToolDefinition
-from evalnest.transcripts.plain import Fields, decoded, describe_shape, fields_of, first, several
+from evalnest.transcripts.coerce import Fields, decoded, describe_shape, fields_of, first, several
 
 _GROUPS = ("tools", "functions", "function_declarations", "functionDeclarations")
 _SCHEMAS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema", "params_json_schema")

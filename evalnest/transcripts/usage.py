@@ -3,7 +3,7 @@
 from typing import Any
 
 from evalnest.model import Usage
-from evalnest.transcripts.plain import fields_of, first
+from evalnest.transcripts.coerce import fields_of, first
 
 _INPUT = ("input_tokens", "prompt_tokens", "input_token_count", "request_tokens", "promptTokens")
 _OUTPUT = ("output_tokens", "completion_tokens", "output_token_count", "response_tokens", "completionTokens")

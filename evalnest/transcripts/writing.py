@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from evalnest.model import Message, ToolCall, ToolDefinition
-from evalnest.transcripts.plain import as_text, fields_of
+from evalnest.transcripts.coerce import as_text, fields_of
 
 _USER_PARTS = ("image_url", "input_audio", "file")
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from evalnest.model import ToolOutcome
-from evalnest.transcripts.builder import Builder, role_of
+from evalnest.transcripts.builder import TranscriptBuilder, role_of
+from evalnest.transcripts.coerce import Fields, as_data, fields_of, first, several
 from evalnest.transcripts.formats.content import result_content
-from evalnest.transcripts.plain import Fields, as_data, fields_of, first, several
 
 _CALL_IDS = ("call_id", "callId", "image_id", "id")
 _HOSTED_ARGUMENTS = ("inputs", "commands", "actions")
@@ -15,7 +15,7 @@ def claims(message: Fields) -> bool:
     return "role" in message and ("contents" in message or "items" in message) and "content" not in message
 
 
-def read(builder: Builder, message: Fields) -> None:
+def read(builder: TranscriptBuilder, message: Fields) -> None:
     role = role_of(fields_of(message["role"]).get("value", message["role"]))
     builder.begin(role, first(message, "author_name", "authorName"), keep_empty=role != "tool")
     for given in several(first(message, "contents", "items")):
@@ -41,7 +41,7 @@ def _arguments(call: Fields) -> Any:
     return {name: as_data(call[name]) for name in _HOSTED_ARGUMENTS if name in call}
 
 
-def _read_result(builder: Builder, content: Fields) -> None:
+def _read_result(builder: TranscriptBuilder, content: Fields) -> None:
     result = first(content, "result", "output", "outputs", "items")
     text, extras = result_content("" if result is None else result)
     if result is not content.get("items"):

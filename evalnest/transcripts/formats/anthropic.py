@@ -1,8 +1,8 @@
 """Anthropic Messages. All that is particular to it lies in its content blocks, which any format may hold."""
 
-from evalnest.transcripts.builder import Builder, role_of
+from evalnest.transcripts.builder import TranscriptBuilder, role_of
+from evalnest.transcripts.coerce import Fields
 from evalnest.transcripts.formats.content import read_content
-from evalnest.transcripts.plain import Fields
 
 
 def claims(message: Fields) -> bool:
@@ -11,6 +11,6 @@ def claims(message: Fields) -> bool:
     )
 
 
-def read(builder: Builder, message: Fields) -> None:
+def read(builder: TranscriptBuilder, message: Fields) -> None:
     builder.begin(role_of(message["role"]))
     read_content(builder, message["content"])

@@ -5,7 +5,8 @@ from typing import Any
 
 from evalnest.model import Message
 from evalnest.model.conversation import Role
-from evalnest.transcripts.builder import Builder, PendingMessage, read_arguments, role_of
+from evalnest.transcripts.builder import PendingMessage, TranscriptBuilder, read_arguments, role_of
+from evalnest.transcripts.coerce import Fields, decoded, fields_of, first, several
 from evalnest.transcripts.formats.content import (
     flagged_outcome,
     read_content,
@@ -13,7 +14,6 @@ from evalnest.transcripts.formats.content import (
     read_tool_message,
 )
 from evalnest.transcripts.pairing import PendingCall
-from evalnest.transcripts.plain import Fields, decoded, fields_of, first, several
 
 _SPEAKERS: tuple[Role, ...] = ("user", "assistant", "system")
 _SPEECH = frozenset(
@@ -30,7 +30,7 @@ def claims(message: Fields) -> bool:
     return "role" in message and (len(message) == 1 or not _SPEECH.isdisjoint(message))
 
 
-def read_plain(builder: Builder, messages: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+def read_plain(builder: TranscriptBuilder, messages: Iterable[Any]) -> Iterator[tuple[int, Any]]:
     """Read the messages that have nothing unusual about them, as most have, and yield the others.
 
     Each is yielded with its number, to be read before this goes on. It is `read`, trimmed for speed.
@@ -63,7 +63,7 @@ def read_plain(builder: Builder, messages: Iterable[Any]) -> Iterator[tuple[int,
         yield number, message
 
 
-def read(builder: Builder, message: Fields) -> None:
+def read(builder: TranscriptBuilder, message: Fields) -> None:
     role, content, name = role_of(message["role"]), message.get("content"), message.get("name")
     if role == "tool":
         id = first(message, "tool_call_id", "toolCallId")
@@ -81,7 +81,7 @@ def read(builder: Builder, message: Fields) -> None:
         builder.text(None)
 
 
-def read_calls(builder: Builder, given: Any) -> None:
+def read_calls(builder: TranscriptBuilder, given: Any) -> None:
     """Add calls to the open message, but for those that it has already, as a content block for instance."""
     draft = builder.current
     known = {call.id for call in draft.calls if call.id}
@@ -89,7 +89,7 @@ def read_calls(builder: Builder, given: Any) -> None:
     draft.calls.extend(_calls(builder, calls))
 
 
-def _calls(builder: Builder, given: Any) -> tuple[PendingCall, ...]:
+def _calls(builder: TranscriptBuilder, given: Any) -> tuple[PendingCall, ...]:
     calls = []
     for call in given if type(given) is list else several(decoded(given)):
         call = call if type(call) is dict else fields_of(call)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from evalnest.model import ToolOutcome
-from evalnest.transcripts.builder import Builder
-from evalnest.transcripts.plain import Fields, as_data, as_text, fields_of, first, several
+from evalnest.transcripts.builder import TranscriptBuilder
+from evalnest.transcripts.coerce import Fields, as_data, as_text, fields_of, first, several
 
 _TEXT = ("text", "input_text", "output_text")
 _REASONING = ("thinking", "reasoning")
@@ -25,7 +25,7 @@ _WRAPPED = {
 _STATUS = {"failed": ToolOutcome.ERROR, "error": ToolOutcome.ERROR, "running": ToolOutcome.UNKNOWN}
 
 
-def read_content(builder: Builder, content: Any) -> None:
+def read_content(builder: TranscriptBuilder, content: Any) -> None:
     """Add `content` to the open message."""
     for given in several(content):
         block = fields_of(given)
@@ -52,14 +52,14 @@ def read_content(builder: Builder, content: Any) -> None:
             builder.extra(given)
 
 
-def _read_call(builder: Builder, block: Fields) -> None:
+def _read_call(builder: TranscriptBuilder, block: Fields) -> None:
     call = {**block, **fields_of(block.get("function"))}
     name, arguments = first(call, "name", "toolName"), first(call, "input", "arguments", "args")
     hosted = str(call.get("type")).startswith(("server_", "mcp_"))
     builder.call(name, arguments, first(call, *_IDS), hosted=hosted)
 
 
-def read_invocation(builder: Builder, part: Fields) -> None:
+def read_invocation(builder: TranscriptBuilder, part: Fields) -> None:
     """A call with its result, as the chat messages of the Vercel AI SDK keep them."""
     name = part.get("toolName") or str(part.get("type")).removeprefix("tool-")
     builder.call(name, first(part, "input", "args", "rawInput"), id := part.get("toolCallId"))
@@ -75,7 +75,7 @@ def flagged_outcome(result: Fields) -> ToolOutcome | None:
     return _STATUS.get(str(result.get("status")))
 
 
-def read_result_block(builder: Builder, block: Fields, id: Any = None) -> None:
+def read_result_block(builder: TranscriptBuilder, block: Fields, id: Any = None) -> None:
     content = first(block, "content", "tool_result", "output", "result", "response")
     outcome, kind = flagged_outcome(block), str(fields_of(content).get("type"))
     if block.get("type") == "tool-result" and "output" in block and kind in _WRAPPED:
@@ -87,7 +87,7 @@ def read_result_block(builder: Builder, block: Fields, id: Any = None) -> None:
 
 
 def read_tool_message(
-    builder: Builder, id: Any, content: Any, name: str | None, outcome: ToolOutcome | None = None
+    builder: TranscriptBuilder, id: Any, content: Any, name: str | None, outcome: ToolOutcome | None = None
 ) -> None:
     builder.end()
     blocks = [fields_of(block) for block in several(content)]

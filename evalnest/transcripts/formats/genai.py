@@ -1,16 +1,16 @@
 """Messages of the OpenTelemetry GenAI conventions: a role and typed parts."""
 
-from evalnest.transcripts.builder import Builder, read_arguments, role_of
+from evalnest.transcripts.builder import TranscriptBuilder, read_arguments, role_of
+from evalnest.transcripts.coerce import Fields, fields_of, first, several
 from evalnest.transcripts.formats.content import read_content, result_content
 from evalnest.transcripts.formats.pydantic_ai import is_output_tool, read_answer
-from evalnest.transcripts.plain import Fields, fields_of, first, several
 
 
 def claims(message: Fields) -> bool:
     return "role" in message and "parts" in message and "content" not in message
 
 
-def read(builder: Builder, message: Fields) -> None:
+def read(builder: TranscriptBuilder, message: Fields) -> None:
     role = role_of(message["role"])
     draft = builder.begin(role, message.get("name"), keep_empty=role != "tool")
     for given in several(message["parts"]):
@@ -32,7 +32,7 @@ def read(builder: Builder, message: Fields) -> None:
             read_content(builder, [given])
 
 
-def _read_call(builder: Builder, part: Fields) -> None:
+def _read_call(builder: TranscriptBuilder, part: Fields) -> None:
     arguments = first(part, "arguments", "server_tool_call")
     if is_output_tool(part.get("name")):
         read_answer(builder, arguments)

@@ -3,11 +3,11 @@
 from typing import Any
 
 from evalnest.model import ToolOutcome
-from evalnest.transcripts.builder import Builder, role_of
+from evalnest.transcripts.builder import TranscriptBuilder, role_of
+from evalnest.transcripts.coerce import Fields, fields_of, first, several
 from evalnest.transcripts.formats.chat import read_calls
 from evalnest.transcripts.formats.content import read_content, read_tool_message
 from evalnest.transcripts.formats.responses import read_tool_item
-from evalnest.transcripts.plain import Fields, fields_of, first, several
 from evalnest.transcripts.usage import read_usage
 
 _KINDS = ("human", "ai", "system", "tool", "function", "chat", "remove")
@@ -21,7 +21,7 @@ def claims(message: Fields) -> bool:
     return kind in _KINDS and (kind == "remove" or "content" in body or "tool_calls" in body)
 
 
-def read(builder: Builder, message: Fields) -> None:
+def read(builder: TranscriptBuilder, message: Fields) -> None:
     kind, body = _unwrapped(message)
     if kind == "remove":
         return
@@ -48,7 +48,7 @@ def read(builder: Builder, message: Fields) -> None:
         builder.spent(read_usage(usage), first(metadata, "model_name", "model"))
 
 
-def _read_blocks(builder: Builder, content: Any, *, skip_calls: bool) -> None:
+def _read_blocks(builder: TranscriptBuilder, content: Any, *, skip_calls: bool) -> None:
     for given in several(content):
         block = fields_of(given)
         kind = str(block.get("type"))

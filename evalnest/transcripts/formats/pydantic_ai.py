@@ -3,9 +3,9 @@
 from typing import Any
 
 from evalnest.model import Message, ToolOutcome
-from evalnest.transcripts.builder import Builder
+from evalnest.transcripts.builder import TranscriptBuilder
+from evalnest.transcripts.coerce import Fields, as_text, fields_of, first, several
 from evalnest.transcripts.formats.content import read_content
-from evalnest.transcripts.plain import Fields, as_text, fields_of, first, several
 from evalnest.transcripts.usage import read_usage
 
 _OUTCOMES = {
@@ -26,7 +26,7 @@ def is_output_tool(name: Any) -> bool:
     return name == "final_result" or str(name).startswith("final_result_")
 
 
-def read(builder: Builder, message: Fields) -> None:
+def read(builder: TranscriptBuilder, message: Fields) -> None:
     if message["kind"] == "request":
         builder.end()
         if message.get("instructions") and not builder.entries:
@@ -40,14 +40,14 @@ def read(builder: Builder, message: Fields) -> None:
     builder.spent(read_usage(message.get("usage")), message.get("model_name"))
 
 
-def read_answer(builder: Builder, arguments: Any) -> None:
+def read_answer(builder: TranscriptBuilder, arguments: Any) -> None:
     """An output tool's arguments are the whole answer. Text that came with them only leads up to it."""
     if builder.current.texts:
         builder.begin("assistant")
     builder.text(arguments)
 
 
-def _read_request_part(builder: Builder, part: Fields) -> None:
+def _read_request_part(builder: TranscriptBuilder, part: Fields) -> None:
     kind = part.get("part_kind")
     if kind in ("system-prompt", "user-prompt", "speech"):
         builder.begin("system" if kind == "system-prompt" else "user")
@@ -60,7 +60,7 @@ def _read_request_part(builder: Builder, part: Fields) -> None:
         builder.extra(part)
 
 
-def _read_response_part(builder: Builder, part: Fields) -> None:
+def _read_response_part(builder: TranscriptBuilder, part: Fields) -> None:
     kind = part.get("part_kind")
     if kind in ("text", "speech"):
         builder.text(first(part, "content", "transcript"))
@@ -76,7 +76,7 @@ def _read_response_part(builder: Builder, part: Fields) -> None:
         builder.extra(part)
 
 
-def _read_result(builder: Builder, part: Fields) -> None:
+def _read_result(builder: TranscriptBuilder, part: Fields) -> None:
     if is_output_tool(part.get("tool_name")):
         return
     retry = part.get("part_kind") == "retry-prompt"

@@ -3,10 +3,10 @@
 from typing import Any
 
 from evalnest.model import ToolOutcome
-from evalnest.transcripts.builder import Builder
+from evalnest.transcripts.builder import TranscriptBuilder
+from evalnest.transcripts.coerce import Fields, as_data, fields_of, first, several
 from evalnest.transcripts.formats import chat
 from evalnest.transcripts.formats.content import reasoning_text, result_content
-from evalnest.transcripts.plain import Fields, as_data, fields_of, first, several
 
 _GAPS = ("item_reference", "compaction")
 _OTHERS = ("program", "mcp_list_tools", "mcp_approval_request", "mcp_approval_response", "additional_tools")
@@ -28,7 +28,7 @@ def claims(item: Fields) -> bool:
     return kind in _GAPS or kind in _OTHERS
 
 
-def read(builder: Builder, item: Fields) -> None:
+def read(builder: TranscriptBuilder, item: Fields) -> None:
     kind = item.get("type") or "message"
     if kind == "message" and "role" in item:
         chat.read(builder, item)
@@ -44,7 +44,7 @@ def read(builder: Builder, item: Fields) -> None:
         read_tool_item(builder, item)
 
 
-def read_tool_item(builder: Builder, item: Fields) -> None:
+def read_tool_item(builder: TranscriptBuilder, item: Fields) -> None:
     """A call, a result, or a hosted call that holds both. Anything else is kept as it is."""
     kind = str(item.get("type"))
     if kind.endswith(_RESULTS):
@@ -75,7 +75,7 @@ def _arguments(item: Fields) -> Any:
     return as_data({key: value for key, value in own.items() if value is not None and key not in unwanted})
 
 
-def _read_hosted_result(builder: Builder, item: Fields, name: str) -> None:
+def _read_hosted_result(builder: TranscriptBuilder, item: Fields, name: str) -> None:
     output, status = item.get("error") or first(item, *_OUTPUTS), item.get("status")
     outcome = None
     if item.get("error") or status in _FAILED:

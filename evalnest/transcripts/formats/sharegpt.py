@@ -1,8 +1,8 @@
 """ShareGPT, the form of many fine-tuning sets: `from` and `value`."""
 
-from evalnest.transcripts.builder import Builder
+from evalnest.transcripts.builder import TranscriptBuilder
+from evalnest.transcripts.coerce import Fields
 from evalnest.transcripts.formats import chat
-from evalnest.transcripts.plain import Fields
 
 _ROLES = {"gpt": "assistant", "observation": "tool"}
 
@@ -11,7 +11,7 @@ def claims(message: Fields) -> bool:
     return len(message) <= 3 and isinstance(message.get("from"), str) and "value" in message
 
 
-def read(builder: Builder, message: Fields) -> None:
+def read(builder: TranscriptBuilder, message: Fields) -> None:
     speaker, said = message["from"], message["value"]
     if speaker == "function_call":
         chat.read(builder, {"role": "assistant", "tool_calls": said})

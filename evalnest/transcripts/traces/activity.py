@@ -7,10 +7,10 @@ from typing import Any
 from attrs import define, evolve, field
 
 from evalnest.model import Message
-from evalnest.transcripts.builder import Builder
+from evalnest.transcripts.builder import TranscriptBuilder
+from evalnest.transcripts.coerce import first
 from evalnest.transcripts.formats.pydantic_ai import is_output_tool
 from evalnest.transcripts.messages import read_into
-from evalnest.transcripts.plain import first
 from evalnest.transcripts.traces import openinference, otel, vercel
 from evalnest.transcripts.traces.spans import Span
 
@@ -29,7 +29,7 @@ class Agent:
 
 
 @define(eq=False)
-class Work:
+class AgentSpan:
     """A span, the agent whose work it is, and whether it ran inside a tool."""
 
     span: Span
@@ -46,8 +46,8 @@ class Activity:
     """Each list is in the order of starting."""
 
     agents: list[Agent] = field(factory=list)
-    models: list[Work] = field(factory=list)
-    tools: list[Work] = field(factory=list)
+    models: list[AgentSpan] = field(factory=list)
+    tools: list[AgentSpan] = field(factory=list)
     retrievals: list[Span] = field(factory=list)
     outermost: list[Span] = field(factory=list)
     """The agents and chains that no other encloses."""
@@ -58,8 +58,8 @@ class _Place:
     """What encloses a span."""
 
     agent: Agent | None = None
-    tool: Work | None = None
-    model: Work | None = None
+    tool: AgentSpan | None = None
+    model: AgentSpan | None = None
     enclosed: bool = False
     retrieving: bool = False
 
@@ -73,7 +73,7 @@ def said(reading: str, span: Span) -> Any:
 
 
 def messages_of(reading: str, span: Span) -> tuple[Message, ...]:
-    builder = Builder()
+    builder = TranscriptBuilder()
     read_into(builder, said(reading, span) or ())
     return builder.finish()
 
@@ -89,7 +89,7 @@ def only_sets_up(spans: Iterable[Span]) -> bool:
 
 def sort_out(spans: Iterable[Span]) -> Activity:
     activity, places = Activity(), dict[str | None, _Place]()
-    wrappers: dict[Work, Work] = {}
+    wrappers: dict[AgentSpan, AgentSpan] = {}
     for span in _parents_first(spans):
         place = places.get(span.parent_id) or _Place()
         places[span.id] = _enter(span, place, activity, wrappers)
@@ -104,14 +104,14 @@ def sort_out(spans: Iterable[Span]) -> Activity:
     return activity
 
 
-def _enter(span: Span, place: _Place, activity: Activity, wrappers: dict[Work, Work]) -> _Place:
+def _enter(span: Span, place: _Place, activity: Activity, wrappers: dict[AgentSpan, AgentSpan]) -> _Place:
     """Note a span, and return the place of its children."""
     kind = _kind(span)
     if kind == "setup" or (kind == "tool" and not _is_real(tool_name(span))):
         return place
     if kind in ("agent", "chain") and not place.enclosed:
         activity.outermost.append(span)
-    work = Work(span, place.agent, place.tool is not None or place.retrieving)
+    work = AgentSpan(span, place.agent, place.tool is not None or place.retrieving)
     if kind == "agent":
         named = first(span.attributes, "gen_ai.agent.name", "agent.name", "agent_name")
         name = str(named or span.name.removeprefix("invoke_agent "))
@@ -160,7 +160,7 @@ def _parents_first(spans: Iterable[Span]) -> Iterator[Span]:
 
 def _find_callers(activity: Activity) -> None:
     """Some instrumentation puts a sub-agent beside its caller. It then runs within one of its tool's time."""
-    waiting, running = activity.tools[::-1], list[Work]()
+    waiting, running = activity.tools[::-1], list[AgentSpan]()
     for agent in activity.agents:
         while waiting and waiting[-1].span.start <= agent.span.start:
             running.append(waiting.pop())

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalnest.transcripts.plain import Fields, decoded, fields_of, several
+from evalnest.transcripts.coerce import Fields, decoded, fields_of, several
 
 REDACTED = "__REDACTED__"
 _NAMESPACES = ("gen_ai", "llm", "openinference", "input", "output", "tool", "retrieval", "agent")

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from attrs import evolve, frozen
 
 from evalnest.model import Message
-from evalnest.transcripts.plain import decoded, fields_of, first
-from evalnest.transcripts.traces.activity import Activity, Agent, Work, messages_of
+from evalnest.transcripts.coerce import decoded, fields_of, first
+from evalnest.transcripts.traces.activity import Activity, Agent, AgentSpan, messages_of
 from evalnest.transcripts.traces.attributes import text
 from evalnest.transcripts.traces.spans import Span
-from evalnest.transcripts.traces.timeline import Entry, Timeline
+from evalnest.transcripts.traces.timeline import TimedMessage, Timeline
 
 _UNCAPTURED = Message("assistant", None)
 _QUERY_KEYS = ("input", "question", "query", "task")
@@ -19,7 +19,7 @@ _ANSWER_KEYS = ("output", "answer", "result", "response")
 
 @frozen(eq=False)
 class _Exchange:
-    work: Work
+    work: AgentSpan
     asked: tuple[Message, ...]
     answered: tuple[Message, ...]
     answered_at: int
@@ -27,7 +27,7 @@ class _Exchange:
 
 @frozen
 class Conversation:
-    entries: Sequence[Entry]
+    entries: Sequence[TimedMessage]
     queries: dict[Agent, str | None]
     """What each agent was asked."""
     calls_recorded: bool
@@ -67,12 +67,12 @@ def _exchanges(activity: Activity) -> list[_Exchange]:
     # Where no model span has content, as with a hosted agent, the agent's own span may have it.
     for agent in activity.agents:
         if agent not in heard and agent not in callers:
-            exchange = _exchange(Work(agent.span, agent), agent.span.last_seen)
+            exchange = _exchange(AgentSpan(agent.span, agent), agent.span.last_seen)
             exchanges += [exchange] if exchange.asked or exchange.answered else []
     return sorted(exchanges, key=lambda exchange: exchange.work.span.start)
 
 
-def _exchange(work: Work, answered_at: int) -> _Exchange:
+def _exchange(work: AgentSpan, answered_at: int) -> _Exchange:
     return _Exchange(work, messages_of("inputs", work.span), messages_of("outputs", work.span), answered_at)
 
 
@@ -103,12 +103,14 @@ def _leading(exchanges: list[_Exchange]) -> set[_Exchange]:
     return {exchange for thread in (lead, *later) for exchange in thread}
 
 
-def _frame_query(entries: list[Entry], outermost: list[Span]) -> None:
+def _frame_query(entries: list[TimedMessage], outermost: list[Span]) -> None:
     """The run's own input is the query, where the model saw it inside a prompt template or is not heard."""
     query = _outer_text(outermost[0], "inputs", "input.value", _QUERY_KEYS) if outermost else None
     asked = [entry for entry in entries if entry.message.role == "user"]
     if not asked:
-        entries.insert(sum(entry.time < 0 for entry in entries), Entry(-1, None, Message("user", query)))
+        entries.insert(
+            sum(entry.time < 0 for entry in entries), TimedMessage(-1, None, Message("user", query))
+        )
     elif query and all(entry.message.text != query for entry in asked):
         for entry in asked:
             if entry.message.text is None or query in entry.message.text:
@@ -117,15 +119,15 @@ def _frame_query(entries: list[Entry], outermost: list[Span]) -> None:
                 return
 
 
-def _frame_answer(entries: list[Entry], outermost: list[Span], *, has_responses: bool) -> None:
+def _frame_answer(entries: list[TimedMessage], outermost: list[Span], *, has_responses: bool) -> None:
     """The run's own output is the answer, where the last response has no text or was a side call's."""
     answer = _outer_text(outermost[-1], "outputs", "output.value", _ANSWER_KEYS) if outermost else None
     texts = [entry.message.text for entry in entries if entry.message.role == "assistant" and entry.time >= 0]
     last = texts[-1] if texts else None
     if answer and answer != last and (not last or answer in texts):
-        entries.append(Entry(outermost[-1].last_seen, None, Message("assistant", answer)))
+        entries.append(TimedMessage(outermost[-1].last_seen, None, Message("assistant", answer)))
     elif not has_responses or not texts:
-        entries.append(Entry(0, None, _UNCAPTURED))
+        entries.append(TimedMessage(0, None, _UNCAPTURED))
 
 
 def _outer_text(span: Span, reading: str, key: str, names: tuple[str, ...]) -> str | None:

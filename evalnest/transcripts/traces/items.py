@@ -17,11 +17,11 @@ from evalnest.model import (
     UsageError,
     Workflow,
 )
-from evalnest.transcripts.plain import as_text, fields_of, first, several
+from evalnest.transcripts.coerce import as_text, fields_of, first, several
 from evalnest.transcripts.tools import read_tools
 from evalnest.transcripts.traces.activity import Activity, Agent, only_sets_up, said, sort_out
 from evalnest.transcripts.traces.conversation import Conversation, read_conversation
-from evalnest.transcripts.traces.spans import Event, Span, read_spans, seconds
+from evalnest.transcripts.traces.spans import Span, SpanEvent, read_spans, seconds
 from evalnest.transcripts.usage import count
 
 _INPUT_TOKENS = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
@@ -58,11 +58,11 @@ def trace_fields(raw: Any) -> dict[str, Any]:
 
 def _traces(documents: Iterable[Any]) -> dict[str, list[Span]]:
     traces: dict[str, dict[str, Span]] = defaultdict(dict)
-    logged: list[Event] = []
+    logged: list[SpanEvent] = []
     try:
         for document in documents:
             for found in read_spans(document):
-                if isinstance(found, Event):
+                if isinstance(found, SpanEvent):
                     logged.append(found)
                 # A span may be sent twice, or once when it starts and again when it ends.
                 elif found.end is not None or found.id not in traces[found.trace_id]:

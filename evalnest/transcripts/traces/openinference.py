@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalnest.transcripts.plain import Fields, decoded, fields_of, first, several
+from evalnest.transcripts.coerce import Fields, decoded, fields_of, first, several
 from evalnest.transcripts.traces.attributes import structure, text
 from evalnest.transcripts.traces.spans import Span
 

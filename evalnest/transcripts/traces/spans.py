@@ -9,7 +9,7 @@ from typing import Any
 from attrs import define, field
 
 from evalnest.model import InputError
-from evalnest.transcripts.plain import Fields, decoded, describe_shape, fields_of, first, several
+from evalnest.transcripts.coerce import Fields, decoded, describe_shape, fields_of, first, several
 from evalnest.transcripts.traces.attributes import read_attributes, unwrapped
 
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")
@@ -26,7 +26,7 @@ _NANOSECONDS = 10**9
 
 
 @define(eq=False)
-class Event:
+class SpanEvent:
     trace_id: str
     span_id: str
     name: str
@@ -46,7 +46,7 @@ class Span:
     succeeded: bool = False
     """Whether the status says so. Most spans leave it unset."""
     error: str | None = None
-    events: list[Event] = field(factory=list)
+    events: list[SpanEvent] = field(factory=list)
 
     @property
     def duration(self) -> float | None:
@@ -75,7 +75,7 @@ def holds_spans(raw: Any) -> bool:
     return False
 
 
-def read_spans(raw: Any) -> Iterator[Span | Event]:
+def read_spans(raw: Any) -> Iterator[Span | SpanEvent]:
     """Every span in a document, and every log record that belongs to a span."""
     for member in several(raw):
         record = _fields(member)
@@ -130,18 +130,18 @@ def _span(raw: Fields) -> Span:
         event = fields_of(given)
         facts = read_attributes(first(event, "attributes", "fields"))
         name = first(event, "name", "event_name") or first(facts, "event", "event.name")
-        span.events.append(Event(trace_id, id, str(name), facts))
+        span.events.append(SpanEvent(trace_id, id, str(name), facts))
     _read_status(span, raw)
     return span
 
 
-def _logged(records: Iterator[Fields]) -> Iterator[Event]:
+def _logged(records: Iterator[Fields]) -> Iterator[SpanEvent]:
     for record in records:
         trace_id, span_id = _id(record, _TRACE_IDS), _id(record, _SPAN_IDS)
         if trace_id and span_id:
             facts = {**read_attributes(record.get("attributes")), **fields_of(unwrapped(record.get("body")))}
             name = record.get("eventName") or first(facts, "event.name", "otel.event.name")
-            yield Event(trace_id, span_id, str(name), facts)
+            yield SpanEvent(trace_id, span_id, str(name), facts)
 
 
 def _read_status(span: Span, raw: Fields) -> None:

@@ -10,12 +10,12 @@ from evalnest.transcripts.builder import read_arguments
 from evalnest.transcripts.failures import looks_like_error
 from evalnest.transcripts.formats.content import result_content
 from evalnest.transcripts.pairing import OpenCalls, PendingCall, signature
-from evalnest.transcripts.traces.activity import Agent, Work, said, tool_name
+from evalnest.transcripts.traces.activity import Agent, AgentSpan, said, tool_name
 from evalnest.transcripts.traces.spans import Span
 
 
 @define(eq=False)
-class Entry:
+class TimedMessage:
     """A message, whose calls and results are still being gathered."""
 
     time: int
@@ -34,7 +34,7 @@ class Entry:
 
 class Timeline:
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[TimedMessage] = []
         self._known: Counter[Hashable] = Counter()
         self._unanswered = OpenCalls()
         self._unrun = OpenCalls()
@@ -58,7 +58,7 @@ class Timeline:
                 if new or latest:
                     answered = self._add_result(message, calls.get(message.call_id or ""), due=new and latest)
                     if new and not answered:
-                        self.entries.append(Entry(time, agent, message))
+                        self.entries.append(TimedMessage(time, agent, message))
                 continue
             # A repeated call may have lost its id or had its arguments rewritten, so both are checked.
             fresh = [PendingCall.reopen(call) for call in message.calls if min(map(is_new, _marks(call)))]
@@ -66,7 +66,7 @@ class Timeline:
             # A system prompt that changes from call to call is still one prompt.
             key = "system" if message.role == "system" else (message.role, (message.text or "").strip())
             if (speaks and leads and is_new(key)) or fresh:
-                self._add(Entry(time, agent, message, fresh), ran_here=index > last.get("user", -1))
+                self._add(TimedMessage(time, agent, message, fresh), ran_here=index > last.get("user", -1))
 
     def add_output(self, messages: Sequence[Message], time: int, agent: Agent | None) -> None:
         previous = None
@@ -78,7 +78,7 @@ class Timeline:
                 continue
             self._known[message.role, (message.text or "").strip()] += 1
             self._known.update(mark for call in message.calls for mark in _marks(call))
-            entry = Entry(time, agent, message, [PendingCall.reopen(call) for call in message.calls])
+            entry = TimedMessage(time, agent, message, [PendingCall.reopen(call) for call in message.calls])
             self._add(entry, ran_here=True)
             if previous is not None and not message.text and message.calls:
                 # Some instrumentation writes each call of one response as a message of its own.
@@ -86,9 +86,9 @@ class Timeline:
             else:
                 previous = entry
 
-    def add_tool_runs(self, runs: Sequence[Work]) -> None:
+    def add_tool_runs(self, runs: Sequence[AgentSpan]) -> None:
         """Give calls what their spans know. A span whose call no model span shows is itself the call."""
-        unclaimed: dict[Entry, Span] = {}
+        unclaimed: dict[TimedMessage, Span] = {}
         shown = {call.id for entry in self.entries for call in entry.calls if call.id}
         ids = {run: str(id) if (id := said("call_id", run.span)) else None for run in runs}
         # A framework may give a run an id of its own. Such runs, and those with none, take what is left.
@@ -98,13 +98,13 @@ class Timeline:
             call = None if run.in_tool else self._unrun.claim(id if id in shown else None, name, arguments)
             if call is None:
                 call = PendingCall(name, arguments, id)
-                unclaimed[Entry(span.start, run.agent, Message("assistant"), [call])] = span
+                unclaimed[TimedMessage(span.start, run.agent, Message("assistant"), [call])] = span
             elif call.arguments is None:
                 call.arguments = arguments
             _settle_run(call, span)
         self._place(unclaimed)
 
-    def _add(self, entry: Entry, *, ran_here: bool) -> None:
+    def _add(self, entry: TimedMessage, *, ran_here: bool) -> None:
         self.entries.append(entry)
         for call in entry.calls:
             self._unanswered.add(call)
@@ -120,10 +120,10 @@ class Timeline:
             call.settle(result.text, ToolOutcome.ERROR if flagged else None)
         return call is not None
 
-    def _place(self, unclaimed: dict[Entry, Span]) -> None:
+    def _place(self, unclaimed: dict[TimedMessage, Span]) -> None:
         """Runs join the uncaptured response before them, or a run that they overlap: they were parallel."""
-        merged: list[Entry] = []
-        joinable: dict[Agent | None, tuple[Entry, float]] = {}
+        merged: list[TimedMessage] = []
+        joinable: dict[Agent | None, tuple[TimedMessage, float]] = {}
         for entry in sorted([*self.entries, *unclaimed], key=lambda entry: entry.time):
             host, until = joinable.get(entry.agent, (entry, float("-inf")))
             if entry in unclaimed and entry.time < until:

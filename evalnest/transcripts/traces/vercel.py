@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalnest.transcripts.plain import decoded, fields_of, several
+from evalnest.transcripts.coerce import decoded, fields_of, several
 from evalnest.transcripts.traces.attributes import structure, text
 from evalnest.transcripts.traces.spans import Span
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from evalnest.datasets.columns import ABSENT, Columns, follow, list_keys
 from evalnest.datasets.files import Dataset
-from evalnest.datasets.untyped import spelled
+from evalnest.datasets.type_inference import spelled
 from evalnest.model import InputError
 from evalnest.transcripts import holds_spans, is_message
 
@@ -22,7 +22,9 @@ class Kind(Enum):
     SPANS = auto()
 
 
-def survey(datasets: list[Dataset], columns: Columns, read: Callable[[Any, Dataset], object]) -> list[Kind]:
+def preflight(
+    datasets: list[Dataset], columns: Columns, read: Callable[[Any, Dataset], object]
+) -> list[Kind]:
     """What each input holds. Reads only as far as a good record, and one that has each `--field` path."""
     unseen = _UnseenPaths(columns)
     kinds: list[Kind] = []
