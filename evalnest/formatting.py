@@ -1,4 +1,4 @@
-"""Numbers and users' text, as every format prints them."""
+"""Format numbers and users' text, the same way in every report, message and summary."""
 
 import math
 import re
@@ -20,17 +20,18 @@ def escaped(characters: str) -> str:
 
 
 def visible(text: str) -> str:
+    """The text with control and other hidden characters written as escapes."""
     return text if text.isprintable() else _HIDDEN.sub(lambda found: escaped(found[0]), text)
 
 
 def line(text: object, limit: int = LINE) -> str:
-    """On one line, and cut short with a mark."""
+    """The text on one line, cut to `limit` characters with an ellipsis."""
     whole = str(text)
     return visible(" ".join(whole[:limit].split())) + ("…" if len(whole) > limit else "")
 
 
 def passage(given: object, limit: int) -> str:
-    """With its line breaks. A long one loses its middle, since errors tend to be at the end."""
+    """The text with its line breaks. A long one loses its middle, since errors tend to be at the end."""
     text = str(given)
     if len(text) > limit + 100:
         tail = limit // 4
@@ -49,7 +50,7 @@ def web_link(url: str | None) -> str | None:
 
 
 def number(value: float, *marks: float | None, digits: int = 2) -> str:
-    """With enough digits that it is not taken for 0, 1 or a pass mark that it only comes near."""
+    """Format `value` with enough digits that it does not round to 0, 1 or any of `marks`."""
     near = [mark for mark in (0.0, 1.0, *marks) if mark is not None and mark != value]
     while digits < 6 and any(round(value, digits) == round(mark, digits) for mark in near):
         digits += 1
@@ -68,7 +69,7 @@ def count(amount: int, noun: str) -> str:
 
 
 def counts(**amounts: int) -> str:
-    """Those that are not zero, as in "3 failed, 1 not applicable"."""
+    """The amounts that are not zero, as in "3 failed, 1 not applicable"."""
     return ", ".join(f"{amount:,} {kind.replace('_', ' ')}" for kind, amount in amounts.items() if amount)
 
 
@@ -86,7 +87,7 @@ def money(dollars: float) -> str:
 
 
 def spending(usage: Usage | None) -> list[str]:
-    """What was observed of tokens and cost."""
+    """The tokens and the cost, where they are known."""
     if usage is None:
         return []
     tokens = [] if usage.tokens is None else [count(usage.tokens, "token")]

@@ -1,4 +1,4 @@
-"""A metric's scores held against people's labels, and the judge-quality composite."""
+"""How well a metric's scores agree with people's labels, and the judge-quality composite."""
 
 import heapq
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from evalnest.formatting import line, listed, score_summary
 from evalnest.model import Effect, Score, Share, Verdict
 from evalnest.model.rollup import roll_up
 from evalnest.stats import agreement
-from evalnest.stats.agreement import Confusion, Decided, Scored, Statistic, Threshold
+from evalnest.stats.agreement import Confusion, LabelledScore, LabelledVerdict, Statistic, Threshold
 from evalnest.stats.intervals import bounded_score, share
 
 MAX_DISAGREEMENTS = 10
@@ -22,7 +22,7 @@ _SHARES = (Share(0.4, Effect.VETO), Share(0.4, Effect.VETO), Share(0.2, Effect.W
 
 @frozen(kw_only=True)
 class Rating:
-    """One labelled item, and what the metric made of it."""
+    """One labelled item, with the metric's score and verdict."""
 
     id: str
     label: Label
@@ -57,14 +57,16 @@ class Calibration:
         self.unlabelled = unlabelled
         self.unreadable = unreadable
         self._sign = 1 if higher_is_better else -1
-        self._decided: list[Decided] = []
-        self._scored: list[Scored] = []
+        self._decided: list[LabelledVerdict] = []
+        self._scored: list[LabelledScore] = []
         for position, rating in enumerate(ratings):
             cluster, label = position if rating.case is None else rating.case, rating.label
             if rating.passed is not None:
-                self._decided.append(Decided(cluster, rating.passed, label.positive))
+                self._decided.append(LabelledVerdict(cluster, rating.passed, label.positive))
             if rating.score is not None:
-                self._scored.append(Scored(cluster, self._sign * rating.score, label.positive, label.grade))
+                self._scored.append(
+                    LabelledScore(cluster, self._sign * rating.score, label.positive, label.grade)
+                )
         self.measured = len(self._scored)
         self.unknown = sum(rating.unknown for rating in ratings)
         self.not_applicable = sum(not rating.applies for rating in ratings)
@@ -84,7 +86,7 @@ class Calibration:
 
     @property
     def verdict(self) -> Verdict:
-        """That of the judge-quality composite, though a lost record may hold a label that it would miss."""
+        """The judge-quality composite's verdict. Unreadable records make a pass inconclusive."""
         doubtful = self.unreadable and self.quality.verdict is Verdict.PASS
         return Verdict.INCONCLUSIVE if doubtful else self.quality.verdict
 
@@ -103,20 +105,22 @@ class Calibration:
 
     @cached_property
     def disagreements(self) -> list[Rating]:
-        """The worst few: verdicts against the label, those furthest from the pass mark first."""
+        """Up to ten items whose verdict contradicts the label, furthest from the pass mark first."""
         mark = self.threshold
         if mark is None and self.best_threshold is not None:
             mark = self.best_threshold.value
 
-        def lead(rating: Rating) -> float | None:
+        def above_mark(rating: Rating) -> float | None:
             return None if mark is None or rating.score is None else self._sign * (rating.score - mark)
 
         def wrong(rating: Rating) -> bool:
             if rating.passed is not None:
                 return rating.passed != rating.label.positive
-            return (above := lead(rating)) is not None and (above >= 0) != rating.label.positive
+            return (above := above_mark(rating)) is not None and (above >= 0) != rating.label.positive
 
-        return heapq.nlargest(MAX_DISAGREEMENTS, filter(wrong, self.ratings), lambda r: abs(lead(r) or 0))
+        return heapq.nlargest(
+            MAX_DISAGREEMENTS, filter(wrong, self.ratings), lambda r: abs(above_mark(r) or 0)
+        )
 
     def assert_passed(self) -> None:
         """Raise `AssertionError`, with the reasons, unless the judge-quality composite passes."""
@@ -153,7 +157,7 @@ class Calibration:
         }
 
     def _agreement(self) -> tuple[Score, Score]:
-        """Kappa and accuracy, between every missing verdict being wrong and every one being right."""
+        """Kappa and accuracy, bounded by counting all missing verdicts as wrong, then as right."""
         if not self._decided:
             why = (
                 "the scores are not in 0..1, so they need a threshold"
@@ -163,7 +167,9 @@ class Calibration:
             return Score.not_measured(why, name="kappa"), Score.not_measured(why, name="accuracy")
         lost = [rating.label.positive for rating in self.ratings if rating.applies and rating.passed is None]
         worst, best = (
-            Confusion.of([*self._decided, *[Decided(None, positive == right, positive) for positive in lost]])
+            Confusion.of(
+                [*self._decided, *[LabelledVerdict(None, positive == right, positive) for positive in lost]]
+            )
             for right in (False, True)
         )
         accuracy = bounded_score("accuracy", share(worst.accuracy, 1), share(best.accuracy, 1), _ACCURACY)
@@ -172,7 +178,7 @@ class Calibration:
         return bounded_score("kappa", max(0.0, worst.kappa), max(0.0, best.kappa), _KAPPA), accuracy
 
     def _drift(self, baseline: "Calibration | None") -> Score:
-        """One less the largest change in any item's score. Scores outside 0..1 are divided by their span."""
+        """1 minus the largest change in an item's score. Scores outside 0..1 are divided by their span."""
         if baseline is None:
             return Score.not_applicable("there is no baseline calibration", name="drift")
         earlier = {rating.id: rating.score for rating in baseline.ratings if rating.applies}

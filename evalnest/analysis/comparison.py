@@ -1,4 +1,4 @@
-"""Two runs of the same cases: did the agent get worse?"""
+"""Test whether an agent got worse between two runs of the same cases."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +7,7 @@ from attrs import frozen
 
 from evalnest.analysis.difference import CaseChange, Difference, Pairs, difference
 from evalnest.analysis.gate import Finding, GateResult, check_share, find_key
-from evalnest.analysis.pairing import RunByCase, case_warnings, has_values, metric_warnings, pair, some
+from evalnest.analysis.pairing import RunByCase, case_warnings, first_names, has_values, metric_warnings, pair
 from evalnest.formatting import MAX_LISTED_CASES, line, listed
 from evalnest.model import UsageError, Verdict
 from evalnest.stats.metrics import source_of
@@ -23,14 +23,14 @@ class RunDifferences:
     margin: float
     alpha: float
     confidence: float
-    """Of each two-sided interval, after allowing for the number of tests."""
+    """The confidence level of each two-sided interval, after allowing for the number of tests."""
     cases: int
-    """Those that both runs hold."""
+    """How many cases both runs have."""
     overall: Difference
-    """Of the items' pass rate."""
+    """The change in the items' pass rate."""
     metrics: dict[str, Difference]
     gaps: tuple[str, ...]
-    """What keeps the comparison from passing, whatever the numbers say."""
+    """Missing cases or metrics. Any of them keeps the comparison from passing."""
     warnings: tuple[str, ...]
 
     def __repr__(self) -> str:
@@ -60,7 +60,7 @@ class RunDifferences:
         if result.verdict is not Verdict.PASS:
             notes = [f"warning: {warning}" for warning in self.warnings]
             if self.broke:
-                notes.insert(0, f"broke: {some([change.case for change in self.broke])}")
+                notes.insert(0, f"broke: {first_names([change.case for change in self.broke])}")
             raise AssertionError("\n  ".join([result.explain("comparison"), *map(line, notes)]))
 
     def summary(self) -> dict[str, Any]:
@@ -85,8 +85,8 @@ def compare_runs(
 ) -> RunDifferences:
     """Test whether `new` is worse than `base`. `evalnest.compare` describes the options."""
     check_share("margin", margin)
-    if strays := [run for run in (base, new) if not isinstance(run, RunStats)]:
-        raise UsageError(f"compare takes two reports, not {strays[0]!r:.80}; load_report reads a stored one")
+    if others := [run for run in (base, new) if not isinstance(run, RunStats)]:
+        raise UsageError(f"compare takes two reports, not {others[0]!r:.80}; load_report reads a stored one")
     if not isinstance(alpha, float) or not 0 < alpha < 0.5:
         raise UsageError(
             f"alpha={alpha!r} is the accepted rate of false alarms; give one above 0 and below 0.5"
@@ -96,8 +96,8 @@ def compare_runs(
     shared = before.cases.keys() & after.cases.keys()
     if not shared:
         raise UsageError(
-            f"the runs share no case: the baseline has {some(before.cases)}, and the new run has "
-            f"{some(after.cases)}; give the same task the same id or case in both"
+            f"the runs share no case: the baseline has {first_names(before.cases)}, and the new run has "
+            f"{first_names(after.cases)}; give the same task the same id or case in both"
         )
 
     old_keys, new_keys = before.keys(after), after.keys(before)
@@ -107,7 +107,9 @@ def compare_runs(
     added = [key for key in new_keys if key not in old_keys]
     if metrics is None:
         # A metric that had no score in the baseline cannot have got worse.
-        wanted = [key for key in old_keys if (sums := before.accumulator(key)).cases and not sums.idle]
+        wanted = [
+            key for key in old_keys if (sums := before.accumulator(key)).cases and not sums.never_applied
+        ]
         wanted = [key for key in wanted if source_of(key) not in optional or has_values(pairs.get(key, {}))]
     else:
         names = [metrics] if isinstance(metrics, str) else metrics
@@ -121,7 +123,9 @@ def compare_runs(
     if lost := [
         key for key in wanted if key not in keys and (metrics is not None or base.requires(source_of(key)))
     ]:
-        gaps.append(f"{some(lost)} ran in only one run; name the metrics to compare, or run the same in both")
+        gaps.append(
+            f"{first_names(lost)} ran in only one run; name the metrics to compare, or run the same in both"
+        )
     if not tested and not test_overall:
         gaps.append("the runs share no metric")
     warnings = [

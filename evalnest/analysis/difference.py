@@ -27,6 +27,8 @@ class CaseChange(NamedTuple):
 
 @frozen(kw_only=True)
 class Difference:
+    """How one measure changed between two runs."""
+
     name: str
     """`pass rate` for items' verdicts, or a metric's key for its mean."""
     cases: int
@@ -34,10 +36,10 @@ class Difference:
     base: float | None
     new: float | None
     change: Estimate
-    """New minus base, in -1..1. The intervals of a comparison hold together, so they agree with verdicts."""
+    """New minus base, in -1..1. The interval allows for multiple tests, so it agrees with the verdict."""
     verdict: Verdict
     gated: bool
-    """False for a difference that only informs."""
+    """False if the difference is shown but does not affect the verdict."""
     reason: str
     broke: tuple[CaseChange, ...]
     """The cases that pass less often than they did, the largest fall first."""
@@ -52,10 +54,10 @@ def difference(
 ) -> Difference:
     """A one-sided paired t test of "worse by more than `margin`", with unknowns at their worst and best."""
     before, after, known, worst, best = (Moments() for _ in range(5))
-    holed = 0
+    incomplete = 0
     for (base, new), times in Counter(pairs.values()).items():
         if (base.open_weight or new.open_weight) and not optional:
-            holed += times
+            incomplete += times
         if base.weight and new.weight:
             before.add(1.0, base.total / base.weight, times)
             after.add(1.0, new.total / new.weight, times)
@@ -73,12 +75,12 @@ def difference(
     low, high = -1.0 if worst.mean is None else worst.mean, 1.0 if best.mean is None else best.mean
     # An unknown read as 0 adds variance, which can hide a regression that the known pairs show.
     clear = known.mean is not None and not regressed(worst) and not regressed(known)
-    proven = regressed(best, tail / 100 if holed >= OUTAGE * len(pairs) else tail)
+    proven = regressed(best, tail / 100 if incomplete >= OUTAGE * len(pairs) else tail)
     verdict = decide(
         passes_at_worst=clear and not proven and low > -margin - LARGE_DROP, passes_at_best=not proven
     )
-    # An outage can leave nothing known of a run but its failures, and their zeros are not its mean.
-    if holed and verdict is Verdict.INCONCLUSIVE and not (before.total and after.total):
+    # After an outage only a run's failures may be known. Their zeros are not its mean.
+    if incomplete and verdict is Verdict.INCONCLUSIVE and not (before.total and after.total):
         before = after = known = Moments()
     change = Estimate(known.mean, _interval(known, tail), low, high)
     changes = _changes(pairs)
@@ -106,10 +108,10 @@ def _interval(changes: Moments, tail: float) -> Interval | None:
     if mean is None:
         return None
     if changes.variance:
-        reach = changes.margin(tail)
-    else:  # All cases moved alike. So few may still hide this share of cases that move the other way.
-        reach = (1 - tail ** (1 / changes.clusters)) * (2 * abs(mean) or 1)
-    return max(-1.0, mean - reach), min(1.0, mean + reach)
+        half_width = changes.margin(tail)
+    else:  # Every case changed equally. Allow for the share of unseen cases that could change the other way.
+        half_width = (1 - tail ** (1 / changes.clusters)) * (2 * abs(mean) or 1)
+    return max(-1.0, mean - half_width), min(1.0, mean + half_width)
 
 
 def _changes(pairs: Pairs) -> list[CaseChange]:

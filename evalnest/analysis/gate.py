@@ -65,7 +65,7 @@ class Gate:
 
 
 def find_key(name: str, keys: Collection[str], unnamed_sources: Collection[str] = ()) -> str:
-    """The key that `name` stands for. A source whose metrics are not known might hold any name."""
+    """Resolve `name` to a `source:metric` key. A source in `unnamed_sources` may have any metric."""
     if name in keys:
         return name
     found = [key for key in keys if key.partition(":")[2] == name]
@@ -83,6 +83,8 @@ def find_key(name: str, keys: Collection[str], unnamed_sources: Collection[str] 
 
 @frozen
 class Finding:
+    """The verdict on one limit, with a few of the items that missed it."""
+
     verdict: Verdict
     text: str
     examples: tuple[Example, ...] = ()
@@ -90,6 +92,8 @@ class Finding:
 
 @frozen
 class GateResult:
+    """One finding per limit. The verdict is the worst of theirs."""
+
     findings: tuple[Finding, ...]
     gate: Gate | None = field(default=None, eq=False)
     """The gate that was checked, if one was given."""
@@ -139,7 +143,7 @@ def _agent_findings(run: RunStats, scopes: list[tuple[str | None, Gate]]) -> Ite
         yield Finding(Verdict.INCONCLUSIVE, "the gate covers each agent, but no item has several agents")
     for agent, part in run.agents.items():
         for key, limits in scopes:
-            # A metric that never applies to an agent, such as one of tools that it lacks, does not bind it.
+            # A metric that never applies to an agent, such as a tool check, sets no limit for it.
             if key is None or part.tally.table.accumulator(key).stats().coverage is not None:
                 for finding in _limits(part, limits, key):
                     yield evolve(finding, text=f"agent {agent}: {finding.text}")
@@ -161,7 +165,7 @@ def _limits(run: RunStats, limits: Gate, key: str | None) -> Iterator[Finding]:
             reachable = estimate.high >= limit or (not run.info.complete and limit < 1)
             known = estimate.value is not None or estimate.low > 0
             verdict = decide(passes_at_worst=known and estimate.low >= limit, passes_at_best=reachable)
-            if measure == "pass rate" and limit == 1:  # "every item" includes those that weigh nothing
+            if measure == "pass rate" and limit == 1:  # "every item" includes items of weight 0
                 clean = verdict is Verdict.PASS and not stats.failed and not stats.unknown
                 verdict = decide(passes_at_worst=clean, passes_at_best=not stats.failed)
             text = f"{prefix}{measure} {_shown(estimate)}, needs {limit:g} ({_counts(stats, key)})"
@@ -177,7 +181,7 @@ def _across_metrics(run: RunStats) -> tuple[Estimate, float | None]:
     """The mean of the metrics' means, and of their coverages. Optional sources count only where known."""
     means, coverages = [], []
     for key, stats in run.metrics.items():
-        if run.tally.table.accumulator(key).idle:  # or one crash would give it a mean of 0
+        if run.tally.table.accumulator(key).never_applied:  # or one crash would give it a mean of 0
             continue
         if stats.coverage is not None and run.requires(source_of(key)):
             means.append(stats.mean)
@@ -185,7 +189,7 @@ def _across_metrics(run: RunStats) -> tuple[Estimate, float | None]:
         elif (value := stats.mean.value) is not None:
             if errors := stats.agent_errors:
                 applying = stats.total - stats.not_applicable
-                value = round(value * _correction(stats.measured, errors, applying), 8)
+                value = round(value * _error_correction(stats.measured, errors, applying), 8)
             means.append(Estimate(value, None, value, value))
     if not means:
         return Estimate(), None
@@ -195,8 +199,8 @@ def _across_metrics(run: RunStats) -> tuple[Estimate, float | None]:
     return Estimate(fmean(values) if values else None, None, low, high), coverage
 
 
-def _correction(measured: int, errors: int, applying: int) -> float:
-    """An agent's errors are never lost, so among the known scores they hold more than their share."""
+def _error_correction(measured: int, errors: int, applying: int) -> float:
+    """Rescale a mean of known scores. Agent errors are always known, so they are over-represented in it."""
     return (1 - errors / applying) * (measured + errors) / (measured or 1)
 
 
@@ -209,7 +213,7 @@ def _shown(estimate: Estimate) -> str:
 
 
 def _figure(value: float) -> str:
-    """Three places, or more where those would round a near miss onto a limit such as 0.9 or 1."""
+    """Three decimals, or more where those would round a near miss onto a limit such as 0.9 or 1."""
     short = f"{value:.3f}"
     return f"{value:.6g}" if short.endswith("0") else short
 

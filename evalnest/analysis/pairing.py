@@ -1,4 +1,4 @@
-"""Two runs lined up case by case, and the ways in which they are not alike."""
+"""Pair two runs by case, and warn where their cases, metrics or judges differ."""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -12,7 +12,7 @@ _NOT_RUN = Trials(unknown=1, open_weight=1.0, open_high=1.0)
 
 
 class RunByCase:
-    """A run read once, with every item filed under its case."""
+    """A run's sums by case. An item without a case is its own case, named by its id."""
 
     def __init__(self, stats: RunStats, name: str, optional: Collection[str]) -> None:
         self.stats, self.name = stats, name
@@ -46,7 +46,7 @@ class RunByCase:
         return self.table.items if key is None else self.table.accumulator(key)
 
     def keys(self, other: "RunByCase") -> list[str]:
-        """A source that was down throughout never named its metrics, so it takes the other run's."""
+        """The metric keys. A source that was down throughout named none, so it gets the other run's."""
         borrowed = (
             self.table.unnamed_sources
             & {source_of(key) for key in other.table.keys} - other.table.unnamed_sources
@@ -56,7 +56,7 @@ class RunByCase:
 
 
 def pair(before: RunByCase, after: RunByCase, key: str | None) -> Pairs:
-    """A case that a run did not reach or could not read is unknown. One that it just lacks is left out."""
+    """Pair the cases. One that a run lacks is unknown if the run has a gap, and otherwise left out."""
     old, new = before.accumulator(key).cases, after.accumulator(key).cases
     if before.gap:
         old = {case: _NOT_RUN for case in new if case not in before.cases} | old
@@ -72,24 +72,24 @@ def has_values(pairs: Pairs) -> bool:
 def case_warnings(before: RunByCase, after: RunByCase, shared: set[str]) -> Iterator[str]:
     for run in (before, after):
         if alone := [case for case in run.cases if case not in shared]:
-            yield f"cases that only {run.name} has: {some(alone)}"
+            yield f"cases that only {run.name} has: {first_names(alone)}"
     if changed := shared - {case for case, _ in before.tasks & after.tasks}:
-        yield f"cases whose query or expected output differs: {some(sorted(changed))}"
+        yield f"cases whose query or expected output differs: {first_names(sorted(changed))}"
 
 
 def metric_warnings(
     before: RunByCase, after: RunByCase, keys: Iterable[str], unshared: list[str]
 ) -> Iterator[str]:
     if unshared:
-        yield f"metrics that only one run has, so that the pass rate is not tested: {some(unshared)}"
+        yield f"metrics that only one run has, so that the pass rate is not tested: {first_names(unshared)}"
     for key in keys:
         old, new = before.accumulator(key).cases, after.accumulator(key).cases
         if gone := [case for case in old if case not in new and case in after.cases]:
-            yield f"{key} no longer applies to, or was not sampled on: {some(gone)}"
+            yield f"{key} no longer applies to, or was not sampled on: {first_names(gone)}"
         differences = list(_judging_differences(before.stats, after.stats, key))
         yield from differences
-        prints = {_fingerprint(run.stats, key) for run in (before, after)} - {None}
-        if len(prints) > 1 and not differences:
+        fingerprints = {_fingerprint(run.stats, key) for run in (before, after)} - {None}
+        if len(fingerprints) > 1 and not differences:
             yield f"{key} has other settings or code than in the baseline"
 
 
@@ -106,7 +106,7 @@ def _judging_differences(base: RunStats, new: RunStats, key: str) -> Iterator[st
                 sorted({str(value) for _, value in side})
                 for side in (was - became or was, became - was or became)
             )
-            yield f"{key} has another {what}: {some(first)} in the baseline, {some(second)} now"
+            yield f"{key} has another {what}: {first_names(first)} in the baseline, {first_names(second)} now"
 
 
 def _fingerprint(stats: RunStats, key: str) -> str | None:
@@ -114,6 +114,6 @@ def _fingerprint(stats: RunStats, key: str) -> str | None:
     return None if source is None else source.metrics.get(key)
 
 
-def some(names: Collection[str]) -> str:
+def first_names(names: Collection[str]) -> str:
     first = ", ".join(list(names)[:5]) or "none"
     return first if len(names) <= 5 else f"{first} and {len(names) - 5} more"

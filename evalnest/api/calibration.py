@@ -1,4 +1,4 @@
-"""Hold a metric, or a recorded score column, against people's labels."""
+"""Compare a metric, or a recorded score column, with people's labels."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -39,10 +39,10 @@ async def calibrate(
 
     Raises `UsageError` or `InputError`, before anything is scored, if the labels cannot be read.
     """
-    study = _Study(items, score, label, positive, threshold, higher_is_better, baseline)
+    labelled = _LabelledItems(items, score, label, positive, threshold, higher_is_better, baseline)
     if isinstance(score, str):
-        return study.of_column(score)
-    return study.of_report(await evaluate(study.items, [score]))
+        return labelled.of_column(score)
+    return labelled.of_report(await evaluate(labelled.items, [score]))
 
 
 def calibrate_sync(
@@ -56,13 +56,13 @@ def calibrate_sync(
     baseline: Calibration | None = None,
 ) -> Calibration:
     """`calibrate`, for scripts and notebooks. It blocks until every labelled item is scored."""
-    study = _Study(items, score, label, positive, threshold, higher_is_better, baseline)
+    labelled = _LabelledItems(items, score, label, positive, threshold, higher_is_better, baseline)
     if isinstance(score, str):
-        return study.of_column(score)
-    return study.of_report(evaluate_sync(study.items, [score]))
+        return labelled.of_column(score)
+    return labelled.of_report(evaluate_sync(labelled.items, [score]))
 
 
-class _Study:
+class _LabelledItems:
     """The labelled items, checked before any judge is paid to score them."""
 
     def __init__(
@@ -86,8 +86,8 @@ class _Study:
         if isinstance(score, Source) and len(score.metrics) > 1:
             raise _not_one(metric.name for metric in score.metrics)
         items = list(given)
-        if strays := [item for item in items if not isinstance(item, Item)]:
-            raise UsageError(f"calibrate takes Items, not {strays[0]!r:.80}; put the label in the metadata")
+        if others := [item for item in items if not isinstance(item, Item)]:
+            raise UsageError(f"calibrate takes Items, not {others[0]!r:.80}; put the label in the metadata")
         items = [item if item.id else evolve(item, id=str(number)) for number, item in enumerate(items, 1)]
         self._unreadable = sum(item.unreadable is not None for item in items)
         items = [item for item in items if item.unreadable is None]
@@ -108,13 +108,13 @@ class _Study:
         threshold = self._threshold
         if threshold is None and min(numbers) >= 0 and max(numbers) <= 1:
             threshold = DEFAULT_THRESHOLD if self._higher_is_better else round(1 - DEFAULT_THRESHOLD, 12)
-        findings: list[dict[str, Any]] = [
+        outcomes: list[dict[str, Any]] = [
             {"score": cell, "passed": self._passes(cell, threshold)}
             if isinstance(cell, float)
             else {"reason": f"not measured: {path} is " + ("blank" if cell is None else f"{cell!r:.80}")}
             for cell in cells
         ]
-        return self._calibration(path, findings, threshold)
+        return self._calibration(path, outcomes, threshold)
 
     def of_report(self, report: Report) -> Calibration:
         if len(report.metrics) != 1:
@@ -124,9 +124,9 @@ class _Study:
         scores = [result.scores.get(key, absent) for result in report.items]
         marks = {score.threshold for score in scores if score.value is not None}
         threshold = marks.pop() if self._threshold is None and len(marks) == 1 else self._threshold
-        return self._calibration(key.partition(":")[2], [self._finding(score) for score in scores], threshold)
+        return self._calibration(key.partition(":")[2], [self._outcome(score) for score in scores], threshold)
 
-    def _finding(self, score: Score) -> dict[str, Any]:
+    def _outcome(self, score: Score) -> dict[str, Any]:
         passed = None if score.verdict is Verdict.INCONCLUSIVE else score.verdict is Verdict.PASS
         if self._threshold is not None:
             passed = None if score.value is None else self._passes(score.value, self._threshold)
@@ -139,11 +139,11 @@ class _Study:
         return value >= threshold if self._higher_is_better else value <= threshold
 
     def _calibration(
-        self, name: str, findings: Sequence[dict[str, Any]], threshold: float | None
+        self, name: str, outcomes: Sequence[dict[str, Any]], threshold: float | None
     ) -> Calibration:
         ratings = [
-            Rating(id=item.id or "", case=item.case, label=label, **finding)
-            for item, label, finding in zip(self.items, self._labels, findings, strict=True)
+            Rating(id=item.id or "", case=item.case, label=label, **outcome)
+            for item, label, outcome in zip(self.items, self._labels, outcomes, strict=True)
         ]
         return Calibration(
             name,

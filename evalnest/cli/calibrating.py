@@ -47,7 +47,7 @@ def calibrate(
     as_json: bool,
     judging: JudgeOptions,
 ) -> int:
-    """Hold a metric, or a column of scores, against people's labels.
+    """Compare a metric, or a column of scores, with people's labels.
 
     The exit code is the verdict of the judge-quality composite.
 

@@ -1,4 +1,4 @@
-"""The frame around every command: exit codes, one-line errors and one-line log records."""
+"""What every command shares: exit codes, one-line errors and one-line log records."""
 
 import gc
 import logging
@@ -18,7 +18,7 @@ BAD_USAGE, INTERRUPTED = 2, 130
 
 
 class Program(click.Group):
-    """Each of its commands returns an exit code."""
+    """A click group whose commands return an exit code."""
 
     def main(self, *args: Any, **options: Any) -> NoReturn:
         gc.set_threshold(20_000)  # at the default of 700, collecting takes a fifth of a long run
@@ -32,7 +32,7 @@ class Program(click.Group):
         except (click.Abort, KeyboardInterrupt):
             warn("interrupted")
             code = INTERRUPTED
-        except Exception as error:  # Left to Python it would exit with 1, which says that the agent failed.
+        except Exception as error:  # Python would exit with 1, the code for a failed evaluation.
             if os.environ.get("EVALNEST_DEBUG"):
                 traceback.print_exc()
             warn(f"error: {_explain(error)}")

@@ -25,7 +25,7 @@ MAX_REPORTED = 100
 
 
 class Recordings:
-    """Iterate it once. What is wrong with a whole input is raised on opening, before any folder is made."""
+    """The items of a command's inputs, iterable once. An unusable input raises here, before any output."""
 
     def __init__(self, reading: InputOptions) -> None:
         self._reading = reading
@@ -42,7 +42,7 @@ class Recordings:
         return chain(first, self._rest)
 
     def fitting_metrics(self) -> list[Metric]:
-        """A file is read to its end for this: a tool error on its last line must not pass unseen."""
+        """The code metrics that fit the data. It reads whole files, since a tool error may come last."""
         self._first += islice(self._rest, SAMPLE)
         whole = self.piped or len(self._first) <= SAMPLE
         readable = (item for item in (self._first if whole else self._read()) if item.unreadable is None)
@@ -52,7 +52,7 @@ class Recordings:
         return list(chosen.values()) or fitting(())
 
     def fingerprint(self) -> str:
-        """Changes with the inputs' bytes and with how they are read."""
+        """A hash of the inputs' bytes and of the options that they are read with."""
         if self.piped:
             return secrets.token_hex()
         contents = [self._journal.chain.head] if self._journal else []
@@ -77,7 +77,7 @@ class Recordings:
 
 
 def reporting_unreadable(inputs: Iterable[T]) -> Iterator[T]:
-    """The same inputs. Each bad record is named on standard error as it goes by."""
+    """Yield the inputs, and warn on standard error of each unreadable record."""
     bad = 0
     for each in inputs:
         if isinstance(each, Item) and each.unreadable is not None and (bad := bad + 1) <= MAX_REPORTED:

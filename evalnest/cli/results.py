@@ -12,7 +12,7 @@ from evalnest.reports.render import check_path
 
 
 def check_targets(targets: Sequence[Path], read_from: Sequence[str], *, comparison: bool = False) -> None:
-    """Refuse, before the work, a file that could not or must not be written after it."""
+    """Raise `UsageError` before the run if a target has an unknown format, or is a folder or an input."""
     for target in targets:
         check_path(target, comparison=comparison)
         if target.is_dir():

@@ -12,7 +12,7 @@ import click
 if TYPE_CHECKING:
     from rich.console import Console
 
-UNWRAPPED = 160
+PIPE_WIDTH = 160
 """The width of a file or a pipe, such as a CI log."""
 
 
@@ -36,7 +36,7 @@ class Screen:
                 raise
 
     def json(self, data: Any, *, indent: int | None = None) -> None:
-        """JSON has no NaN or infinity, which users' records may hold. They become strings."""
+        """Write `data` as JSON. NaN and infinities, which JSON lacks, become strings."""
         try:
             text = json.dumps(data, indent=indent, default=str, allow_nan=False)
         except ValueError:
@@ -45,11 +45,11 @@ class Screen:
 
     @contextmanager
     def console(self) -> Iterator["Console"]:
-        """What is printed goes out at the end, since rich would answer a closed pipe with exit code 1."""
+        """A rich console whose output is written on exit, since rich exits with 1 on a closed pipe."""
         from rich.console import Console
 
         sized = self.stream.isatty() or "COLUMNS" in os.environ
-        width = None if sized else UNWRAPPED
+        width = None if sized else PIPE_WIDTH
         console = Console(file=self.stream, width=width, markup=False, emoji=False, highlight=False)
         with console.capture() as printed:
             yield console
@@ -57,10 +57,10 @@ class Screen:
 
 
 def reserve_output() -> Screen:
-    """Standard output for evalnest alone. What users' code prints from now on goes to standard error."""
+    """Reserve standard output for results. From now on, users' code prints to standard error."""
     stream: TextIO = sys.stdout
     if sys.stdout is sys.__stdout__:
-        # By descriptor and for good, to cover child processes, abandoned threads and exit handlers.
+        # Redirect the descriptor permanently, to cover child processes, abandoned threads and exit handlers.
         stream = open(os.dup(1), "w", encoding="utf-8", closefd=False)  # noqa: SIM115 - open until the exit
         os.dup2(2, 1)
     click.get_current_context().with_resource(redirect_stdout(sys.stderr))

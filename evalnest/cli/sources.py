@@ -1,4 +1,4 @@
-"""From `-m` and the judge's options to sources."""
+"""Build sources from `-m` and the judge's options."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -79,7 +79,7 @@ class Collector:
             terminalreporter.line(note)
 
     def _evaluations(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """By name, so that their order does not depend on which worker was quicker."""
+        """The evaluations sorted by test, so that their order does not depend on the workers' speed."""
         for test in sorted(self._tests):
             for record in (records := self._tests[test]):
                 yield test if len(records) == 1 else f"{test}({record['number']})", record

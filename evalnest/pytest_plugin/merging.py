@@ -33,7 +33,7 @@ def pack(report: Report) -> str:
 
 
 class MergedReport(Report):
-    """Each evaluation was held to its own gate, so the verdict is the worst of theirs."""
+    """The evaluations of many tests. Each had its own gate, so the verdict is the worst of theirs."""
 
     findings: tuple[Finding, ...] = ()
 
@@ -42,7 +42,7 @@ class MergedReport(Report):
 
     @cached_property
     def metrics(self) -> dict[str, MetricStats]:
-        """Counted apart: in one run, a source's lone unknown score would stand for all of its metrics."""
+        """Count each metric alone. Otherwise one test's unknown would count for other tests' metrics."""
         scored: defaultdict[str, list[ItemResult]] = defaultdict(list)
         for result in self.items:
             for key, score in result.scores.items():
@@ -75,7 +75,7 @@ def _results(test: str, part: _Packed) -> Iterator[ItemResult]:
     for result in part.items:
         case = result.item.case and f"{test}/{result.item.case}"
         yield evolve(result, item=evolve(result.item, id=f"{test}/{result.id}", case=case))
-    # No gate is saved with the merged report, so read back it would pass a missed mean or an empty run.
+    # The merged report stores no gate, so add an item that keeps a missed limit from loading as a pass.
     missed = next((finding for finding in part.findings if finding.verdict is not Verdict.PASS), None)
     if missed and all(result.verdict is Verdict.PASS for result in part.items):
         score = Score(0.0 if missed.verdict is Verdict.FAIL else None, missed.text, name="gate")

@@ -11,9 +11,9 @@ from evalnest.stats.run import RunStats, Tally
 
 
 class Report(RunStats):
-    """The results of a run. Numbers are worked out when first asked for, in one pass over `items`.
+    """A run's results, statistics and verdict. Statistics are computed on first use, in one pass.
 
-    Given a `tally` that has seen the same results, only `items` itself and `write` read them.
+    If `tally` has already counted `items`, they are read only to write a file or to compare runs.
     """
 
     def __init__(
@@ -37,7 +37,7 @@ class Report(RunStats):
         return self.check().verdict
 
     def check(self, gate: Gate | None = None) -> GateResult:
-        """Hold the run against `gate`, or else its own. Raises `UsageError` for an unknown metric."""
+        """Check the run against `gate`, by default its own. Raises `UsageError` for an unknown metric."""
         if not isinstance(gate := gate or self.gate or None, Gate | None):
             raise UsageError(f"gate={gate!r} is not a Gate; write Gate(min_pass_rate=0.9)")
         return check(self, gate)

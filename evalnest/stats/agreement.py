@@ -23,13 +23,17 @@ class Statistic:
     interval: Interval | None = None
 
 
-class Decided(NamedTuple):
+class LabelledVerdict(NamedTuple):
+    """An item's verdict and its label."""
+
     cluster: Hashable
     passed: bool
     positive: bool
 
 
-class Scored(NamedTuple):
+class LabelledScore(NamedTuple):
+    """An item's score and its label."""
+
     cluster: Hashable
     score: float
     positive: bool
@@ -47,7 +51,7 @@ class Confusion:
     true_fail: int = 0
 
     @classmethod
-    def of(cls, rows: Iterable[Decided]) -> "Confusion":
+    def of(cls, rows: Iterable[LabelledVerdict]) -> "Confusion":
         seen = Counter((row.passed, row.positive) for row in rows)
         return cls(seen[True, True], seen[True, False], seen[False, True], seen[False, False])
 
@@ -69,7 +73,7 @@ class Confusion:
 
     @property
     def chance(self) -> float:
-        """The accuracy of verdicts that pass as often and ignore the item."""
+        """The accuracy expected of random verdicts with the same pass rate."""
         return self.pass_rate * self.positive_rate + (1 - self.pass_rate) * (1 - self.positive_rate)
 
     @property
@@ -88,7 +92,7 @@ class Threshold:
     kappa: float
 
 
-def accuracy(rows: Sequence[Decided]) -> Statistic:
+def accuracy(rows: Sequence[LabelledVerdict]) -> Statistic:
     sizes = Counter(row.cluster for row in rows)
     right = Counter(row.cluster for row in rows if row.passed == row.positive)
     moments = Moments()
@@ -97,7 +101,7 @@ def accuracy(rows: Sequence[Decided]) -> Statistic:
     return Statistic(moments.mean, moments.rate_interval(len(rows)))
 
 
-def kappa(rows: Sequence[Decided]) -> Statistic:
+def kappa(rows: Sequence[LabelledVerdict]) -> Statistic:
     """The interval is the delta method's, widened to hold the accuracy's interval on kappa's scale."""
     table, agreed = Confusion.of(rows), accuracy(rows).interval
     value = table.kappa
@@ -106,25 +110,27 @@ def kappa(rows: Sequence[Decided]) -> Statistic:
     chance, hit_rate = table.chance, table.accuracy
     pass_rate, positive_rate = table.pass_rate, table.positive_rate
 
-    def influence(row: Decided) -> float:
+    def influence(row: LabelledVerdict) -> float:
         by_chance = (positive_rate if row.passed else 1 - positive_rate) + (
             pass_rate if row.positive else 1 - pass_rate
         )
         hit = (row.passed == row.positive) - hit_rate
         return (hit - (1 - value) * (by_chance - 2 * chance)) / (1 - chance) / len(rows)
 
-    reach = Z * math.sqrt(_variance((row.cluster, influence(row)) for row in rows))
+    half_width = Z * math.sqrt(_variance((row.cluster, influence(row)) for row in rows))
     low, high = ((end - chance) / (1 - chance) for end in agreed)
-    return Statistic(value, (max(-1.0, min(low, value - reach)), min(1.0, max(high, value + reach))))
+    return Statistic(
+        value, (max(-1.0, min(low, value - half_width)), min(1.0, max(high, value + half_width)))
+    )
 
 
-def auc(rows: Sequence[Scored]) -> Statistic:
+def auc(rows: Sequence[LabelledScore]) -> Statistic:
     """The chance that a positive item outscores a negative one, with DeLong's variance. A tie is a half."""
     scores = {side: sorted(row.score for row in rows if row.positive == side) for side in (True, False)}
     if not scores[True] or not scores[False]:
         return Statistic()
 
-    def placement(row: Scored) -> float:
+    def placement(row: LabelledScore) -> float:
         others = scores[not row.positive]
         below = (bisect_left(others, row.score) + bisect_right(others, row.score)) / 2 / len(others)
         return below if row.positive else 1 - below
@@ -138,7 +144,7 @@ def auc(rows: Sequence[Scored]) -> Statistic:
     return Statistic(value, wilson(value, size or fewest))
 
 
-def spearman(rows: Sequence[Scored]) -> Statistic:
+def spearman(rows: Sequence[LabelledScore]) -> Statistic:
     """The interval is Fisher's, with Bonett and Wright's variance."""
     scores, grades = [row.score for row in rows], [row.grade for row in rows]
     if len(set(scores)) < 2 or len(set(grades)) < 2:
@@ -148,12 +154,12 @@ def spearman(rows: Sequence[Scored]) -> Statistic:
     if clusters < 4:
         return Statistic(value, (-1.0, 1.0))
     finite = value * (1 - 1 / clusters) if abs(value) == 1 else value
-    reach = Z * math.sqrt((1 + value * value / 2) / (clusters - 3))
-    low, high = math.tanh(math.atanh(finite) - reach), math.tanh(math.atanh(finite) + reach)
+    half_width = Z * math.sqrt((1 + value * value / 2) / (clusters - 3))
+    low, high = math.tanh(math.atanh(finite) - half_width), math.tanh(math.atanh(finite) + half_width)
     return Statistic(value, (min(low, value), max(high, value)))
 
 
-def best_threshold(rows: Sequence[Scored]) -> Threshold | None:
+def best_threshold(rows: Sequence[LabelledScore]) -> Threshold | None:
     """The observed score that, as the lowest to pass, gives the highest kappa."""
     positives = sum(row.positive for row in rows)
     negatives = len(rows) - positives
@@ -180,6 +186,6 @@ def _variance(influences: Iterable[tuple[Hashable, float]]) -> float:
 
 
 def _ranks(values: Sequence[float]) -> list[float]:
-    """Tied values share the middle of their places."""
+    """Tied values get the mean of their ranks."""
     ordered = sorted(values)
     return [(bisect_left(ordered, value) + bisect_right(ordered, value)) / 2 for value in values]

@@ -18,25 +18,25 @@ _NEARLY_NORMAL = 1000
 
 @frozen
 class Estimate:
-    """A rate or a mean, with the two ways in which it can be off."""
+    """A rate or a mean, with its confidence interval and the bounds that unknown scores leave."""
 
     value: float | None = None
-    """Over what is known. None where nothing is."""
+    """Computed from the known scores. None if there are none."""
     interval: Interval | None = None
-    """Chance: the 95% interval of `value`."""
+    """The 95% confidence interval of `value`."""
     low: float = 0.0
-    """Lost measurements: the figure if every unknown were 0."""
+    """The figure if every unknown score were 0."""
     high: float = 1.0
-    """The figure if every unknown were 1."""
+    """The figure if every unknown score were 1."""
 
     def as_range(self) -> "Estimate":
-        """Only the bounds, unless they meet. For a figure whose known part is no fair sample of the rest."""
+        """Keep only the bounds, unless they are equal. Use it when the known scores are a biased sample."""
         return self if self.low == self.high else Estimate(low=self.low, high=self.high)
 
 
 @define
 class Moments:
-    """Enough to give a weighted mean and its cluster-robust standard error."""
+    """Running sums for a weighted mean and its cluster-robust standard error."""
 
     clusters: int = 0
     weight: float = 0.0
@@ -65,7 +65,7 @@ class Moments:
 
     @property
     def variance(self) -> float:
-        """Of the mean, before any correction for few clusters."""
+        """The variance of the mean, before any correction for few clusters."""
         mean = self.total / self.weight
         residue = self.total_squares - 2 * mean * self.products + mean * mean * self.weight_squares
         # Equal values leave only rounding error behind.
@@ -77,18 +77,18 @@ class Moments:
         return critical_value(tail, freedom) * math.sqrt(self.variance * self.clusters / freedom)
 
     def rate_interval(self, observations: int) -> Interval | None:
-        """Wilson's interval, at the number of independent yes-or-no observations that the data is worth."""
+        """Wilson's interval at the effective sample size, which is at most `observations`."""
         rate = self.mean
         if rate is None:
             return None
-        if not self.variance:  # nothing shows that a cluster is worth more than one observation
+        if not self.variance:  # with no variance to go by, count each cluster as one observation
             return wilson(rate, self.weight**2 / self.weight_squares)
         # Korn and Graubard's correction: a variance taken from few clusters is itself uncertain.
-        doubt = critical_value(TAIL, max(observations, 2) - 1) / critical_value(TAIL, self.clusters - 1)
-        return wilson(rate, min(observations, rate * (1 - rate) / self.variance * doubt**2))
+        correction = critical_value(TAIL, max(observations, 2) - 1) / critical_value(TAIL, self.clusters - 1)
+        return wilson(rate, min(observations, rate * (1 - rate) / self.variance * correction**2))
 
     def mean_interval(self) -> Interval | None:
-        """The t interval, kept within 0..1. Values that never vary get Wilson's, not one of no width."""
+        """The t interval, kept within 0..1. Constant values get Wilson's, since t would have no width."""
         mean = self.mean
         if mean is None or not self.variance:
             return self.rate_interval(self.clusters)
@@ -97,7 +97,7 @@ class Moments:
 
 
 def share(part: float, whole: float) -> float:
-    """Rounding keeps a mean of 0.7 from missing a limit of 0.7 by a floating-point hair."""
+    """Divide and round, so that floating-point error cannot make a mean of 0.7 miss a limit of 0.7."""
     return round(part / whole, 10)
 
 
@@ -108,7 +108,7 @@ def wilson(rate: float, size: float) -> Interval:
 
 
 def bounded_score(name: str, low: float, high: float, threshold: float) -> Score:
-    """A leaf that is known only to lie between `low` and `high`."""
+    """A score that is known only to lie between `low` and `high`."""
     if low == high:
         return Score(low, name=name, threshold=threshold)
     return Score(
@@ -126,7 +126,7 @@ def bounded_score(name: str, low: float, high: float, threshold: float) -> Score
 
 @functools.lru_cache(maxsize=256)
 def critical_value(tail: float, freedom: int) -> float:
-    """The t that is exceeded with probability `tail`, which is below a half."""
+    """Student's t that is exceeded with probability `tail`, which is below a half."""
     if freedom > _NEARLY_NORMAL:  # Fisher's expansion, Abramowitz and Stegun 26.7.5
         z = -NormalDist().inv_cdf(tail)
         return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)

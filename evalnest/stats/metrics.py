@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 from attrs import Factory, define, evolve, fields, frozen
 
-from evalnest.model import ItemResult, Score, State, Verdict
+from evalnest.model import ItemResult, Score, Verdict
 from evalnest.stats.intervals import Estimate, Interval, Moments, share
 from evalnest.stats.repetitions import NO_TRIALS, PassK, RunCounts, Trials, pass_k
 
@@ -16,7 +16,7 @@ _AS_SCORE = {Verdict.PASS: Score(1.0), Verdict.FAIL: Score(0.0), Verdict.INCONCL
 
 @frozen(kw_only=True)
 class MetricStats:
-    """Counts are of items: total = passed + failed + unknown + not_applicable."""
+    """One metric's statistics, where total = passed + failed + unknown + not_applicable."""
 
     total: int
     passed: int
@@ -30,7 +30,7 @@ class MetricStats:
     pass_rate: Estimate
     mean: Estimate
     coverage: float | None
-    """The share that was measured, of what applies. None where nothing does."""
+    """The measured share of the applicable scores. None if no score is applicable."""
     pass_k: tuple[PassK, ...]
     """For k = 1, 2, and so on. Empty unless some case was repeated."""
 
@@ -42,7 +42,7 @@ class MetricStats:
 
 @define
 class MetricAccumulator:
-    """Counts are raw, and sums are weighted. Only items that name a case take memory."""
+    """One metric's running counts and weighted sums. Memory grows only with the number of named cases."""
 
     passed: int = 0
     failed: int = 0
@@ -60,13 +60,13 @@ class MetricAccumulator:
     plain_passes: int = 0
     """Passes of value 1 and weight 1, without a case. Most scores are such, and a count is all they need."""
     verdicts: Moments = Factory(Moments)
-    """Of the other items without a case; `_moments` adds the rest."""
+    """This and `values` cover the other items without a case. `_moments` adds the rest."""
     values: Moments = Factory(Moments)
     cases: dict[str, Trials] = Factory(dict)
 
     def add(self, score: Score, weight: float, case: str | None) -> None:
         verdict, value = score.verdict, score.value
-        if verdict is Verdict.PASS:
+        if verdict == "pass":  # on this hot path, strings are quicker than looking up enum members
             self.passed += 1
             if case is None:
                 if value == 1.0 == weight:
@@ -74,11 +74,11 @@ class MetricAccumulator:
                     self.plain_passes += 1
                     return
                 self.verdicts.add(weight, weight)
-        elif verdict is Verdict.FAIL:
+        elif verdict == "fail":
             self.failed += 1
             if case is None:
                 self.verdicts.add(weight, 0.0)
-        elif score.state is State.NOT_APPLICABLE:
+        elif score.state == "not_applicable":
             self.not_applicable += 1
             return
         else:
@@ -113,7 +113,7 @@ class MetricAccumulator:
         return self.passed + self.failed + self.unknown + self.not_applicable
 
     @property
-    def idle(self) -> bool:
+    def never_applied(self) -> bool:
         """Whether the metric applied to none of the runs that the agent finished."""
         return 0 < self.not_applicable == self.size - self.agent_errors
 
@@ -146,7 +146,7 @@ class MetricAccumulator:
         )
 
     def _moments(self, histories: Counter[Trials]) -> tuple[Moments, Moments]:
-        """Of the verdicts and of the values, with each case as one cluster."""
+        """The moments of the verdicts and of the values, with each case as one cluster."""
         verdicts, values = Moments(), Moments()
         verdicts.add(1.0, 1.0, self.plain_passes)
         values.add(1.0, 1.0, self.plain_passes)
@@ -172,13 +172,13 @@ class MetricTable:
     """An accumulator for each metric, and one for the items' verdicts, over one group of items."""
 
     def __init__(self, optional: Collection[str] = ()) -> None:
-        """An agent's error counts as 0 for every metric, but is unknown for those of `optional` sources."""
+        """An agent's error counts as 0 for every metric, or as unknown for `optional` sources."""
         self._optional = optional
         self.items = MetricAccumulator()
         self._metrics: defaultdict[str, MetricAccumulator] = defaultdict(MetricAccumulator)
         # An evaluator that fails before it has named its metrics leaves one unknown score, under its own
-        # name. Such lone unknowns are kept apart, because they stand for every metric of their source.
-        self._lone: defaultdict[str, MetricAccumulator] = defaultdict(MetricAccumulator)
+        # name. Those are kept apart, because each counts as unknown for every metric of its source.
+        self._source_failures: defaultdict[str, MetricAccumulator] = defaultdict(MetricAccumulator)
 
     def add(
         self, result: ItemResult, case: str | None, crashed: bool, weights: Mapping[str, float] | None = None
@@ -188,11 +188,11 @@ class MetricTable:
         for key, score in scores.items():
             if weights:
                 weight = weights.get(source_of(key), 1.0)
-            lone = score.value is None and score.unknown and _alone_in_source(key, scores)
-            accumulator = (self._lone if lone else metrics)[key]
+            source_failed = score.value is None and score.unknown and _alone_in_source(key, scores)
+            accumulator = (self._source_failures if source_failed else metrics)[key]
             if crashed and source_of(key) in self._optional:
                 score = _AS_SCORE[Verdict.INCONCLUSIVE]
-            elif crashed:  # left out, or scored on the little that it did, a crash would flatter the agent
+            elif crashed:  # ignoring a crash, or scoring its partial run, would favour the agent
                 accumulator.agent_errors += 1
                 score = _AS_SCORE[Verdict.FAIL]
             accumulator.add(score, weight, case)
@@ -203,14 +203,14 @@ class MetricTable:
 
     @property
     def keys(self) -> list[str]:
-        """The metrics seen so far. A failed evaluator's own name gives way once its metrics are known."""
+        """The metrics seen so far. A failed evaluator goes by its own name until it names its metrics."""
         named = {source_of(key) for key in self._metrics}
-        return [*self._metrics, *[key for key in self._lone if source_of(key) not in named]]
+        return [*self._metrics, *[key for key in self._source_failures if source_of(key) not in named]]
 
     @property
     def unnamed_sources(self) -> set[str]:
-        """The sources that never got as far as naming their metrics."""
-        return {source_of(key) for key in self._lone} - {source_of(key) for key in self._metrics}
+        """The sources that failed every time before naming their metrics."""
+        return {source_of(key) for key in self._source_failures} - {source_of(key) for key in self._metrics}
 
     def overall(self) -> MetricStats:
         """The statistics of the items' verdicts."""
@@ -221,7 +221,11 @@ class MetricTable:
         return evolve(stats.as_range(), mean=stats.pass_rate.as_range())
 
     def accumulator(self, key: str) -> MetricAccumulator:
-        lost = [accumulator for name, accumulator in self._lone.items() if source_of(name) == source_of(key)]
+        lost = [
+            accumulator
+            for name, accumulator in self._source_failures.items()
+            if source_of(name) == source_of(key)
+        ]
         return sum(lost, self._metrics.get(key, MetricAccumulator()))
 
 
@@ -245,11 +249,12 @@ def _estimate(known: Moments, interval: Interval | None, lost: float, low: float
 
 
 def source_of(key: str) -> str:
+    """The source in a `source:metric` key."""
     return key.partition(":")[0]
 
 
 def _item_weight(scores: Mapping[str, Score], weights: Mapping[str, float]) -> float:
-    """An item that some source was sure to see stands for itself; the others stand for the unseen too."""
+    """Weight an item by the inverse of its sampling probability: 1 if an unsampled source scored it."""
     seen = [weights.get(source, 1.0) for source in {source_of(key) for key in scores}]
     return 1.0 if 1.0 in seen else sum(seen) / len(weights)
 

@@ -30,11 +30,11 @@ class Trials(NamedTuple):
     pass_weight: float = 0.0
     fail_weight: float = 0.0
     weight: float = 0.0
-    """Of the scores that have a value."""
+    """The total weight of the scores that have a value."""
     total: float = 0.0
     squares: float = 0.0
     open_weight: float = 0.0
-    """Of the scores that have bounds in place of a value."""
+    """The total weight of the scores that have only bounds."""
     open_low: float = 0.0
     open_high: float = 0.0
 
@@ -53,7 +53,7 @@ NO_TRIALS = Trials()
 class PassK:
     k: int
     cases: int
-    """Those with at least k verdicts. The two values are means over them."""
+    """How many cases have at least k verdicts. The two estimates are means over those cases."""
     all_pass: Estimate
     """pass^k: the chance that k runs of a case all pass."""
     any_pass: Estimate
@@ -92,7 +92,7 @@ def pass_k(runs: RunCounts) -> tuple[PassK, ...]:
 
 
 def _all_of(k: int, runs: RunCounts) -> Estimate:
-    """The chance that k runs, drawn from a case without replacement, are all of the first kind."""
+    """The chance that k runs, drawn from a case without replacement, are all hits."""
     known, low, high = Moments(), Moments(), Moments()
     for (hits, misses, lost), times in runs.items():
         if draws := math.comb(hits + misses, k):
@@ -142,7 +142,7 @@ def _case_bounds(item: Trials, metrics: Sequence[Trials]) -> tuple[Interval, Int
         return rate, (0.0, 1.0), (0.0, 1.0)
     variances = [m.squares / m.weight - (m.total / m.weight) ** 2 for m in metrics if m.weight]
     variance = max(0.0, sum(variances) / len(variances)) if variances else 0.0
-    steady = max(0.0, 1 - variance / _WIDE_VARIANCE)
+    consistency = max(0.0, 1 - variance / _WIDE_VARIANCE)
     commonest = max([metric.failed for metric in metrics], default=0)
-    alike = commonest / item.failed if commonest and item.failed else 1.0
-    return rate, (steady, steady), (alike, alike)
+    same_failure = commonest / item.failed if commonest and item.failed else 1.0
+    return rate, (consistency, consistency), (same_failure, same_failure)

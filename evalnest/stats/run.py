@@ -25,7 +25,7 @@ class Example(NamedTuple):
 
 
 class JudgeVersion(NamedTuple):
-    """Who judged a leaf, and by what."""
+    """The judge model and the rubric version behind one leaf score."""
 
     leaf: str
     model: str | None
@@ -33,7 +33,7 @@ class JudgeVersion(NamedTuple):
 
 
 class Tally:
-    """Takes results in any order and keeps none of them.
+    """Running sums over results, which it takes in any order and does not keep.
 
     Memory grows with the number of metrics, tags, workflow agents and named cases, never with items. A
     tally belongs to one thread; hand `copy()` to another.
@@ -46,15 +46,15 @@ class Tally:
         """True once a tag was met beyond the first `MAX_TAGS`."""
         self.agents: defaultdict[str, Tally] = defaultdict(Tally)
         self.usage: dict[str, Usage] = {}
-        """What judging took, by source. Workflow agents' parts are in their own tallies."""
+        """The tokens and cost of judging, by source. Workflow agents' parts are in their own tallies."""
         self.judges: defaultdict[str, set[JudgeVersion]] = defaultdict(set)
         self.examples: defaultdict[tuple[str | None, Verdict], list[Example]] = defaultdict(list)
-        """The first few that failed or were inconclusive, by metric key; under None, whole items."""
+        """The first few failed and inconclusive items, by metric key, or by None for items' verdicts."""
         for result in results:
             self.add(result)
 
     def add(self, result: ItemResult, weights: Mapping[str, float] | None = None) -> None:
-        """Count a result. `weights`, by source, are inverse sampling probabilities; by default its own."""
+        """Count a result. `weights` are inverse sampling probabilities by source, by default the result's."""
         item, error, weights = result.item, result.error, weights or result.weights
         self.table.add(result, item.case, error is not None, weights)
         if item.tags:
@@ -67,37 +67,35 @@ class Tally:
                 self.tags[tag].add(result, item.case, error is not None, weights)
         for key, score in result.scores.items():
             if score.children or score.provenance is not None:
-                self._add_judging(key, score)
-            if score.verdict is not Verdict.PASS or error is not None:
-                self._keep_example(result, key, score, error)
-        if (
-            result.verdict is not Verdict.PASS
-            and len(kept := self.examples[None, result.verdict]) < MAX_EXAMPLES
-        ):
+                self._add_provenance(key, score)
+            if score.verdict != "pass" or error is not None:
+                kept = self.examples[key, score.verdict if error is None else Verdict.FAIL]
+                if len(kept) < MAX_EXAMPLES:
+                    if error is not None:
+                        kept.append(_explain(result))
+                    elif score.verdict == "fail" or score.unknown:
+                        kept.append(Example(result.id, key, _reason(score)))
+        if result.verdict != "pass" and len(kept := self.examples[None, result.verdict]) < MAX_EXAMPLES:
             kept.append(_explain(result))
-        for name, part in result.agents.items():
-            self.agents[name].add(part, weights)
+        if result.agents:
+            for name, part in result.agents.items():
+                self.agents[name].add(part, weights)
 
     def copy(self) -> "Tally":
         """A snapshot that later results do not change."""
         return copy.deepcopy(self)
 
-    def _add_judging(self, key: str, score: Score) -> None:
+    def _add_provenance(self, key: str, score: Score) -> None:
         if (origin := score.provenance) is not None:
-            judging = (score.name, origin.model, origin.rubric_version)
-            if judging not in self.judges[key] and (origin.model or origin.rubric_version):
-                self.judges[key].add(JudgeVersion(*judging))
+            judge = (score.name, origin.model, origin.rubric_version)
+            if judge not in self.judges[key] and (origin.model or origin.rubric_version):
+                self.judges[key].add(JudgeVersion(*judge))
             if origin.usage is not None:
                 spent = self.usage.get(source := source_of(key))
                 self.usage[source] = origin.usage if spent is None else spent + origin.usage
         for child in score.children:
             if child.children or child.provenance is not None:
-                self._add_judging(key, child)
-
-    def _keep_example(self, result: ItemResult, key: str, score: Score, error: str | None) -> None:
-        kept = self.examples[key, score.verdict if error is None else Verdict.FAIL]
-        if len(kept) < MAX_EXAMPLES and (error is not None or score.verdict is Verdict.FAIL or score.unknown):
-            kept.append(Example(result.id, key, _reason(score)) if error is None else _explain(result))
+                self._add_provenance(key, child)
 
 
 @frozen
@@ -127,6 +125,7 @@ class RunStats:
             self.tally = tally
 
     def requires(self, source: str) -> bool:
+        """Whether a verdict needs this source's scores."""
         return source not in self.sources or self.sources[source].required
 
     @cached_property
@@ -135,7 +134,7 @@ class RunStats:
 
     @cached_property
     def overall(self) -> MetricStats:
-        """The figures of the items' own verdicts, where `unknown` means inconclusive."""
+        """The statistics of the items' own verdicts, where `unknown` means inconclusive."""
         return self.tally.table.overall()
 
     @cached_property
@@ -143,12 +142,12 @@ class RunStats:
         """By `source:metric`, in the order in which the sources list them."""
         table = self.tally.table
         seen = table.keys
-        heard = {source_of(key) for key in seen}
+        answered = {source_of(key) for key in seen}
         keys = [
             key
             for name, source in self.sources.items()
             for key in [*source.metrics, *[key for key in seen if source_of(key) == name]]
-            if key in seen or name not in heard
+            if key in seen or name not in answered
         ]
         return {key: table.accumulator(key).stats() for key in dict.fromkeys([*keys, *seen])}
 
@@ -192,7 +191,7 @@ class RunStats:
 
     @cached_property
     def agents(self) -> dict[str, Self]:
-        """For each agent of a workflow, the same figures for its own parts."""
+        """For each agent of a workflow, the statistics of its own parts."""
         return {
             name: type(self)(_AgentResults(self.items, name), self.sources, self.info, tally=tally)
             for name, tally in self.tally.agents.items()

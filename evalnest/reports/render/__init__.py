@@ -1,6 +1,6 @@
 """Reports and comparisons as files.
 
-`overview` and `changes` put the numbers into words, as one `View`. `selection`, `trees` and `transcripts`
+`overview` and `changes` turn the statistics into one `View`. `selection`, `trees` and `transcripts`
 add single items to it. The other modules each lay that out in one format.
 """
 

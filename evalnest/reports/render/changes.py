@@ -1,4 +1,4 @@
-"""A comparison's view."""
+"""Build a comparison's view."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from evalnest.analysis.gate import ENDINGS, GateResult
 from evalnest.formatting import count, line, number, percent
 from evalnest.model import Verdict
 from evalnest.reports.render.overview import checks, overview, provenance
-from evalnest.reports.render.tables import MAX_ROWS, NAME, limited
+from evalnest.reports.render.tables import MAX_ROWS, NAME, truncated
 from evalnest.reports.render.view import TONES, Gauge, Table, TableCell, Tone, View
 from evalnest.stats.run import RunStats
 
@@ -61,7 +61,7 @@ def _differences(comparison: RunDifferences) -> Table:
         "the number of measures tested.",
         labels=2,
     )
-    return limited(table, MAX_ROWS)
+    return truncated(table, MAX_ROWS)
 
 
 def _difference(row: Difference, reach: float) -> list[TableCell]:

@@ -47,7 +47,7 @@ class Grid:
 
 
 class Distributions:
-    """Of scores, latency and cost. The tally holds only sums, so these come from the items."""
+    """Histograms of scores, latency and cost. The tally holds only sums, so these come from the items."""
 
     def __init__(self, run: RunStats) -> None:
         self._run = run
@@ -57,7 +57,7 @@ class Distributions:
         self._runs: defaultdict[str, list[float]] = defaultdict(list)
 
     def observe(self, result: ItemResult) -> bool:
-        """False once it has seen enough."""
+        """Count an item. Returns False once enough have been counted."""
         for key, score in result.scores.items():
             if score.value is not None:
                 self._scores[key, min(int(score.value * BINS + 1e-9), BINS - 1), score.verdict] += 1

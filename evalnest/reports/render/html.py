@@ -18,7 +18,7 @@ from evalnest.stats.run import RunStats
 
 MAX_ITEMS = 500
 ITEM_BYTES = 7_000_000
-"""For all items together. With the bounded overview, the page stays under 10 MB."""
+"""The budget for all items together. With the bounded overview, the page stays under 10 MB."""
 _SHARED_PROMPT = 400
 _MAX_PROMPTS = 20
 

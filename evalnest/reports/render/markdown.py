@@ -11,7 +11,7 @@ from evalnest.formatting import count, line
 from evalnest.model import Verdict
 from evalnest.reports.render import selection, trees
 from evalnest.reports.render.changes import view_of
-from evalnest.reports.render.tables import limited
+from evalnest.reports.render.tables import truncated
 from evalnest.reports.render.view import Table, TableCell, View
 from evalnest.stats.run import RunStats
 
@@ -20,7 +20,7 @@ MAX_BYTES = 60_000
 MAX_ROWS = 30
 MAX_ITEMS = 20
 _MAX_REASONS = 3
-_SEALS = {Verdict.PASS: "✅", Verdict.FAIL: "❌", Verdict.INCONCLUSIVE: "❔"}
+_ICONS = {Verdict.PASS: "✅", Verdict.FAIL: "❌", Verdict.INCONCLUSIVE: "❔"}
 # A backslash does not stop GitHub from linking a URL, an @name or a #number, but a code span does.
 _MARKUP = re.compile(
     r"[\\`*\[\]<>&~|#]|\b_|_\b|(?<!pass)@|@(?!k( |$))|\$.*\$|://|www\.|:\S+:|GH-\d|^[-+=]\s|^[-+=]+$|^\d+[.)](\s|$)",
@@ -30,7 +30,9 @@ _MARKUP = re.compile(
 
 def render(subject: RunStats | RunDifferences, gate: GateResult) -> Iterator[str]:
     view = view_of(subject, gate)
-    tables = [_table(limited(table, MAX_ROWS), folded=table is not view.metrics) for table in view.all_tables]
+    tables = [
+        _table(truncated(table, MAX_ROWS), folded=table is not view.metrics) for table in view.all_tables
+    ]
     problems = "\n".join(f"- ⚠️ {_text(problem)}" for problem in view.problems)
     items = _items(subject) if isinstance(subject, RunStats) else ""
     closing = " · ".join(f"{name}: {_code(value)}" for name, value in view.provenance)
@@ -62,7 +64,7 @@ def _text(text: str) -> str:
 
 def _opening(view: View) -> str:
     facts = " · ".join(map(_text, filter(None, [view.title, view.subject, *view.facts])))
-    return f"## {_SEALS[view.verdict]} {view.headline}\n\n{facts}\n\n{view.lead}\n"
+    return f"## {_ICONS[view.verdict]} {view.headline}\n\n{facts}\n\n{view.lead}\n"
 
 
 def _checks(view: View) -> str:
@@ -98,7 +100,7 @@ def _items(run: RunStats) -> str:
         return ""
     lines = []
     for result in results:
-        lines.append(f"- {_SEALS[result.verdict]} {_code(line(result.id, 100))}")
+        lines.append(f"- {_ICONS[result.verdict]} {_code(line(result.id, 100))}")
         for where, why in islice(trees.explanations(result), _MAX_REASONS):
             lines.append("  - " + f"{_code(line(where, 100))} {_text(line(why))}".lstrip())
     note = selection.left_out(run, Counter(result.verdict for result in results))

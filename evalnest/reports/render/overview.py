@@ -1,4 +1,4 @@
-"""A report's view. It takes every number from the tally, and reads no item."""
+"""Build a run's view from its statistics, without reading any item."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -44,7 +44,7 @@ def overview(run: RunStats, gate: GateResult) -> View:
 
 
 def checks(gate: GateResult) -> list[FindingView]:
-    """Failures first. An item serves as an example once."""
+    """The gate's findings, failures first. No example is shown twice."""
     order = [Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS]
     findings = sorted(gate.findings, key=lambda finding: order.index(finding.verdict))
     shown, seen = [], set()

@@ -18,7 +18,7 @@ from evalnest.stats.run import RunStats
 
 MAX_ITEMS = 30
 MAX_SCORES = 20
-"""Of one item."""
+"""The limit for one item."""
 MAX_CALLS = 3
 _TEXT = 600
 _INK = {"pass": "#16703f", "fail": "#b8232f", "unknown": "#855800", "idle": SOFT, "": "#1a1f29"}
@@ -193,7 +193,7 @@ class _Layout:
     def _row(
         self, row: Sequence[TableCell], widths: Sequence[float], labels: int, draw: bool = True
     ) -> float:
-        """Its height. fpdf2's own tables cannot switch shaping from one cell to the next."""
+        """Draw a row and return its height. fpdf2's tables cannot switch text shaping between cells."""
         pages, height = self._pages, 0.0
         top, left = pages.y, pages.l_margin
         for index, (cell, width) in enumerate(zip(row, widths, strict=True)):
@@ -218,7 +218,7 @@ class _Layout:
 
 
 def _flat(nodes: Sequence[trees.ScoreView], depth: int = 0) -> Iterator[tuple[int, trees.ScoreView]]:
-    """The top-level scores, each with the parts that explain it: those that went the same wrong way."""
+    """The top-level scores, each with the failed or unknown parts that explain its verdict."""
     for node in nodes:
         yield depth, node
         if node.tone == "fail" or node.score.state is State.PARTIAL:

@@ -1,4 +1,4 @@
-"""One pass over a report's items, which keeps a bounded number of them and stops once it has those."""
+"""Choose the items that a report shows in detail, in one pass that stops as soon as it has them."""
 
 from collections.abc import Callable, Mapping
 

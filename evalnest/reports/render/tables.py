@@ -20,7 +20,7 @@ NAME = 100
 _UNKNOWN, _NOT_APPLICABLE = TableCell("unknown", tone="unknown"), TableCell("n/a", tone="idle")
 
 
-def limited(table: Table, most: int) -> Table:
+def truncated(table: Table, most: int) -> Table:
     """The first rows, and a note on the others."""
     if len(table.rows) <= most:
         return table
@@ -43,11 +43,11 @@ def metrics(figures: Mapping[str, MetricStats]) -> Table:
         ]
         for key, each in figures.items()
     ]
-    return limited(Table("Metrics", head, rows), MAX_ROWS)
+    return truncated(Table("Metrics", head, rows), MAX_ROWS)
 
 
 def breakdowns(run: RunStats) -> Iterator[Table]:
-    """Some have no rows."""
+    """The tables by repetition, case, agent and tag. Some may have no rows."""
     yield _repetitions(run)
     yield _pass_k_by_metric(run.metrics)
     yield _flaky(run)
@@ -58,7 +58,7 @@ def breakdowns(run: RunStats) -> Iterator[Table]:
 
 
 def judging(run: RunStats) -> list[Table]:
-    """Some have no rows."""
+    """The tables of judges and their cost. They may have no rows."""
     return [_judges(run), _judging_cost(run.usage)]
 
 
@@ -112,7 +112,7 @@ def _repetitions(run: RunStats) -> Table:
             *[
                 cell
                 for estimate in (row.all_pass.as_range(), row.any_pass.as_range())
-                for cell in (_rate_cell(estimate, _finely), _interval(estimate), _gauge(estimate))
+                for cell in (_rate_cell(estimate, _three_decimals), _interval(estimate), _gauge(estimate))
             ],
         ]
         for row in overall.pass_k
@@ -122,7 +122,7 @@ def _repetitions(run: RunStats) -> Table:
         note += " A range allows for the inconclusive runs." if overall.unknown else ""
         note += f" Stability is {shown_value(run.stability)}."
     head = ["k", "pass^k", "95% interval", "", "pass@k", "95% interval", ""]
-    return limited(Table("Repetitions", head, rows, note, brief=len(head)), MAX_K)
+    return truncated(Table("Repetitions", head, rows, note, brief=len(head)), MAX_K)
 
 
 def _pass_k_by_metric(figures: Mapping[str, MetricStats]) -> Table:
@@ -130,17 +130,17 @@ def _pass_k_by_metric(figures: Mapping[str, MetricStats]) -> Table:
     rows = [
         [
             TableCell(line(key, NAME)),
-            *[_rate_cell(row.all_pass, _finely) for row in each.pass_k[:most]],
+            *[_rate_cell(row.all_pass, _three_decimals) for row in each.pass_k[:most]],
             *[_NOT_APPLICABLE] * (most - len(each.pass_k)),
         ]
         for key, each in figures.items()
         if each.pass_k and len(figures) > 1
     ]
     head = ["Metric", *[f"pass^{k}" for k in range(1, most + 1)]]
-    return limited(Table("Repetitions by metric", head, rows), MAX_ROWS)
+    return truncated(Table("Repetitions by metric", head, rows), MAX_ROWS)
 
 
-def _finely(value: float) -> str:
+def _three_decimals(value: float) -> str:
     return number(value, digits=3)
 
 
@@ -177,7 +177,7 @@ def _groups(title: str, noun: str, groups: Mapping[str, GroupStats], note: str) 
         for name, group in groups.items()
     ]
     head = [noun, "Pass rate", "Passed", "Failed", "Inconclusive", "", *_short_names(keys)]
-    return limited(Table(title, head, rows, note.strip(), brief=5), MAX_ROWS)
+    return truncated(Table(title, head, rows, note.strip(), brief=5), MAX_ROWS)
 
 
 def _short_names(keys: Sequence[str]) -> list[str]:
@@ -205,7 +205,7 @@ def _judges(run: RunStats) -> Table:
         ]
         for (key, model), rubrics in sorted(leaves.items())
     ]
-    return limited(Table("Judges", ["Metric", "Model", "Rubric versions"], rows, labels=3), MAX_ROWS)
+    return truncated(Table("Judges", ["Metric", "Model", "Rubric versions"], rows, labels=3), MAX_ROWS)
 
 
 def _rubric(leaf: str, versions: set[str]) -> str:

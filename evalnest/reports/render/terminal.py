@@ -12,7 +12,7 @@ from evalnest.model import Verdict
 from evalnest.reports.comparison import Comparison
 from evalnest.reports.render.changes import changes
 from evalnest.reports.render.overview import overview
-from evalnest.reports.render.tables import limited
+from evalnest.reports.render.tables import truncated
 from evalnest.reports.render.view import TONES, Table, View
 from evalnest.reports.report import Report
 
@@ -46,7 +46,7 @@ class _Printer:
             if table.brief:
                 self._console.print()
                 self._line(self._text(table.title, "bold"))
-                self._table(limited(evolve(table, note=""), MAX_ROWS).without_charts(table.brief))
+                self._table(truncated(evolve(table, note=""), MAX_ROWS).without_charts(table.brief))
         self._console.print()
         for problem in view.problems:
             self._line(self._text(f"! {problem}", "yellow"))

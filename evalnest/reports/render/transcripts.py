@@ -14,10 +14,10 @@ from evalnest.reports.render.view import Tone
 
 MAX_MESSAGES = 200
 MAX_CALLS = 50
-"""Of one message."""
+"""The most calls shown for one message."""
 _POINTERS = 10
 _CHARACTERS = 300_000
-"""Shared by the texts of one conversation."""
+"""The budget for all the texts of one conversation."""
 _LONGEST, _SHORTEST = 8000, 400
 _BROKEN = (ToolOutcome.ERROR, ToolOutcome.NOT_RUN)
 _OUTCOMES = {ToolOutcome.OK: "ok", ToolOutcome.ERROR: "error", ToolOutcome.NOT_RUN: "not run"}
@@ -144,7 +144,7 @@ def as_text(value: Any) -> str:
 
 
 def facts(item: Item) -> list[str]:
-    """Where the item belongs, and what its run took."""
+    """The item's case, tags, model, latency, usage and trace id."""
     found = [] if item.case in (None, item.id) else [f"case {line(item.case, 100)}"]
     found += [f"#{line(tag, 60)}" for tag in item.tags[:20]]
     if (telemetry := item.telemetry) is not None:
@@ -156,7 +156,7 @@ def facts(item: Item) -> list[str]:
 
 
 def references(item: Item) -> Iterator[tuple[str, str]]:
-    """What the item was held against, and the path that its workflow took."""
+    """The item's workflow steps, expected output, expected calls and context."""
     if item.workflow is not None:
         steps = [step.executor + ("" if step.finished else " (unfinished)") for step in item.workflow.steps]
         yield "Workflow", passage(" → ".join(steps), _LONGEST)

@@ -1,4 +1,4 @@
-"""Score trees, put into words."""
+"""The views of score trees, and the reasons why an item did not pass."""
 
 from collections.abc import Iterator, Sequence
 
@@ -29,7 +29,7 @@ class ScoreView:
     value: str
     gauge: Gauge | None
     terms: Sequence[str]
-    """How it counts and what it must reach."""
+    """Its weight, effect, threshold and other labels."""
     reason: str
     warnings: str
     evidence: Sequence[EvidenceView]
@@ -43,7 +43,7 @@ def tone_of(score: Score) -> Tone:
 
 
 def shown_value(score: Score) -> str:
-    """A number only where one was measured."""
+    """The value if it was measured, and otherwise the bounds or the state."""
     if score.value is not None:
         return number(score.value, score.threshold)
     if score.state is State.PARTIAL:
@@ -52,7 +52,7 @@ def shown_value(score: Score) -> str:
 
 
 def nodes(result: ItemResult) -> list[ScoreView]:
-    """Failures first."""
+    """The views of an item's scores, failures first."""
     order = ["fail", "unknown", "pass", "idle"]
     ranked = sorted(result.scores.items(), key=lambda pair: order.index(tone_of(pair[1])))
     return [node(key, score) for key, score in ranked]
@@ -145,7 +145,7 @@ def _terms(score: Score, share: Share | None) -> Iterator[str]:
 
 
 def _only_points(evidence: Evidence) -> bool:
-    """Such evidence is shown as links into the conversation."""
+    """Whether the evidence only names tool calls, which are shown as links into the conversation."""
     return bool(evidence.calls) and not (evidence.text or evidence.url)
 
 

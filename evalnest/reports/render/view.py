@@ -1,4 +1,4 @@
-"""The view model: what a report says, in words, before any format lays it out.
+"""The view model: a report's content as text and charts, which every format lays out.
 
 Its text has no control characters and is of bounded length. Each format still escapes its own markup.
 """
@@ -18,7 +18,7 @@ TONES: dict[Verdict, Tone] = {Verdict.PASS: "pass", Verdict.FAIL: "fail", Verdic
 
 @frozen
 class Bar:
-    """A whole, split by outcome."""
+    """A stacked bar of outcomes."""
 
     passed: int
     failed: int
@@ -45,7 +45,7 @@ class Bar:
 
 @frozen(kw_only=True)
 class Gauge:
-    """A value on a track. All positions are in 0..1."""
+    """A value on a horizontal scale. All positions are in 0..1."""
 
     value: float | None
     interval: tuple[float, float] | None = None
@@ -62,7 +62,7 @@ class TableCell:
     tone: Tone = ""
     chart: Bar | Gauge | None = None
     item: str | None = None
-    """The id of the item, or the case, that it speaks of."""
+    """The id of the item, or the case, that the cell links to."""
 
 
 @frozen
@@ -76,7 +76,7 @@ class Table:
     brief: int = 0
     """How many of its columns a short summary shows."""
     compact: bool = False
-    """Whether its rows are so short that they can stand side by side."""
+    """Whether the rows are short enough to be laid out in several columns."""
 
     def without_charts(self, columns: int | None = None) -> "Table":
         """With only the first `columns`, if given."""
@@ -103,7 +103,7 @@ class FindingView:
 
 @frozen(kw_only=True)
 class SourceView:
-    """One source."""
+    """One source's status, counts and metrics."""
 
     name: str
     status: TableCell
@@ -126,12 +126,12 @@ class View:
     outcomes: Bar | None = None
     checks: Sequence[FindingView]
     problems: Sequence[str]
-    """What went wrong with the measuring, as opposed to the agent. Each is said once."""
+    """Problems of the sources, not of the agent. Each appears once."""
     metrics: Table
     sources: Sequence[SourceView] = ()
     tables: Sequence[Table]
     appendix: Sequence[Table] = ()
-    """Tables on how the measuring was done."""
+    """Tables of the judges and their cost."""
     provenance: Sequence[tuple[str, str]]
 
     @property
