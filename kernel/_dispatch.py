@@ -141,7 +141,8 @@ class Dispatcher:
                         self._next_expiry = min(self._next_expiry, min(began, now) + queue.timeout)
                         continue
                     _dismiss(worker)
-                call.error, call.elapsed = CallTimedOut(f"no answer in {queue.timeout:g} s"), now - began
+                call.error = CallTimedOut(f"no answer in {queue.timeout:g} s")
+                call.elapsed += now - began
                 self._expired.append(call)
 
     async def _close(self) -> None:

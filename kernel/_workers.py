@@ -42,7 +42,7 @@ class Runtime(Protocol):
 class Call:
     """`function(argument)`, and afterwards its `value` or `error`. `tag` is the caller's own."""
 
-    __slots__ = ("argument", "context", "elapsed", "error", "function", "tag", "value")
+    __slots__ = ("_worker", "argument", "context", "elapsed", "error", "function", "tag", "value")
 
     def __init__(
         self, function: Function, argument: Any, tag: Any = None, context: contextvars.Context | None = None
@@ -51,6 +51,24 @@ class Call:
         self.value: Any = None
         self.error: BaseException | None = None
         self.elapsed = 0.0
+        self._worker: Worker | None = None
+
+    def restart_timeout(self) -> bool:
+        """Count the timeout from now. The running function calls this, from any thread or loop.
+
+        Returns False if the call is not running: it has timed out, or its dispatcher has closed. An abandoned
+        thread should then go no further. `elapsed` still covers the whole call.
+        """
+        worker = self._worker
+        if worker is None:
+            return False
+        with worker.lock:
+            if worker.dismissed or worker.call is not self:
+                return False
+            now = worker.queue.now()
+            self.elapsed += now - worker.began
+            worker.began = now
+        return True
 
 
 class Queue:
@@ -78,6 +96,7 @@ class Worker:
     def __init__(self, queue: Queue, call: Call) -> None:
         self.queue = queue
         self.call: Call | None = call
+        call._worker = self
         self.began = queue.now()
         self.dismissed = self.gone = False
         self.lock = threading.Lock()
@@ -162,6 +181,8 @@ class Worker:
             call.elapsed += now - self.began if now > self.began else 0.0
             queue.finished.append(call)
             self.call = call = queue.pop() if error is None else None
+            if call is not None:
+                call._worker = self
             self.began = now
         queue.signal.notify()
         return call
