@@ -102,7 +102,3 @@ def score_summary(score: Score) -> dict[str, Any]:
         "bounds": [score.low, score.high],
         "parts": parts,
     }
-
-
-def listed(interval: tuple[float, float] | None) -> list[float] | None:
-    return None if interval is None else list(interval)

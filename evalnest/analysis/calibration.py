@@ -1,15 +1,15 @@
 """How well a metric's scores agree with people's labels, and the judge-quality composite."""
 
 import heapq
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import asdict, evolve, frozen
 
-from evalnest.analysis.labels import Label
-from evalnest.formatting import line, listed, score_summary
-from evalnest.model import Effect, Score, Share, Verdict
+from evalnest.formatting import line, score_summary
+from evalnest.model import Effect, InputError, Score, Share, UsageError, Verdict
 from evalnest.model.rollup import roll_up
 from evalnest.stats import agreement
 from evalnest.stats.agreement import Confusion, LabelledScore, LabelledVerdict, Statistic, Threshold
@@ -18,6 +18,17 @@ from evalnest.stats.intervals import bounded_score, share
 MAX_DISAGREEMENTS = 10
 _KAPPA, _ACCURACY, _DRIFT, _QUALITY = 0.6, 0.85, 0.95, 0.75
 _SHARES = (Share(0.4, Effect.VETO), Share(0.4, Effect.VETO), Share(0.2, Effect.WARN))
+
+Positive = str | float | bool | Collection[str] | None
+
+_FLAGS = {"true": 1.0, "yes": 1.0, "pass": 1.0, "false": 0.0, "no": 0.0, "fail": 0.0}
+_BLANKS = ("", "na", "n/a", "nan", "null")
+
+
+class Label(NamedTuple):
+    given: str
+    positive: bool
+    grade: float
 
 
 @frozen(kw_only=True)
@@ -145,7 +156,10 @@ class Calibration:
         }
         for name in ("accuracy", "kappa", "auc", "spearman"):
             statistic: Statistic = getattr(self, name)
-            summary |= {name: statistic.value, f"{name}_interval": listed(statistic.interval)}
+            summary |= {
+                name: statistic.value,
+                f"{name}_interval": statistic.interval and list(statistic.interval),
+            }
         return summary | {
             "confusion": asdict(self.confusion),
             "best_threshold": self.best_threshold and asdict(self.best_threshold),
@@ -190,3 +204,56 @@ class Calibration:
         span = max(1.0, max(scores, default=0) - min(scores, default=0))
         steady = share(span - max([abs(new - old) for old, new in known], default=0), span)
         return bounded_score("drift", steady if len(known) == len(pairs) else 0.0, steady, _DRIFT)
+
+
+def read_cell(given: Any) -> float | str | None:
+    """A number where the cell holds one or a yes or no, None where it is blank, and otherwise its word."""
+    word = "" if given is None else " ".join(str(given).split()).casefold()
+    if word in _BLANKS:
+        return None
+    try:
+        number = _FLAGS[word] if word in _FLAGS else float(word)
+    except ValueError:
+        return word
+    return number if math.isfinite(number) else word
+
+
+def read_labels(given: Sequence[Any], positive: Positive) -> list[Label | None]:
+    """One label per cell, and None for a blank. Raises where it is not clear which labels are positive."""
+    cells = [read_cell(cell) for cell in given]
+    spellings = {cell: str(raw).strip() for raw, cell in zip(given, cells, strict=True) if cell is not None}
+    if not spellings:
+        raise InputError("no item has a label")
+    seen = "the labels are " + ", ".join(sorted(spellings.values())[:10])
+    if positive is None and not spellings.keys() <= {0.0, 1.0}:
+        raise UsageError(f"{seen}; name the positive one, or for grades the lowest positive one")
+    names = [positive] if isinstance(positive, str | int | float) else positive or ["true"]
+    good = {read_cell(name) for name in names}
+    grades = _grades(spellings.keys(), good)
+    if grades:
+        lowest = min(name for name in good if isinstance(name, float))
+        if not min(grades) < lowest <= max(grades):
+            raise UsageError(
+                f"{seen}; with {lowest:g} as the lowest positive grade, they all fall on one side"
+            )
+        good = {grade for grade in grades if grade >= lowest}
+    elif positive is not None and not good <= spellings.keys():
+        raise UsageError(f"positive={positive!r} names a label that no item has; {seen}")
+    labels = {
+        cell: Label(spelling, cell in good, float(cell if grades else cell in good))
+        for cell, spelling in spellings.items()
+    }
+    return [None if cell is None else labels[cell] for cell in cells]
+
+
+def _grades(kinds: Collection[float | str], good: Collection[float | str | None]) -> list[float]:
+    """The labels as grades, where one number was named and it is not just one of two classes."""
+    numbers = [kind for kind in kinds if isinstance(kind, float)]
+    named = next(iter(good))
+    if len(good) > 1 or not isinstance(named, float) or (len(numbers) <= 2 and named in numbers):
+        return []
+    if numbers and (words := [kind for kind in kinds if isinstance(kind, str)]):
+        raise InputError(
+            f"the labels are grades, but {words[0]!r} is no number; correct it or leave it blank"
+        )
+    return numbers

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
-from attrs import Attribute, evolve, field, frozen
+from attrs import Attribute, astuple, evolve, field, frozen
 
 from evalnest.formatting import line
 from evalnest.model import UsageError, Verdict
@@ -109,7 +109,8 @@ class GateResult:
         for finding in self.findings:
             if finding.verdict is not Verdict.PASS:
                 lines.append(f"  {line(finding.text, _LINE)}")
-                lines += [f"    {line(': '.join(filter(None, each)), _LINE)}" for each in finding.examples]
+                for each in finding.examples:
+                    lines.append(f"    {line(': '.join(filter(None, astuple(each))), _LINE)}")
         return "\n".join(lines)
 
 
@@ -124,18 +125,16 @@ def _findings(run: RunStats, gate: Gate) -> Iterator[Finding]:
         return
     if not run.info.complete:
         yield Finding(Verdict.INCONCLUSIVE, "the run is not complete, so items may be missing")
-    scopes: list[tuple[str | None, Gate]] = [(None, gate if gate.sets_quality else _all_pass(gate))]
+    scopes: list[tuple[str | None, Gate]] = [
+        (None, gate if gate.sets_quality else evolve(gate, min_pass_rate=1.0))
+    ]
     for name, limits in gate.metrics.items():
         key = find_key(name, run.metrics, run.tally.table.unnamed_sources)
-        scopes.append((key, _all_pass(limits) if limits == Gate() else limits))
+        scopes.append((key, Gate(min_pass_rate=1.0) if limits == Gate() else limits))
     for scope, limits in scopes:
         yield from _limits(run, limits, scope)
     if gate.each_agent:
         yield from _agent_findings(run, scopes)
-
-
-def _all_pass(limits: Gate) -> Gate:
-    return evolve(limits, min_pass_rate=1.0)
 
 
 def _agent_findings(run: RunStats, scopes: list[tuple[str | None, Gate]]) -> Iterator[Finding]:

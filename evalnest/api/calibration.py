@@ -7,8 +7,7 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.actors import Source
-from evalnest.analysis.calibration import Calibration, Rating
-from evalnest.analysis.labels import Positive, read_cell, read_labels
+from evalnest.analysis.calibration import Calibration, Positive, Rating, read_cell, read_labels
 from evalnest.api import evaluate, evaluate_sync
 from evalnest.metrics.code.recorded import look_up
 from evalnest.model import InputError, Item, Score, State, UsageError, Verdict

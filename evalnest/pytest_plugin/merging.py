@@ -10,25 +10,17 @@ from evalnest.analysis.gate import Finding, GateResult
 from evalnest.model import Item, ItemResult, RunInfo, Score, SourceResult, Verdict, codec
 from evalnest.reports import Gate, Report
 from evalnest.stats.metrics import MetricStats
-from evalnest.stats.run import Example
-
-
-@frozen
-class _Finding:
-    verdict: Verdict
-    text: str
-    examples: list[tuple[str, str | None, str]]
 
 
 @frozen
 class _Packed:
     items: list[ItemResult]
     sources: list[SourceResult]
-    findings: list[_Finding]
+    findings: list[Finding]
 
 
 def pack(report: Report) -> str:
-    findings = [_Finding(each.verdict, each.text, list(each.examples)) for each in report.check().findings]
+    findings = list(report.check().findings)
     return codec.to_json(_Packed(list(report.items), list(report.sources.values()), findings))
 
 
@@ -61,7 +53,7 @@ def merge(packed: Mapping[str, str], info: RunInfo, *, complete: bool) -> Merged
         for source in part.sources:
             sources[source.name] = _sum(sources[source.name], source) if source.name in sources else source
         for finding in part.findings:
-            examples = tuple(Example(f"{test}/{item}", key, why) for item, key, why in finding.examples)
+            examples = tuple(evolve(each, item=f"{test}/{each.item}") for each in finding.examples)
             findings.append(Finding(finding.verdict, f"{test}: {finding.text}", examples))
     if not complete or not packed:
         why = "no test made an evaluation" if complete else "some tests did not run to their end"

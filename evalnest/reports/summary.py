@@ -8,7 +8,7 @@ from typing import Any
 from attrs import asdict
 
 from evalnest.analysis.gate import GateResult
-from evalnest.formatting import MAX_LISTED_CASES, listed, score_summary
+from evalnest.formatting import MAX_LISTED_CASES, score_summary
 from evalnest.model import SourceResult, Usage
 from evalnest.stats.intervals import Estimate
 from evalnest.stats.metrics import MetricStats
@@ -72,7 +72,7 @@ def _metric(stats: MetricStats) -> dict[str, Any]:
 def _estimate(name: str, estimate: Estimate) -> dict[str, Any]:
     return {
         name: estimate.value,
-        f"{name}_interval": listed(estimate.interval),
+        f"{name}_interval": estimate.interval and list(estimate.interval),
         f"{name}_bounds": [estimate.low, estimate.high],
     }
 

@@ -16,7 +16,8 @@ MAX_TAGS = 200
 MAX_EXAMPLES = 3
 
 
-class Example(NamedTuple):
+@frozen
+class Example:
     """An item that did not pass, and why."""
 
     item: str

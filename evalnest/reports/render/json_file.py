@@ -11,14 +11,12 @@ from evalnest.stats.run import RunStats
 
 VERSION = 1
 """Raise it for any change that would make an older reader misread a file."""
-REPORT_FORMAT, COMPARISON_FORMAT = "evalnest.report", "evalnest.comparison"
+REPORT_FORMAT, _COMPARISON = "evalnest.report", "evalnest.comparison"
 
 
 def render(subject: RunStats | RunDifferences, gate: GateResult) -> Iterator[str]:
     if isinstance(subject, RunDifferences):
-        yield json.dumps(
-            {"format": COMPARISON_FORMAT, "version": VERSION, "summary": subject.summary()}, indent=2
-        )
+        yield json.dumps({"format": _COMPARISON, "version": VERSION, "summary": subject.summary()}, indent=2)
         yield "\n"
         return
     head = {

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from evalnest.analysis.gate import ENDINGS, GateResult
+from evalnest.analysis.gate import ENDINGS, Finding, GateResult
 from evalnest.formatting import count, counts, duration, line, percent, spending, web_link
 from evalnest.model import RunInfo, SourceResult, SourceStatus, Verdict
-from evalnest.reports.render import tables
-from evalnest.reports.render.view import Bar, ExampleView, FindingView, SourceView, TableCell, Tone, View
+from evalnest.reports.render import selection, tables
+from evalnest.reports.render.view import Bar, SourceView, TableCell, Tone, View
 from evalnest.stats.metrics import source_of
-from evalnest.stats.run import RunStats
+from evalnest.stats.run import Example, RunStats
 
 MAX_CHECKS = 30
 MAX_PROBLEMS = 5
@@ -43,18 +43,17 @@ def overview(run: RunStats, gate: GateResult) -> View:
     )
 
 
-def checks(gate: GateResult) -> list[FindingView]:
+def checks(gate: GateResult) -> list[Finding]:
     """The gate's findings, failures first. No example is shown twice."""
-    order = [Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS]
-    findings = sorted(gate.findings, key=lambda finding: order.index(finding.verdict))
+    findings = sorted(gate.findings, key=lambda finding: selection.ORDER.index(finding.verdict))
     shown, seen = [], set()
     for finding in findings[:MAX_CHECKS]:
         fresh = [example for example in finding.examples if example not in seen]
         seen.update(fresh)
-        examples = [ExampleView(line(item), line(key or ""), line(reason)) for item, key, reason in fresh]
-        shown.append(FindingView(finding.verdict, line(finding.text), examples))
+        examples = tuple(Example(line(each.item), line(each.key or ""), line(each.reason)) for each in fresh)
+        shown.append(Finding(finding.verdict, line(finding.text), examples))
     if rest := findings[MAX_CHECKS:]:
-        shown.append(FindingView(rest[0].verdict, f"{count(len(rest), 'more finding')} left out, none worse"))
+        shown.append(Finding(rest[0].verdict, f"{count(len(rest), 'more finding')} left out, none worse"))
     return shown
 
 

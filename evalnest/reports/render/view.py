@@ -8,6 +8,7 @@ from typing import Literal
 
 from attrs import evolve, frozen
 
+from evalnest.analysis.gate import Finding
 from evalnest.model import Verdict
 
 Tone = Literal["pass", "fail", "unknown", "idle", ""]
@@ -85,22 +86,6 @@ class Table:
         return evolve(self, head=[self.head[index] for index in kept], rows=rows)
 
 
-@frozen
-class ExampleView:
-    item: str
-    key: str
-    reason: str
-
-
-@frozen
-class FindingView:
-    """One finding of the gate."""
-
-    verdict: Verdict
-    text: str
-    examples: Sequence[ExampleView] = ()
-
-
 @frozen(kw_only=True)
 class SourceView:
     """One source's status, counts and metrics."""
@@ -124,7 +109,7 @@ class View:
     lead: str
     """The numbers behind the verdict, in one sentence."""
     outcomes: Bar | None = None
-    checks: Sequence[FindingView]
+    checks: Sequence[Finding]
     problems: Sequence[str]
     """Problems of the sources, not of the agent. Each appears once."""
     metrics: Table
