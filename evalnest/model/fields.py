@@ -70,7 +70,7 @@ def number(name: str, given: Any) -> float | None:
     if isinstance(given, Real | Decimal | str) and not isinstance(given, bool):
         with suppress(ValueError, OverflowError):
             if not math.isinf(value := float(given)):
-                return None if math.isnan(value) else given if type(given) is int else value
+                return None if math.isnan(value) else int(value) if isinstance(given, int) else value
     raise wrong(name, "a finite number", given)
 
 

@@ -81,19 +81,20 @@ def _freeze(value: Any, levels: int, name: str) -> Any:
             if value.bit_length() > _MAX_BITS:
                 raise UsageError(f"{name} holds an integer that is too long to store; give it as text")
             return value
-        if isinstance(value, FrozenDict | FrozenList) and getattr(value, "_levels", levels + 1) <= levels:
+        if isinstance(value, (FrozenDict, FrozenList)) and getattr(value, "_levels", levels + 1) <= levels:
             return value
-        if not isinstance(value, Mapping | list | tuple | set):
+        if not isinstance(value, (list, tuple, set, Mapping)):
             return bytes(value) if kind is bytearray else value
     if not levels:
         raise UsageError(f"{name} contains itself, or is nested deeper than the limit of {MAX_DEPTH} levels")
     below = levels - 1
     frozen: FrozenDict | FrozenList
     if kind is dict or (kind is not list and isinstance(value, Mapping)):
-        frozen = FrozenDict(value)
+        entries = dict(value)
         for key, member in value.items():
             if type(member) not in _SCALARS:
-                dict.__setitem__(frozen, key, _freeze(member, below, name))
+                entries[key] = _freeze(member, below, name)
+        frozen = FrozenDict(entries)
     else:
         members = [member if type(member) in _SCALARS else _freeze(member, below, name) for member in value]
         if not isinstance(value, list):

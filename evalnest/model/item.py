@@ -15,7 +15,7 @@ from evalnest.model.views import Messages
 Context = str | tuple[str, ...] | None
 
 
-@frozen(init=False, slots=False)  # With this many fields, a frozen class is built faster without slots.
+@frozen(slots=False)  # With this many fields, a frozen class is built faster without slots.
 class _Task(Immutable):
     """What is known before any agent runs. A None expectation was not given; an empty one expects nothing."""
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
-from functools import partial
 from typing import Any
 
-from attrs import Factory, field, frozen
+from attrs import NOTHING, Factory, field, frozen
 from attrs.converters import optional
 
 from evalnest.model import fields
@@ -71,20 +70,32 @@ class Effect(StrEnum):
     VETO = "veto"
 
 
-@frozen
+@frozen(init=False)
 class Share:
     """How a child counts in its composite."""
 
-    weight: float = field(default=1.0, converter=float)
-    effect: Effect = field(default=Effect.AVERAGED, converter=partial(fields.choice, "Share.effect", Effect))
-    required: bool = field(default=True, converter=partial(fields.flag, "Share.required"))
-    severity: Severity | None = field(
-        default=None, converter=optional(partial(fields.choice, "Share.severity", Severity))
-    )
+    weight: float = 1.0
+    effect: Effect = Effect.AVERAGED
+    required: bool = True
+    severity: Severity | None = None
     """Overrides the severity of the child's failure."""
 
+    def __init__(
+        self,
+        weight: float = 1.0,
+        effect: Effect | str = Effect.AVERAGED,
+        required: bool = True,
+        severity: Severity | str | None = None,
+    ) -> None:
+        self.__attrs_init__(
+            float(weight),
+            fields.choice("Share.effect", Effect, effect),
+            bool(required),
+            None if severity is None else fields.choice("Share.severity", Severity, severity),
+        )
 
-def _words(given: object) -> str:
+
+def _text(given: object) -> str:
     return given if type(given) is str else "" if given is None else str(given)
 
 
@@ -94,9 +105,9 @@ def _positions(given: Iterable[int]) -> tuple[int, ...]:
 
 @frozen
 class Evidence:
-    label: str = field(converter=_words)
-    text: str = field(default="", converter=_words)
-    url: str | None = field(default=None, converter=optional(_words))
+    label: str = field(converter=_text)
+    text: str = field(default="", converter=_text)
+    url: str | None = field(default=None, converter=optional(_text))
     calls: tuple[int, ...] = field(default=(), converter=_positions, kw_only=True)
     """The positions, in the item's `tool_calls`, of the calls at fault. Reports link to them."""
 
@@ -131,10 +142,6 @@ def _unit_interval(value: float | None) -> float | None:
     raise UsageError(f"a score must be between 0 and 1, not {value!r}")
 
 
-def _warnings(given: Iterable[str]) -> tuple[str, ...]:
-    return () if given == () else fields.tuple_of("Score.warnings", str, given)
-
-
 def _state(score: Score) -> State:
     return State.NOT_MEASURED if score.value is None else State.MEASURED
 
@@ -152,71 +159,77 @@ def _severity(score: Score) -> Severity:
     return Severity.HIGH if score.high < 0.4 else Severity.MEDIUM
 
 
-@frozen(slots=False)  # quicker to build and to copy, with this many fields
+@frozen(init=False, slots=False)  # With this many fields, a frozen class is built faster without slots.
 class Score:
     """A value in 0..1, where higher is better, or the reason why there is none.
 
     `Score(0.8, "why")` is enough: the verdict, bounds and severity follow from the value and the threshold.
     """
 
-    value: float | None = field(converter=_unit_interval)
-    reason: str = field(default="", converter=_words)
-    name: str = field(default="", kw_only=True)
-    threshold: float | None = field(
-        default=DEFAULT_THRESHOLD, converter=partial(fields.number, "Score.threshold"), kw_only=True
-    )
+    value: float | None
+    reason: str = ""
+    name: str = ""
+    threshold: float | None = DEFAULT_THRESHOLD
     """None where something other than the value decided, such as a vote or a provider's own flag."""
-    state: State = field(
-        default=Factory(_state, takes_self=True),
-        converter=partial(fields.choice, "Score.state", State),
-        kw_only=True,
-    )
-    verdict: Verdict = field(
-        default=Factory(_verdict, takes_self=True),
-        converter=partial(fields.choice, "Score.verdict", Verdict),
-        kw_only=True,
-    )
-    low: float = field(
-        default=Factory(lambda self: self.value or 0.0, takes_self=True), converter=float, kw_only=True
-    )
+    state: State = Factory(_state, takes_self=True)
+    verdict: Verdict = Factory(_verdict, takes_self=True)
+    low: float = Factory(lambda self: self.value or 0.0, takes_self=True)
     """The score if every unknown leaf were 0."""
-    high: float = field(
-        default=Factory(lambda self: 1.0 if self.value is None else self.value, takes_self=True),
-        converter=float,
-        kw_only=True,
-    )
+    high: float = Factory(lambda self: 1.0 if self.value is None else self.value, takes_self=True)
     """The score if every unknown leaf were 1."""
-    coverage: float = field(
-        default=Factory(lambda self: float(self.value is not None), takes_self=True),
-        converter=float,
-        kw_only=True,
-    )
+    coverage: float = Factory(lambda self: float(self.value is not None), takes_self=True)
     """The share of weight that was measured."""
-    severity: Severity = field(
-        default=Factory(_severity, takes_self=True),
-        converter=partial(fields.choice, "Score.severity", Severity),
-        kw_only=True,
-    )
-    warnings: tuple[str, ...] = field(default=(), converter=_warnings, kw_only=True)
-    cause: Cause | None = field(default=None, kw_only=True)
-    evidence: tuple[Evidence, ...] = field(default=(), converter=tuple, kw_only=True)
-    provenance: Provenance | None = field(default=None, kw_only=True)
-    strategy: str | None = field(default=None, kw_only=True)
-    children: tuple[Score, ...] = field(default=(), converter=tuple, kw_only=True)
-    shares: tuple[Share, ...] = field(default=(), converter=tuple, kw_only=True)
+    severity: Severity = Factory(_severity, takes_self=True)
+    warnings: tuple[str, ...] = ()
+    cause: Cause | None = None
+    evidence: tuple[Evidence, ...] = ()
+    provenance: Provenance | None = None
+    strategy: str | None = None
+    children: tuple[Score, ...] = ()
+    shares: tuple[Share, ...] = ()
     """How each of `children` counts, in the same order. Empty where children only inform."""
 
-    def __attrs_post_init__(self) -> None:
-        if type(self.name) is not str:
-            fields.instance("Score.name", str, self.name)
-        if self.evidence or self.children or self.shares:
-            fields.tuple_of("Score.evidence", Evidence, self.evidence)
-            fields.tuple_of("Score.children", Score, self.children)
-            fields.tuple_of("Score.shares", Share, self.shares)
-        if self.cause is not None or self.provenance is not None or self.strategy is not None:
-            fields.optional("Score.cause", Cause, self.cause)
-            fields.optional("Score.provenance", Provenance, self.provenance)
-            fields.optional("Score.strategy", str, self.strategy)
+    def __init__(
+        self,
+        value: float | None,
+        reason: str = "",
+        *,
+        name: str = "",
+        threshold: float | None = DEFAULT_THRESHOLD,
+        state: State | str | None = None,
+        verdict: Verdict | str | None = None,
+        low: float | None = None,
+        high: float | None = None,
+        coverage: float | None = None,
+        severity: Severity | str | None = None,
+        warnings: Iterable[str] = (),
+        cause: Cause | str | None = None,
+        evidence: Iterable[Evidence] = (),
+        provenance: Provenance | None = None,
+        strategy: str | None = None,
+        children: Iterable[Score] = (),
+        shares: Iterable[Share] = (),
+    ) -> None:
+        derive: Any = NOTHING  # attrs then calls the field's factory.
+        self.__attrs_init__(
+            _unit_interval(value),
+            reason if type(reason) is str else _text(reason),
+            name if type(name) is str else fields.instance("Score.name", str, name),
+            threshold if type(threshold) is float else fields.number("Score.threshold", threshold),
+            derive if state is None else fields.choice("Score.state", State, state),
+            derive if verdict is None else fields.choice("Score.verdict", Verdict, verdict),
+            derive if low is None else float(low),
+            derive if high is None else float(high),
+            derive if coverage is None else float(coverage),
+            derive if severity is None else fields.choice("Score.severity", Severity, severity),
+            () if warnings == () else fields.tuple_of("Score.warnings", str, warnings),
+            None if cause is None else fields.choice("Score.cause", Cause, cause),
+            () if evidence == () else fields.tuple_of("Score.evidence", Evidence, evidence),
+            None if provenance is None else fields.instance("Score.provenance", Provenance, provenance),
+            None if strategy is None else fields.instance("Score.strategy", str, strategy),
+            () if children == () else fields.tuple_of("Score.children", Score, children),
+            () if shares == () else fields.tuple_of("Score.shares", Share, shares),
+        )
 
     @classmethod
     def not_applicable(cls, why: str, **details: Any) -> Score:

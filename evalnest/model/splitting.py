@@ -1,4 +1,4 @@
-"""Views of a conversation: which part is the query, and which the response to be scored."""
+"""Splitting a conversation into the query half and the response half that is scored."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from evalnest.model import Message, ToolCall, ToolDefinition
+from evalnest.model.frozen import thaw
 from evalnest.transcripts.coerce import as_text, fields_of
 
 _USER_PARTS = ("image_url", "input_audio", "file")
@@ -42,14 +43,14 @@ def tools_to_chat(tools: Iterable[ToolDefinition]) -> list[dict[str, Any]]:
         {
             "type": "function",
             "function": {"name": tool.name, "description": tool.description}
-            | ({} if tool.parameters is None else {"parameters": dict(tool.parameters)}),
+            | ({} if tool.parameters is None else {"parameters": thaw(tool.parameters)}),
         }
         for tool in tools
     ]
 
 
 def _content(message: Message) -> Any:
-    media = [part for part in message.extras if _is_chat_media(part)]
+    media = [thaw(part) for part in message.extras if _is_chat_media(part)]
     if message.role != "user" or not media:
         return message.text or ""
     return [{"type": "text", "text": message.text}, *media] if message.text else media
