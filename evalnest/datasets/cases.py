@@ -1,4 +1,4 @@
-"""A record as a case, and cases as the JSON Lines that read back into them."""
+"""Reading a record as a case, and writing cases as JSON Lines."""
 
 import json
 import os
@@ -9,13 +9,14 @@ from typing import Any
 
 from evalnest.datasets.columns import Columns, list_keys
 from evalnest.datasets.inputs import PathLike
-from evalnest.datasets.records import take_apart
-from evalnest.datasets.type_inference import typed
+from evalnest.datasets.records import split_record
+from evalnest.datasets.type_inference import infer_types
 from evalnest.model import Case, InputError, Message, UsageError
+from evalnest.model.codec import from_data, to_data
 from evalnest.transcripts import read_item, read_messages, to_chat, tools_to_chat
 
 _EXACT = "evalnest_messages"
-"""Holds a history that has more than Chat Completions can say, such as an error flag or reasoning."""
+"""The key for a history that Chat Completions cannot express, such as one with an error flag."""
 
 
 def read_case(record: Any, columns: Columns, *, untyped: bool) -> Case:
@@ -23,8 +24,8 @@ def read_case(record: Any, columns: Columns, *, untyped: bool) -> Case:
     if isinstance(record, str):
         return Case(str(record))
     if not isinstance(record, dict):
-        return Case(**_script(typed(record, transcript=True)))
-    fields, rest = take_apart(record, columns.layout(tuple(record)), untyped)
+        return Case(**_user_turns(infer_types(record, transcript=True)))
+    fields, rest = split_record(record, columns.layout(tuple(record)), untyped)
     fields["metadata"] = rest | fields.get("metadata", {})
     if (case := fields.pop("case", None)) is not None and fields.setdefault("id", case) != case:
         fields["metadata"]["case"] = case
@@ -39,7 +40,7 @@ def read_case(record: Any, columns: Columns, *, untyped: bool) -> Case:
         raise InputError(
             f"no query among the fields {list_keys(record)}; say where it is with --field query=PATH"
         )
-    return Case(**_script(messages if query is None else query) | fields)
+    return Case(**_user_turns(messages if query is None else query) | fields)
 
 
 def write_cases(cases: Iterable[Case], path: PathLike) -> None:
@@ -63,8 +64,8 @@ def write_cases(cases: Iterable[Case], path: PathLike) -> None:
         raise
 
 
-def _script(conversation: Any) -> dict[str, Any]:
-    """The user's side of a conversation. One that ends on the user asks only for the next reply."""
+def _user_turns(conversation: Any) -> dict[str, Any]:
+    """The case's fields from a conversation. If the user spoke last, all before that is history."""
     if (
         isinstance(conversation, list)
         and conversation
@@ -100,8 +101,6 @@ def _before(query: str, messages: tuple[Message, ...]) -> tuple[Message, ...] | 
 def _read_history(history: Any) -> tuple[Message, ...]:
     if not (isinstance(history, dict) and _EXACT in history):
         return read_messages(history)
-    from evalnest.model.codec import from_data
-
     try:
         return from_data(history[_EXACT], tuple[Message, ...])
     except Exception as error:  # cattrs lets through whatever the damaged data caused.
@@ -112,8 +111,6 @@ def _history_data(history: tuple[Message, ...]) -> Any:
     chat = to_chat(history)
     if read_messages(chat) == history:
         return chat
-    from evalnest.model.codec import to_data
-
     return {_EXACT: [to_data(message) for message in history]}
 
 

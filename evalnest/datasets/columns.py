@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import frozen
 
-from evalnest.datasets.type_inference import Cell, spelled
+from evalnest.datasets.type_inference import TableCell, parse_literal
 from evalnest.model import InputError, UsageError
 
 # The first name that a record has wins.
@@ -45,7 +45,7 @@ _INDEX = re.compile(r"\[(-?\d+)\]")
 
 
 @frozen
-class Column:
+class FieldColumn:
     field: str
     key: str
     below: tuple[str, ...] = ()
@@ -58,7 +58,7 @@ class Column:
 class Layout:
     """Where the fields are in every record that has one set of keys."""
 
-    columns: tuple[Column, ...]
+    columns: tuple[FieldColumn, ...]
     fields: frozenset[str]
     has_content: bool
     in_turns: bool
@@ -100,7 +100,7 @@ class Columns:
                         f"both {same[0]!r} and {same[1]!r} could be the {field}; "
                         f"choose with --field {field}=PATH"
                     )
-                columns.append(Column(field, same[0]))
+                columns.append(FieldColumn(field, same[0]))
         if any(column.field == "messages" for column in columns):
             # Beside a transcript, an `answer` is as likely the right one as the one that was given.
             columns = [
@@ -110,12 +110,12 @@ class Columns:
         in_turns = any(c.field == "messages" and (c.key, *c.below)[-1].lower() == "turns" for c in columns)
         return Layout(tuple(columns), fields, not CONTENT.isdisjoint(fields), in_turns)
 
-    def _chosen(self, field: str, keys: tuple[str, ...]) -> Column | None:
+    def _chosen(self, field: str, keys: tuple[str, ...]) -> FieldColumn | None:
         path = self.paths[field].strip()
         steps = [path] if path in keys else _INDEX.sub(r".\1", path).split(".")
         for length in range(len(steps), 0, -1):  # A column's own name may hold dots.
             if (key := _key(".".join(steps[:length]), keys)) is not None:
-                return Column(field, key, tuple(steps[length:]), chosen=True)
+                return FieldColumn(field, key, tuple(steps[length:]), chosen=True)
         return None
 
 
@@ -128,7 +128,7 @@ def follow(value: Any, steps: tuple[str, ...]) -> Any:
     """What is at the end of the path, or `ABSENT`."""
     for step in steps:
         if isinstance(value, str):
-            value = spelled(value)
+            value = parse_literal(value)
         if isinstance(value, dict) and (key := _key(step, value)) is not None:
             value = value[key]
         elif (
@@ -142,7 +142,7 @@ def follow(value: Any, steps: tuple[str, ...]) -> Any:
 
 def without(value: Any, steps: tuple[str, ...]) -> Any:
     """A copy that lacks the end of the path. Lists stay whole, so that other paths keep their meaning."""
-    data = spelled(value) if type(value) is Cell else value
+    data = parse_literal(value) if type(value) is TableCell else value
     if not isinstance(data, dict) or (key := _key(steps[0], data)) is None:
         return value
     if len(steps) > 1:

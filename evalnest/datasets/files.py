@@ -8,7 +8,7 @@ from typing import Any
 from evalnest.datasets.columns import Columns
 from evalnest.datasets.inputs import NOT_UTF8, File, whole_text
 from evalnest.datasets.json_syntax import read_json
-from evalnest.datasets.limits import FileFault, Record
+from evalnest.datasets.limits import Record, UnreadableFile
 from evalnest.datasets.table_syntax import read_table
 from evalnest.model import InputError
 from evalnest.transcripts import holds_spans, is_message, is_transcript
@@ -30,7 +30,7 @@ _INHERITED = ("tools", "tool_definitions", "tags", "context")
 
 
 class Dataset:
-    """One input. Reading it raises `InputError` for what is wrong with the whole of it."""
+    """One input. Reading it raises `InputError` if the whole file is unreadable."""
 
     def __init__(self, file: File, columns: Columns) -> None:
         self.file = file
@@ -41,9 +41,9 @@ class Dataset:
         self._columns = columns
 
     def records(self, *, again: bool = False) -> Iterator[tuple[int | str, Any]]:
-        """Each record's place and data. `again` says that they will be asked for once more."""
+        """Each record's place and data. Pass `again` if the input will be read a second time."""
         for line, data in self.values(again=again):
-            # Most records show at a glance that they wrap no others.
+            # Fast path: most records are not wrappers.
             plain = type(data) is dict and "messages" in data and type(data.get("id")) not in (list, dict)
             if plain or (members := self._members(data)) is None:
                 yield line, data
@@ -51,12 +51,12 @@ class Dataset:
                 yield from ((f"{line}: record {number}", member) for number, member in enumerate(members, 1))
 
     def values(self, *, again: bool = False) -> Iterator[Record]:
-        """What the syntax gives, before any wrapper is opened."""
+        """The parsed values, including any that only wrap records."""
         try:
             records = self._parse(again) if self.document is None else self.document
             self.document = records if again and isinstance(records, list) else None
             yield from records
-        except FileFault as fault:
+        except UnreadableFile as fault:
             raise InputError(f"{self.file.name}:{fault}") from None
         except OSError as error:
             raise InputError(f"{self.file.name}: {error.strerror or error}; check the file") from error
@@ -71,7 +71,7 @@ class Dataset:
         else:
             return []
         if "\0" in head[-1]:  # As binary files have.
-            raise FileFault(len(head), NOT_UTF8)
+            raise UnreadableFile(len(head), NOT_UTF8)
         if syntax is None:
             opening = head[-1].lstrip(" ")
             syntax = "json" if opening[0] in "[{" else "yaml" if _YAML_OPENING.match(opening) else "table"

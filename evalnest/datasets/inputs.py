@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from evalnest.datasets.limits import MAX_SIZE, TOO_LARGE, FileFault
+from evalnest.datasets.limits import MAX_SIZE, TOO_LARGE, UnreadableFile
 from evalnest.model import InputError, UsageError
 
 PathLike = str | os.PathLike[str]
@@ -29,7 +29,7 @@ class File:
         self.suffix = path.suffix.lower()
 
     def lines(self, *, again: bool) -> Iterator[str]:
-        """The lines from the first on. `again` says that they will be asked for once more."""
+        """All lines. Pass `again` if the input will be read a second time."""
         with open(self.name, "rb") as stream:
             yield from _lines(stream)
 
@@ -108,9 +108,9 @@ def whole_text(lines: Iterable[str]) -> str:
         try:
             check_text(line)
         except InputError as error:
-            raise FileFault(number, error) from None
+            raise UnreadableFile(number, error) from None
         if size > MAX_SIZE:
-            raise FileFault(number, TOO_LARGE)
+            raise UnreadableFile(number, TOO_LARGE)
     return text.getvalue()
 
 
@@ -121,7 +121,9 @@ def _lines(binary: io.BufferedReader) -> Iterator[str]:
     try:
         yield from _bounded_lines(stream)
     except UnicodeError:
-        raise FileFault(1, f"the {encoding.upper()} text is damaged or cut short; save it again") from None
+        raise UnreadableFile(
+            1, f"the {encoding.upper()} text is damaged or cut short; save it again"
+        ) from None
     finally:
         if not stream.closed:
             stream.detach()  # The caller closes what it opened.

@@ -7,8 +7,8 @@ from attrs import evolve
 
 from evalnest.datasets import values
 from evalnest.datasets.columns import Columns, Layout, list_keys, plain_name
-from evalnest.datasets.records import take_apart
-from evalnest.datasets.type_inference import typed
+from evalnest.datasets.records import split_record
+from evalnest.datasets.type_inference import infer_types
 from evalnest.model import InputError, Item, Message
 from evalnest.model.views import call_messages
 from evalnest.transcripts import is_transcript, read_item, read_messages
@@ -25,9 +25,9 @@ _SCORE = re.compile(r"score|label|reward|rating")
 def read_record(record: Any, columns: Columns, format: str | None, *, untyped: bool) -> Item:
     """Raises `InputError`. The item has an id only if the record gave one."""
     if not isinstance(record, dict):
-        return read_item(typed(record, transcript=True) if untyped else record, format=format)
+        return read_item(infer_types(record, transcript=True) if untyped else record, format=format)
     layout = columns.layout(tuple(record))
-    fields, rest = take_apart(record, layout, untyped)
+    fields, rest = split_record(record, layout, untyped)
     if untyped and fields == {"response": ""}:  # A row of units or notes, which records no run.
         raise InputError("the row has no query and no response; fill it in or delete it")
     fields["metadata"] = rest
@@ -78,7 +78,9 @@ def _from_messages(fields: dict[str, Any], layout: Layout, format: str | None) -
     item = read_item(raw, format=format, **fields)
     if query is None or item.query is not None:
         return item
-    asked = read_messages(_said(query), format=format)  # Some frameworks record only what the agent produced.
+    asked = read_messages(
+        _as_messages(query), format=format
+    )  # Some frameworks record only what the agent produced.
     return evolve(item, messages=(*asked, *(item.messages or ())), start=len(asked), query=None)
 
 
@@ -89,7 +91,7 @@ def _from_halves(fields: dict[str, Any], format: str | None) -> Item:
         response = None
     if response is None and history is None:  # Ragas keeps the whole conversation in `user_input`.
         return read_item(query, format=format, **fields)
-    asked = read_messages(history or [], format=format) + read_messages(_said(query), format=format)
+    asked = read_messages(history or [], format=format) + read_messages(_as_messages(query), format=format)
     if isinstance(response, list | dict):
         return read_item({"messages": asked, "response": response}, format=format, start=len(asked), **fields)
     # Text alone does not show whether calls were made.
@@ -106,7 +108,7 @@ def _logged_exchange(record: dict[str, Any], layout: Layout, untyped: bool) -> d
     for column in layout.columns:
         if column.field in ("query", "response") and (column.chosen or column.key not in _LOGGED):
             return None
-    data: dict[str, Any] = typed(record, transcript=True) if untyped else record
+    data: dict[str, Any] = infer_types(record, transcript=True) if untyped else record
     return data if is_transcript(data) else None
 
 
@@ -144,5 +146,5 @@ def _with_called_tools(turns: list[Any]) -> list[Any]:
     return messages
 
 
-def _said(query: Any) -> Any:
+def _as_messages(query: Any) -> Any:
     return [Message("user", query)] if isinstance(query, str) else query or []

@@ -7,9 +7,10 @@ from itertools import chain, islice
 from typing import Any
 
 from evalnest.datasets.inputs import check_text, whole_text
-from evalnest.datasets.limits import MAX_DEPTH, TOO_DEEP, FileFault, Record, check_depth
+from evalnest.datasets.limits import TOO_DEEP, Record, UnreadableFile, check_depth
 from evalnest.model import InputError
 from evalnest.model.codec import parse
+from evalnest.model.frozen import MAX_DEPTH
 
 _GAP = re.compile(r"\s*")
 _decode_from = json.JSONDecoder().raw_decode
@@ -83,7 +84,7 @@ def _read_document(text: str) -> list[Record]:
         while start < len(text):
             start = read_value(start)
     except (ValueError, RecursionError) as error:
-        raise FileFault(getattr(error, "lineno", line), _explain(error)) from None
+        raise UnreadableFile(getattr(error, "lineno", line), _explain(error)) from None
     return records
 
 

@@ -1,13 +1,13 @@
-"""How large and how deep a record may be, and the one form in which every reader hands records on."""
+"""Limits on a record's size and nesting, and the type that the syntax readers yield."""
 
 import gc
 from typing import Any
 
 from evalnest.model import InputError
+from evalnest.model.frozen import MAX_DEPTH
 
 MAX_SIZE = 256_000_000
 """Characters in a line, a table row, or a document that has to be parsed whole."""
-MAX_DEPTH = 200
 MAX_ALIASED = 5_000_000
 """Values that the aliases of a YAML file may repeat. Text counts as one value per 100 characters."""
 
@@ -18,8 +18,8 @@ Record = tuple[int, Any]
 """The line on which a record starts, and its data, or else the `InputError` that says why it has none."""
 
 
-class FileFault(Exception):
-    """The whole file is unreadable. The loader, which knows the file's name, makes an `InputError` of it."""
+class UnreadableFile(Exception):
+    """The whole file is unreadable. The loader adds the file's name and raises `InputError`."""
 
     def __init__(self, line: int, cause: object) -> None:
         super().__init__(f"{line}: {cause}")

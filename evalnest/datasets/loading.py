@@ -14,9 +14,9 @@ from evalnest.datasets.columns import CASE_NAMES, ITEM_NAMES, Columns
 from evalnest.datasets.files import Dataset
 from evalnest.datasets.inputs import PathLike, Pipe, find_inputs
 from evalnest.datasets.items import read_record
-from evalnest.datasets.preflight import PATIENCE, Kind, preflight
+from evalnest.datasets.preflight import LOOKAHEAD, Kind, preflight
 from evalnest.datasets.records import identity
-from evalnest.datasets.type_inference import typed
+from evalnest.datasets.type_inference import infer_types
 from evalnest.model import Case, InputError, Item, ToolDefinition, UsageError
 from evalnest.transcripts import holds_spans, read_tools, read_traces
 from evalnest.transcripts.messages import check_format
@@ -55,7 +55,7 @@ def load_items(
             raise InputError(str(error)) from None
 
     def read_each(dataset: Dataset, kind: Kind) -> Iterator[Item]:
-        if kind is Kind.EMPTY and len(datasets) > 1:  # Alone it makes an empty run; here it would go unseen.
+        if kind is Kind.EMPTY and len(datasets) > 1:  # Among other files, it would go unnoticed.
             yield Item(unreadable=f"{dataset.file.name}:1: {_EMPTY}")
         for place, data in _records(dataset, kind):
             try:
@@ -72,7 +72,7 @@ def load_items(
             else:
                 yield from ((_id_prefix("item", each, paths), read_each(each, kind)) for each in alike)
 
-    return _completed(read_all(zip(datasets, preflight(datasets, columns, read), strict=True)), tools)
+    return _with_ids(read_all(zip(datasets, preflight(datasets, columns, read), strict=True)), tools)
 
 
 def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> Iterator[Case]:
@@ -108,7 +108,7 @@ def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> Ite
         if kind is Kind.EMPTY and len(datasets) > 1:
             raise InputError(f"{name}:1: {_EMPTY}")
         if not isinstance(dataset.file, Pipe):  # Better to stop now than after the agent has been paid for.
-            deque(islice(read_each(dataset, kind, again=True), PATIENCE), maxlen=0)
+            deque(islice(read_each(dataset, kind, again=True), LOOKAHEAD), maxlen=0)
     return chain.from_iterable(starmap(read_each, inputs))
 
 
@@ -121,7 +121,7 @@ def load_tools(path: PathLike) -> tuple[ToolDefinition, ...]:
             try:
                 if isinstance(data, InputError):
                     raise data
-                tools += read_tools(typed(data))
+                tools += read_tools(infer_types(data))
             except InputError as error:
                 raise InputError(f"{file.name}:{line}: {error}") from None
     if not tools:
@@ -129,7 +129,7 @@ def load_tools(path: PathLike) -> tuple[ToolDefinition, ...]:
     return tuple(tools)
 
 
-def _completed(
+def _with_ids(
     inputs: Iterable[tuple[str, Iterator[Item]]], tools: tuple[ToolDefinition, ...] | None
 ) -> Iterator[Item]:
     repetitions: Counter[str] = Counter()
@@ -155,7 +155,7 @@ def _records(dataset: Dataset, kind: Kind, *, again: bool = False) -> Iterable[t
 
 
 def _conversations(messages: Iterable[tuple[int | str, Any]]) -> list[tuple[int | str, Any]]:
-    """An input of one message a record: one conversation, unless the messages say to which they belong."""
+    """Group records that are single messages by their conversation id. Without ids they form one."""
     conversations: dict[str | None, tuple[int | str, dict[str, Any]]] = {}
     for place, message in messages:
         if isinstance(message, InputError):  # The conversation that lacks it would be scored wrongly.
@@ -180,7 +180,7 @@ def _traces(datasets: list[Dataset]) -> Iterator[Item]:
                 if isinstance(data, InputError):
                     unreadable.append(Item(unreadable=f"{place}: {data}"))
                 elif holds_spans(data):
-                    yield typed(data) if dataset.untyped else data
+                    yield infer_types(data) if dataset.untyped else data
                 elif data:
                     cause = "no spans in a file of traces; move the record to a file of its own"
                     unreadable.append(Item(unreadable=f"{place}: {cause}"))

@@ -1,4 +1,4 @@
-"""A look ahead at every input, so that what is wrong with a whole one is raised before any item."""
+"""Reads the start of every input, so that an unreadable file raises before the first item is given."""
 
 from collections.abc import Callable
 from enum import Enum, auto
@@ -6,11 +6,11 @@ from typing import Any
 
 from evalnest.datasets.columns import ABSENT, Columns, follow, list_keys
 from evalnest.datasets.files import Dataset
-from evalnest.datasets.type_inference import spelled
+from evalnest.datasets.type_inference import parse_literal
 from evalnest.model import InputError
 from evalnest.transcripts import holds_spans, is_message
 
-PATIENCE = 1000
+LOOKAHEAD = 1000
 """An input whose first records are all bad, up to this many, is refused as a whole."""
 
 
@@ -25,7 +25,7 @@ class Kind(Enum):
 def preflight(
     datasets: list[Dataset], columns: Columns, read: Callable[[Any, Dataset], object]
 ) -> list[Kind]:
-    """What each input holds. Reads only as far as a good record, and one that has each `--field` path."""
+    """The kind of each input. Reads until it has seen a good record and every `--field` path."""
     unseen = _UnseenPaths(columns)
     kinds: list[Kind] = []
     faults = []
@@ -33,7 +33,7 @@ def preflight(
         kind, fault = Kind.EMPTY, None
         for number, (place, data) in enumerate(dataset.records(again=True)):
             unseen.look_in(data, f"{dataset.file.name}:{place}")
-            if kind is Kind.EMPTY and number < PATIENCE:
+            if kind is Kind.EMPTY and number < LOOKAHEAD:
                 try:
                     kind = _kind(data, dataset, columns, read)
                 except InputError as error:
@@ -93,7 +93,7 @@ class _UnseenPaths:
                 if (inner := follow(data, (step,))) is ABSENT:
                     break
                 holder, data = f"{holder}.{step}", inner
-        data = spelled(data) if isinstance(data, str) else data
+        data = parse_literal(data) if isinstance(data, str) else data
         found = f"has the fields {list_keys(data)}" if isinstance(data, dict) else "has no fields"
         raise InputError(
             f"{place}: no record has {self._columns.paths[field]!r}, and {holder} {found}; "

@@ -1,20 +1,20 @@
-"""One record, taken apart into the fields that evalnest knows and the metadata that is left."""
+"""Splits a record into the fields that evalnest knows and the remaining metadata."""
 
 import math
 from typing import Any
 
-from evalnest.datasets.columns import ABSENT, Column, Columns, Layout, follow, without
-from evalnest.datasets.type_inference import Cell, spelled, typed
+from evalnest.datasets.columns import ABSENT, Columns, FieldColumn, Layout, follow, without
+from evalnest.datasets.type_inference import TableCell, infer_types, parse_literal
 from evalnest.datasets.values import READERS, label
 from evalnest.model import InputError
 
 _LISTS = frozenset({"messages", "history", "expected_calls", "tool_calls", "tools"})
 _READY = {"id": int, "case": int, "messages": list, "query": str, "response": str, "expected_output": str}
-"""The types that JSON usually gives these fields, which need no reading."""
-_INPUT = Column("query", "input")
+"""The types that JSON usually gives these fields, which need no conversion."""
+_INPUT = FieldColumn("query", "input")
 
 
-def take_apart(
+def split_record(
     record: dict[str, Any], layout: Layout, untyped: bool
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The fields that have a value, and the rest. `untyped` says that it came from a table or from YAML."""
@@ -29,10 +29,10 @@ def take_apart(
         if column.below:
             value = follow(value, column.below)
         if not _is_blank(value, field):
-            if field in fields or (not column.chosen and _is_namesake(column, value)):
+            if field in fields or (not column.chosen and _only_shares_a_name(column, value)):
                 continue
             if untyped and field in _LISTS and not isinstance(value, str):
-                value = typed(value, transcript=field in ("messages", "history"))
+                value = infer_types(value, transcript=field in ("messages", "history"))
             elif column.key == "ground_truths" and len(answers := _answers(value)) == 1:
                 value = answers[0]
             try:
@@ -48,7 +48,8 @@ def take_apart(
         _join_instruction(fields, rest)
     if untyped:
         rest = {
-            key: None if type(value) is Cell and not value else typed(value) for key, value in rest.items()
+            key: None if type(value) is TableCell and not value else infer_types(value)
+            for key, value in rest.items()
         }
     return fields, rest
 
@@ -77,20 +78,20 @@ def identity(record: Any, columns: Columns) -> dict[str, Any]:
 def _is_blank(value: Any, field: str) -> bool:
     if isinstance(value, str):
         # An empty response is an agent that said nothing. A table has no other way to leave a field out.
-        return (field in _LISTS or (type(value) is Cell and field != "response")) and not value.strip()
+        return (field in _LISTS or (type(value) is TableCell and field != "response")) and not value.strip()
     return value is None or value is ABSENT or (type(value) is float and math.isnan(value))
 
 
-def _is_namesake(column: Column, value: Any) -> bool:
+def _only_shares_a_name(column: FieldColumn, value: Any) -> bool:
     """Whether a column only shares a usual name, as a count of `tool_calls` or a `conversation` id does."""
     if column.field in ("messages", "history") and isinstance(value, str):
         return column.key != "messages" and not value.lstrip().startswith(("[", "{"))
     if column.field in _LISTS:
-        return not isinstance(value, list | dict) and isinstance(typed(value), int | float)
+        return not isinstance(value, list | dict) and isinstance(infer_types(value), int | float)
     # Of several right answers, no single one is the expected output.
     return column.key == "ground_truths" and len(_answers(value)) != 1
 
 
 def _answers(value: Any) -> list[Any]:
-    data = spelled(value) if type(value) is Cell else value
+    data = parse_literal(value) if type(value) is TableCell else value
     return data if isinstance(data, list) else [value]

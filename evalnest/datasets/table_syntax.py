@@ -9,8 +9,8 @@ from itertools import chain, islice
 from attrs import frozen
 
 from evalnest.datasets.inputs import check_text, whole_text
-from evalnest.datasets.limits import MAX_SIZE, FileFault, Record
-from evalnest.datasets.type_inference import Cell
+from evalnest.datasets.limits import MAX_SIZE, Record, UnreadableFile
+from evalnest.datasets.type_inference import TableCell
 from evalnest.model import InputError
 
 _SAMPLE_LINES = 1000
@@ -87,7 +87,7 @@ def _names(header: _Header) -> list[str]:
         names.pop()
     for name, count in Counter(names).items():
         if name and count > 1:
-            raise FileFault(header.line, f"{count} columns are named {name!r}; rename all but one")
+            raise UnreadableFile(header.line, f"{count} columns are named {name!r}; rename all but one")
     return [name or f"column {number}" for number, name in enumerate(names, 1)]
 
 
@@ -98,7 +98,7 @@ def _repeats(cells: list[str], names: list[str]) -> bool:
     )
 
 
-def _record(names: list[str], cells: list[str], separator: str) -> dict[str, Cell] | InputError:
+def _record(names: list[str], cells: list[str], separator: str) -> dict[str, TableCell] | InputError:
     if cells == ["```"]:
         return InputError("a Markdown code fence is no row; remove it")
     if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
@@ -108,7 +108,7 @@ def _record(names: list[str], cells: list[str], separator: str) -> dict[str, Cel
         )
     if len(names) > 2 and _SUMMARY.fullmatch(cells[0]) and all(map(_FIGURE.fullmatch, cells[1:])):
         return InputError(f"the row {cells[0]!r} looks like a summary of the others; delete it")
-    return dict(zip(names, map(Cell, cells), strict=False))
+    return dict(zip(names, map(TableCell, cells), strict=False))
 
 
 def _rows(

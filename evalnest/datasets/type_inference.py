@@ -29,23 +29,23 @@ class Scalar(str):
     __slots__ = ()
 
 
-class Cell(Scalar):
-    """A table cell, which may also spell a list or an object."""
+class TableCell(Scalar):
+    """A table cell, which may also hold a list or an object."""
 
     __slots__ = ()
 
 
-def typed(value: Any, *, transcript: bool = False) -> Any:
-    """Plain data, with numbers and booleans where they were spelled. What a transcript says stays text."""
+def infer_types(value: Any, *, transcript: bool = False) -> Any:
+    """Convert cells that look like numbers, booleans or lists, except a transcript's message text."""
     if isinstance(value, dict):
         return {
             key: str(member)
             if transcript and key in _TEXT_KEYS and isinstance(member, str)
-            else typed(member, transcript=transcript and key not in ("arguments", "args", "input"))
+            else infer_types(member, transcript=transcript and key not in ("arguments", "args", "input"))
             for key, member in value.items()
         }
     if isinstance(value, list):
-        return [typed(member, transcript=transcript) for member in value]
+        return [infer_types(member, transcript=transcript) for member in value]
     if not isinstance(value, Scalar):
         return value
     text = value.strip()
@@ -53,16 +53,16 @@ def typed(value: Any, *, transcript: bool = False) -> Any:
         return int(text) if number[1] else float(text)
     if len(text) <= 5 and text.lower() in _BOOLEANS:
         return _BOOLEANS[text.lower()]
-    if type(value) is Cell:
+    if type(value) is TableCell:
         if _DECIMAL_COMMA.fullmatch(text):
             return float(text.replace(",", "."))
-        if not isinstance(data := spelled(text), str | InputError):
+        if not isinstance(data := parse_literal(text), str | InputError):
             return data
     return str(value)
 
 
-def spelled(text: str) -> Any:
-    """The list or object that `text` spells, `text` if it opens with no bracket, or else an `InputError`.
+def parse_literal(text: str) -> Any:
+    """Parse a list or an object. Returns `text` if it opens with no bracket, and an `InputError` if bad.
 
     Besides JSON this reads Python literals, which pandas and Ragas write. Nothing is executed.
     """

@@ -1,10 +1,10 @@
-"""What a column holds, as the value of a field. `InputError` says why it cannot be one."""
+"""Converts a column's value to a field's type, or raises `InputError`."""
 
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from evalnest.datasets.type_inference import Cell, spelled, typed
+from evalnest.datasets.type_inference import TableCell, infer_types, parse_literal
 from evalnest.model import ExpectedCall, InputError, ToolCall, ToolDefinition, ToolOutcome
 from evalnest.transcripts import is_transcript, read_tools
 from evalnest.transcripts.builder import read_arguments
@@ -32,14 +32,14 @@ def label(value: Any) -> str | None:
 
 
 def text(value: Any) -> str:
-    return str(value) if isinstance(value, str) else as_text(typed(value))
+    return str(value) if isinstance(value, str) else as_text(infer_types(value))
 
 
 def speech(value: Any) -> Any:
     """A query or a response: text, or the messages that Foundry and Ragas put there."""
     if type(value) is str:
         return value
-    data = spelled(value) if type(value) is Cell else typed(value, transcript=True)
+    data = parse_literal(value) if type(value) is TableCell else infer_types(value, transcript=True)
     return data if isinstance(data, list | dict) and is_transcript(data) else text(value)
 
 
@@ -111,7 +111,7 @@ def tool_calls(value: Any) -> tuple[ToolCall, ...]:
 
 
 def metadata(value: Any) -> Mapping[str, Any]:
-    if not isinstance(data := typed(value), dict):
+    if not isinstance(data := infer_types(value), dict):
         raise InputError(f"expected an object, and found {describe_shape(value)}")
     return data
 
@@ -168,14 +168,14 @@ def _members(value: Any) -> list[Any]:
 
 
 def _structure(value: str) -> Any:
-    if isinstance(data := spelled(value), InputError):
+    if isinstance(data := parse_literal(value), InputError):
         raise data
     return data
 
 
 def _list_in_cell(value: Any) -> Any:
     """Prose may open with a bracket, as in "[1] Smith", so a cell that does not parse is text."""
-    data = spelled(value) if type(value) is Cell else value
+    data = parse_literal(value) if type(value) is TableCell else value
     return value if isinstance(data, InputError) else data
 
 

@@ -5,8 +5,9 @@ from typing import Any
 import yaml
 from attrs import define
 
-from evalnest.datasets.limits import MAX_ALIASED, MAX_DEPTH, TOO_DEEP, FileFault, Record
+from evalnest.datasets.limits import MAX_ALIASED, TOO_DEEP, Record, UnreadableFile
 from evalnest.datasets.type_inference import Scalar
+from evalnest.model.frozen import MAX_DEPTH
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _CORE = "tag:yaml.org,2002:"
@@ -24,18 +25,18 @@ class _Node:
 def read_yaml(text: str) -> list[Record]:
     """The members of a list, or else one record per document."""
     try:
-        return _Builder(text).records()
+        return _YamlBuilder(text).records()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         line, column = (mark.line + 1, mark.column + 1) if mark else (1, 1)
         if "nesting depth" in str(error.problem):  # The parser looks ahead, and may meet its own limit first.
-            raise FileFault(line, TOO_DEEP) from None
+            raise UnreadableFile(line, TOO_DEEP) from None
         fix = _fix("\n".join(text.split("\n", line)[max(line - 2, 0) : line]))
-        raise FileFault(line, f"broken YAML at column {column} ({error.problem}); {fix}") from None
+        raise UnreadableFile(line, f"broken YAML at column {column} ({error.problem}); {fix}") from None
     except yaml.reader.ReaderError as error:
         position = text.find(chr(error.character)) if isinstance(error.character, int) else 0
         cause = "YAML allows no control characters; remove it, or escape it inside double quotes"
-        raise FileFault(text.count("\n", 0, max(position, 0)) + 1, cause) from None
+        raise UnreadableFile(text.count("\n", 0, max(position, 0)) + 1, cause) from None
 
 
 def _fix(nearby: str) -> str:
@@ -46,7 +47,7 @@ def _fix(nearby: str) -> str:
     return "indent with spaces, and put quotes around text that holds ': ' or starts with a symbol"
 
 
-class _Builder:
+class _YamlBuilder:
     def __init__(self, text: str) -> None:
         self._events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         self._anchors: dict[str, _Node] = {}
@@ -67,11 +68,13 @@ class _Builder:
             return self._alias(event, depth)
         if event.tag not in _PLAIN_TAGS:
             tag = event.tag.replace(_CORE, "!!")
-            raise FileFault(_line(event), f"the YAML tag {tag!r} is not read; write plain data, or quote it")
+            raise UnreadableFile(
+                _line(event), f"the YAML tag {tag!r} is not read; write plain data, or quote it"
+            )
         if isinstance(event, yaml.ScalarEvent):
             node = _Node(_scalar(event), 1 + len(event.value) // 100)
         elif depth >= MAX_DEPTH:
-            raise FileFault(_line(event), TOO_DEEP)
+            raise UnreadableFile(_line(event), TOO_DEEP)
         else:
             node = self._collection(event, depth)
         if event.anchor:
@@ -100,13 +103,13 @@ class _Builder:
             cause = (
                 f"the alias *{event.anchor} has no finished anchor above it; quote text that starts with *"
             )
-            raise FileFault(_line(event), cause)
+            raise UnreadableFile(_line(event), cause)
         self._aliased += node.size
         if self._aliased > MAX_ALIASED:
             cause = f"aliases repeat more than the limit of {MAX_ALIASED:,} values; use fewer"
-            raise FileFault(_line(event), cause)
+            raise UnreadableFile(_line(event), cause)
         if depth + node.height > MAX_DEPTH:
-            raise FileFault(_line(event), TOO_DEEP)
+            raise UnreadableFile(_line(event), TOO_DEEP)
         return node
 
 
@@ -122,13 +125,15 @@ def _mapping(members: list[Any], lines: list[int]) -> dict[str, Any]:
     own: dict[str, Any] = {}
     for key, value, line in zip(members[::2], members[1::2], lines[::2], strict=True):
         if isinstance(key, list | dict):
-            raise FileFault(line, "a YAML key is not text; put quotes around text that starts with { or [")
+            raise UnreadableFile(
+                line, "a YAML key is not text; put quotes around text that starts with { or ["
+            )
         bases = value if isinstance(value, list) else [value]
         if key == "<<" and all(isinstance(base, dict) for base in bases):
             for base in bases:
                 merged = base | merged
         elif (name := "null" if key is None else str(key)) in own:
-            raise FileFault(line, f"the key {name!r} is repeated; start each record with '- '")
+            raise UnreadableFile(line, f"the key {name!r} is repeated; start each record with '- '")
         else:
             own[name] = value
     return merged | own

@@ -5,13 +5,13 @@ from typing import Any
 
 from evalnest.metrics.code.defaults import fitting
 from evalnest.metrics.code.entries import ENTRIES as CODE_ENTRIES
-from evalnest.metrics.entry import Entry
+from evalnest.metrics.entry import CatalogueEntry
 from evalnest.model import Metric, UsageError
 
 __all__ = ["entries", "fitting", "needs_judge", "resolve"]
 
 
-def entries() -> tuple[Entry, ...]:
+def entries() -> tuple[CatalogueEntry, ...]:
     """Code metrics, judged metrics, presets, then benchmarks."""
     from evalnest.metrics.judged.entries import ENTRIES as JUDGED_ENTRIES
 
@@ -39,7 +39,7 @@ def resolve(spec: str, judge: Any = None) -> list[Metric]:
     return [built] if isinstance(built, Metric) else list(built)
 
 
-def _parse(spec: str) -> tuple[Entry, tuple[str, ...]]:
+def _parse(spec: str) -> tuple[CatalogueEntry, tuple[str, ...]]:
     """The entry, and the text after its name if there is any."""
     parts = spec.split(":")
     length = 2 if parts[0].strip() == "benchmark" else 1
@@ -54,7 +54,7 @@ def _parse(spec: str) -> tuple[Entry, tuple[str, ...]]:
     return entry, (argument,) if argument else ()
 
 
-def _find(name: str) -> Entry:
+def _find(name: str) -> CatalogueEntry:
     known = {entry.name: entry for entry in CODE_ENTRIES}
     if name not in known:
         known = {entry.name: entry for entry in entries()}

@@ -1,4 +1,4 @@
-"""How a built-in metric, preset or benchmark presents itself to the catalogue."""
+"""The catalogue's record of one built-in metric, preset or benchmark."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal
@@ -9,7 +9,7 @@ from evalnest.model import Metric
 
 
 @frozen(kw_only=True)
-class Entry:
+class CatalogueEntry:
     name: str
     """As typed after `-m`, such as `tool_success`, `quality` or `benchmark:safety`."""
     kind: Literal["code", "judged", "preset", "benchmark"]
@@ -21,3 +21,6 @@ class Entry:
     judged: bool = False
     argument: str | None = None
     """What follows the colon, as help text shows it: `TEXT`, or `[MODE]` where it may be left out."""
+
+
+Entry = CatalogueEntry  # The old name, until metrics/judged uses the new one.

@@ -1,4 +1,4 @@
-"""Which call a result answers, and what it says of that call. Formats and traces all pair here."""
+"""Pairs tool results with their calls, for message formats and traces alike."""
 
 import json
 from collections import defaultdict, deque
@@ -49,13 +49,13 @@ class PendingCall:
 class OpenCalls:
     """Calls that wait for an answer. Each is claimed once, in constant time."""
 
-    __slots__ = ("_by_id", "_by_likeness", "_claimed", "_unindexed")
+    __slots__ = ("_by_id", "_by_key", "_claimed", "_unindexed")
 
     def __init__(self) -> None:
         self._by_id: dict[str | None, deque[PendingCall]] = {}
         self._claimed: dict[int, PendingCall] = {}
         # Most results have an id, so the other index is built only when one has none.
-        self._by_likeness: dict[Hashable, deque[PendingCall]] | None = None
+        self._by_key: dict[Hashable, deque[PendingCall]] | None = None
         self._unindexed: list[PendingCall] = []
 
     def add(self, call: PendingCall) -> None:
@@ -71,14 +71,14 @@ class OpenCalls:
             call = self._oldest(self._by_id.get(id))
             if call is not None or None not in self._by_id:
                 return call
-        if self._by_likeness is None:
-            self._by_likeness = defaultdict(deque)
-        index = self._by_likeness
+        if self._by_key is None:
+            self._by_key = defaultdict(deque)
+        index = self._by_key
         for call in self._unindexed:
-            for likeness in (signature(call.name, call.arguments), call.name, None):
-                index[likeness, False].append(call)
+            for key in (signature(call.name, call.arguments), call.name, None):
+                index[key, False].append(call)
                 if call.id is None:
-                    index[likeness, True].append(call)
+                    index[key, True].append(call)
         self._unindexed.clear()
         # A result whose id matched nothing can only belong to a call that has no id.
         unlabelled = id is not None
@@ -97,7 +97,7 @@ class OpenCalls:
 
 
 def signature(name: str | None, arguments: Any) -> tuple[str | None, str]:
-    """What two records of one call share, when they have no id to go by."""
+    """A key that identifies a call without an id: its name and arguments."""
     try:
         return name, json.dumps(arguments, sort_keys=True, default=str)
     except TypeError:  # Keys that JSON cannot hold or order.

@@ -7,7 +7,7 @@ from evalnest.transcripts.builder import TranscriptBuilder
 from evalnest.transcripts.coerce import describe_shape
 from evalnest.transcripts.formats.content import read_content
 from evalnest.transcripts.messages import TRACE_FORMATS, check_format, read_into
-from evalnest.transcripts.records import Found, find_conversation
+from evalnest.transcripts.records import StoredConversation, find_conversation
 from evalnest.transcripts.tools import read_tools
 from evalnest.transcripts.traces import holds_spans, trace_fields
 from evalnest.transcripts.usage import read_usage
@@ -47,7 +47,7 @@ def read_item(raw: Any, *, format: str | None = None, **fields: Any) -> Item:
     return Item(**fields)
 
 
-def _item_fields(found: Found, format: str | None) -> dict[str, Any]:
+def _item_fields(found: StoredConversation, format: str | None) -> dict[str, Any]:
     builder = _build(found, format)
     messages = builder.finish()
     if found.error is None:
@@ -75,7 +75,7 @@ def _has_calls(builder: TranscriptBuilder) -> bool:
     return any(said.calls for said in builder.finish())
 
 
-def _find(raw: Any, format: str | None) -> Found | None:
+def _find(raw: Any, format: str | None) -> StoredConversation | None:
     """The conversation, or None for a trace."""
     if format is not None:
         check_format(format)
@@ -90,7 +90,7 @@ def _find(raw: Any, format: str | None) -> Found | None:
     )
 
 
-def _build(found: Found, format: str | None) -> TranscriptBuilder:
+def _build(found: StoredConversation, format: str | None) -> TranscriptBuilder:
     builder = TranscriptBuilder()
     read_into(builder, found.messages, format)
     if found.reply:
@@ -120,7 +120,7 @@ def _note_missing_reply(builder: TranscriptBuilder, response: Any) -> None:
     builder.calls_recorded = False
 
 
-def _with_reply(asked: TranscriptBuilder, found: Found, format: str | None) -> TranscriptBuilder:
+def _with_reply(asked: TranscriptBuilder, found: StoredConversation, format: str | None) -> TranscriptBuilder:
     """Add the reply, unless one side already holds the other, as a graph's final state holds its input."""
     alone = TranscriptBuilder()
     read_into(alone, found.reply, format)
@@ -140,7 +140,7 @@ def _spoken(builder: TranscriptBuilder) -> list[object]:
     ]
 
 
-def _telemetry(found: Found, builder: TranscriptBuilder) -> Telemetry | None:
+def _telemetry(found: StoredConversation, builder: TranscriptBuilder) -> Telemetry | None:
     usage = read_usage(found.usage) if found.usage else builder.usage
     if usage is not None and usage == Usage():
         usage = None

@@ -1,4 +1,4 @@
-"""Finds the conversation in what holds it: a record, a logged exchange or an SDK's result."""
+"""Finds the conversation inside a record, a logged exchange or an SDK's result."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,12 +17,12 @@ _TOOLS = ("tools", "functions", "tool_definitions")
 _USAGE = ("usage", "usage_details")
 _MODEL = ("model", "model_id")
 _STORED = ("previous_response_id", "conversation")
-_COMPANIONS = frozenset({*_SYSTEM, *_TOOLS, *_USAGE, *_MODEL, *_STORED})
+_SETTINGS = frozenset({*_SYSTEM, *_TOOLS, *_USAGE, *_MODEL, *_STORED})
 _ANSWERS = frozenset({*_RESPONSES, "choices", "error"})
 
 
 @define
-class Found:
+class StoredConversation:
     """A conversation as it was stored, and what was stored beside it."""
 
     messages: Sequence[Any]
@@ -41,44 +41,46 @@ class Found:
     """The content of a response field that gave no message, if there is such a field."""
 
 
-def find_conversation(raw: Any) -> Found | None:
+def find_conversation(raw: Any) -> StoredConversation | None:
     if type(raw) is dict and _ANSWERS.isdisjoint(raw):
         held: Any = raw.get("messages")
         if are_messages(held):
-            # The commonest record is spared the search below.
-            return Found(held) if _COMPANIONS.isdisjoint(raw) else _beside(raw, held)
+            # Fast path for the commonest record.
+            return StoredConversation(held) if _SETTINGS.isdisjoint(raw) else _with_settings(raw, held)
     if hasattr(raw, "to_input_list"):  # OpenAI Agents SDK
-        return Found(raw.to_input_list(), usage=getattr(getattr(raw, "context_wrapper", None), "usage", None))
+        return StoredConversation(
+            raw.to_input_list(), usage=getattr(getattr(raw, "context_wrapper", None), "usage", None)
+        )
     if callable(getattr(raw, "all_messages", None)):  # Pydantic AI
-        return Found(raw.all_messages())
+        return StoredConversation(raw.all_messages())
     if isinstance(raw, tuple) and hasattr(raw, "values"):  # LangGraph's state snapshot
         raw = raw.values
     if type(raw) is not list and isinstance(raw, Iterator):
         raw = list(raw)
     if isinstance(raw, list | tuple):
-        return Found(raw) if not raw or are_messages(raw) else None
+        return StoredConversation(raw) if not raw or are_messages(raw) else None
     record = fields_of(raw)
     return _exchange(record) or _response(raw) or _request(record)
 
 
-def _exchange(record: Fields) -> Found | None:
+def _exchange(record: Fields) -> StoredConversation | None:
     """A request and its response, each in a field of its own or side by side in the record."""
     request = _body(first(record, *_REQUESTS))
     asked, answered = _request(record) or _request(request), _answer(record)
     if asked is None and answered is not None:
         query = first(request, "input") or first(record, "input", "request")
-        asked = _beside(request or record, [{"role": "user", "content": query}] if query else [])
+        asked = _with_settings(request or record, [{"role": "user", "content": query}] if query else [])
     if asked is None:
         return None
     answer = first(record, *_RESPONSES)
     text = answer if isinstance(answer, str) else first(fields_of(answer), *_TEXTS)
     if answered is None and isinstance(text, str):
-        answered = Found([{"role": "assistant", "content": text}], text_only=True)
+        answered = StoredConversation([{"role": "assistant", "content": text}], text_only=True)
     answered = answered or _failure(record)
     if answered is None:
         asked.unread = [answer] if any(name in record for name in _RESPONSES) else []
         return asked
-    return Found(
+    return StoredConversation(
         asked.messages,
         answered.messages,
         asked.system or answered.system,
@@ -91,7 +93,7 @@ def _exchange(record: Fields) -> Found | None:
     )
 
 
-def _answer(record: Fields) -> Found | None:
+def _answer(record: Fields) -> StoredConversation | None:
     if ("choices" in record or "output" in record) and (found := _response(record)):
         return found
     answer = first(record, *_RESPONSES)
@@ -101,42 +103,42 @@ def _answer(record: Fields) -> Found | None:
     return _response(body or answer) or _request(body) or _failure(body)
 
 
-def _request(record: Fields) -> Found | None:
+def _request(record: Fields) -> StoredConversation | None:
     for name in (*_HOLDERS, "input", "contents"):
         held: Any = record.get(name)
         if are_messages(held) or (name == "messages" and held == []):
-            return None if name == "contents" and "role" in record else _beside(record, held)
+            return None if name == "contents" and "role" in record else _with_settings(record, held)
     for name in (*_HOLDERS, "values", "value"):
         if isinstance(inner := record.get(name), dict) and "messages" in inner:
             return _request({**record, **inner, name: inner["messages"]})
     return None
 
 
-def _response(raw: Any) -> Found | None:
+def _response(raw: Any) -> StoredConversation | None:
     if isinstance(raw, list | tuple):
-        return Found(raw) if are_messages(raw) else None
+        return StoredConversation(raw) if are_messages(raw) else None
     response = fields_of(raw)
     choices, output = response.get("choices"), response.get("output")
     if isinstance(choices, list) and choices and is_message(fields_of(choices[0]).get("message")):
         # Further choices are alternatives, not further turns.
-        found = _beside(response, [fields_of(choices[0])["message"]])
+        found = _with_settings(response, [fields_of(choices[0])["message"]])
     elif isinstance(output, list) and (response.get("object") == "response" or _response(output)):
-        found = _beside(response, output)
+        found = _with_settings(response, output)
     elif "choices" in response and not choices and ("error" in response or "object" in response):
-        found = _beside(response, ())
+        found = _with_settings(response, ())
         found.error = "the response has no choices"
     elif is_message(raw):
         # Agent Framework's, LangChain's and Pydantic AI's messages count their own usage.
-        found = _beside(response if "content" in response else {}, [raw])
+        found = _with_settings(response if "content" in response else {}, [raw])
     else:
         return None
     found.error = _error(response) or found.error
     return found
 
 
-def _failure(response: Fields) -> Found | None:
+def _failure(response: Fields) -> StoredConversation | None:
     error = _error(response)
-    return Found((), error=error) if error else None
+    return StoredConversation((), error=error) if error else None
 
 
 def _error(response: Fields) -> str | None:
@@ -144,8 +146,8 @@ def _error(response: Fields) -> str | None:
     return as_text(fields_of(error).get("message") or error) if error else None
 
 
-def _beside(record: Fields, messages: Sequence[Any]) -> Found:
-    return Found(
+def _with_settings(record: Fields, messages: Sequence[Any]) -> StoredConversation:
+    return StoredConversation(
         messages,
         system=first(record, *_SYSTEM),
         tools=first(record, *_TOOLS),

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from evalnest.llm.prices import cost_of
 from evalnest.metrics.code.outcomes import retry_rate, tool_error_rate
-from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, Marker, positive
+from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, ScoreFactory, positive
 from evalnest.model import Composite, Item, Part, Score
 from evalnest.model.metric import Check, IfAvailable
 
@@ -22,7 +22,7 @@ def latency(budget: float = 10, *, threshold: float = 1.0, name: str = "latency"
     def observe(item: Item) -> float | None:
         return item.telemetry.latency if item.telemetry else None
 
-    return _budget(Marker(name, threshold), budget, SECONDS, observe, "the latency was not observed")
+    return _budget(ScoreFactory(name, threshold), budget, SECONDS, observe, "the latency was not observed")
 
 
 def time_to_first_token(
@@ -34,7 +34,7 @@ def time_to_first_token(
         return item.telemetry.first_token if item.telemetry else None
 
     why = "the time to first token was not observed; it takes a streaming agent"
-    return _budget(Marker(name, threshold), budget, SECONDS, observe, why)
+    return _budget(ScoreFactory(name, threshold), budget, SECONDS, observe, why)
 
 
 def tokens(budget: int = 10_000, *, threshold: float = 1.0, name: str = "tokens") -> Check:
@@ -43,7 +43,7 @@ def tokens(budget: int = 10_000, *, threshold: float = 1.0, name: str = "tokens"
     def observe(item: Item) -> float | None:
         return item.telemetry.usage.tokens if item.telemetry and item.telemetry.usage else None
 
-    return _budget(Marker(name, threshold), budget, TOKENS, observe, "the token usage was not reported")
+    return _budget(ScoreFactory(name, threshold), budget, TOKENS, observe, "the token usage was not reported")
 
 
 def cost(budget: float = 1, *, threshold: float = 1.0, name: str = "cost") -> Check:
@@ -57,13 +57,13 @@ def cost(budget: float = 1, *, threshold: float = 1.0, name: str = "cost") -> Ch
         return cost_of(item.telemetry.model, usage.input_tokens, usage.output_tokens)
 
     why = "the cost was not recorded, nor the token usage of a model with a known price"
-    return _budget(Marker(name, threshold), budget, DOLLARS, observe, why)
+    return _budget(ScoreFactory(name, threshold), budget, DOLLARS, observe, why)
 
 
 def tool_latency(budget: float = 2, *, threshold: float = 1.0, name: str = "tool_latency") -> Check:
     """The mean seconds per call of the slowest tool."""
     positive(budget, f"the budget of {name}")
-    mark = Marker(name, threshold)
+    mark = ScoreFactory(name, threshold)
     unrecorded, idle = mark.not_measured(NO_CALL_RECORD), mark.not_applicable(NO_CALLS)
 
     def run(item: Item) -> Score:
@@ -103,7 +103,7 @@ def telemetry(
 
 
 def _budget(
-    mark: Marker, budget: float, unit: str, observe: Callable[[Item], float | None], why: str
+    mark: ScoreFactory, budget: float, unit: str, observe: Callable[[Item], float | None], why: str
 ) -> Check:
     positive(budget, f"the budget of {mark.name}")
     unobserved = mark.not_measured(why)

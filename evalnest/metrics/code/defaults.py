@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from evalnest.metrics import code
 from evalnest.metrics.code.text import reference_of
-from evalnest.metrics.code.words import words
+from evalnest.metrics.code.tokenization import words
 from evalnest.model import Item, Metric, Score
 from evalnest.model.metric import Check
 

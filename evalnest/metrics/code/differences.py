@@ -1,4 +1,4 @@
-"""Words for how the calls that were made differ from the calls that were expected."""
+"""Describes how the actual calls differ from the expected ones."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +20,7 @@ def differences(
     namesakes: Edges,
     strict: bool,
 ) -> tuple[list[str], list[int]]:
-    """A note for each expected call that was left over, and the nearest calls, which it is set against."""
+    """A note for each unmatched expected call, and the closest actual calls that it was compared with."""
     notes: list[str] = []
     unpaired = set(range(len(calls))) - pairs.keys()
     spare = set(unpaired)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from evalnest.metrics import code
-from evalnest.metrics.entry import Entry
+from evalnest.metrics.entry import CatalogueEntry
 from evalnest.model import Metric, UsageError
 
 Build = Callable[..., Metric]
@@ -46,13 +46,13 @@ def _entry(
     read: Callable[[str], Any] = str,
     *,
     keyword: str | None = None,
-) -> Entry:
+) -> CatalogueEntry:
     def build(text: str | None = None) -> Metric:
         if text is None:
             return metric()
         return metric(read(text)) if keyword is None else metric(**{keyword: read(text)})
 
-    return Entry(
+    return CatalogueEntry(
         name=metric.__name__, kind="code", summary=summary, build=build, needs=needs, argument=argument
     )
 
@@ -60,7 +60,7 @@ def _entry(
 _EXPECTED, _REFERENCE = (*CALLS, "expected_calls"), (*RESPONSE, "expected_output")
 
 # fmt: off
-ENTRIES: tuple[Entry, ...] = (
+ENTRIES: tuple[CatalogueEntry, ...] = (
     _entry(code.tool_success, "Every tool call succeeded.", CALLS, "[ERROR_PATTERN]", keyword="is_error"),
     _entry(code.tool_called, "The named tools were called.", CALLS, "[TOOL,...]", _split),
     _entry(code.tool_selection, "F1 of the tools called against those named or expected.", CALLS,
@@ -77,7 +77,7 @@ ENTRIES: tuple[Entry, ...] = (
     _entry(code.equals, "The response is the text, or the expected output.", RESPONSE, "[TEXT]"),
     _entry(code.non_empty, "The response is not blank.", RESPONSE, "[MIN_LENGTH]", _number),
     _entry(code.token_f1, "Word overlap of the response and the expected output.", _REFERENCE),
-    Entry(name="field", kind="code", summary="A score that the record already holds.", build=_field,
+    CatalogueEntry(name="field", kind="code", summary="A score that the record already holds.", build=_field,
           needs=("metadata",), argument="PATH[:WORST..BEST]"),
     _entry(code.latency, "The run is within its time budget.", TELEMETRY, "[SECONDS]", _number),
     _entry(code.time_to_first_token, "The first text came within its budget.", TELEMETRY, "[SECONDS]",
@@ -89,13 +89,13 @@ ENTRIES: tuple[Entry, ...] = (
     _entry(code.retry_rate, "At most 10% of the calls retried a failure.", CALLS),
     _entry(code.workflow_finished, "Every executor that started also finished.", WORKFLOW),
     _entry(code.workflow_executors, "The named executors ran.", WORKFLOW, "EXECUTOR,...", _split),
-    Entry(name="workflow_edge", kind="code", summary="Control passed from one executor to another.",
+    CatalogueEntry(name="workflow_edge", kind="code", summary="Control passed from one executor to another.",
           build=_edge, needs=WORKFLOW, argument="FROM,TO"),
     _entry(code.workflow_tools, "Some executor called each named tool.", WORKFLOW, "[TOOL,...]", _split),
     _entry(code.workflow_tool_success, "No executor's tool call failed.", WORKFLOW, "[EXECUTOR]"),
     _entry(code.workflow_duration, "The workflow took at most this long.", (*WORKFLOW, *TELEMETRY),
            "SECONDS", _number),
-    Entry(name="benchmark:telemetry", kind="benchmark", build=code.telemetry, needs=TELEMETRY,
+    CatalogueEntry(name="benchmark:telemetry", kind="benchmark", build=code.telemetry, needs=TELEMETRY,
           summary="Latency, tokens, cost, tool errors, retries and tool latency."),
 )
 # fmt: on

@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 
 from evalnest.metrics.code.differences import diff, differences
 from evalnest.metrics.code.pairing import Edges, Pairs, pair_freely, pair_in_order
-from evalnest.metrics.code.scoring import NO_CALL_RECORD, Marker, count, listed, one_of, overlap, show
+from evalnest.metrics.code.scoring import NO_CALL_RECORD, ScoreFactory, count, listed, one_of, overlap
 from evalnest.model import Case, Evidence, ExpectedCall, Item, Score, ToolCall, UsageError
 from evalnest.model.matchers import KEY, Undecided, is_matcher, matches, unusable
 from evalnest.model.metric import Check
@@ -37,7 +37,7 @@ def tool_calls_match(
         raise UsageError("mode='exact' allows no extra calls; use mode='in_order'")
     given = given_calls(expected)
     ordered, strict = mode != "any_order", mode == "exact" or allow_extra is False
-    mark = Marker(name, threshold)
+    mark = ScoreFactory(name, threshold)
     passed = mark.score(1, "every expected call was made")
     unrecorded, no_expectation = mark.not_measured(NO_CALL_RECORD), mark.not_measured(NO_EXPECTATION)
     nothing_expected = mark.not_applicable(NOTHING_EXPECTED)
@@ -60,7 +60,7 @@ def tool_calls_match(
 
 
 def given_calls(expected: Iterable[ExpectedCall | str] | None) -> tuple[ExpectedCall, ...] | None:
-    """An expectation passed to a metric, read as a case reads its own."""
+    """Check and convert a metric's expected calls in the same way as a case's."""
     if expected in get_args(Mode):
         raise UsageError(f"{expected!r} is a mode, not a tool; write mode={expected!r}")
     calls = Case("", expected_calls=expected).expected_calls
@@ -89,7 +89,7 @@ def _satisfies(arguments: Mapping[str, Any], call: ToolCall) -> bool:
 
 
 def _first_fit(wanted: Sequence[ExpectedCall], calls: Sequence[ToolCall], ordered: bool) -> bool:
-    """The quick way to a pass. Where it finds none, a cleverer pairing still may."""
+    """Fast path: greedy pairing. If it fails, maximum matching may still pass."""
     free = list(calls)
     try:
         for expected in wanted:
@@ -108,8 +108,6 @@ def _first_fit(wanted: Sequence[ExpectedCall], calls: Sequence[ToolCall], ordere
 
 def _broken(wanted: Sequence[ExpectedCall]) -> str | None:
     for expected in wanted:
-        if expected.arguments and not isinstance(expected.arguments, Mapping):
-            return f"the expected arguments of {expected.name} are {show(expected.arguments)}, not an object"
         if problem := unusable(expected.arguments):
             return f"{problem} (in the expected call of {expected.name})"
     return None
@@ -123,10 +121,10 @@ def candidates(wanted: Sequence[ExpectedCall], calls: Sequence[ToolCall]) -> lis
     return [by_name.get(expected.name, []) for expected in wanted]
 
 
-def _narrowed(
+def _candidates_by_argument(
     expected: ExpectedCall, namesakes: list[int], calls: Sequence[ToolCall], buckets: _Buckets
 ) -> list[int]:
-    """The calls that agree on the most telling plain argument, which spares trying every pair."""
+    """Narrow the candidates by the most selective plain argument, to avoid trying every pair."""
     fewest = namesakes
     for key, value in () if is_matcher(expected.arguments) else (expected.arguments or {}).items():
         if not isinstance(value, str | int | float):
@@ -143,7 +141,7 @@ def _narrowed(
 
 
 def _compare(
-    mark: Marker,
+    mark: ScoreFactory,
     wanted: Sequence[ExpectedCall],
     calls: Sequence[ToolCall],
     turns: Sequence[int] | None,
@@ -159,7 +157,11 @@ def _compare(
     doubt = ""
     for number, expected in enumerate(wanted):
         crowded = len(namesakes[number]) > _FEW_CALLS
-        for index in _narrowed(expected, namesakes[number], calls, buckets) if crowded else namesakes[number]:
+        for index in (
+            _candidates_by_argument(expected, namesakes[number], calls, buckets)
+            if crowded
+            else namesakes[number]
+        ):
             try:
                 if expected.arguments and not _satisfies(expected.arguments, calls[index]):
                     continue

@@ -12,7 +12,7 @@ from evalnest.metrics.code.expectations import (
     turns_of,
 )
 from evalnest.metrics.code.pairing import Pairs, pair_freely, pair_in_order
-from evalnest.metrics.code.scoring import NO_CALL_RECORD, Marker, clip, count, one_of, overlap
+from evalnest.metrics.code.scoring import NO_CALL_RECORD, ScoreFactory, clip, count, one_of, overlap
 from evalnest.model import ExpectedCall, Item, Score, ToolCall
 from evalnest.model.metric import Check
 
@@ -35,7 +35,7 @@ def navigation_efficiency(
 
     one_of(get_args(Mode), mode)
     given = given_calls(expected)
-    mark = Marker(name, threshold)
+    mark = ScoreFactory(name, threshold)
     perfect = (Score(1, name="precision"), Score(1, name="recall"))
     passed = mark.score(1, "took the expected path", children=perfect)
     unrecorded, no_expectation = mark.not_measured(NO_CALL_RECORD), mark.not_measured(NO_EXPECTATION)

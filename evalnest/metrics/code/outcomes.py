@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, Marker, clip
+from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, ScoreFactory, clip
 from evalnest.model import Item, Score, ToolCall, ToolOutcome
 from evalnest.model.errors import describe
 from evalnest.model.matchers import check_plain_function, compile_pattern, found, pattern_text
@@ -20,7 +20,7 @@ def tool_success(*, is_error: ErrorRule = None, threshold: float = 1.0, name: st
 
     `is_error` replaces the rule that infers errors from results. An error that the format flags stays one.
     """
-    success = success_scorer(Marker(name, threshold), is_error)
+    success = success_scorer(ScoreFactory(name, threshold), is_error)
     return Check(name, lambda item: success(item.tool_calls), (is_error, threshold))
 
 
@@ -31,7 +31,7 @@ def tool_error_rate(
     return tool_success(is_error=is_error, threshold=threshold, name=name)
 
 
-def success_scorer(mark: Marker, is_error: ErrorRule) -> Callable[[Sequence[ToolCall] | None], Score]:
+def success_scorer(mark: ScoreFactory, is_error: ErrorRule) -> Callable[[Sequence[ToolCall] | None], Score]:
     rule = _as_function(is_error)
     passed = mark.score(1, "every call succeeded")
     unrecorded, idle = mark.not_measured(NO_CALL_RECORD), mark.not_applicable(NO_CALLS)
@@ -45,7 +45,7 @@ def success_scorer(mark: Marker, is_error: ErrorRule) -> Callable[[Sequence[Tool
                     return _tally(mark, calls, [_recorded(call) for call in calls])
             return passed
         try:
-            endings = [_ruled(call, rule) for call in calls]
+            endings = [_outcome_by_rule(call, rule) for call in calls]
         except Exception as error:
             return mark.unusable(f"the error rule failed: {describe(error)}")
         return _tally(mark, calls, endings) if any(outcome != OK for outcome, _ in endings) else passed
@@ -67,7 +67,7 @@ def _recorded(call: ToolCall) -> tuple[ToolOutcome, str]:
     return call.outcome, " (inferred from its result)" if call.inferred else ""
 
 
-def _ruled(call: ToolCall, rule: Callable[[ToolCall], object]) -> tuple[ToolOutcome, str]:
+def _outcome_by_rule(call: ToolCall, rule: Callable[[ToolCall], object]) -> tuple[ToolOutcome, str]:
     flagged = call.outcome == NOT_RUN or (call.outcome == ERROR and not call.inferred)
     if flagged:
         return call.outcome, ""
@@ -76,7 +76,9 @@ def _ruled(call: ToolCall, rule: Callable[[ToolCall], object]) -> tuple[ToolOutc
     return (ERROR, " (inferred by the given rule)") if rule(call) else (OK, "")
 
 
-def _tally(mark: Marker, calls: Sequence[ToolCall], endings: Sequence[tuple[ToolOutcome, str]]) -> Score:
+def _tally(
+    mark: ScoreFactory, calls: Sequence[ToolCall], endings: Sequence[tuple[ToolOutcome, str]]
+) -> Score:
     faults, doubts = {}, []
     for at, (call, (outcome, how)) in enumerate(zip(calls, endings, strict=True)):
         if outcome == ERROR:
@@ -93,7 +95,7 @@ def retry_rate(*, threshold: float = 0.9, name: str = "retry_rate") -> Check:
 
     Retries inside a tool or a model client leave no trace in a conversation, and are not counted.
     """
-    mark = Marker(name, threshold)
+    mark = ScoreFactory(name, threshold)
     passed = mark.score(1, "no tool was called again after it failed")
     unrecorded, idle = mark.not_measured(NO_CALL_RECORD), mark.not_applicable(NO_CALLS)
 

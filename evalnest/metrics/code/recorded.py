@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from evalnest.metrics.code.scoring import Marker, show, texts
+from evalnest.metrics.code.scoring import ScoreFactory, show, texts
 from evalnest.model import Item, Score, UsageError
 from evalnest.model.metric import Check
 
@@ -31,7 +31,7 @@ def field(
             f"scale={scale!r} must be (lowest, highest); to reverse it, set higher_is_better=False"
         )
     label = name or texts(path.split("."), f"each part of the path {path!r}")[-1]
-    mark = Marker(label, threshold)
+    mark = ScoreFactory(label, threshold)
     absent = mark.not_measured(f"the record has no value at {path}")
     # Most recorded scores take a few values. The type is in the key, since True == 1.
     seen: dict[tuple[type, Any], Score] = {}

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, Marker, clip, show
+from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, ScoreFactory, clip, show
 from evalnest.model import Item, Score, UsageError
 from evalnest.model.matchers import Undecided
 from evalnest.model.metric import Check
@@ -24,7 +24,7 @@ def tool_arguments(*, threshold: float = 1.0, name: str = "tool_arguments") -> C
     """
     import jsonschema  # noqa: F401  # loaded now, so that the first item does not stall the kernel
 
-    mark = Marker(name, threshold)
+    mark = ScoreFactory(name, threshold)
     passed = mark.score(1, "every call satisfies its schema")
     unrecorded, idle = mark.not_measured(NO_CALL_RECORD), mark.not_applicable(NO_CALLS)
     undefined = mark.not_measured("the item has no tool definitions")
@@ -111,6 +111,6 @@ def _validator(text: str) -> Any:
 def _adapted(dialect: Any) -> Any:
     from jsonschema import validators
 
-    from evalnest.metrics.code.keywords import keywords
+    from evalnest.metrics.code.schema_keywords import keywords
 
     return validators.extend(dialect, keywords(dialect.VALIDATORS))  # type: ignore[no-untyped-call]  # no stub

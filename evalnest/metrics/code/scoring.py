@@ -19,7 +19,7 @@ _to_json = json.JSONEncoder(ensure_ascii=False, default=str, skipkeys=True).enco
 
 
 @frozen
-class Marker:
+class ScoreFactory:
     """Makes the scores of one metric. Metrics build their usual scores once, since a `Score` is immutable."""
 
     name: str
@@ -36,11 +36,11 @@ class Marker:
         return Score.not_measured(why, name=self.name, threshold=self.threshold)
 
     def unusable(self, why: str) -> Score:
-        """One item's measurement was lost, in a way that says nothing of its source's health."""
+        """Skip this item, without counting it as an outage of the source."""
         return Score.skipped(Cause.UNUSABLE, why, name=self.name, threshold=self.threshold)
 
     def between(self, low: float, high: float, reason: str, doubt: str, **fields: Any) -> Score:
-        """A score known only within bounds, because of `doubt`. It has a verdict if both bounds agree."""
+        """A score known only within bounds; `doubt` says why. It has a verdict if both bounds agree."""
         low, high = round(low, 12), round(high, 12)
         if low == high:
             return self.score(low, reason, **fields)

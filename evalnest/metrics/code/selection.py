@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from evalnest.metrics.code.scoring import (
     NO_CALL_RECORD,
     NO_CALLS,
-    Marker,
+    ScoreFactory,
     blame,
     count,
     listed,
@@ -22,12 +22,12 @@ from evalnest.model.metric import Check
 def tool_called(*names: str | Iterable[str], any_of: bool = False, name: str = "tool_called") -> Check:
     """Every named tool was called, or with `any_of` at least one. With no name, some tool was."""
     wanted = texts(names, name)
-    called = called_scorer(Marker(name), wanted, any_of=any_of)
+    called = called_scorer(ScoreFactory(name), wanted, any_of=any_of)
     return Check(name, lambda item: called(item.tool_calls), (wanted, any_of))
 
 
 def called_scorer(
-    mark: Marker, wanted: Sequence[str], *, any_of: bool
+    mark: ScoreFactory, wanted: Sequence[str], *, any_of: bool
 ) -> Callable[[Sequence[ToolCall] | None], Score]:
     folded = {tool.casefold() for tool in wanted}
     one_is_enough = any_of or len(folded) <= 1
@@ -66,7 +66,7 @@ def tool_selection(
     """
     given = None if expected is None else texts(expected, name)
     banned = frozenset(tool.casefold() for tool in texts(forbidden, "forbidden"))
-    mark = Marker(name, threshold)
+    mark = ScoreFactory(name, threshold)
     perfect = (Score(1, name="precision"), Score(1, name="recall"))
     passed = mark.score(1, "called the expected tools and no others", children=perfect)
     allowed = mark.score(1, "no forbidden tool was called")
@@ -121,7 +121,7 @@ def tool_efficiency(
     """
     positive(max_calls, "max_calls")
     positive(max_seconds, "max_seconds")
-    mark = Marker(name, threshold)
+    mark = ScoreFactory(name, threshold)
     passed = mark.score(1, "no excess and no repeats")
     unrecorded, idle = mark.not_measured(NO_CALL_RECORD), mark.not_applicable(NO_CALLS)
 

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from evalnest.metrics.code.scoring import Marker, count, overlap, positive, show, texts
-from evalnest.metrics.code.words import comparable, words
+from evalnest.metrics.code.scoring import ScoreFactory, count, overlap, positive, show, texts
+from evalnest.metrics.code.tokenization import comparable, words
 from evalnest.model import Item, Score, UsageError
 from evalnest.model.matchers import PATTERN_TIMEOUT, Undecided, compile_pattern, found, pattern_text
 from evalnest.model.metric import Check
@@ -33,7 +33,7 @@ def contains(
     if whole_words and not ignore_case:
         raise UsageError("whole_words=True always ignores case; leave out ignore_case=False")
     given = texts(phrases, name)
-    mark = Marker(name)
+    mark = ScoreFactory(name)
     wording = (" or " if any_of else ", ").join(map(show, given)) or "the expected output"
     passed = mark.score(1, f"the response contains {wording}")
     no_response, no_reference = mark.not_measured(NO_RESPONSE), mark.not_measured(NO_REFERENCE)
@@ -74,7 +74,7 @@ def regex(pattern: str | re.Pattern[str], *, timeout: float = PATTERN_TIMEOUT, n
     expression = pattern_text(pattern)
     compile_pattern(texts(expression, name)[0])
     positive(timeout, "timeout")
-    mark = Marker(name)
+    mark = ScoreFactory(name)
     passed = mark.score(1, f"the response matches /{expression}/")
     failed = mark.score(0, f"the response does not match /{expression}/")
     no_response = mark.not_measured(NO_RESPONSE)
@@ -93,7 +93,7 @@ def regex(pattern: str | re.Pattern[str], *, timeout: float = PATTERN_TIMEOUT, n
 def equals(expected: str | None = None, *, ignore_case: bool = False, name: str = "equals") -> Check:
     """The response is `expected`, or the item's expected output, apart from space at either end."""
     given = None if expected is None else str(expected).strip()
-    mark = Marker(name)
+    mark = ScoreFactory(name)
     passed = mark.score(1, "the response is the expected text")
     no_response, no_reference = mark.not_measured(NO_RESPONSE), mark.not_measured(NO_REFERENCE)
 
@@ -113,7 +113,7 @@ def equals(expected: str | None = None, *, ignore_case: bool = False, name: str 
 def non_empty(min_length: int = 1, *, name: str = "non_empty") -> Check:
     """The response has at least `min_length` characters, not counting space at either end."""
     positive(min_length, "min_length")
-    mark = Marker(name)
+    mark = ScoreFactory(name)
     passed = mark.score(1, "the response is " + ("not empty" if min_length == 1 else "long enough"))
     empty, no_response = mark.score(0, "the response is empty"), mark.not_measured(NO_RESPONSE)
     short = mark.score(0, f"the response is shorter than {count(min_length, 'character')}")
@@ -129,7 +129,7 @@ def non_empty(min_length: int = 1, *, name: str = "non_empty") -> Check:
 
 def token_f1(*, threshold: float = 0.5, name: str = "token_f1") -> Check:
     """The F1 of the response's words against the expected output's. Precision and recall are children."""
-    mark = Marker(name, threshold)
+    mark = ScoreFactory(name, threshold)
     no_response = mark.not_measured(NO_RESPONSE)
     no_reference = mark.not_measured(f"{NO_REFERENCE} with words in it")
 

@@ -6,7 +6,7 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.metrics.code.outcomes import ErrorRule, success_scorer
-from evalnest.metrics.code.scoring import Marker, blame, clip, listed, positive, texts
+from evalnest.metrics.code.scoring import ScoreFactory, blame, clip, listed, positive, texts
 from evalnest.metrics.code.selection import called_scorer
 from evalnest.model import Item, Score, ToolCall, UsageError, Workflow
 from evalnest.model.metric import Check
@@ -14,7 +14,7 @@ from evalnest.model.metric import Check
 
 def workflow_finished(*, name: str = "workflow_finished") -> Check:
     """Every executor that started also finished, without an error."""
-    mark = Marker(name)
+    mark = ScoreFactory(name)
     passed, idle = mark.score(1, "every executor finished"), mark.not_measured("the workflow has no steps")
     return _structural(mark, lambda _, workflow: passed if workflow.steps else idle, None)
 
@@ -26,7 +26,7 @@ def workflow_executors(
     wanted = texts(executors, name)
     if not wanted:
         raise UsageError(f"{name} needs the name of at least one executor")
-    mark = Marker(name)
+    mark = ScoreFactory(name)
     passed = mark.score(1, f"ran {(' → ' if strict_order else ', ').join(wanted)}")
 
     def check(_item: Item, workflow: Workflow) -> Score:
@@ -43,7 +43,7 @@ def workflow_executors(
 def workflow_edge(source: str, target: str, *, name: str = "workflow_edge") -> Check:
     """Control passed from `source` to `target`."""
     edge = texts((source, target), name)
-    mark = Marker(name)
+    mark = ScoreFactory(name)
     passed = mark.score(1, f"traversed {source} → {target}")
     # One step after another proves no edge: they may be parallel branches.
     unrecorded = mark.not_measured("the workflow's edges were not recorded")
@@ -67,7 +67,7 @@ def workflow_tools(
 ) -> Check:
     """`tool_called` over every executor's calls, or over those of one."""
     wanted = texts(names, name)
-    mark = Marker(name)
+    mark = ScoreFactory(name)
     return _over_calls(mark, called_scorer(mark, wanted, any_of=any_of), executor, (wanted, any_of))
 
 
@@ -75,14 +75,14 @@ def workflow_tool_success(
     executor: str | None = None, *, is_error: ErrorRule = None, name: str = "workflow_tool_success"
 ) -> Check:
     """No tool failed: `tool_success` over every executor's calls, or over those of one."""
-    mark = Marker(name)
+    mark = ScoreFactory(name)
     return _over_calls(mark, success_scorer(mark, is_error), executor, is_error)
 
 
 def workflow_duration(seconds: float, *, name: str = "workflow_duration") -> Check:
     """The whole run took at most `seconds`."""
     positive(seconds, f"the limit of {name}")
-    mark = Marker(name)
+    mark = ScoreFactory(name)
     unobserved = mark.not_measured("the duration of the whole workflow was not observed")
 
     def check(item: Item, workflow: Workflow) -> Score:
@@ -101,7 +101,10 @@ def workflow_duration(seconds: float, *, name: str = "workflow_duration") -> Che
 
 
 def _over_calls(
-    mark: Marker, score: Callable[[Sequence[ToolCall] | None], Score], executor: str | None, settings: Any
+    mark: ScoreFactory,
+    score: Callable[[Sequence[ToolCall] | None], Score],
+    executor: str | None,
+    settings: Any,
 ) -> Check:
     absent = mark.score(0, f"{executor} did not run")
 
@@ -122,7 +125,7 @@ def _over_calls(
     return _structural(mark, check, (settings, executor))
 
 
-def _structural(mark: Marker, check: Callable[[Item, Workflow], Score], settings: Any) -> Check:
+def _structural(mark: ScoreFactory, check: Callable[[Item, Workflow], Score], settings: Any) -> Check:
     no_workflow = mark.not_measured("the item has no workflow")
 
     def run(item: Item) -> Score:

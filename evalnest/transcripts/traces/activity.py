@@ -54,7 +54,7 @@ class Activity:
 
 
 @define
-class _Place:
+class _Ancestors:
     """What encloses a span."""
 
     agent: Agent | None = None
@@ -64,8 +64,8 @@ class _Place:
     retrieving: bool = False
 
 
-def said(reading: str, span: Span) -> Any:
-    """What any convention gives for `reading`, the name of a function that all have."""
+def read_span(reading: str, span: Span) -> Any:
+    """Call each convention's function named `reading`, and return the first value found."""
     for convention in CONVENTIONS:
         if (value := getattr(convention, reading)(span)) is not None and value != []:
             return value
@@ -74,12 +74,12 @@ def said(reading: str, span: Span) -> Any:
 
 def messages_of(reading: str, span: Span) -> tuple[Message, ...]:
     builder = TranscriptBuilder()
-    read_into(builder, said(reading, span) or ())
+    read_into(builder, read_span(reading, span) or ())
     return builder.finish()
 
 
 def tool_name(span: Span) -> str:
-    return str(said("tool_name", span) or span.name.removeprefix("execute_tool "))
+    return str(read_span("tool_name", span) or span.name.removeprefix("execute_tool "))
 
 
 def only_sets_up(spans: Iterable[Span]) -> bool:
@@ -87,13 +87,13 @@ def only_sets_up(spans: Iterable[Span]) -> bool:
     return {span.error or _kind(span) for span in spans} - {None} == {"setup"}
 
 
-def sort_out(spans: Iterable[Span]) -> Activity:
-    activity, places = Activity(), dict[str | None, _Place]()
+def classify_spans(spans: Iterable[Span]) -> Activity:
+    activity, places = Activity(), dict[str | None, _Ancestors]()
     wrappers: dict[AgentSpan, AgentSpan] = {}
     for span in _parents_first(spans):
-        place = places.get(span.parent_id) or _Place()
+        place = places.get(span.parent_id) or _Ancestors()
         places[span.id] = _enter(span, place, activity, wrappers)
-    # Layers of instrumentation record one model call several times over. The innermost stands for them all.
+    # Layers of instrumentation record one model call several times over. Only the innermost is kept.
     for wrapper, inner in wrappers.items():
         inner.span.attributes = wrapper.span.attributes | inner.span.attributes
         inner.span.events = inner.span.events or wrapper.span.events
@@ -104,8 +104,10 @@ def sort_out(spans: Iterable[Span]) -> Activity:
     return activity
 
 
-def _enter(span: Span, place: _Place, activity: Activity, wrappers: dict[AgentSpan, AgentSpan]) -> _Place:
-    """Note a span, and return the place of its children."""
+def _enter(
+    span: Span, place: _Ancestors, activity: Activity, wrappers: dict[AgentSpan, AgentSpan]
+) -> _Ancestors:
+    """Record a span, and return the ancestors of its children."""
     kind = _kind(span)
     if kind == "setup" or (kind == "tool" and not _is_real(tool_name(span))):
         return place
@@ -117,7 +119,7 @@ def _enter(span: Span, place: _Place, activity: Activity, wrappers: dict[AgentSp
         name = str(named or span.name.removeprefix("invoke_agent "))
         if place.agent is None or place.agent.name != name or place.tool is not None:
             activity.agents.append(Agent(name, span, place.agent, work.delegated))
-            return _Place(activity.agents[-1], enclosed=True)
+            return _Ancestors(activity.agents[-1], enclosed=True)
     elif kind == "model":
         activity.models.append(work)
         if place.model is not None:

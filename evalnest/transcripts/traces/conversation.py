@@ -50,8 +50,8 @@ def read_conversation(activity: Activity) -> Conversation:
             queries.setdefault(work.agent, _last_text(exchange.asked, "user"))
     timeline.add_tool_runs(activity.tools)
     entries = timeline.entries
-    _frame_query(entries, activity.outermost)
-    _frame_answer(entries, activity.outermost, has_responses=bool(exchanges))
+    _use_root_query(entries, activity.outermost)
+    _use_root_answer(entries, activity.outermost, has_responses=bool(exchanges))
     # Tool spans list the calls. Without any, only the responses of models can show that there were none.
     heard = [bool(exchange.answered) for exchange in exchanges if exchange.work.span.error is None]
     shown = any(entry.calls for entry in entries if entry.time >= 0)
@@ -103,8 +103,8 @@ def _leading(exchanges: list[_Exchange]) -> set[_Exchange]:
     return {exchange for thread in (lead, *later) for exchange in thread}
 
 
-def _frame_query(entries: list[TimedMessage], outermost: list[Span]) -> None:
-    """The run's own input is the query, where the model saw it inside a prompt template or is not heard."""
+def _use_root_query(entries: list[TimedMessage], outermost: list[Span]) -> None:
+    """Use the root span's input as the query, if the prompt wraps it in a template or was not captured."""
     query = _outer_text(outermost[0], "inputs", "input.value", _QUERY_KEYS) if outermost else None
     asked = [entry for entry in entries if entry.message.role == "user"]
     if not asked:
@@ -119,8 +119,8 @@ def _frame_query(entries: list[TimedMessage], outermost: list[Span]) -> None:
                 return
 
 
-def _frame_answer(entries: list[TimedMessage], outermost: list[Span], *, has_responses: bool) -> None:
-    """The run's own output is the answer, where the last response has no text or was a side call's."""
+def _use_root_answer(entries: list[TimedMessage], outermost: list[Span], *, has_responses: bool) -> None:
+    """Use the root span's output as the answer, if the last response has no text or is a side call's."""
     answer = _outer_text(outermost[-1], "outputs", "output.value", _ANSWER_KEYS) if outermost else None
     texts = [entry.message.text for entry in entries if entry.message.role == "assistant" and entry.time >= 0]
     last = texts[-1] if texts else None

@@ -19,7 +19,7 @@ from evalnest.model import (
 )
 from evalnest.transcripts.coerce import as_text, fields_of, first, several
 from evalnest.transcripts.tools import read_tools
-from evalnest.transcripts.traces.activity import Activity, Agent, only_sets_up, said, sort_out
+from evalnest.transcripts.traces.activity import Activity, Agent, classify_spans, only_sets_up, read_span
 from evalnest.transcripts.traces.conversation import Conversation, read_conversation
 from evalnest.transcripts.traces.spans import Span, SpanEvent, read_spans, seconds
 from evalnest.transcripts.usage import count
@@ -81,7 +81,7 @@ def _item_fields(spans: list[Span]) -> dict[str, Any]:
             if event.name.startswith(("gen_ai.client.inference", "gen_ai.content.")):
                 span.attributes = event.attributes | span.attributes
     try:
-        activity = sort_out(spans)
+        activity = classify_spans(spans)
         if not (activity.models or activity.tools or activity.outermost or activity.retrievals):
             raise InputError(f"none of its {len(spans)} spans has GenAI or OpenInference attributes")
         conversation = read_conversation(activity)
@@ -100,7 +100,7 @@ def _item_fields(spans: list[Span]) -> dict[str, Any]:
 
 
 def _passages(activity: Activity) -> list[str]:
-    documents = [found for span in activity.retrievals for found in several(said("documents", span))]
+    documents = [found for span in activity.retrievals for found in several(read_span("documents", span))]
     contents = [first(fields_of(document), "content", "text", "page_content") for document in documents]
     return [as_text(content) for content in contents if content]
 
@@ -109,7 +109,7 @@ def _tools(activity: Activity) -> tuple[ToolDefinition, ...] | None:
     tools: dict[str, ToolDefinition] = {}
     for span in [work.span for work in activity.models] + [agent.span for agent in activity.agents]:
         # What is still text here was cut short by the exporter.
-        for tool in read_tools([tool for tool in several(said("tools", span)) if fields_of(tool)]):
+        for tool in read_tools([tool for tool in several(read_span("tools", span)) if fields_of(tool)]):
             tools.setdefault(tool.name, tool)
     return tuple(tools.values()) or None
 

@@ -10,7 +10,7 @@ from evalnest.transcripts.builder import read_arguments
 from evalnest.transcripts.failures import looks_like_error
 from evalnest.transcripts.formats.content import result_content
 from evalnest.transcripts.pairing import OpenCalls, PendingCall, signature
-from evalnest.transcripts.traces.activity import Agent, AgentSpan, said, tool_name
+from evalnest.transcripts.traces.activity import Agent, AgentSpan, read_span, tool_name
 from evalnest.transcripts.traces.spans import Span
 
 
@@ -61,7 +61,7 @@ class Timeline:
                         self.entries.append(TimedMessage(time, agent, message))
                 continue
             # A repeated call may have lost its id or had its arguments rewritten, so both are checked.
-            fresh = [PendingCall.reopen(call) for call in message.calls if min(map(is_new, _marks(call)))]
+            fresh = [PendingCall.reopen(call) for call in message.calls if min(map(is_new, _call_keys(call)))]
             speaks = message.role != "assistant" or bool(message.text)
             # A system prompt that changes from call to call is still one prompt.
             key = "system" if message.role == "system" else (message.role, (message.text or "").strip())
@@ -77,7 +77,7 @@ class Timeline:
                 previous = None
                 continue
             self._known[message.role, (message.text or "").strip()] += 1
-            self._known.update(mark for call in message.calls for mark in _marks(call))
+            self._known.update(mark for call in message.calls for mark in _call_keys(call))
             entry = TimedMessage(time, agent, message, [PendingCall.reopen(call) for call in message.calls])
             self._add(entry, ran_here=True)
             if previous is not None and not message.text and message.calls:
@@ -90,11 +90,13 @@ class Timeline:
         """Give calls what their spans know. A span whose call no model span shows is itself the call."""
         unclaimed: dict[TimedMessage, Span] = {}
         shown = {call.id for entry in self.entries for call in entry.calls if call.id}
-        ids = {run: str(id) if (id := said("call_id", run.span)) else None for run in runs}
+        ids = {run: str(id) if (id := read_span("call_id", run.span)) else None for run in runs}
         # A framework may give a run an id of its own. Such runs, and those with none, take what is left.
         for run in sorted(runs, key=lambda run: ids[run] not in shown):
             span, name, id = run.span, tool_name(run.span), ids[run]
-            arguments = None if (given := said("tool_arguments", span)) is None else read_arguments(given)
+            arguments = (
+                None if (given := read_span("tool_arguments", span)) is None else read_arguments(given)
+            )
             call = None if run.in_tool else self._unrun.claim(id if id in shown else None, name, arguments)
             if call is None:
                 call = PendingCall(name, arguments, id)
@@ -137,13 +139,13 @@ class Timeline:
         self.entries = merged
 
 
-def _marks(call: ToolCall) -> list[Hashable]:
+def _call_keys(call: ToolCall) -> list[Hashable]:
     return [signature(call.name, call.arguments), *([call.id] if call.id else [])]
 
 
 def _settle_run(call: PendingCall, span: Span) -> None:
     """The result is what the model was shown, where that is known. A failure on either side counts."""
-    returned, _ = result_content(said("tool_result", span))
+    returned, _ = result_content(read_span("tool_result", span))
     call.duration = span.duration
     shown = returned if call.result is None else call.result
     if span.error is not None:
