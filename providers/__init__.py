@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from evalnest.providers.dask.runtime import DaskRuntime as DaskRuntime
     from evalnest.providers.hosted import FoundryEvaluator as FoundryEvaluator
     from evalnest.providers.hosted import HTTPEvaluator as HTTPEvaluator
-    from evalnest.providers.hosted import OpenAIGraders as OpenAIGraders
     from evalnest.providers.hosted import Scale as Scale
     from evalnest.providers.judges import AzureOpenAIJudge as AzureOpenAIJudge
     from evalnest.providers.judges import OpenAIJudge as OpenAIJudge
@@ -31,7 +30,6 @@ _MODULES = {
     "ToolAgent": "agents.tool_agent",
     "FoundryEvaluator": "hosted",
     "HTTPEvaluator": "hosted",
-    "OpenAIGraders": "hosted",
     "Scale": "hosted",
     "DaskRuntime": "dask.runtime",
     "AzureOpenAIJudge": "judges",

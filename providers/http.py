@@ -1,103 +1,140 @@
-"""JSON over HTTP for providers: replies have a size limit, and no redirect is followed."""
+"""The HTTP client of every provider. It limits a reply's size, follows no redirect and keeps no cookie."""
 
 import json
-import re
+import math
+import random
 import ssl
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import suppress
-from functools import cache
-from typing import Any, Protocol
-from urllib.parse import SplitResult, parse_qsl, urlsplit
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
+from email.utils import parsedate_to_datetime
+from functools import cache, lru_cache
+from http.cookiejar import CookieJar
+from typing import Any
 
-from attrs import field, frozen
+import anyio
+import httpx2
 
-from evalnest.model import EvalnestError, Outage, UsageError
+from evalnest.model import EvalnestError, Outage
 from evalnest.model.errors import describe
+from evalnest.model.outages import is_outage_status
+from evalnest.providers.endpoint import Endpoint
 
-MAX_REPLY = 32 * 2**20
-HEADERS = {"Accept-Encoding": "identity", "Content-Type": "application/json"}
-"""Replies are asked for uncompressed, so that the size limit bounds memory too."""
-_SHORTEST_SECRET = 6
-
-
-class Streamed(Protocol):
-    """A response of httpx or httpx2 whose body has not been read."""
-
-    @property
-    def headers(self) -> Mapping[str, str]: ...
-    def aiter_raw(self) -> AsyncIterator[bytes]: ...
+MAX_RETRY_AFTER = 120.0
+_HEADERS = {
+    "accept": "*/*",
+    "accept-encoding": "identity",  # so that the size limit bounds memory too
+    "content-type": "application/json",
+    "user-agent": "evalnest",
+}
+_CONNECTION_ERRORS = (httpx2.TransportError, ssl.SSLError)
 
 
-@frozen(repr=False)
-class Endpoint:
-    """A URL that takes and gives JSON. Misuse raises `UsageError`; no error quotes a credential."""
+class HTTPClient:
+    """Use it on one event loop, and close it. The caller bounds the total time of a request.
 
-    url: str
-    headers: Mapping[str, str] = field(factory=dict)
-    max_reply: int = MAX_REPLY
+    Each request in flight has a connection pool of its own, because one pool slows down as it grows.
+    """
 
-    def __attrs_post_init__(self) -> None:
-        _split(self.url)
-        for name, value in self.headers.items():
-            # The HTTP client would quote such a value in its error.
-            if not isinstance(value, str) or not re.fullmatch(r"([!-~]+( +[!-~]+)*)?", value):
-                raise UsageError(f"the value for {name} is not text that a header can hold; copy it again")
+    def __init__(self, *, retries: int = 0, timeout: float | None = None) -> None:
+        """`retries` are further tries after an outage. `timeout` bounds each wait on the network."""
+        self._retries, self._extensions = retries, {"timeout": httpx2.Timeout(timeout).as_dict()}
+        self._pools: list[httpx2.AsyncClient] = []
+        self._idle: list[httpx2.AsyncClient] = []
 
-    @property
-    def host(self) -> str:
-        return _split(self.url).netloc.rpartition("@")[2]
+    async def request(self, endpoint: Endpoint, path: str = "", body: Any = None, **query: Any) -> Any:
+        """The JSON of the reply. Raises as `stream` and `Endpoint.decode` do."""
+        async with self.stream(endpoint, path, body, **query) as response:
+            return endpoint.decode(response.status_code, await read_body(response, endpoint.max_reply))
 
-    async def post(self, body: Any) -> Any:
-        """The reply's JSON. Its client lives for this call only, and the caller bounds the time.
+    @asynccontextmanager
+    async def stream(
+        self, endpoint: Endpoint, path: str = "", body: Any = None, **query: Any
+    ) -> AsyncIterator[httpx2.Response]:
+        """POST `body` as JSON, or GET if there is none. Yields the response before its body is read.
 
-        Raises `Outage` where a later try may work, and `EvalnestError` for any other bad reply.
+        Raises `Outage` if the connection fails, also while the body is being read.
         """
-        import httpx
-
+        url = _join(endpoint.url, path)
+        request = httpx2.Request(
+            "GET" if body is None else "POST",
+            url,
+            headers={**_HEADERS, **endpoint.headers},
+            content=None if body is None else _encode(body),
+            extensions=self._extensions,
+        )
+        request.url = _URLWithoutSecrets(url.copy_merge_params(query)) if query else url
+        pool = self._idle.pop() if self._idle else self._new_pool()
         try:
-            async with (
-                httpx.AsyncClient(verify=certificates(), timeout=None, headers=HEADERS) as client,
-                client.stream("POST", self.url, content=encode(body), headers=self.headers) as response,
-            ):
-                return self.decode(response.status_code, await read_bounded(response, self.max_reply))
-        except httpx.TransportError as error:
-            raise self.unreachable(error) from None
+            async with aclosing(await self._send(pool, request)) as response:
+                yield response
+        except _CONNECTION_ERRORS as error:
+            raise Outage(f"no connection to {endpoint.host}: {endpoint.redact(describe(error))}") from None
+        finally:
+            self._idle.append(pool)
 
-    def decode(self, status: int, content: bytes) -> Any:
-        """The JSON of a successful reply. Raises as `post` does."""
-        if 300 <= status < 400:
-            raise EvalnestError(f"HTTP {status}: the URL redirects; give the address that it leads to")
-        if status < 300:
-            with suppress(ValueError, RecursionError):
-                return json.loads(content)
-        said = " ".join(self.redact(content[:20_000].decode(errors="replace")).split())[:300]
-        if status < 300:
-            raise EvalnestError(f"the reply from {self.host} is not JSON: {said!r}")
-        kind = Outage if is_outage(status) else EvalnestError
-        raise kind(f"HTTP {status} from {self.host}: {said}".removesuffix(": "))
+    async def aclose(self) -> None:
+        if self._pools:
+            with anyio.move_on_after(5, shield=True):
+                for pool in self._pools:
+                    await pool.aclose()
 
-    def unreachable(self, error: BaseException) -> Outage:
-        return Outage(f"no connection to {self.host}: {self.redact(describe(error))}")
+    async def _send(self, pool: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
+        for attempt in range(self._retries):
+            wait = min(0.5 * 2 ** min(attempt, 4), 8) * random.uniform(0.75, 1)
+            with suppress(*_CONNECTION_ERRORS):
+                response = await pool.send(request, stream=True)
+                wait = retry_after(response.headers) or wait
+                if not is_outage_status(response.status_code) or wait > MAX_RETRY_AFTER:
+                    return response
+                await response.aclose()
+            await anyio.sleep(wait)
+        return await pool.send(request, stream=True)
 
-    def redact(self, text: str) -> str:
-        """Servers quote a bad key in their errors."""
-        for secret in self._secrets():
-            if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, "[hidden]")
-        return text
-
-    def _secrets(self) -> Iterable[str]:
-        url = _split(self.url)
-        yield url.password or ""
-        yield from (value for name, value in parse_qsl(url.query) if name != "api-version")
-        yield from (value.rpartition(" ")[2] for value in self.headers.values())
+    def _new_pool(self) -> httpx2.AsyncClient:
+        self._pools.append(httpx2.AsyncClient(verify=certificates(), cookies=_NoCookies()))
+        return self._pools[-1]
 
 
-def is_outage(status: int) -> bool:
-    return status in (408, 429) or status >= 500
+@cache
+def certificates() -> ssl.SSLContext:
+    """The system's certificates, or those that SSL_CERT_FILE or SSL_CERT_DIR names.
+
+    The first call blocks while it loads them and imports the transport, so make it off the event loop.
+    """
+    return httpx2.create_ssl_context()
 
 
-def encode(body: Any) -> bytes:
+async def read_body(
+    response: httpx2.Response, limit: int, on_chunk: Callable[[bytes], object] | None = None
+) -> bytes:
+    """Read the whole body. Raises `EvalnestError` as soon as it is over `limit` bytes."""
+    if response.headers.get("content-encoding", "identity").lower() != "identity":
+        raise EvalnestError("the reply is compressed, though it was asked for uncompressed")
+    body = bytearray()
+    async for chunk in response.aiter_raw():
+        body += chunk
+        if len(body) > limit:
+            raise EvalnestError(f"the reply is over the size limit of {limit:,} bytes")
+        if on_chunk is not None:
+            on_chunk(chunk)
+    return bytes(body)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that the server asks its client to wait, if any."""
+    for name, read in (
+        ("retry-after-ms", lambda value: float(value) / 1000),
+        ("retry-after", float),
+        ("retry-after", lambda value: parsedate_to_datetime(value).timestamp() - time.time()),
+    ):
+        with suppress(KeyError, ValueError):
+            seconds: float = read(headers[name])
+            return seconds if 0 < seconds < math.inf else None
+    return None
+
+
+def _encode(body: Any) -> bytes:
     """Strict JSON, so that a NaN or a lone surrogate in one item does not get a whole request refused."""
     try:
         text = json.dumps(body, ensure_ascii=False, allow_nan=False, default=str)
@@ -106,30 +143,19 @@ def encode(body: Any) -> bytes:
     return text.encode(errors="replace")
 
 
-async def read_bounded(response: Streamed, limit: int) -> bytes:
-    """The body. Raises `EvalnestError` as soon as it is over `limit` bytes."""
-    if response.headers.get("content-encoding", "identity").lower() != "identity":
-        raise EvalnestError("the reply is compressed, though it was asked for uncompressed")
-    body = bytearray()
-    async for chunk in response.aiter_raw():
-        body += chunk
-        if len(body) > limit:
-            raise EvalnestError(f"the reply is over the size limit of {limit:,} bytes")
-    return bytes(body)
+@lru_cache(maxsize=64)
+def _join(base: str, path: str) -> httpx2.URL:
+    address, mark, query = base.partition("#")[0].partition("?")
+    return _URLWithoutSecrets(f"{address.rstrip('/')}{path}{mark}{query}" if path else base)
 
 
-@cache
-def certificates() -> ssl.SSLContext:
-    """Loading them takes 30 ms, and a context belongs to no loop."""
-    import httpx
+class _URLWithoutSecrets(httpx2.URL):
+    """httpx2 logs each request's URL as text, and its login or its query may hold a key."""
 
-    return httpx.create_ssl_context()
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.netloc.decode()}{self.path}"
 
 
-def _split(url: str) -> SplitResult:
-    """The error leaves the URL out, since it may hold a password."""
-    with suppress(ValueError):
-        parts = urlsplit(str(url))
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
-            return parts
-    raise UsageError("the URL is not valid; write it in full, as in http://localhost:8000/score")
+class _NoCookies(CookieJar):
+    def extract_cookies(self, response: Any, request: Any) -> None:
+        """Keep none, so that no case sees another's session."""

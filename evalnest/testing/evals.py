@@ -1,4 +1,4 @@
-"""An Evals API for the loopback server, as OpenAI and Azure AI Foundry serve it. Its scores are scripted."""
+"""An Evals API for the loopback server, as Azure AI Foundry serves it. Its scores are scripted."""
 
 import json
 import re
@@ -63,7 +63,7 @@ class EvalsService:
 
     @property
     def endpoint(self) -> str:
-        """A Foundry project's endpoint. For OpenAI's graders, use the server's `url`."""
+        """A Foundry project's endpoint."""
         return f"{self._server.origin}/api/projects/loopback"
 
     def __call__(self, request: Request) -> Reply:
@@ -79,8 +79,8 @@ class EvalsService:
         root, eval_id, run_id, action = path.groups() if path else ("", None, None, None)
         run = next((run for run in self.runs if (run.eval_id, run.id) == (eval_id, run_id)), None)
         match request.method, eval_id in self._evals, run, action:
-            case "POST", False, None, None if eval_id is None and root.endswith("/v1"):
-                return self._create_eval(_body(request), foundry=root.endswith("/openai/v1"))
+            case "POST", False, None, None if eval_id is None and root.endswith("/openai/v1"):
+                return self._create_eval(_body(request))
             case "POST", True, None, None if eval_id and run_id is None:
                 return self._create_run(eval_id, _body(request))
             case "GET", True, None, None if run_id is None:
@@ -96,13 +96,10 @@ class EvalsService:
                 return self._page(found.outputs, request.query)
         raise Refused(f"nothing is at {request.method} {request.path}", "not_found", 404)
 
-    def _create_eval(self, body: Json, *, foundry: bool) -> Json:
-        check_eval(body, foundry=foundry)
+    def _create_eval(self, body: Json) -> Json:
+        check_eval(body)
         id = f"eval_{len(self._evals) + 1}"
-        criteria = [
-            criterion | {"id": criterion["name"] if foundry else f"{criterion['name']}-{id}"}
-            for criterion in body["testing_criteria"]
-        ]
+        criteria = [criterion | {"id": criterion["name"]} for criterion in body["testing_criteria"]]
         self._evals[id] = body | {"id": id, "object": "eval", "created_at": 0, "testing_criteria": criteria}
         return self._evals[id]
 

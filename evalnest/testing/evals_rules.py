@@ -1,6 +1,6 @@
 """What the Evals API refuses, as far as its SDKs' types and its public docs say.
 
-These rules are written apart from the client's own tables, so that a test can catch the client out.
+These rules are written apart from the client's own tables, so that tests catch the client's mistakes.
 """
 
 import json
@@ -44,14 +44,14 @@ def require(holds: object, message: str, code: str = "invalid_request_error") ->
         raise Refused(message, code)
 
 
-def check_eval(body: Any, *, foundry: bool) -> None:
+def check_eval(body: Any) -> None:
     _check_type("DataSourceConfig", body.get("data_source_config"))
     fields = body["data_source_config"]["item_schema"].get("properties", {})
     require(body.get("testing_criteria"), "testing_criteria is required")
     for criterion in body["testing_criteria"]:
         for name in re.findall(r"\{\{\s*item\.(\w+)", json.dumps(criterion)):
             require(name in fields, f"item.{name} is not in the item schema")
-        if foundry and criterion.get("type") == "azure_ai_evaluator":
+        if criterion.get("type") == "azure_ai_evaluator":
             _check_foundry(criterion, fields)
         else:
             _check_type("TestingCriterion", criterion)

@@ -1,10 +1,10 @@
-"""What all adapters share: set-up off the loop, clients that last for a run, and failures as replies."""
+"""What all adapters share: set-up off the loop, one HTTP client for a run, and failures as replies."""
 
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar, final
+from typing import Any, final
 
 import anyio
 
@@ -13,11 +13,14 @@ from evalnest.llm.prices import cost_of
 from evalnest.model import Message, Reply, UsageError
 from evalnest.model.agent import Session, SessionAgent, Turn
 from evalnest.model.errors import describe, missing_extra
-from evalnest.providers.agents.failures import WRONG_KEY, key_was_refused
+from evalnest.model.outages import is_key_refused
 from evalnest.providers.agents.recording import Recording
+from evalnest.providers.http import HTTPClient
 from evalnest.transcripts import read_messages
 
-Client = TypeVar("Client")
+WRONG_KEY = "HTTP 401: the model's server refused the key"
+"""Replaces the server's message. That may quote the key, which only the framework knows."""
+
 Options = Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None
 """Keyword arguments for the framework's own run call, or a function that makes new ones for each call."""
 
@@ -26,6 +29,8 @@ class Adapter(SessionAgent):
     """An agent for `evaluate`. It can also be awaited directly, on asyncio or trio."""
 
     needs_asyncio = False
+    retries = 0
+    """Further tries of a request that `run` makes through its HTTP client."""
 
     def __init__(self) -> None:
         self._prepared = False
@@ -44,22 +49,22 @@ class Adapter(SessionAgent):
         finally:
             await session.aclose()
 
-    def session(self) -> "Clients":
+    def session(self) -> Session:
         if not self._prepared:
             self.prepare()
             self._prepared = True
-        return Clients(self)
+        return _AdapterSession(self)
 
     def prepare(self) -> None:
         """Load what would otherwise block the loop during the first call, and count as its latency."""
         cost_of("gpt-4o-mini", 1, 1)
 
     @abstractmethod
-    async def run(self, recording: Recording, history: Sequence[Message], clients: "Clients") -> None:
+    async def run(self, recording: Recording, history: Sequence[Message], http: HTTPClient) -> None:
         """Run the agent on `recording.query`, and fill in the recording as things happen."""
 
     def note_prompt(self, prompt: object) -> None:
-        """The agent's instructions are in its transcript, and so come back in the next turn's history."""
+        """Remember the agent's own instructions, so that they are not sent back to it as history."""
         if isinstance(prompt, str):
             self._own_prompts.add(hash(prompt))
 
@@ -71,48 +76,35 @@ class Adapter(SessionAgent):
         ]
 
 
-class Clients(Session):
-    """The network clients of one run. Each call in flight has its own, since one big pool is slower."""
+class _AdapterSession(Session):
+    """The calls of one run, which share an HTTP client."""
 
     def __init__(self, adapter: Adapter) -> None:
-        self._adapter = adapter
-        self._idle: list[Any] = []
-        self._opened: AsyncExitStack | None = None
+        self._adapter, self._http = adapter, HTTPClient(retries=adapter.retries)
 
     def turn(self, history: Sequence[Message]) -> Turn:
-        return _Turn(self._adapter, tuple(history), self)
-
-    @asynccontextmanager
-    async def lend(self, new: Callable[[], AbstractAsyncContextManager[Client]]) -> AsyncIterator[Client]:
-        self._opened = self._opened or AsyncExitStack()
-        client = self._idle.pop() if self._idle else await self._opened.enter_async_context(new())
-        try:
-            yield client
-        finally:
-            self._idle.append(client)
+        return _AdapterTurn(self._adapter, tuple(history), self._http)
 
     async def aclose(self) -> None:
-        if self._opened is not None:
-            with anyio.move_on_after(5, shield=True):
-                await self._opened.aclose()
+        await self._http.aclose()
 
 
-class _Turn(Turn):
-    def __init__(self, adapter: Adapter, history: Sequence[Message], clients: Clients) -> None:
-        self._adapter, self._history, self._clients = adapter, history, clients
+class _AdapterTurn(Turn):
+    def __init__(self, adapter: Adapter, history: Sequence[Message], http: HTTPClient) -> None:
+        self._adapter, self._history, self._http = adapter, history, http
         self._recording: Recording | None = None
 
     async def __call__(self, query: str) -> Reply:
         adapter = self._adapter
         recording = self._recording = Recording(query)
-        run = partial(adapter.run, recording, adapter.without_own_prompt(self._history), self._clients)
+        run = partial(adapter.run, recording, adapter.without_own_prompt(self._history), self._http)
         try:
             await (run_on_asyncio(run) if adapter.needs_asyncio else run())
             if not any(said.text == recording.system for said in self._history):
                 adapter.note_prompt(recording.system)
             return recording.reply()
         except Exception as error:
-            if not key_was_refused(error):
+            if not is_key_refused(error):
                 return self.so_far(describe(error))
             for leg in recording.legs:
                 leg.error = leg.error and WRONG_KEY

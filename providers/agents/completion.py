@@ -8,7 +8,7 @@ from attrs import define, field
 
 from evalnest.model import EvalnestError
 from evalnest.providers.agents.recording import Recording
-from evalnest.providers.http import Endpoint
+from evalnest.providers.endpoint import Endpoint
 from evalnest.transcripts.plain import as_text, fields_of, several
 from evalnest.transcripts.usage import count, read_usage
 
@@ -20,19 +20,19 @@ _UNFINISHED = {
 
 
 @define
-class _Call:
+class _PartialCall:
     id: str = ""
     name: str = ""
     arguments: list[str] = field(factory=list)
 
 
-class Completion:
+class CompletionBuilder:
     def __init__(self, recording: Recording, model: str, endpoint: Endpoint) -> None:
         self._recording, self._model, self._endpoint = recording, model, endpoint
         self._text: list[str] = []
-        self._calls: dict[object, _Call] = defaultdict(_Call)
+        self._calls: dict[object, _PartialCall] = defaultdict(_PartialCall)
         self._usage: Any = None
-        self.ending: str | None = None
+        self.finish_reason: str | None = None
 
     def take(self, piece: Any) -> None:
         """A chunk, or the whole completion."""
@@ -49,7 +49,9 @@ class Completion:
                 self._recording.streamed(not whole)
             for call in map(fields_of, several(said.get("tool_calls"))):
                 self._take_call(call, None if whole else call.get("index"))
-            self.ending = choice.get("finish_reason") or self.ending or ("stop" if whole else None)
+            self.finish_reason = (
+                choice.get("finish_reason") or self.finish_reason or ("stop" if whole else None)
+            )
 
     def message(self) -> dict[str, Any]:
         calls: dict[str, Any] = {}
@@ -65,8 +67,8 @@ class Completion:
         usage = read_usage(self._usage)
         cached = count(fields_of(fields_of(self._usage).get("prompt_tokens_details")).get("cached_tokens"))
         self._recording.spent(self._model, usage.input_tokens, usage.output_tokens, cached)
-        if self.ending in _UNFINISHED:
-            raise EvalnestError(_UNFINISHED[self.ending])
+        if self.finish_reason in _UNFINISHED:
+            raise EvalnestError(_UNFINISHED[self.finish_reason])
 
     def _take_call(self, part: Any, index: object) -> None:
         """A part with no index is a whole call."""

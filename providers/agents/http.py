@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import httpx
+import httpx2
 
 from evalnest.model import EvalnestError, Message
-from evalnest.providers.agents.adapter import Adapter, Clients
-from evalnest.providers.agents.events import read_chunks, read_events
+from evalnest.providers.agents.adapter import Adapter
 from evalnest.providers.agents.recording import Leg, Recording
-from evalnest.providers.http import HEADERS, MAX_REPLY, Endpoint, certificates, encode, read_bounded
+from evalnest.providers.agents.sse import read_events
+from evalnest.providers.endpoint import MAX_REPLY, Endpoint
+from evalnest.providers.http import HTTPClient, certificates, read_body
 from evalnest.transcripts import read_tools, to_chat
 from evalnest.transcripts.builder import Builder
 from evalnest.transcripts.messages import read_into
@@ -38,28 +39,19 @@ class HTTPAgent(Adapter):
 
     def prepare(self) -> None:
         super().prepare()
-        _new_client()  # Loads certificates and imports the transport. It opens no connection.
+        certificates()
 
-    async def run(self, recording: Recording, history: Sequence[Message], clients: Clients) -> None:
-        endpoint, reader = self._endpoint, _Reader(recording, self._endpoint)
-        content = encode(self._body(recording.query, to_chat(history)))
+    async def run(self, recording: Recording, history: Sequence[Message], http: HTTPClient) -> None:
+        reader = _ReplyReader(recording, self._endpoint)
+        body = self._body(recording.query, to_chat(history))
         try:
-            async with clients.lend(_new_client) as client:
-                client.cookies.clear()
-                request = client.stream("POST", endpoint.url, content=content, headers=endpoint.headers)
-                async with request as response:
-                    await reader.read(response)
-        except httpx.TransportError as error:
-            raise endpoint.unreachable(error) from None
+            async with http.stream(self._endpoint, body=body) as response:
+                await reader.read(response)
         finally:
             reader.count()
 
 
-def _new_client() -> httpx.AsyncClient:
-    return httpx.AsyncClient(verify=certificates(), timeout=None, headers=HEADERS)
-
-
-class _Reader:
+class _ReplyReader:
     def __init__(self, recording: Recording, endpoint: Endpoint) -> None:
         self._recording, self._endpoint = recording, endpoint
         self._leg: Leg = recording.begin()
@@ -69,7 +61,7 @@ class _Reader:
         self._model: str | None = None
         recording.calls_recorded = False  # Until the reply brings messages.
 
-    async def read(self, response: httpx.Response) -> None:
+    async def read(self, response: httpx2.Response) -> None:
         kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
         limit = self._endpoint.max_reply
         if response.is_success and kind == "text/event-stream":
@@ -83,10 +75,10 @@ class _Reader:
         elif response.is_success and kind == "text/plain":
             # A body of a known length was finished before it was sent.
             whole = "content-length" in response.headers
-            body = await read_chunks(response, limit, (lambda _: None) if whole else self._recording.streamed)
+            body = await read_body(response, limit, None if whole else self._recording.streamed)
             self._say(body.decode(response.encoding or "utf-8", errors="replace"))
         else:
-            reply = self._endpoint.decode(response.status_code, await read_bounded(response, limit))
+            reply = self._endpoint.decode(response.status_code, await read_body(response, limit))
             self._take(reply)
             if not self._answered:
                 raise EvalnestError(

@@ -6,9 +6,10 @@ from typing import Any
 
 from evalnest.model import EvalnestError, Message, UsageError
 from evalnest.model.errors import describe
-from evalnest.providers.agents.adapter import Adapter, Clients, Options, needs_extra, option_maker
+from evalnest.providers.agents.adapter import Adapter, Options, needs_extra, option_maker
 from evalnest.providers.agents.langgraph_edges import EdgeTracer
 from evalnest.providers.agents.recording import NEEDS_INPUT, Recording
+from evalnest.providers.http import HTTPClient
 from evalnest.transcripts import to_chat
 from evalnest.transcripts.plain import as_text, fields_of
 
@@ -60,7 +61,7 @@ class LangGraphAgent(Adapter):
         ):
             raise UsageError("options cannot hold a thread_id: each call gets a thread of its own")
 
-    async def run(self, recording: Recording, history: Sequence[Message], clients: Clients) -> None:
+    async def run(self, recording: Recording, history: Sequence[Message], http: HTTPClient) -> None:
         recording.is_workflow = True
         watcher, edges, options = Watcher(recording), EdgeTracer(self._graph.builder), self._options()
         ours: Any = {"callbacks": [watcher]}

@@ -7,9 +7,10 @@ from typing import Any
 
 from evalnest.model import EvalnestError, Message, ToolDefinition, UsageError
 from evalnest.model.errors import describe
-from evalnest.providers.agents.adapter import Adapter, Clients, Options, image_urls, needs_extra, option_maker
+from evalnest.providers.agents.adapter import Adapter, Options, image_urls, needs_extra, option_maker
 from evalnest.providers.agents.maf_events import EventReader, quick_to_read, read_workflow
 from evalnest.providers.agents.recording import NEEDS_INPUT, Leg, Recording
+from evalnest.providers.http import HTTPClient
 from evalnest.transcripts import read_tools, to_chat
 from evalnest.transcripts.plain import several
 
@@ -37,7 +38,7 @@ class MAFAgent(Adapter):
         self._options = option_maker(options, reserved=("session", "stream"))
         self.note_prompt(_defaults(agent).get("instructions"))
 
-    async def run(self, recording: Recording, history: Sequence[Message], clients: Clients) -> None:
+    async def run(self, recording: Recording, history: Sequence[Message], http: HTTPClient) -> None:
         leg, options = recording.begin(), self._options()
         watcher = _Watcher(recording, lambda: leg, self._agent)
         if isinstance(self._agent, maf.AgentMiddlewareLayer):
@@ -83,7 +84,7 @@ class MAFWorkflow(Adapter):
                 "conversation; create the WorkflowBuilder and its executors inside the function"
             )
 
-    async def run(self, recording: Recording, history: Sequence[Message], clients: Clients) -> None:
+    async def run(self, recording: Recording, history: Sequence[Message], http: HTTPClient) -> None:
         workflow = self._build()
         recording.is_workflow = True
         events = EventReader(recording, workflow, live=True)

@@ -5,8 +5,9 @@ from typing import Any
 
 from evalnest.model import EvalnestError, Message, ToolDefinition, UsageError
 from evalnest.model.errors import describe
-from evalnest.providers.agents.adapter import Adapter, Clients, Options, image_urls, needs_extra, option_maker
+from evalnest.providers.agents.adapter import Adapter, Options, image_urls, needs_extra, option_maker
 from evalnest.providers.agents.recording import NEEDS_INPUT, Leg, Recording
+from evalnest.providers.http import HTTPClient
 from evalnest.transcripts import to_chat
 from evalnest.transcripts.plain import as_text
 
@@ -30,7 +31,7 @@ class OpenAIAgentsAgent(Adapter):
         self._options = option_maker(options, reserved=_RESERVED)
         self.note_prompt(agent.instructions)
 
-    async def run(self, recording: Recording, history: Sequence[Message], clients: Clients) -> None:
+    async def run(self, recording: Recording, history: Sequence[Message], http: HTTPClient) -> None:
         recording.is_workflow = bool(self._agent.handoffs)
         options = self._options()
         config = options.get("run_config")

@@ -5,8 +5,9 @@ from typing import Any
 
 from evalnest.model import EvalnestError, Message, ToolDefinition, UsageError
 from evalnest.model.errors import describe
-from evalnest.providers.agents.adapter import Adapter, Clients, Options, image_urls, needs_extra, option_maker
+from evalnest.providers.agents.adapter import Adapter, Options, image_urls, needs_extra, option_maker
 from evalnest.providers.agents.recording import NEEDS_INPUT, Recording
+from evalnest.providers.http import HTTPClient
 from evalnest.transcripts import to_chat
 
 with needs_extra("pydantic-ai"):
@@ -31,7 +32,7 @@ class PydanticAIAgent(Adapter):
         self._agent, self._watcher = agent, _StreamWatcher if stream else _Watcher
         self._options = option_maker(options, reserved=_RESERVED)
 
-    async def run(self, recording: Recording, history: Sequence[Message], clients: Clients) -> None:
+    async def run(self, recording: Recording, history: Sequence[Message], http: HTTPClient) -> None:
         options, watcher = self._options(), self._watcher(recording)
         options["capabilities"] = [*(options.get("capabilities") or ()), watcher]
         if history:

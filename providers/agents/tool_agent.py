@@ -1,23 +1,21 @@
-"""A small tool-calling agent on the openai SDK."""
+"""A small tool-calling agent for any Chat Completions server."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import anyio
-import httpx2
-import openai
 import pydantic
+from attrs import evolve
 
 from evalnest.model import EvalnestError, Message, UsageError
 from evalnest.model.errors import describe
-from evalnest.providers.agents.adapter import Adapter, Clients
-from evalnest.providers.agents.completion import Completion
-from evalnest.providers.agents.events import read_events
+from evalnest.providers.agents.adapter import Adapter
+from evalnest.providers.agents.completion import CompletionBuilder
 from evalnest.providers.agents.recording import Recording, ToolRun
+from evalnest.providers.agents.sse import read_events
 from evalnest.providers.agents.tools import Tool
-from evalnest.providers.http import MAX_REPLY, Endpoint, read_bounded
-from evalnest.providers.judges.settings import OPENAI_URL, read_setting
-from evalnest.providers.openai_sdk import new_sdk
+from evalnest.providers.endpoint import MAX_REPLY, openai_endpoint
+from evalnest.providers.http import HTTPClient, certificates, read_body
 from evalnest.transcripts import to_chat, tools_to_chat
 from evalnest.transcripts.builder import read_arguments
 
@@ -51,14 +49,8 @@ class ToolAgent(Adapter):
             if self._tools.setdefault(tool.definition.name, tool) is not tool:
                 raise UsageError(f"two tools are named {tool.definition.name}; rename one")
         self._definitions = [tool.definition for tool in self._tools.values()]
-        url = read_setting(base_url, "OPENAI_BASE_URL") or OPENAI_URL
-        self._key = read_setting(api_key, "OPENAI_API_KEY")
-        if not self._key and url.rstrip("/") == OPENAI_URL:
-            raise UsageError(
-                "the agent has no API key; set OPENAI_API_KEY, or give the URL of your own server"
-            )
-        self._endpoint = Endpoint(url, {"api_key": self._key or ""}, max_reply)
-        self._instructions, self._max_steps, self._retries = instructions, max_steps, retries
+        self._endpoint = evolve(openai_endpoint(base_url, api_key), max_reply=max_reply)
+        self._instructions, self._max_steps, self.retries = instructions, max_steps, retries
         self._request: dict[str, Any] = {"model": model}
         if self._tools:
             self._request["tools"] = tools_to_chat(self._definitions)
@@ -69,23 +61,22 @@ class ToolAgent(Adapter):
 
     def prepare(self) -> None:
         super().prepare()
-        # Loads certificates and the SDK's lazy modules. It opens no connection.
-        _ = self._new_client().chat.completions.with_streaming_response
+        certificates()
 
-    async def run(self, recording: Recording, history: Sequence[Message], clients: Clients) -> None:
+    async def run(self, recording: Recording, history: Sequence[Message], http: HTTPClient) -> None:
         recording.system = self._instructions
         recording.offer(self._definitions)
         leg = recording.begin()
         system = [{"role": "system", "content": self._instructions}] if self._instructions else []
         messages = [*system, *to_chat(history), {"role": "user", "content": recording.query}]
         for _ in range(self._max_steps):
-            completion = Completion(recording, self._request["model"], self._endpoint)
+            completion = CompletionBuilder(recording, self._request["model"], self._endpoint)
             try:
-                await self._ask(messages, completion, clients)
+                await self._ask(messages, completion, http)
             finally:
                 message = completion.message()
                 calls = message.get("tool_calls", [])
-                if completion.ending or calls or message["content"]:
+                if completion.finish_reason or calls or message["content"]:
                     leg.add([message], [call["id"] for call in calls])
             completion.conclude()
             if not calls:
@@ -93,33 +84,24 @@ class ToolAgent(Adapter):
             runs = [leg.run(call["id"]) for call in calls]
             async with anyio.create_task_group() as group:
                 for call, run in zip(calls, runs, strict=True):
-                    group.start_soon(self._use, call["function"], run)
+                    group.start_soon(self._run_tool, call["function"], run)
             messages += [message, *(run.message() for run in runs)]
         raise EvalnestError(f"no answer after {self._max_steps} model requests (max_steps)")
 
-    async def _ask(self, messages: list[dict[str, Any]], completion: Completion, clients: Clients) -> None:
-        endpoint, request = self._endpoint, self._request
-        try:
-            async with (
-                clients.lend(self._new_client) as client,
-                # As `extra_body`, the request skips the SDK's slow walk over its types.
-                client.chat.completions.with_streaming_response.create(
-                    model=request["model"], messages=[], extra_body={**request, "messages": messages}
-                ) as raw,
-            ):
-                response = raw.http_response
-                if not response.headers.get("content-type", "").startswith("text/event-stream"):
-                    body = await read_bounded(response, endpoint.max_reply)
-                    completion.take(endpoint.decode(response.status_code, body))
-                elif await read_events(response, endpoint.max_reply, completion.take):
-                    completion.ending = completion.ending or "stop"
-        except openai.APIStatusError as error:
-            endpoint.decode(error.status_code, error.response.content)  # It raises, with the key hidden.
-        except (openai.APIConnectionError, httpx2.TransportError) as error:
-            raise endpoint.unreachable(error.__cause__ or error) from None
+    async def _ask(
+        self, messages: list[dict[str, Any]], completion: CompletionBuilder, http: HTTPClient
+    ) -> None:
+        endpoint, body = self._endpoint, {**self._request, "messages": messages}
+        async with http.stream(endpoint, "/chat/completions", body) as response:
+            streamed = response.headers.get("content-type", "").startswith("text/event-stream")
+            if not (streamed and response.is_success):
+                content = await read_body(response, endpoint.max_reply)
+                completion.take(endpoint.decode(response.status_code, content))
+            elif await read_events(response, endpoint.max_reply, completion.take):
+                completion.finish_reason = completion.finish_reason or "stop"
 
-    async def _use(self, call: Mapping[str, str], run: ToolRun) -> None:
-        """Whatever goes wrong is told to the model, which may try again."""
+    async def _run_tool(self, call: Mapping[str, str], run: ToolRun) -> None:
+        """Any error becomes the tool's result, so that the model can try again."""
         tool, arguments = self._tools.get(call["name"]), read_arguments(call["arguments"])
         if tool is None:
             run.stop(f"Error: there is no tool named {call['name']!r}", failed=True)
@@ -134,6 +116,3 @@ class ToolAgent(Adapter):
                 run.stop(f"Error: {'; '.join(faults)}", failed=True)
             except Exception as error:
                 run.stop(f"Error: {describe(error)}", failed=True)
-
-    def _new_client(self) -> openai.AsyncOpenAI:
-        return new_sdk(self._endpoint, key=self._key, retries=self._retries, timeout=None)

@@ -1,4 +1,4 @@
-"""Plain functions as tools. Pydantic, which the openai SDK brings, gives schemas and checks arguments."""
+"""Plain functions as tools. Pydantic gives schemas and checks arguments."""
 
 import inspect
 import re

@@ -1,4 +1,4 @@
-"""What a hosted run is asked: Foundry's built-in evaluators, and graders in the Evals API's own form."""
+"""The criteria of a hosted run: Foundry's built-in evaluators, and graders in the Evals API's own form."""
 
 import json
 import re
@@ -23,7 +23,7 @@ Shortcut = Callable[[Item, Scale], Score | None]
 @frozen(eq=False)
 class Criterion:
     name: str
-    wire: Mapping[str, Any]
+    definition: Mapping[str, Any]
     """Its entry in `testing_criteria`."""
     scale: Scale
     fields: tuple[str, ...]
@@ -32,11 +32,11 @@ class Criterion:
     shortcut: Shortcut | None = field(default=None, kw_only=True)
     shares_pass_mark: bool = field(default=True, kw_only=True)
     """The service passes at the same mark, so a verdict that differs shows that the scale is wrong."""
-    side: bool = field(default=False, kw_only=True)
+    optional: bool = field(default=False, kw_only=True)
     """The user did not name it, so a missing input makes it not applicable."""
 
     def screen(self, item: Item) -> Score | None:
-        """The score where it takes no service to tell; otherwise None."""
+        """The item's score if it is known without asking the service, else None."""
         needs = dict.fromkeys([*[need for name in self.fields for need in FIELDS[name].needs], *self.needs])
         return lacking(item, needs) or (self.shortcut(item, self.scale) if self.shortcut else None)
 
@@ -109,7 +109,7 @@ def builtin(given: str, *, model: str | None, matching_mode: str) -> Criterion:
     if name not in BUILTINS:
         raise UsageError(f"{given!r} is no built-in evaluator of Foundry; use {', '.join(BUILTINS)}")
     scale, mapping, needs, shortcut = BUILTINS[name]
-    wire: dict[str, Any] = {
+    definition: dict[str, Any] = {
         "type": "azure_ai_evaluator",
         "name": name,
         "evaluator_name": f"builtin.{name}",
@@ -118,12 +118,12 @@ def builtin(given: str, *, model: str | None, matching_mode: str) -> Criterion:
     if mapping is _PATH:
         if matching_mode not in MATCHING_MODES:
             raise UsageError(f"{matching_mode=} is unknown; use {', '.join(MATCHING_MODES)}")
-        wire["initialization_parameters"] = {"matching_mode": matching_mode}
+        definition["initialization_parameters"] = {"matching_mode": matching_mode}
     elif scale is not HARM:  # harm is rated by the service's own models
         if not model:
             raise UsageError(f"{name} needs a deployment to judge with; give model=, or set FOUNDRY_MODEL")
-        wire["initialization_parameters"] = {"deployment_name": model}
-    return Criterion(name, wire, scale, tuple(mapping.values()), needs, shortcut=shortcut)
+        definition["initialization_parameters"] = {"deployment_name": model}
+    return Criterion(name, definition, scale, tuple(mapping.values()), needs, shortcut=shortcut)
 
 
 _TEMPLATE = re.compile(r"\{\{\s*(\w+)\.(\w+)")
@@ -136,21 +136,27 @@ def grader(given: Mapping[str, Any], scales: Mapping[str, Scale]) -> Criterion:
         raise UsageError(f"{given!r:.80} is no grader; give a dict with at least a type and a name")
     name = given["name"]
     text = re.sub(r"\{\{\s*sample\.output_text\s*\}\}", "{{item.response}}", json.dumps(given, default=list))
-    wire = json.loads(text)
-    read = _LOOKUP.findall(wire.get("source", "")) if wire["type"] == "python" else _TEMPLATE.findall(text)
+    definition = json.loads(text)
+    read = (
+        _LOOKUP.findall(definition.get("source", ""))
+        if definition["type"] == "python"
+        else _TEMPLATE.findall(text)
+    )
     for space, key in read:
         if space != "item" or key not in FIELDS:
             raise UsageError(f"grader {name!r} reads {space}.{key}; an item has {', '.join(FIELDS)}")
     fields = tuple(dict.fromkeys([key for _, key in read] or ["response"]))
     if name in scales:
-        return Criterion(name, wire, scales[name], fields, shares_pass_mark=False)
-    if wire["type"] in ("string_check", "label_model"):
-        return Criterion(name, wire, YES_OR_NO, fields)
-    if wire["type"] not in ("score_model", "text_similarity", "python"):
+        return Criterion(name, definition, scales[name], fields, shares_pass_mark=False)
+    if definition["type"] in ("string_check", "label_model"):
+        return Criterion(name, definition, YES_OR_NO, fields)
+    if definition["type"] not in ("score_model", "text_similarity", "python"):
         raise UsageError(
             f"the scale of {name!r} is unknown; declare it, as in scales={{{name!r}: Scale(1, 5)}}"
         )
-    bounds, mark = wire.get("range", (0, 1)), wire.get("pass_threshold")
+    bounds, mark = definition.get("range", (0, 1)), definition.get("pass_threshold")
     if not isinstance(bounds, list | tuple) or len(bounds) != 2:
         raise UsageError(f"the range of grader {name!r} is {bounds!r}; give two numbers")
-    return Criterion(name, wire, Scale(*bounds, passes_at=mark), fields, shares_pass_mark=mark is not None)
+    return Criterion(
+        name, definition, Scale(*bounds, passes_at=mark), fields, shares_pass_mark=mark is not None
+    )

@@ -1,4 +1,4 @@
-"""The inputs that an evaluator can need, and the score of an item that lacks one."""
+"""Checks of what an evaluator is given: its batch settings, and the inputs that it needs from an item."""
 
 from collections.abc import Callable, Iterable
 
@@ -44,3 +44,13 @@ def lacking(item: Item, needs: Iterable[str]) -> Score | None:
     """A score that is not measured and names the inputs, if the item lacks any of `needs`."""
     missing = [name for name, present in map(_INPUTS.__getitem__, needs) if not present(item)]
     return Score.not_measured(f"the item has no {' and no '.join(missing)}") if missing else None
+
+
+def check_limits(batch_size: int, batch_wait: float, **seconds: float) -> None:
+    if type(batch_size) is not int or batch_size < 1:
+        raise UsageError(f"{batch_size=}; give a whole number from 1")
+    if not isinstance(batch_wait, int | float) or not batch_wait >= 0:
+        raise UsageError(f"{batch_wait=}; give seconds, 0 or more")
+    for name, value in seconds.items():
+        if not isinstance(value, int | float) or not value > 0:
+            raise UsageError(f"{name}={value!r}; give seconds, above 0")

@@ -37,18 +37,19 @@ def text_of(value: Any) -> str | None:
 
 
 def error_of(holder: Any) -> str | None:
-    """The `error` of a run, a result or a sample. Services send an empty one where all went well."""
+    """The `error` of a run, a result or a sample. It is whole: redact it before shortening it."""
     error = fields_of(holder).get("error")
-    return text_of(error) or text_of(fields_of(error).get("message")) or text_of(fields_of(error).get("code"))
+    texts = error, fields_of(error).get("message"), fields_of(error).get("code")
+    return next((text for text in texts if isinstance(text, str) and text), None)
 
 
 def agreed(scores: Sequence[Score], redact: Callable[[str], str]) -> Score | None:
-    """The score that one item's results for one metric give, if there are any. An error may quote a key."""
+    """Merge the results for one item and metric into one score, and hide any key in an error."""
     if len({(score.value, score.state) for score in scores}) > 1:
         return Score.skipped(Cause.UNUSABLE, "the service returned results for this item that disagree")
     if not scores:
         return None
-    return evolve(scores[0], reason=redact(scores[0].reason)) if scores[0].cause else scores[0]
+    return evolve(scores[0], reason=redact(scores[0].reason)[:MAX_TEXT]) if scores[0].cause else scores[0]
 
 
 def read_result(result: Fields, criterion: Criterion) -> Score:

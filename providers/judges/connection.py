@@ -1,29 +1,27 @@
-"""Chat completions through the openai SDK, at the least cost per call."""
+"""A judge's chat completion requests. A feature that the server refuses is left out of later ones."""
 
-import json
 import logging
 import re
-from base64 import b64encode
+from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
 
-import httpx2
-import openai
-from attrs import evolve
+import trio
+from attrs import evolve, field, frozen
 
 from evalnest.kernel import dispatch
-from evalnest.llm.judge import Answer, Prompt, Rejected
-from evalnest.model import Outage
+from evalnest.llm.judge import Answer, Connection, Judge, Prompt, Rejected
+from evalnest.model import EvalnestError, Outage
 from evalnest.model.errors import describe
-from evalnest.providers.http import HEADERS
-from evalnest.providers.judges.pool import Pool
+from evalnest.model.fingerprint import fingerprint
+from evalnest.providers.endpoint import Endpoint, TokenProvider
+from evalnest.providers.http import HTTPClient, certificates, read_body
 from evalnest.providers.judges.replies import Failure, read_reply
-from evalnest.providers.judges.settings import ChatJudge
 
 log = logging.getLogger("evalnest.judge")
 
 _FORMAT_WORDS = r"response.?format|json.?(schema|object|mode)|structured.?output|schema|grammar"
-_BLAME = {
+_FEATURE_WORDS = {
     "temperature": "temperature",
     "max_tokens": "max_tokens",
     "max_completion_tokens": "max_completion_tokens",
@@ -31,53 +29,54 @@ _BLAME = {
     "json_object": _FORMAT_WORDS,
     "system": r"system.(role|message|prompt)|support 'system'|developer instruction|roles must alternate",
 }
-"""The optional features of a request, and the words with which an error blames each."""
-_SHORTEST_SECRET = 6
-"""Local servers take placeholder keys such as "x", which must not be blanked out of every message."""
-_SHORTEST_IN_VERDICT = 16
-"""A shorter one may be a plain word that a verdict needs."""
+"""The optional features of a request, and the words by which an error names each."""
+_MIN_SECRET_IN_VERDICT = 16
+"""A shorter credential may be an ordinary word that a verdict needs, so it is not redacted there."""
+
+
+def _header_values(given: Mapping[str, Any]) -> dict[str, str]:
+    return {name: str(value).strip() for name, value in given.items()}
+
+
+@frozen(eq=False, kw_only=True)
+class ChatJudge(Judge):
+    """What the OpenAI and Azure judges share. An option that is not given is not sent."""
+
+    api_key: str | None = field(default=None, repr=False)
+    temperature: float | None = None
+    max_tokens: int | None = None
+    extra_body: Mapping[str, Any] = field(factory=dict, repr=False)
+    """Further fields for each request, such as `reasoning_effort`."""
+    headers: Mapping[str, str] = field(factory=dict, converter=_header_values, repr=False)
+
+    @abstractmethod
+    def access(self) -> tuple[Endpoint, TokenProvider | None]:
+        """The server and its credential, from arguments and the environment. Raises `UsageError`."""
+
+    def check(self) -> None:
+        self.access()
+        super().check()
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.model} {fingerprint([self.temperature, self.max_tokens, self.extra_body])}"
+
+    def load(self) -> None:
+        super().load()
+        certificates()
+
+    async def connect(self) -> Connection:
+        await trio.to_thread.run_sync(certificates, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))
+        return ChatConnection(self)
 
 
 class ChatConnection:
-    """Each call in flight has a client of its own, since one pool slows down as its connections grow."""
-
     def __init__(self, judge: ChatJudge) -> None:
-        self._judge, self._access = judge, judge.access()
+        self._judge, self._http = judge, HTTPClient()
+        self._endpoint, self._token_provider = judge.access()
+        self._token: object = None
         self._unsupported = judge.account.unsupported
         self._has_answered = False
-
-        access, url = self._access, urlsplit(self._access.url)
-        self._host = url.netloc.rpartition("@")[2]
-        self._base = f"{url.scheme}://{self._host}{url.path.rstrip('/')}"
-        password = unquote(url.password or "")
-        query = dict(parse_qsl(url.query))
-        in_query = [value for name, value in query.items() if name != "api-version"]
-        in_headers = [value.rpartition(" ")[2] for value in judge.headers.values()]  # without "Bearer"
-        self._secrets = [access.key, password, *in_query, *in_headers]
-        self._headers: dict[str, Any] = {**HEADERS, **judge.headers}
-        if access.key and access.key_header:
-            self._headers |= {access.key_header: access.key, "Authorization": openai.omit}
-        if url.username:
-            login = b64encode(f"{unquote(url.username)}:{password}".encode()).decode()
-            self._headers["Authorization"] = f"Basic {login}"
-            self._secrets.append(login)
-        self._sdk = openai.AsyncOpenAI(
-            base_url=self._base,
-            api_key=access.key or "none",
-            default_query=query,
-            max_retries=0,
-            timeout=None,
-            http_client=Pool(),
-        )
-        # The SDK's headers about itself tell a judge nothing, and cost a tenth of each call. Those that it
-        # takes from OPENAI_* variables are not for Azure's eyes.
-        own = [*self._sdk.default_headers, "X-Stainless-Retry-Count", "X-Stainless-Read-Timeout"]
-        kept = {"accept", "user-agent", "authorization", *map(str.lower, self._headers)}
-        for name in own:
-            if name.lower() not in kept and (access.foreign or name.startswith("X-Stainless")):
-                self._headers[name] = openai.omit
-        self._clients = [self._sdk]
-        self._idle = [self._sdk]
 
     async def complete(self, prompt: Prompt) -> Answer:
         while True:
@@ -86,22 +85,21 @@ class ChatConnection:
             if isinstance(reply, Answer):
                 self._has_answered = True
                 return reply
-            if not self._step_down(reply, features):
+            if not self._drop_feature(reply, features):
                 return reply.conclude(has_answered=self._has_answered)
 
     async def aclose(self) -> None:
-        for client in self._clients:
-            await client.close()
+        await self._http.aclose()
 
     def _request(self, prompt: Prompt) -> tuple[dict[str, Any], list[str]]:
-        """The body, with the best features that the server has not refused, and the names of those."""
+        """The request's body, and the names of the optional features in it."""
         judge = self._judge
         schema = {"name": "verdicts", "strict": True, "schema": prompt.schema}
-        room = max(prompt.room, 2 * (judge.max_tokens or 0)) if prompt.room else judge.max_tokens
-        # `max_tokens` goes first: a server that dislikes it says so, while its successor may be ignored.
-        ladders: list[list[tuple[str, str, Any]]] = [
+        limit = max(prompt.room, 2 * (judge.max_tokens or 0)) if prompt.room else judge.max_tokens
+        # `max_tokens` goes first: a server that lacks it says so, but may silently ignore the newer name.
+        alternatives: list[list[tuple[str, str, Any]]] = [
             [("temperature", "temperature", judge.temperature)],
-            [(name, name, room) for name in ("max_tokens", "max_completion_tokens")],
+            [(name, name, limit) for name in ("max_tokens", "max_completion_tokens")],
             [
                 ("json_schema", "response_format", {"type": "json_schema", "json_schema": schema}),
                 ("json_object", "response_format", {"type": "json_object"}),
@@ -109,8 +107,8 @@ class ChatConnection:
         ]
         body: dict[str, Any] = {"model": judge.model, "messages": prompt.messages}
         features = []
-        for ladder in ladders:
-            for feature, name, value in ladder:
+        for choices in alternatives:
+            for feature, name, value in choices:
                 if value is not None and feature not in self._unsupported:
                     body[name] = value
                     features.append(feature)
@@ -121,10 +119,10 @@ class ChatConnection:
             features.append("system")
         return {**body, **judge.extra_body}, features
 
-    def _step_down(self, failure: Failure, features: list[str]) -> bool:
-        """Give up the feature that the error blames, if it blames one."""
-        for feature in features if failure.blames_request else ():
-            if re.search(_BLAME[feature], failure.details, re.IGNORECASE):
+    def _drop_feature(self, failure: Failure, features: list[str]) -> bool:
+        """Stop using the feature that the error names. Returns whether it named one."""
+        for feature in features if failure.is_bad_request else ():
+            if re.search(_FEATURE_WORDS[feature], failure.details, re.IGNORECASE):
                 if feature == "temperature" and feature not in self._unsupported:
                     log.warning("judge %s takes no temperature, so none is sent", self._judge.model)
                 self._unsupported.add(feature)
@@ -132,53 +130,28 @@ class ChatConnection:
         return False
 
     async def _post(self, body: dict[str, Any], prompt: Prompt) -> Answer | Failure:
-        token = await self._token()
-        headers = self._headers | {"Authorization": f"Bearer {token}"} if token else self._headers
-        client = self._idle.pop() if self._idle else self._new_client()
-        try:
-            # Bytes spare the SDK its typed models, a whole URL a merge, and stated options a deep copy each.
-            response = await client.post(
-                f"{self._base}/chat/completions",
-                cast_to=httpx2.Response,
-                content=json.dumps(body).encode(),
-                options={"headers": headers, "params": {}, "max_retries": 0, "timeout": None},
-            )
-        except openai.APIStatusError as error:
-            response = error.response
-        except openai.APIConnectionError as error:
-            why = self._redact(describe(error.__cause__ or error), token)
-            raise Outage(f"no connection to {self._host}: {why}") from None
-        finally:
-            self._idle.append(client)
-        reply = read_reply(response.status_code, response.text, response.headers, prompt.user)
-        if isinstance(reply, Failure):  # servers quote a bad key; blank it before the message is shortened
-            text = self._redact(response.text, token)
-            return read_reply(response.status_code, text, response.headers, prompt.user)
-        text = self._redact(
-            reply.text, token, _SHORTEST_IN_VERDICT
-        )  # a gateway may word its error as a reply
+        endpoint = await self._authorized()
+        async with self._http.stream(endpoint, "/chat/completions", body) as response:
+            text = (await read_body(response, endpoint.max_reply)).decode(errors="replace")
+        reply = read_reply(response.status_code, text, response.headers, prompt.user)
+        if isinstance(reply, Failure):  # Its message is shortened, so redact the body and read it again.
+            return read_reply(response.status_code, endpoint.redact(text), response.headers, prompt.user)
+        # A gateway may send its error as the model's reply.
+        text = endpoint.redact(reply.text, min_length=_MIN_SECRET_IN_VERDICT)
         return reply if text == reply.text else evolve(reply, text=text)
 
-    async def _token(self) -> str | None:
-        provider = self._access.token
-        if provider is None or isinstance(provider, str):
-            return provider
+    async def _authorized(self) -> Endpoint:
+        """The endpoint, with the token provider's current token if there is a provider."""
+        if (provider := self._token_provider) is None:
+            return self._endpoint
         try:
             token = await dispatch(lambda _: provider(), None)
         except Exception as error:
             why = f"its token provider failed: {' '.join(describe(error).split()):.300}"
             raise Outage(why) if self._has_answered else Rejected(why) from error
-        if not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token.strip()):
-            raise Rejected("its token provider must return the token as text")
-        return token.strip()
-
-    def _redact(self, text: str, token: str | None, shortest: int = _SHORTEST_SECRET) -> str:
-        for secret in (*self._secrets, token):
-            if secret and len(secret) >= shortest:
-                text = text.replace(secret, "[hidden]").replace(secret.replace("/", "\\/"), "[hidden]")
-        return text
-
-    def _new_client(self) -> openai.AsyncOpenAI:
-        client = self._sdk.with_options(http_client=Pool())
-        self._clients.append(client)
-        return client
+        try:
+            if token is None or token != self._token:
+                self._endpoint, self._token = self._endpoint.with_token(token), token
+        except EvalnestError as error:
+            raise Rejected(str(error)) from None
+        return self._endpoint

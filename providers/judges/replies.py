@@ -1,18 +1,16 @@
-"""What a chat completions server's reply means. Servers disagree on codes, so their words count too."""
+"""Read a chat completion or its error. Servers disagree on status codes, so the message is read too."""
 
 import json
-import math
 import re
-import time
 from collections.abc import Mapping
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from attrs import evolve, frozen
 
 from evalnest.llm.judge import Answer, Rejected, Throttled
 from evalnest.model import EvalnestError, Outage, Usage
+from evalnest.model.outages import is_outage_status
+from evalnest.providers.http import retry_after
 
 _FILTERED = re.compile(
     r"content.?(filter|policy|management)|ResponsibleAI|invalid_prompt|moderation|flagged", re.IGNORECASE
@@ -28,11 +26,11 @@ _STATUS_BY_WORDS = {
     404: re.compile(r"model_not_found|DeploymentNotFound", re.IGNORECASE),
     400: re.compile(rf"invalid.request|{_FILTERED.pattern}|{_TOO_LONG.pattern}", re.IGNORECASE),
 }
-_MISFILED = {
+_SENT_AS_400 = {
     401: re.compile(r"api.key (is )?not valid|(incorrect|invalid) api.key", re.IGNORECASE),
     404: re.compile(r"not a valid model|(invalid|unknown) model( name| id|:)", re.IGNORECASE),
 }
-"""What some servers answer with a 400."""
+"""Errors that some servers send as a 400, by the status that they should have."""
 _FIXES = {
     401: "check the API key",
     402: "check the account's credit",
@@ -40,7 +38,7 @@ _FIXES = {
     404: "check the model's name and the URL",
     405: "check the URL",
 }
-_LEAST_CONTEXT = 2000
+_MIN_CONTEXT = 2000
 """No server cuts a prompt down to fewer tokens than this."""
 
 
@@ -53,11 +51,11 @@ class Failure:
     retry_after: float | None = None
 
     @property
-    def blames_request(self) -> bool:
+    def is_bad_request(self) -> bool:
         return self.status in (400, 422, 501) and not self._refusal()
 
     def conclude(self, *, has_answered: bool) -> Answer:
-        """A refusal of this one prompt; anything else is raised."""
+        """Return a refusal if only this prompt was refused. Otherwise raise the matching error."""
         said = f"HTTP {self.status}: {self.message}"
         if refusal := self._refusal():
             return Answer(refusal=f"{refusal} ({said})")
@@ -66,12 +64,12 @@ class Failure:
         # A firewall may answer 403 to one prompt for its words, which says nothing of the others.
         if self.status in _FIXES and not (self.status == 403 and has_answered):
             raise Rejected(f"{said} ({_FIXES[self.status]})")
-        for meant, words in _MISFILED.items():
+        for meant, words in _SENT_AS_400.items():
             if self.status == 400 and not has_answered and words.search(self.message):
                 raise Rejected(f"{said} ({_FIXES[meant]})")
         if 300 <= self.status < 400:
             raise Rejected(f"HTTP {self.status}: the URL redirects; give the address that it leads to")
-        if self.status in (408, 409, 429) or self.status >= 500:
+        if is_outage_status(self.status):
             raise Throttled(said, self.retry_after) if self.retry_after else Outage(said)
         raise EvalnestError(said)
 
@@ -101,7 +99,7 @@ def read_reply(status: int, text: str, headers: Mapping[str, str], prompt: str) 
             return Answer(refusal="its content filter blocked the request")
         status = _status_of(error, details) if error else 502
         message = message or f"the reply held no choices: {text}"
-    return Failure(status, " ".join(str(message or text).split())[:300], details, _retry_after(headers))
+    return Failure(status, " ".join(str(message or text).split())[:300], details, retry_after(headers))
 
 
 def _answer(body: Any, choice: dict[str, Any], prompt: str) -> Answer:
@@ -121,8 +119,8 @@ def _answer(body: Any, choice: dict[str, Any], prompt: str) -> Answer:
         return evolve(answer, refusal="its content filter blocked the reply")
     if refusal := _get(choice, "message", "refusal"):
         return evolve(answer, refusal=f"it refused: {refusal!s:.200}")
-    # Some servers drop part of a long prompt without a word. Each word takes at least a token.
-    if read and _LEAST_CONTEXT <= read < len(prompt) // 4 and read < 0.8 * len(prompt.split()):
+    # Some servers silently drop part of a long prompt. Each word takes at least a token.
+    if read and _MIN_CONTEXT <= read < len(prompt) // 4 and read < 0.8 * len(prompt.split()):
         return evolve(answer, refusal=f"the conversation is too long for it: it read only {read:,} tokens")
     return answer
 
@@ -133,18 +131,6 @@ def _status_of(error: Any, details: str) -> int:
         if re.fullmatch(r"[45]\d\d", code):
             return int(code)
     return next((status for status, words in _STATUS_BY_WORDS.items() if words.search(details)), 502)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, read in (
-        ("retry-after-ms", lambda value: float(value) / 1000),
-        ("retry-after", float),
-        ("retry-after", lambda value: parsedate_to_datetime(value).timestamp() - time.time()),
-    ):
-        with suppress(KeyError, ValueError):
-            seconds: float = read(headers[name])
-            return seconds if 0 < seconds < math.inf else None
-    return None
 
 
 def _count(body: Any, *path: str) -> int | None:

@@ -12,8 +12,7 @@ from evalnest.kernel import run_on_asyncio
 from evalnest.model import Answers, Item, Score, UsageError
 from evalnest.model.fingerprint import fingerprint
 from evalnest.model.metric import error_score
-from evalnest.providers.hosted.inputs import lacking, to_needs
-from evalnest.providers.hosted.limits import check_limits
+from evalnest.providers.hosted.inputs import check_limits, lacking, to_needs
 from evalnest.providers.hosted.scale import Scale, check_scales
 from evalnest.providers.maf.items import write_item
 from evalnest.providers.maf.reading import item_results, left_out, read_scores

@@ -7,7 +7,7 @@ from openai import BadRequestError, OpenAI
 
 import evalnest
 from evalnest import Composite, Item, Source, ToolCall, ToolDefinition, UsageError, as_metric, metrics
-from evalnest.providers import OpenAIGraders, Scale
+from evalnest.providers import Scale
 from evalnest.testing import EvalsService
 
 PLAIN = Item(id="plain", query="Capital of Norway?", response="Oslo.")
@@ -159,11 +159,11 @@ RATED = {
 }
 
 
-def test_graders_are_read_by_their_own_range_and_need_the_fields_that_they_name(server):
-    EvalsService(server, {"rated": 6, "strict": 6, "rude": 1})
+def test_graders_are_read_by_their_own_range_and_need_the_fields_that_they_name(server, foundry):
+    service = EvalsService(server, {"rated": 6, "strict": 6, "rude": 1})
     graders = [EXACT, RATED, RATED | {"name": "strict", "pass_threshold": 5}, RATED | {"name": "rude"}]
     scales = {"rude": Scale(0, 10, passes_at=2, higher_is_better=False)}
-    evaluator = OpenAIGraders(graders, base_url=server.url, api_key="k", scales=scales, poll_interval=0.001)
+    evaluator = foundry(service, graders, scales=scales)
     full, plain = scores([FULL, PLAIN], evaluator)
     assert [(score.value, score.verdict) for score in full.values()] == [
         (1, "pass"),

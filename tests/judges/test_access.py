@@ -10,7 +10,7 @@ from judges.samples import PLAIN, run, score
 
 from evalnest import UsageError, metrics
 from evalnest.providers import AzureOpenAIJudge, OpenAIJudge
-from evalnest.testing import Fault
+from evalnest.testing import Fault, Raw
 
 KEY = "sk-not-a-real-key-123"
 
@@ -132,7 +132,7 @@ import sys, evalnest
 from evalnest.providers import OpenAIJudge
 judge = OpenAIJudge("gpt-4o-mini", base_url={server.url!r})
 with evalnest.open_service(evalnest.presets.quality(judge)) as service:
-    assert {{"openai", "httpcore2", "genai_prices"}} <= sys.modules.keys()
+    assert {{"httpcore2", "genai_prices"}} <= sys.modules.keys()
     assert service.submit(evalnest.Item(query="q", response="r")).result_sync().verdict == "pass"
 """
     subprocess.run([sys.executable, "-c", script], check=True)
@@ -144,7 +144,7 @@ def test_a_login_in_the_url_is_sent_as_basic_authentication(server):
     assert server.requests[0].headers["authorization"] == "Basic YWRhOnBAc3M="
 
 
-def test_an_endless_reply_is_cut_off(server, monkeypatch):
-    monkeypatch.setattr("evalnest.providers.judges.pool.MAX_REPLY", 100)
+def test_an_endless_reply_is_cut_off(server):
+    server.script(Raw(b" " * (32 * 2**20 + 1)))
     found = score(PLAIN, metrics.relevance(OpenAIJudge("m", base_url=server.url, retries=0)))
     assert found.state == "skipped" and "size limit" in found.reason

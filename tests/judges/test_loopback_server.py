@@ -1,4 +1,4 @@
-import httpx
+import httpx2
 import openai
 import pytest
 
@@ -52,11 +52,11 @@ def test_faults_reach_the_sdk(fault, error):
 async def test_added_routes_answer_and_other_paths_do_not():
     with LoopbackServer() as server:
         server.route("GET", r"/v1/evals/\w+", lambda request: Raw({"after": request.query["after"]}))
-        async with httpx.AsyncClient(base_url=server.url) as http:
+        async with httpx2.AsyncClient(base_url=server.url) as http:
             assert (await http.get("/evals/e1?after=7")).json() == {"after": "7"}
             assert (await http.get("/other")).status_code == 404
 
 
 def test_a_broken_script_fails_the_test_that_wrote_it():
     with pytest.raises(ZeroDivisionError), LoopbackServer(lambda request: 1 / 0) as server:
-        assert httpx.post(f"{server.url}/chat/completions", json=HELLO).status_code == 500
+        assert httpx2.post(f"{server.url}/chat/completions", json=HELLO).status_code == 500

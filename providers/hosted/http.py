@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import aclosing
 from typing import Any
 
 import anyio
@@ -9,11 +10,11 @@ from attrs import asdict
 
 from evalnest.model import Answers, Cause, EvalnestError, Item, Outage, Score, ToolCall, UsageError
 from evalnest.model.fingerprint import fingerprint
-from evalnest.providers.hosted.inputs import lacking, to_needs
-from evalnest.providers.hosted.limits import check_limits
-from evalnest.providers.hosted.results import LEFT_OUT, Origin, agreed, error_of, text_of
+from evalnest.providers.endpoint import MAX_REPLY, Endpoint
+from evalnest.providers.hosted.inputs import check_limits, lacking, to_needs
+from evalnest.providers.hosted.results import LEFT_OUT, MAX_TEXT, Origin, agreed, error_of, text_of
 from evalnest.providers.hosted.scale import Scale, check_scales
-from evalnest.providers.http import MAX_REPLY, Endpoint
+from evalnest.providers.http import HTTPClient, certificates
 from evalnest.transcripts import to_chat, tools_to_chat
 from evalnest.transcripts.plain import Fields, fields_of
 
@@ -72,22 +73,24 @@ class HTTPEvaluator:
         }
 
     async def _ask(self, items: Sequence[Item]) -> tuple[Fields, Score]:
-        """The reply, and the score of whatever it leaves out."""
+        """The reply, and the score to give an item that has no result in it."""
+        await anyio.to_thread.run_sync(certificates, abandon_on_cancel=True)
         try:
             with anyio.fail_after(self._request_timeout):
-                body = {"metrics": self.metrics, "items": [_written(item) for item in items]}
-                reply = fields_of(await self._endpoint.post(body))
+                body = {"metrics": self.metrics, "items": [_to_json(item) for item in items]}
+                async with aclosing(HTTPClient()) as http:
+                    reply = fields_of(await http.request(self._endpoint, body=body))
         except TimeoutError:
             return {}, Score.skipped(Cause.TIMEOUT, f"no reply in {self._request_timeout:g} s")
         except EvalnestError as error:
             return {}, Score.skipped(Cause.OUTAGE if isinstance(error, Outage) else Cause.ERROR, str(error))
         if not isinstance(reply.get("results"), list):
             why = self._endpoint.redact(error_of(reply) or 'the reply holds no list under "results"')
-            return {}, Score.skipped(Cause.ERROR, why)
+            return {}, Score.skipped(Cause.ERROR, why[:MAX_TEXT])
         return reply, LEFT_OUT
 
 
-def _written(item: Item) -> dict[str, Any]:
+def _to_json(item: Item) -> dict[str, Any]:
     calls, expected = item.tool_calls, item.expected_calls
     return {
         "id": item.id,

@@ -1,0 +1,137 @@
+"""A server's address and credentials, and the one place where keys are hidden in what it sends back."""
+
+import json
+import os
+import re
+from base64 import b64encode
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Self
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+
+from attrs import evolve, field, frozen
+
+from evalnest.model import EvalnestError, Outage, UsageError
+from evalnest.model.outages import is_outage_status
+
+MAX_REPLY = 32 * 2**20
+OPENAI_URL = "https://api.openai.com/v1"
+
+TokenProvider = Callable[[], str | Awaitable[str]]
+
+
+def _checked_headers(given: Mapping[str, str]) -> dict[str, str]:
+    """Check the values here, because the HTTP client would quote a bad one in its error."""
+    for name, value in given.items():
+        if not isinstance(value, str) or not re.fullmatch(r"([!-~]+( +[!-~]+)*)?", value):
+            raise UsageError(f"the value for {name} is not text that a header can hold; copy it again")
+    return {name.lower(): value for name, value in given.items()}
+
+
+@frozen(repr=False)
+class Endpoint:
+    """A URL, and the headers to send to it. Misuse raises `UsageError`. No error quotes a credential."""
+
+    url: str
+    headers: Mapping[str, str] = field(factory=dict, converter=_checked_headers)
+    max_reply: int = MAX_REPLY
+
+    def __attrs_post_init__(self) -> None:
+        split_url(self.url)
+
+    @property
+    def host(self) -> str:
+        return split_url(self.url).netloc.rpartition("@")[2]
+
+    def with_token(self, token: object) -> Self:
+        """This endpoint, with what a token provider returned as its bearer token."""
+        if not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token.strip()):
+            raise EvalnestError("the token provider must return the token as text")
+        return evolve(self, headers={**self.headers, "authorization": f"Bearer {token.strip()}"})
+
+    def decode(self, status: int, content: bytes) -> Any:
+        """The JSON of a successful reply.
+
+        Raises `Outage` where a later try may work, and `EvalnestError` for any other bad reply.
+        """
+        if 300 <= status < 400:
+            raise EvalnestError(f"HTTP {status}: the URL redirects; give the address that it leads to")
+        if status < 300:
+            with suppress(ValueError, RecursionError):
+                return json.loads(content)
+        text = " ".join(self.redact(content.decode(errors="replace"))[:20_000].split())[:300]
+        if status < 300:
+            raise EvalnestError(f"the reply from {self.host} is not JSON: {text!r}")
+        kind = Outage if is_outage_status(status) else EvalnestError
+        raise kind(f"HTTP {status} from {self.host}: {text}".removesuffix(": "))
+
+    def redact(self, text: str, *, min_length: int = 6) -> str:
+        """Hide this endpoint's credentials. Do so before shortening `text`, or half a key may remain.
+
+        `min_length` spares placeholder keys such as "x", which local servers accept.
+        """
+        for secret in self._secrets:
+            if len(secret) >= min_length:
+                text = self._secrets[secret].sub("[hidden]", text)
+        return text
+
+    @cached_property
+    def _secrets(self) -> dict[str, re.Pattern[str]]:
+        """Each credential and the pattern that finds it. Longest first, since one may contain another."""
+        url = split_url(self.url)
+        secrets = [value for name, value in parse_qsl(url.query) if name != "api-version"]
+        secrets += [value.rpartition(" ")[2] for value in self.headers.values()]  # without "Bearer"
+        if url.username or url.password:
+            user, password = unquote(url.username or ""), unquote(url.password or "")
+            secrets += [password or user, b64encode(f"{user}:{password}".encode()).decode()]
+        ordered = sorted(secrets, key=len, reverse=True)
+        return {secret: re.compile("".join(map(_spellings, secret))) for secret in ordered}
+
+
+def _spellings(char: str) -> str:
+    """A pattern for one character of a key: plain, JSON-escaped or URL-encoded, once or twice."""
+    if char.isascii() and char.isalnum():
+        return char
+    if char == " ":  # A plus sign in a query is read as a space.
+        return rf"(?: |%(?:25)?20|{_spellings('+')})"
+    escaped = json.dumps(char)[2:-1] if ord(char) > 127 else f"u{ord(char):04x}"
+    encoded = "".join(f"%(?:25)?{byte:02x}" for byte in char.encode(errors="replace"))
+    return rf"(?i:\\{{0,3}}{re.escape(char)}|\\{{1,2}}{re.escape(escaped)}|{encoded})"
+
+
+def openai_url(base_url: str | None) -> str:
+    """The base URL of OpenAI, or of the compatible server that the argument or OPENAI_BASE_URL names."""
+    address, mark, query = (read_setting(base_url, "OPENAI_BASE_URL") or OPENAI_URL).partition("?")
+    return address.rstrip("/").removesuffix("/chat/completions") + mark + query
+
+
+def openai_endpoint(base_url: str | None, api_key: str | None) -> Endpoint:
+    """Read the same variables as the openai SDK. Raises `UsageError` if OpenAI itself gets no key."""
+    url, key = openai_url(base_url), read_setting(api_key, "OPENAI_API_KEY")
+    if key is None and url == OPENAI_URL:
+        raise UsageError("there is no API key; set OPENAI_API_KEY, or give the URL of your own server")
+    custom = (line.partition(":") for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines())
+    headers = {
+        "OpenAI-Organization": read_setting(None, "OPENAI_ORG_ID"),
+        "OpenAI-Project": read_setting(None, "OPENAI_PROJECT_ID"),
+        **{name.strip().title(): value.strip() for name, _, value in custom},
+    }
+    if key or "Authorization" not in headers:
+        headers["Authorization"] = f"Bearer {key or 'none'}"
+    return Endpoint(url, {name: value for name, value in headers.items() if value})
+
+
+def split_url(url: str) -> SplitResult:
+    """Raises `UsageError` for a bad URL. The message leaves the URL out, since it may hold a password."""
+    with suppress(ValueError):
+        parts = urlsplit(str(url))
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
+            return parts
+    raise UsageError("the URL is not valid; write it in full, as in http://localhost:8000/v1")
+
+
+def read_setting(given: str | None, *variables: str) -> str | None:
+    """The argument, or else the first environment variable that is not blank, without outer whitespace."""
+    values = (str(value).strip() for value in (given, *map(os.environ.get, variables)) if value)
+    return next(filter(None, values), None)
