@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evalnest.providers.agents.http import HTTPAgent as HTTPAgent
     from evalnest.providers.agents.langgraph import LangGraphAgent as LangGraphAgent
-    from evalnest.providers.agents.maf import MAFAgent as MAFAgent
-    from evalnest.providers.agents.maf import MAFWorkflow as MAFWorkflow
     from evalnest.providers.agents.openai_agents import OpenAIAgentsAgent as OpenAIAgentsAgent
     from evalnest.providers.agents.pydantic_ai import PydanticAIAgent as PydanticAIAgent
     from evalnest.providers.agents.tool_agent import ToolAgent as ToolAgent
@@ -17,14 +15,16 @@ if TYPE_CHECKING:
     from evalnest.providers.hosted import Scale as Scale
     from evalnest.providers.judges import AzureOpenAIJudge as AzureOpenAIJudge
     from evalnest.providers.judges import OpenAIJudge as OpenAIJudge
+    from evalnest.providers.maf.adapter import MAFAgent as MAFAgent
+    from evalnest.providers.maf.adapter import MAFWorkflow as MAFWorkflow
     from evalnest.providers.otel import OpenTelemetrySink as OpenTelemetrySink
     from evalnest.providers.otel import observe_service as observe_service
 
 _MODULES = {
     "HTTPAgent": "agents.http",
     "LangGraphAgent": "agents.langgraph",
-    "MAFAgent": "agents.maf",
-    "MAFWorkflow": "agents.maf",
+    "MAFAgent": "maf.adapter",
+    "MAFWorkflow": "maf.adapter",
     "OpenAIAgentsAgent": "agents.openai_agents",
     "PydanticAIAgent": "agents.pydantic_ai",
     "ToolAgent": "agents.tool_agent",

@@ -21,7 +21,7 @@ OPENAI_URL = "https://api.openai.com/v1"
 TokenProvider = Callable[[], str | Awaitable[str]]
 
 
-def _checked_headers(given: Mapping[str, str]) -> dict[str, str]:
+def checked_headers(given: Mapping[str, str]) -> dict[str, str]:
     """Check the values here, because the HTTP client would quote a bad one in its error."""
     for name, value in given.items():
         if not isinstance(value, str) or not re.fullmatch(r"([!-~]+( +[!-~]+)*)?", value):
@@ -34,7 +34,7 @@ class Endpoint:
     """A URL, and the headers to send to it. Misuse raises `UsageError`. No error quotes a credential."""
 
     url: str
-    headers: Mapping[str, str] = field(factory=dict, converter=_checked_headers)
+    headers: Mapping[str, str] = field(factory=dict, converter=checked_headers)
     max_reply: int = MAX_REPLY
 
     def __attrs_post_init__(self) -> None:

@@ -21,7 +21,7 @@ from evalnest.transcripts import read_messages
 WRONG_KEY = "HTTP 401: the model's server refused the key"
 """Replaces the server's message. That may quote the key, which only the framework knows."""
 
-Options = Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None
+RunOptions = Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None
 """Keyword arguments for the framework's own run call, or a function that makes new ones for each call."""
 
 
@@ -106,8 +106,8 @@ class _AdapterTurn(Turn):
         except Exception as error:
             if not is_key_refused(error):
                 return self.so_far(describe(error))
-            for leg in recording.legs:
-                leg.error = leg.error and WRONG_KEY
+            for step in recording.steps:
+                step.error = step.error and WRONG_KEY
             return self.so_far(WRONG_KEY)
 
     def so_far(self, error: str) -> Reply:
@@ -119,7 +119,7 @@ class _AdapterTurn(Turn):
         return Reply((), error=error, calls_recorded=False)
 
 
-def option_maker(options: Options, *, reserved: Collection[str]) -> Callable[[], dict[str, Any]]:
+def option_maker(options: RunOptions, *, reserved: Collection[str]) -> Callable[[], dict[str, Any]]:
     """A function that gives one call's options. Raises `UsageError` now if one of them is `reserved`."""
 
     def make() -> dict[str, Any]:

@@ -9,7 +9,7 @@ from attrs import define, field
 from evalnest.model import EvalnestError
 from evalnest.providers.agents.recording import Recording
 from evalnest.providers.endpoint import Endpoint
-from evalnest.transcripts.plain import as_text, fields_of, several
+from evalnest.transcripts.coerce import as_text, fields_of, several
 from evalnest.transcripts.usage import count, read_usage
 
 _UNFINISHED = {
@@ -46,7 +46,7 @@ class CompletionBuilder:
             said = fields_of(choice.get("message" if whole else "delta"))
             if text := said.get("content") or said.get("refusal"):
                 self._text.append(as_text(text))
-                self._recording.streamed(not whole)
+                self._recording.note_token(not whole)
             for call in map(fields_of, several(said.get("tool_calls"))):
                 self._take_call(call, None if whole else call.get("index"))
             self.finish_reason = (
@@ -66,7 +66,7 @@ class CompletionBuilder:
         """Count the request. Raises `EvalnestError` if the reply is not whole: its calls must not run."""
         usage = read_usage(self._usage)
         cached = count(fields_of(fields_of(self._usage).get("prompt_tokens_details")).get("cached_tokens"))
-        self._recording.spent(self._model, usage.input_tokens, usage.output_tokens, cached)
+        self._recording.add_usage(self._model, usage.input_tokens, usage.output_tokens, cached)
         if self.finish_reason in _UNFINISHED:
             raise EvalnestError(_UNFINISHED[self.finish_reason])
 

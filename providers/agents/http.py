@@ -7,14 +7,14 @@ import httpx2
 
 from evalnest.model import EvalnestError, Message
 from evalnest.providers.agents.adapter import Adapter
-from evalnest.providers.agents.recording import Leg, Recording
+from evalnest.providers.agents.recording import Recording, StepRecorder
 from evalnest.providers.agents.sse import read_events
 from evalnest.providers.endpoint import MAX_REPLY, Endpoint
 from evalnest.providers.http import HTTPClient, certificates, read_body
 from evalnest.transcripts import read_tools, to_chat
-from evalnest.transcripts.builder import Builder
+from evalnest.transcripts.builder import TranscriptBuilder
+from evalnest.transcripts.coerce import as_text, describe_shape, fields_of, several
 from evalnest.transcripts.messages import read_into
-from evalnest.transcripts.plain import as_text, describe_shape, fields_of, several
 from evalnest.transcripts.usage import read_usage
 
 
@@ -54,7 +54,7 @@ class HTTPAgent(Adapter):
 class _ReplyReader:
     def __init__(self, recording: Recording, endpoint: Endpoint) -> None:
         self._recording, self._endpoint = recording, endpoint
-        self._leg: Leg = recording.begin()
+        self._step: StepRecorder = recording.begin()
         self._text: list[str] = []
         self._answered = False
         self._usage: Any = None
@@ -75,7 +75,7 @@ class _ReplyReader:
         elif response.is_success and kind == "text/plain":
             # A body of a known length was finished before it was sent.
             whole = "content-length" in response.headers
-            body = await read_body(response, limit, None if whole else self._recording.streamed)
+            body = await read_body(response, limit, None if whole else self._recording.note_token)
             self._say(body.decode(response.encoding or "utf-8", errors="replace"))
         else:
             reply = self._endpoint.decode(response.status_code, await read_body(response, limit))
@@ -87,13 +87,13 @@ class _ReplyReader:
 
     def count(self) -> None:
         usage = read_usage(self._usage)
-        self._recording.spent(self._model, usage.input_tokens, usage.output_tokens)
+        self._recording.add_usage(self._model, usage.input_tokens, usage.output_tokens)
 
     def _take_event(self, event: Any) -> None:
         fields = fields_of(event)
         delta = fields.get("delta", fields_of(_choice(fields).get("delta")).get("content"))
         if isinstance(delta, str):
-            self._recording.streamed(delta)
+            self._recording.note_token(delta)
             self._text.append(delta)
         self._take(fields)
 
@@ -101,13 +101,13 @@ class _ReplyReader:
         fields, recording = fields_of(reply), self._recording
         text = fields.get("response", fields_of(_choice(fields).get("message")).get("content"))
         if fields.get("messages"):
-            read_into(builder := Builder(), several(fields["messages"]))
+            read_into(builder := TranscriptBuilder(), several(fields["messages"]))
             self._take_messages(builder.finish())
             recording.answer = text if isinstance(text, str) else None
         elif isinstance(text, str):
             self._say(text)
         if fields.get("tools") is not None:
-            recording.offer(read_tools(fields["tools"]))
+            recording.add_tools(read_tools(fields["tools"]))
         if fields.get("context"):
             recording.context = [as_text(passage) for passage in several(fields["context"])]
         if fields.get("usage"):
@@ -122,13 +122,13 @@ class _ReplyReader:
         """They may be the whole conversation, in which case this turn follows the last copy of the query."""
         users = [index for index, said in enumerate(messages) if said.role == "user"]
         echoes = [index for index in users if messages[index].text == self._recording.query] or users
-        self._leg.final = messages[echoes[-1] + 1 :] if echoes else messages
+        self._step.final = messages[echoes[-1] + 1 :] if echoes else messages
         if echoes and messages[0].role == "system":
             self._recording.system = messages[0].text
         self._answered = self._recording.calls_recorded = True
 
     def _say(self, text: str) -> None:
-        self._leg.log = [{"role": "assistant", "content": text}]
+        self._step.log = [{"role": "assistant", "content": text}]
         self._answered = True
 
 

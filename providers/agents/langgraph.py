@@ -6,19 +6,19 @@ from typing import Any
 
 from evalnest.model import EvalnestError, Message, UsageError
 from evalnest.model.errors import describe
-from evalnest.providers.agents.adapter import Adapter, Options, needs_extra, option_maker
+from evalnest.providers.agents.adapter import Adapter, RunOptions, needs_extra, option_maker
 from evalnest.providers.agents.langgraph_edges import EdgeTracer
 from evalnest.providers.agents.recording import NEEDS_INPUT, Recording
 from evalnest.providers.http import HTTPClient
 from evalnest.transcripts import to_chat
-from evalnest.transcripts.plain import as_text, fields_of
+from evalnest.transcripts.coerce import as_text, fields_of
 
 with needs_extra("langgraph"):
     from langchain_core.messages import AIMessage
     from langchain_core.runnables.config import merge_configs
     from langgraph.graph.state import CompiledStateGraph
 
-    from evalnest.providers.agents.langgraph_watcher import Watcher, messages_in
+    from evalnest.providers.agents.langgraph_watcher import GraphWatcher, messages_in
 
 _RESERVED = ("stream_mode", "subgraphs", "version")
 
@@ -39,7 +39,7 @@ class LangGraphAgent(Adapter):
         stream: bool = False,
         make_input: Callable[[str, list[dict[str, Any]]], Any] | None = None,
         output: str | None = None,
-        options: Options = None,
+        options: RunOptions = None,
     ) -> None:
         super().__init__()
         if not isinstance(graph, CompiledStateGraph):
@@ -63,7 +63,7 @@ class LangGraphAgent(Adapter):
 
     async def run(self, recording: Recording, history: Sequence[Message], http: HTTPClient) -> None:
         recording.is_workflow = True
-        watcher, edges, options = Watcher(recording), EdgeTracer(self._graph.builder), self._options()
+        watcher, edges, options = GraphWatcher(recording), EdgeTracer(self._graph.builder), self._options()
         ours: Any = {"callbacks": [watcher]}
         if self._graph.checkpointer:
             ours["configurable"] = {"thread_id": str(uuid.uuid4())}
@@ -76,22 +76,22 @@ class LangGraphAgent(Adapter):
             async for mode, event in events:
                 if mode == "values":
                     state = fields_of(event)
-                    watcher.know(state.get("messages"))
+                    watcher.note_existing(state.get("messages"))
                 elif mode == "updates":
                     paused = paused or "__interrupt__" in event
                 elif mode == "tasks":
                     _read_task(event, watcher, edges)
         except Exception as error:
-            running = [leg for leg in recording.legs if leg.duration is None]
+            running = [step for step in recording.steps if step.duration is None]
             if len(running) == 1:
                 running[0].finish(describe(error))
             raise
-        if paused or any(leg.error == NEEDS_INPUT for leg in recording.legs):
+        if paused or any(step.error == NEEDS_INPUT for step in recording.steps):
             raise EvalnestError(NEEDS_INPUT)
-        # The graph ran to its end, even if a node failed and was handled, or was cached and told of no end.
-        for leg in recording.legs:
-            if not leg.finished:
-                leg.finished, recording.edges = True, None
+        # The graph ran to its end, even if a node failed and was handled, or was cached and reported no end.
+        for step in recording.steps:
+            if not step.finished:
+                step.finished, recording.edges = True, None
         recording.answer = self._answer(state)
 
     def _answer(self, state: Mapping[str, Any]) -> str | None:
@@ -108,21 +108,21 @@ class LangGraphAgent(Adapter):
         return None
 
 
-def _read_task(task: Mapping[str, Any], watcher: Watcher, edges: EdgeTracer) -> None:
+def _read_task(task: Mapping[str, Any], watcher: GraphWatcher, edges: EdgeTracer) -> None:
     node = task["name"]
-    leg = watcher.leg(task["id"], node)
+    step = watcher.step(task["id"], node)
     if "result" not in task:
         sources = edges.started(node)
         for source in sources or ():
-            watcher.recording.traversed(source, node)
+            watcher.recording.add_edge(source, node)
         if sources is None:
             watcher.recording.edges = None
     elif task["error"] is not None:
         error = task["error"]
-        leg.finish(describe(error) if isinstance(error, BaseException) else str(error))
+        step.finish(describe(error) if isinstance(error, BaseException) else str(error))
     else:
-        watcher.wrote(leg, task["result"].get("messages"))
-        leg.finish(NEEDS_INPUT if task["interrupts"] else None)
+        watcher.note_written(step, task["result"].get("messages"))
+        step.finish(NEEDS_INPUT if task["interrupts"] else None)
         edges.ended(node)
 
 

@@ -12,18 +12,18 @@ from langgraph.errors import GraphBubbleUp
 
 from evalnest.model import InputError
 from evalnest.model.errors import describe
-from evalnest.providers.agents.recording import Leg, Recording, ToolRun
+from evalnest.providers.agents.recording import Recording, StepRecorder, ToolRun
 from evalnest.transcripts import read_tools
 
 
 @frozen
-class _Request:
-    leg: Leg | None
+class _ModelRequest:
+    step: StepRecorder | None
     """None for a request that is no part of the conversation, and only costs tokens."""
     model: str | None
 
 
-class Watcher(BaseCallbackHandler):
+class GraphWatcher(BaseCallbackHandler):
     """A tool's result goes to the node whose model asked for it, so a `tools` node is not a second agent."""
 
     run_inline = True
@@ -32,64 +32,64 @@ class Watcher(BaseCallbackHandler):
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        self._legs: dict[str, Leg] = {}
-        self._requests: dict[UUID, _Request] = {}
+        self._steps: dict[str, StepRecorder] = {}
+        self._requests: dict[UUID, _ModelRequest] = {}
         self._running: dict[UUID, tuple[ToolRun, str]] = {}
         """Tools at work, and the namespace of the task that runs each."""
         self._unstarted: dict[str, tuple[str, Any]] = {}
         self._known: dict[object, object] = {}
         self._offered: Any = None
 
-    def leg(self, task: str, node: str) -> Leg:
+    def step(self, task: str, node: str) -> StepRecorder:
         # A sync node's callbacks come from its thread, and may race with the event that announces it.
-        if task not in self._legs and self._legs.setdefault(task, new := Leg(node)) is new:
-            self.recording.legs.append(new)
-        return self._legs[task]
+        if task not in self._steps and self._steps.setdefault(task, new := StepRecorder(node)) is new:
+            self.recording.steps.append(new)
+        return self._steps[task]
 
-    def know(self, messages: Any) -> None:
+    def note_existing(self, messages: Any) -> None:
         """Note what is in the state already. A subgraph writes all of it back."""
         self._known |= {_identity(said): said for said in _listed(messages)}
 
-    def wrote(self, leg: Leg, written: Any) -> None:
+    def note_written(self, step: StepRecorder, written: Any) -> None:
         """Take the messages that a node wrote and no model call showed."""
         writes = written["$writes"] if isinstance(written, dict) and "$writes" in written else [written]
         new = [said for write in writes for said in _listed(write) if _identity(said) not in self._known]
         for said in messages_in(new):
             if isinstance(said, ToolMessage):
-                self._show(said)
-            elif isinstance(said, AIMessage) and not any(_repeats(said, old) for old in leg.log):
-                self._log(leg, said)
+                self._add_result(said)
+            elif isinstance(said, AIMessage) and not any(_repeats(said, old) for old in step.log):
+                self._log(step, said)
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **call: Any) -> None:
         metadata = call.get("metadata") or {}
         # Structured output may travel as a call to a tool that never runs.
         aside = "ls_structured_output_format" in (call.get("options") or ()) or self._inside_tool(metadata)
-        leg = None if aside else self._leg_of(metadata)
-        self._requests[run_id] = _Request(leg, metadata.get("ls_model_name"))
-        if leg is None:
+        step = None if aside else self._step_of(metadata)
+        self._requests[run_id] = _ModelRequest(step, metadata.get("ls_model_name"))
+        if step is None:
             return
-        self._offer((call.get("invocation_params") or {}).get("tools"))
+        self._add_tools((call.get("invocation_params") or {}).get("tools"))
         prompt = messages[0]
         if self.recording.system is None and prompt and prompt[0].type == "system":
             self.recording.system = prompt[0].text
         for said in reversed(prompt):
             if not isinstance(said, ToolMessage):
                 break
-            self._show(said)
+            self._add_result(said)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **call: Any) -> None:
-        if self.recording.first_token is None and (request := self._requests.get(run_id)) and request.leg:
-            self.recording.streamed(getattr(call.get("chunk"), "text", token))
+        if self.recording.first_token is None and (request := self._requests.get(run_id)) and request.step:
+            self.recording.note_token(getattr(call.get("chunk"), "text", token))
 
     def on_llm_end(self, response: Any, *, run_id: UUID, **_: Any) -> None:
-        request = self._requests.pop(run_id, _Request(None, None))
+        request = self._requests.pop(run_id, _ModelRequest(None, None))
         said = getattr(response.generations[0][0], "message", None)
         usage = getattr(said, "usage_metadata", None) or {}
         model = (said and said.response_metadata.get("model_name")) or request.model
         cached = usage.get("input_token_details", {}).get("cache_read")
-        self.recording.spent(model, usage.get("input_tokens"), usage.get("output_tokens"), cached)
-        if request.leg is not None and said is not None:
-            self._log(request.leg, said)
+        self.recording.add_usage(model, usage.get("input_tokens"), usage.get("output_tokens"), cached)
+        if request.step is not None and said is not None:
+            self._log(request.step, said)
 
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **call: Any) -> None:
         metadata, id = call.get("metadata") or {}, call.get("tool_call_id")
@@ -98,9 +98,9 @@ class Watcher(BaseCallbackHandler):
             id = next((id for id, waiting in list(self._unstarted.items()) if waiting == asked), None)
         if id is None and not self._inside_tool(metadata):  # No model asked for it, and it still happened.
             made = {"name": asked[0], "args": asked[1] or {"input": input_str}, "id": (id := str(run_id))}
-            self._log(self._leg_of(metadata), AIMessage("", tool_calls=[made]))
+            self._log(self._step_of(metadata), AIMessage("", tool_calls=[made]))
         self._unstarted.pop(id or "", None)
-        run = self.recording.owner(id).run(id)
+        run = self.recording.step_of(id).run(id)
         self._running[run_id] = run, metadata.get("langgraph_checkpoint_ns", "")
         run.start()
 
@@ -115,24 +115,24 @@ class Watcher(BaseCallbackHandler):
         if not isinstance(error, GraphBubbleUp):  # That is how interrupts and handoffs travel.
             run.stop(describe(error), failed=True)
 
-    def _log(self, leg: Leg, said: AIMessage) -> None:
+    def _log(self, step: StepRecorder, said: AIMessage) -> None:
         calls: list[Mapping[str, Any]] = [*said.tool_calls, *said.invalid_tool_calls]
-        leg.add([vars(said)], [call["id"] for call in calls if call["id"]])
+        step.add([vars(said)], [call["id"] for call in calls if call["id"]])
         self._unstarted.update((call["id"], (call["name"], call["args"])) for call in calls)
         self._known[_identity(said)] = said
 
-    def _show(self, result: ToolMessage) -> None:
-        self.recording.owner(result.tool_call_id).show(result.tool_call_id, vars(result))
+    def _add_result(self, result: ToolMessage) -> None:
+        self.recording.step_of(result.tool_call_id).add_result(result.tool_call_id, vars(result))
 
-    def _offer(self, tools: Any) -> None:
+    def _add_tools(self, tools: Any) -> None:
         if tools and tools != self._offered:
             self._offered = tools
             with suppress(InputError):  # A provider's own kind of tool may have no name.
-                self.recording.offer(read_tools(tools))
+                self.recording.add_tools(read_tools(tools))
 
-    def _leg_of(self, metadata: Mapping[str, Any]) -> Leg:
+    def _step_of(self, metadata: Mapping[str, Any]) -> StepRecorder:
         node, _, task = metadata.get("langgraph_checkpoint_ns", "").partition("|")[0].partition(":")
-        return self.leg(task, node)
+        return self.step(task, node)
 
     def _inside_tool(self, metadata: Mapping[str, Any]) -> bool:
         namespace = metadata.get("langgraph_checkpoint_ns", "")

@@ -5,11 +5,11 @@ from typing import Any
 
 from evalnest.model import EvalnestError, Message, ToolDefinition, UsageError
 from evalnest.model.errors import describe
-from evalnest.providers.agents.adapter import Adapter, Options, image_urls, needs_extra, option_maker
-from evalnest.providers.agents.recording import NEEDS_INPUT, Leg, Recording
+from evalnest.providers.agents.adapter import Adapter, RunOptions, image_urls, needs_extra, option_maker
+from evalnest.providers.agents.recording import NEEDS_INPUT, Recording, StepRecorder
 from evalnest.providers.http import HTTPClient
 from evalnest.transcripts import to_chat
-from evalnest.transcripts.plain import as_text
+from evalnest.transcripts.coerce import as_text
 
 with needs_extra("openai-agents"):
     import agents
@@ -23,7 +23,7 @@ class OpenAIAgentsAgent(Adapter):
 
     needs_asyncio = True
 
-    def __init__(self, agent: agents.Agent[Any], *, stream: bool = False, options: Options = None) -> None:
+    def __init__(self, agent: agents.Agent[Any], *, stream: bool = False, options: RunOptions = None) -> None:
         super().__init__()
         if not isinstance(agent, agents.Agent):
             raise UsageError(f"OpenAIAgentsAgent needs an agents.Agent, not {agent!r:.60}")
@@ -45,19 +45,19 @@ class OpenAIAgentsAgent(Adapter):
                 result = agents.Runner.run_streamed(self._agent, items, hooks=hooks, **options)
                 async for event in result.stream_events():
                     if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
-                        recording.streamed(event.data.delta)
+                        recording.note_token(event.data.delta)
             else:
                 result = await agents.Runner.run(self._agent, items, hooks=hooks, **options)
         except Exception as error:
             if details := getattr(error, "run_data", None):
-                hooks.show(item.raw_item for item in details.new_items)
+                hooks.add_results(item.raw_item for item in details.new_items)
             hooks.fail(describe(error))
             raise
-        hooks.show(item.raw_item for item in result.new_items)
+        hooks.add_results(item.raw_item for item in result.new_items)
         if result.interruptions:
             hooks.fail(NEEDS_INPUT)
             raise EvalnestError(NEEDS_INPUT)
-        hooks.leg.finish()
+        hooks.step.finish()
         # Structured output is in the last message already, unless a tool's result ended the run.
         output = result.final_output
         if isinstance(output, str) or (
@@ -71,15 +71,15 @@ class _Hooks(agents.RunHooks[Any]):
 
     def __init__(self, recording: Recording, model: Any) -> None:
         self._recording, self._model = recording, model
-        self.leg = Leg()
+        self.step = StepRecorder()
         self._handoffs: dict[str, str] = {}
         """The agent that each handoff tool leads to."""
         self._calls: list[Any] = []
 
     async def on_agent_start(self, context: Any, agent: agents.Agent[Any]) -> None:
-        self.leg = self._recording.begin(agent.name)
+        self.step = self._recording.begin(agent.name)
         tools = [*(await agent.get_mcp_tools(context) if agent.mcp_servers else ()), *agent.tools]
-        self._recording.offer(
+        self._recording.add_tools(
             ToolDefinition(
                 tool.name, getattr(tool, "description", ""), getattr(tool, "params_json_schema", None)
             )
@@ -88,7 +88,7 @@ class _Hooks(agents.RunHooks[Any]):
         )
         handoffs = [to if isinstance(to, agents.Handoff) else agents.handoff(to) for to in agent.handoffs]
         self._handoffs = {to.tool_name: to.agent_name for to in handoffs}
-        self._recording.offer(
+        self._recording.add_tools(
             ToolDefinition(to.tool_name, to.tool_description, to.input_json_schema or None)
             for to in handoffs
             if to.is_enabled
@@ -98,42 +98,42 @@ class _Hooks(agents.RunHooks[Any]):
         self, context: Any, agent: Any, system_prompt: str | None, input_items: Any
     ) -> None:
         self._recording.system = self._recording.system or system_prompt
-        self.show(input_items[-len(self._calls) :] if self._calls else ())
+        self.add_results(input_items[-len(self._calls) :] if self._calls else ())
 
     async def on_llm_end(self, context: Any, agent: Any, response: agents.ModelResponse) -> None:
         output = [item if isinstance(item, dict) else vars(item) for item in response.output]
         self._calls = [item for item in output if item.get("call_id")]
-        self.leg.add(output, [call["call_id"] for call in self._calls])
+        self.step.add(output, [call["call_id"] for call in self._calls])
         model, usage = self._model or agent.model or get_default_model(), response.usage
         name = model if isinstance(model, str) else getattr(model, "model", None)
         cached = usage.input_tokens_details.cached_tokens
-        self._recording.spent(name, usage.input_tokens, usage.output_tokens, cached)
+        self._recording.add_usage(name, usage.input_tokens, usage.output_tokens, cached)
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
-        self.leg.run(getattr(context, "tool_call_id", None)).start()
+        self.step.run(getattr(context, "tool_call_id", None)).start()
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
-        self.leg.run(getattr(context, "tool_call_id", None)).stop(result)
+        self.step.run(getattr(context, "tool_call_id", None)).stop(result)
 
     async def on_handoff(self, context: Any, from_agent: Any, to_agent: Any) -> None:
         for call in self._calls:
             if self._handoffs.get(call.get("name")) == to_agent.name:
-                self.leg.run(call["call_id"]).stop({"assistant": to_agent.name})
+                self.step.run(call["call_id"]).stop({"assistant": to_agent.name})
                 break
-        self.leg.finish()
-        self._recording.traversed(from_agent.name, to_agent.name)
+        self.step.finish()
+        self._recording.add_edge(from_agent.name, to_agent.name)
 
-    def show(self, items: Iterable[Any]) -> None:
+    def add_results(self, items: Iterable[Any]) -> None:
         for item in items:
             if isinstance(item, dict) and str(item.get("type")).endswith("_output"):
-                self._recording.owner(item.get("call_id")).show(item.get("call_id"), item)
+                self._recording.step_of(item.get("call_id")).add_result(item.get("call_id"), item)
 
     def fail(self, why: str) -> None:
         # No hook tells of a tool that raised. If just one was running, it is the one.
-        running = [run for run in self.leg.runs.values() if run.began and run.duration is None]
-        if len(running) == 1 and running[0].shown is None:
+        running = [run for run in self.step.runs.values() if run.began and run.duration is None]
+        if len(running) == 1 and running[0].result_message is None:
             running[0].stop(why, failed=True)
-        self.leg.finish(why)
+        self.step.finish(why)
 
 
 def _items(history: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:

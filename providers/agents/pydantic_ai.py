@@ -5,7 +5,7 @@ from typing import Any
 
 from evalnest.model import EvalnestError, Message, ToolDefinition, UsageError
 from evalnest.model.errors import describe
-from evalnest.providers.agents.adapter import Adapter, Options, image_urls, needs_extra, option_maker
+from evalnest.providers.agents.adapter import Adapter, RunOptions, image_urls, needs_extra, option_maker
 from evalnest.providers.agents.recording import NEEDS_INPUT, Recording
 from evalnest.providers.http import HTTPClient
 from evalnest.transcripts import to_chat
@@ -24,12 +24,12 @@ class PydanticAIAgent(Adapter):
     needs_asyncio = True
 
     def __init__(
-        self, agent: AbstractAgent[Any, Any], *, stream: bool = False, options: Options = None
+        self, agent: AbstractAgent[Any, Any], *, stream: bool = False, options: RunOptions = None
     ) -> None:
         super().__init__()
         if not isinstance(agent, AbstractAgent):
             raise UsageError(f"PydanticAIAgent needs a pydantic_ai.Agent, not {agent!r:.60}")
-        self._agent, self._watcher = agent, _StreamWatcher if stream else _Watcher
+        self._agent, self._watcher = agent, _StreamWatcher if stream else _RunWatcher
         self._options = option_maker(options, reserved=_RESERVED)
 
     async def run(self, recording: Recording, history: Sequence[Message], http: HTTPClient) -> None:
@@ -44,7 +44,7 @@ class PydanticAIAgent(Adapter):
             options["message_history"] = [*opening, *_messages(to_chat(history))]
             watcher.prompts = [part.content for part in own]
         result = await self._agent.run(recording.query, infer_name=False, **options)
-        watcher.leg.final = [
+        watcher.step.final = [
             {"kind": said.kind, "parts": list(map(vars, said.parts))}
             for said in result.new_messages()[1:]  # The first holds the query.
         ]
@@ -54,34 +54,34 @@ class PydanticAIAgent(Adapter):
             recording.answer = result.output
 
 
-class _Watcher(AbstractCapability[Any]):
+class _RunWatcher(AbstractCapability[Any]):
     def __init__(self, recording: Recording) -> None:
-        self.recording, self.leg = recording, recording.begin()
+        self.recording, self.step = recording, recording.begin()
         self.prompts: list[str] = []
 
     async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
         offered = request_context.model_request_parameters.function_tools
-        self.recording.offer(
+        self.recording.add_tools(
             ToolDefinition(tool.name, tool.description or "", tool.parameters_json_schema) for tool in offered
         )
         request = request_context.messages[-1]
-        if not self.leg.log:
+        if not self.step.log:
             prompts = [part.content for part in request.parts if part.part_kind == "system-prompt"]
             self.recording.system = "\n\n".join(filter(None, [*self.prompts, *prompts, request.instructions]))
         for part in request.parts:
-            self.leg.show(getattr(part, "tool_call_id", None), {"kind": "request", "parts": [part]})
+            self.step.add_result(getattr(part, "tool_call_id", None), {"kind": "request", "parts": [part]})
         return request_context
 
     async def after_model_request(self, ctx: Any, *, request_context: Any, response: Any) -> Any:
-        self.leg.add([response], [call.tool_call_id for call in response.tool_calls])
+        self.step.add([response], [call.tool_call_id for call in response.tool_calls])
         usage = response.usage
-        self.recording.spent(
+        self.recording.add_usage(
             response.model_name, usage.input_tokens, usage.output_tokens, usage.cache_read_tokens
         )
         return response
 
     async def wrap_tool_execute(self, ctx: Any, *, call: Any, tool_def: Any, args: Any, handler: Any) -> Any:
-        run = self.leg.run(call.tool_call_id)
+        run = self.step.run(call.tool_call_id)
         run.start()
         try:
             result = await handler(args)
@@ -94,15 +94,15 @@ class _Watcher(AbstractCapability[Any]):
         return result
 
 
-class _StreamWatcher(_Watcher):
+class _StreamWatcher(_RunWatcher):
     """Having this hook is what makes the agent stream."""
 
     async def wrap_run_event_stream(self, ctx: Any, *, stream: AsyncIterable[Any]) -> AsyncIterable[Any]:
         async for event in stream:
             if isinstance(event, ai.PartStartEvent) and isinstance(event.part, ai.TextPart):
-                self.recording.streamed(event.part.content)
+                self.recording.note_token(event.part.content)
             elif isinstance(event, ai.PartDeltaEvent) and isinstance(event.delta, ai.TextPartDelta):
-                self.recording.streamed(event.delta.content_delta)
+                self.recording.note_token(event.delta.content_delta)
             yield event
 
 

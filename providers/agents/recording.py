@@ -7,27 +7,36 @@ from operator import add
 from time import perf_counter
 from typing import Any
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from evalnest.llm.prices import cost_of
-from evalnest.model import Message, Reply, Step, Telemetry, ToolDefinition, ToolOutcome, Usage, Workflow
+from evalnest.model import (
+    Message,
+    Reply,
+    Step,
+    Telemetry,
+    ToolCall,
+    ToolDefinition,
+    ToolOutcome,
+    Usage,
+    Workflow,
+)
 from evalnest.transcripts import read_messages
-from evalnest.transcripts.builder import Builder
+from evalnest.transcripts.builder import TranscriptBuilder
 from evalnest.transcripts.messages import read_into
-from evalnest.transcripts.pairing import complete
 
 NEEDS_INPUT = "it stopped to wait for approval or input"
 
 
 @define(eq=False)
 class ToolRun:
-    """A call that the model asked for. In a log, it holds the place of the result."""
+    """One tool call that the model asked for. In a step's log, it marks where the result goes."""
 
     id: str
-    shown: Any = None
+    result_message: Any = None
     """The message that told the model the result, in any transcript format."""
     returned: Any = None
-    """What the tool gave back. It stands in for `shown` if the run ends before the model is told."""
+    """What the tool gave back. It replaces `result_message` if the run ends before the model is told."""
     failed: bool = False
     began: float | None = None
     duration: float | None = None
@@ -40,27 +49,34 @@ class ToolRun:
             self.duration = perf_counter() - self.began
         self.returned, self.failed = returned, failed
 
+    def annotate(self, call: ToolCall) -> ToolCall:
+        if self.failed:
+            return evolve(call, duration=self.duration, outcome=ToolOutcome.ERROR, inferred=False)
+        return evolve(call, duration=self.duration)
+
     def message(self) -> Any:
-        if self.shown is not None or self.returned is None:
-            return self.shown
+        if self.result_message is not None or self.returned is None:
+            return self.result_message
         return {"role": "tool", "tool_call_id": self.id, "content": self.returned}
 
 
 @define(eq=False)
-class Leg:
+class StepRecorder:
     """One turn of one executor. Messages stay in their framework's format until the end."""
 
     executor: str = ""
     query: str | None = None
     log: list[Any] = field(factory=list)
     final: Sequence[Any] | None = None
-    """The framework's own account of a finished turn, which replaces the log."""
+    """The framework's own messages for a finished turn, which replaces the log."""
     runs: dict[str, ToolRun] = field(factory=dict)
     """By call id. Some servers reuse ids; the latest wins."""
     began: float | None = field(factory=perf_counter)
     duration: float | None = None
     finished: bool = False
     error: str | None = None
+    hosted_tools: Sequence[str] = ()
+    """The tools that the provider ran itself, as of the last `read`."""
 
     def add(self, messages: Iterable[Any], call_ids: Iterable[str] = ()) -> None:
         """Log one model response and the calls in it."""
@@ -69,51 +85,49 @@ class Leg:
         self.runs.update((run.id, run) for run in runs)
 
     def run(self, id: str | None) -> ToolRun:
-        """The run of a call. For a call that was never logged, one that nobody reads."""
+        """The run of a logged call. An unknown id gets a throwaway run."""
         return self.runs.get(id or "") or ToolRun("")
 
-    def show(self, id: str | None, message: Any) -> None:
+    def add_result(self, id: str | None, message: Any) -> None:
         run = self.run(id)
-        if run.shown is None:
-            run.shown = message
+        if run.result_message is None:
+            run.result_message = message
 
     def finish(self, error: str | None = None) -> None:
         self.finished, self.error = error is None, error
         self.duration = None if self.began is None else perf_counter() - self.began
 
-    def read(self) -> Builder:
-        log, builder = list(self.log), Builder()
+    def read(self) -> tuple[Message, ...]:
+        """The messages so far, with their author and what was measured of each call."""
+        log, builder = list(self.log), TranscriptBuilder()
         read_into(builder, _with_results(log) if self.final is None else self.final)
         runs: dict[str | None, deque[ToolRun]] = defaultdict(deque)
         for entry in log:
             if isinstance(entry, ToolRun):
                 runs[entry.id].append(entry)
+        messages = []
         for message in builder.finish():
-            if self.executor and message.role == "assistant":
-                complete(message, "author", self.executor)
-            for call in message.calls:
-                if runs[call.id]:
-                    run = runs[call.id].popleft()
-                    complete(call, "duration", run.duration)
-                    if run.failed:
-                        complete(call, "outcome", ToolOutcome.ERROR)
-                        complete(call, "inferred", False)
-        return builder
+            if message.role == "assistant" and (self.executor or message.calls):
+                calls = [runs[c.id].popleft().annotate(c) if runs[c.id] else c for c in message.calls]
+                message = evolve(message, author=self.executor or message.author, calls=tuple(calls))
+            messages.append(message)
+        self.hosted_tools = builder.hosted
+        return tuple(messages)
 
-    def step(self, messages: Iterable[Message]) -> Step:
-        return Step(self.executor, self.query, tuple(messages), self.finished, self.error, self.duration)
+    def to_step(self, messages: tuple[Message, ...]) -> Step:
+        return Step(self.executor, self.query, messages, self.finished, self.error, self.duration)
 
 
 class Recording:
     def __init__(self, query: str) -> None:
         self.query = query
-        self.legs: list[Leg] = []
+        self.steps: list[StepRecorder] = []
         self.is_workflow = False
         self.edges: list[tuple[str, str]] | None = []
         self.system: str | None = None
         """The instructions that the model was given."""
         self.answer: str | None = None
-        """What the caller was handed, which may differ from the model's last words."""
+        """What the agent returned, which may differ from the model's last message."""
         self.context: str | Sequence[str] | None = None
         self.calls_recorded = True
         self._tools: dict[str, ToolDefinition] = {}
@@ -122,27 +136,29 @@ class Recording:
         self._began = perf_counter()
         self.first_token: float | None = None
 
-    def begin(self, executor: str = "") -> Leg:
-        self.legs.append(leg := Leg(executor))
-        return leg
+    def begin(self, executor: str = "") -> StepRecorder:
+        self.steps.append(step := StepRecorder(executor))
+        return step
 
-    def owner(self, call_id: str | None) -> Leg:
-        """The leg that made a call, or one that nobody reads."""
-        return next((leg for leg in reversed(self.legs) if call_id in leg.runs), None) or Leg()
+    def step_of(self, call_id: str | None) -> StepRecorder:
+        """The step that made a call. An unknown id gets a throwaway step."""
+        return next((step for step in reversed(self.steps) if call_id in step.runs), None) or StepRecorder()
 
-    def traversed(self, source: str, target: str) -> None:
+    def add_edge(self, source: str, target: str) -> None:
         if self.edges is not None:
             self.edges.append((source, target))
 
-    def offer(self, tools: Iterable[ToolDefinition]) -> None:
+    def add_tools(self, tools: Iterable[ToolDefinition]) -> None:
         self._tools.update({tool.name: tool for tool in tools})
         self._tools_seen = True
 
-    def streamed(self, text: object) -> None:
+    def note_token(self, text: object) -> None:
         if text and self.first_token is None:
             self.first_token = perf_counter() - self._began
 
-    def spent(self, model: str | None, input: int | None, output: int | None, cached: int | None = 0) -> None:
+    def add_usage(
+        self, model: str | None, input: int | None, output: int | None, cached: int | None = 0
+    ) -> None:
         """Count one model request."""
         if not input:  # No request is empty. Frameworks write 0 where the server reported nothing.
             input = output = None
@@ -150,25 +166,27 @@ class Recording:
         self._requests.append((model, Usage(input, output, cost)))
 
     def reply(self, error: str | None = None) -> Reply:
-        legs = list(self.legs)
-        read = [leg.read() for leg in legs]
-        produced = [message for builder in read for message in builder.messages]
-        if self.answer is not None and self.answer != (said := last_words(produced)):
+        steps = list(self.steps)
+        read = [step.read() for step in steps]
+        produced = [message for messages in read for message in messages]
+        if self.answer is not None and self.answer != (said := last_answer(produced)):
             (answer,) = read_messages([{"role": "assistant", "content": self.answer}])  # Without reasoning.
             if (answer.text or "").strip() != said.strip():
                 produced.append(answer)
-        tools = {name: ToolDefinition(name) for builder in read for name in builder.hosted} | self._tools
-        # One agent's instructions would be taken for those of all.
-        alone = len({leg.executor for leg, builder in zip(legs, read, strict=True) if builder.messages}) < 2
+        tools = {name: ToolDefinition(name) for step in steps for name in step.hosted_tools} | self._tools
+        # With several agents, one system message would wrongly seem to apply to all.
+        alone = len({step.executor for step, messages in zip(steps, read, strict=True) if messages}) < 2
         system = [Message("system", self.system)] if self.system and alone else []
-        steps = tuple(leg.step(builder.messages) for leg, builder in zip(legs, read, strict=True))
         edges = None if self.edges is None else tuple(self.edges)
+        workflow = (
+            Workflow(tuple(map(StepRecorder.to_step, steps, read)), edges) if self.is_workflow else None
+        )
         return Reply(
             (*system, Message("user", self.query), *produced),
             tools=tools.values() if self._tools_seen else None,
             context=self.context,
             telemetry=self._telemetry(),
-            workflow=Workflow(steps, edges) if self.is_workflow else None,
+            workflow=workflow,
             calls_recorded=self.calls_recorded,
             error=error,
         )
@@ -186,7 +204,7 @@ class Recording:
         )
 
 
-def last_words(messages: Sequence[Message]) -> str:
+def last_answer(messages: Sequence[Message]) -> str:
     return next((said.text for said in reversed(messages) if said.role == "assistant" and said.text), "")
 
 

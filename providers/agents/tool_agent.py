@@ -65,8 +65,8 @@ class ToolAgent(Adapter):
 
     async def run(self, recording: Recording, history: Sequence[Message], http: HTTPClient) -> None:
         recording.system = self._instructions
-        recording.offer(self._definitions)
-        leg = recording.begin()
+        recording.add_tools(self._definitions)
+        step = recording.begin()
         system = [{"role": "system", "content": self._instructions}] if self._instructions else []
         messages = [*system, *to_chat(history), {"role": "user", "content": recording.query}]
         for _ in range(self._max_steps):
@@ -77,11 +77,11 @@ class ToolAgent(Adapter):
                 message = completion.message()
                 calls = message.get("tool_calls", [])
                 if completion.finish_reason or calls or message["content"]:
-                    leg.add([message], [call["id"] for call in calls])
+                    step.add([message], [call["id"] for call in calls])
             completion.conclude()
             if not calls:
                 return
-            runs = [leg.run(call["id"]) for call in calls]
+            runs = [step.run(call["id"]) for call in calls]
             async with anyio.create_task_group() as group:
                 for call, run in zip(calls, runs, strict=True):
                     group.start_soon(self._run_tool, call["function"], run)

@@ -16,7 +16,7 @@ from evalnest.providers.hosted.results import LEFT_OUT, MAX_TEXT, Origin, agreed
 from evalnest.providers.hosted.scale import Scale, check_scales
 from evalnest.providers.http import HTTPClient, certificates
 from evalnest.transcripts import to_chat, tools_to_chat
-from evalnest.transcripts.plain import Fields, fields_of
+from evalnest.transcripts.coerce import Fields, fields_of
 
 
 class HTTPEvaluator:

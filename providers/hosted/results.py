@@ -7,7 +7,7 @@ from attrs import evolve, frozen
 
 from evalnest.model import Cause, Evidence, Provenance, Score, Verdict
 from evalnest.providers.hosted.criteria import YES_OR_NO, Criterion
-from evalnest.transcripts.plain import Fields, fields_of
+from evalnest.transcripts.coerce import Fields, fields_of
 from evalnest.transcripts.usage import read_usage
 
 MAX_TEXT = 4000

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from evalnest.model import Item, Message
 from evalnest.providers.hosted.inputs import grounding
 from evalnest.transcripts import to_chat, tools_to_chat
-from evalnest.transcripts.plain import decoded
+from evalnest.transcripts.coerce import decoded
 
 ROW_ID = "row_id"
 """The field that pairs a result with its item. The service echoes it in `datasource_item`."""

@@ -15,7 +15,7 @@ from evalnest.providers.hosted import rows
 from evalnest.providers.hosted.criteria import Criterion
 from evalnest.providers.hosted.results import MAX_TEXT, Origin, agreed, error_of, read_result, text_of
 from evalnest.providers.http import HTTPClient
-from evalnest.transcripts.plain import Fields, fields_of, several
+from evalnest.transcripts.coerce import Fields, fields_of, several
 
 PAGE = 100
 FIRST_POLL = 0.1

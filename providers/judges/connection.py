@@ -14,7 +14,7 @@ from evalnest.llm.judge import Answer, Connection, Judge, Prompt, Rejected
 from evalnest.model import EvalnestError, Outage
 from evalnest.model.errors import describe
 from evalnest.model.fingerprint import fingerprint
-from evalnest.providers.endpoint import Endpoint, TokenProvider
+from evalnest.providers.endpoint import Endpoint, TokenProvider, checked_headers
 from evalnest.providers.http import HTTPClient, certificates, read_body
 from evalnest.providers.judges.replies import Failure, read_reply
 
@@ -35,7 +35,7 @@ _MIN_SECRET_IN_VERDICT = 16
 
 
 def _header_values(given: Mapping[str, Any]) -> dict[str, str]:
-    return {name: str(value).strip() for name, value in given.items()}
+    return checked_headers({name: str(value).strip() for name, value in given.items()})
 
 
 @frozen(eq=False, kw_only=True)

@@ -17,7 +17,7 @@ from evalnest.providers.hosted.scale import Scale, check_scales
 from evalnest.providers.maf.items import write_item
 from evalnest.providers.maf.reading import item_results, left_out, read_scores
 
-SINGLES_AT_ONCE = 16
+MAX_SINGLE_CALLS = 16
 _TOOL_CHECKS = {
     "tool_called": ("tool_calls",),
     "tool_calls_present": ("tool_calls", "expected_calls"),
@@ -103,7 +103,7 @@ class ForeignEvaluator:
                 await self._ask({id: item}, answers)
 
         async with anyio.create_task_group() as tasks:
-            for _ in range(SINGLES_AT_ONCE):
+            for _ in range(MAX_SINGLE_CALLS):
                 tasks.start_soon(work)
 
     def _pair(

@@ -7,14 +7,15 @@ from typing import Any
 import agent_framework as maf
 
 from evalnest.model import ExpectedCall, InputError, Item, Message, ToolDefinition, ToolOutcome
-from evalnest.providers.agents.maf import to_maf_message
+from evalnest.model.frozen import thaw
+from evalnest.providers.agents.adapter import image_urls
 from evalnest.transcripts import read_messages, read_tools, to_chat
 
 
 def read_items(given: Sequence[maf.EvalItem]) -> list[Item]:
-    """Each is cut where its own split strategy cuts it. One that cannot be read is marked as unreadable."""
+    """Split each item by its own split strategy. An item that cannot be read is marked as unreadable."""
     halves = [item.split_messages() for item in given]
-    tasks = [_task(item, asked) for item, (asked, _) in zip(given, halves, strict=True)]
+    tasks = [_repetition_key(item, asked) for item, (asked, _) in zip(given, halves, strict=True)]
     counts, seen = Counter(tasks), Counter[object]()
     definitions: dict[tuple[int, ...], tuple[ToolDefinition, ...]] = {}
     cases: dict[object, str] = {}
@@ -68,15 +69,27 @@ def write_item(item: Item) -> maf.EvalItem:
     )
 
 
-def _task(item: maf.EvalItem, asked: Sequence[maf.Message]) -> object:
-    """What is equal for repetitions of one query, which MAF does not mark."""
+def to_maf_message(said: dict[str, Any]) -> maf.Message:
+    if said["role"] == "tool":
+        result = maf.Content.from_function_result(said["tool_call_id"], result=said["content"])
+        return maf.Message("tool", [result])
+    text, images = image_urls(said) if said["content"] else ("", [])
+    calls = [
+        maf.Content.from_function_call(call["id"], **call["function"]) for call in said.get("tool_calls", ())
+    ]
+    pictures = [maf.Content.from_uri(url, media_type="image/*") for url in images]
+    return maf.Message(said["role"], [*([text] if text or not calls else []), *pictures, *calls])
+
+
+def _repetition_key(item: maf.EvalItem, asked: Sequence[maf.Message]) -> object:
+    """A key that is equal for repetitions of one query. MAF does not mark repetitions."""
     if len(asked) != 1 or asked[0].role != "user" or any(part.type != "text" for part in asked[0].contents):
         return None
     return asked[0].text, str(item.expected_output), str(item.context), str(item.expected_tool_calls)
 
 
 def _read(messages: Sequence[maf.Message]) -> tuple[Message, ...]:
-    return read_messages([_quick_form(said) or said for said in messages]) if messages else ()
+    return read_messages([_as_chat(said) or said for said in messages]) if messages else ()
 
 
 def _length(asked: Sequence[maf.Message]) -> int:
@@ -85,7 +98,7 @@ def _length(asked: Sequence[maf.Message]) -> int:
     return len(asked if plain else _read(asked))
 
 
-def _quick_form(said: maf.Message) -> dict[str, Any] | None:
+def _as_chat(said: maf.Message) -> dict[str, Any] | None:
     """A plain message as Chat Completions has it, which reads many times faster than MAF's `to_dict`."""
     if said.role == "tool":
         only = said.contents[0] if len(said.contents) == 1 else None
@@ -106,9 +119,9 @@ def _quick_form(said: maf.Message) -> dict[str, Any] | None:
 
 
 def _tool(tool: ToolDefinition) -> maf.FunctionTool:
-    schema = dict(tool.parameters or {"type": "object", "properties": {}})
+    schema = thaw(tool.parameters or {"type": "object", "properties": {}})
     return maf.FunctionTool(name=tool.name, description=tool.description, input_model=schema)
 
 
 def _expected(call: ExpectedCall) -> maf.ExpectedToolCall:
-    return maf.ExpectedToolCall(call.name, None if call.arguments is None else dict(call.arguments))
+    return maf.ExpectedToolCall(call.name, thaw(call.arguments))

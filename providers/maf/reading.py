@@ -9,7 +9,7 @@ from evalnest.model import Cause, Score, Severity, Verdict
 from evalnest.providers.hosted.criteria import BUILTINS
 from evalnest.providers.hosted.results import Origin, text_of
 from evalnest.providers.hosted.scale import Scale
-from evalnest.transcripts.plain import fields_of
+from evalnest.transcripts.coerce import fields_of
 
 FOUNDRY = "Microsoft Foundry"
 """The provider of MAF's own `FoundryEvals`, whose scales are known."""

@@ -22,9 +22,9 @@ from evalnest.model import (
 from evalnest.model.results import conclude
 from evalnest.model.rollup import roll_up
 from evalnest.providers.hosted.scale import Scale, check_scales
+from evalnest.providers.maf.native import NativeResults
 from evalnest.providers.maf.reading import OVERALL, free_name, item_results, left_out, read_scores
-from evalnest.providers.maf.workflows import match_parts, opening
-from evalnest.providers.maf.writing import Results
+from evalnest.providers.maf.workflows import first_query, match_parts
 from evalnest.reports import Report
 
 WORKFLOW = "workflow"
@@ -50,22 +50,24 @@ def to_report(
     check_scales(scales := scales or {})
     agents = dict.fromkeys(name for each in listed for name in each.sub_results)
     # With include_overall=False, MAF's top result only adds up the agents' counts.
-    table = _Table([each for each in listed if not (agents and each.eval_id == "aggregate")], scales)
+    table = _ResultTable([each for each in listed if not (agents and each.eval_id == "aggregate")], scales)
     items, sources = table.results(), table.sources
     if agents:
         tables = {
-            name: _Table([each.sub_results[name] for each in listed if name in each.sub_results], scales)
+            name: _ResultTable(
+                [each.sub_results[name] for each in listed if name in each.sub_results], scales
+            )
             for name in agents
         }
         sources = {name: each for t in tables.values() for name, each in t.sources.items()} | sources
         source = free_name(WORKFLOW, sources)
         items = list(_with_agents(items, {name: each.results() for name, each in tables.items()}, source))
         sources[source] = SourceResult(name=source, metrics={f"{source}:agents": ""}, scored=len(items))
-    info = next((each.report.info for each in listed if isinstance(each, Results)), RunInfo())
+    info = next((each.report.info for each in listed if isinstance(each, NativeResults)), RunInfo())
     return Report(items, sources, evolve(info, title=title or info.title, subject=subject))
 
 
-class _Table:
+class _ResultTable:
     """Scores by item and source. Evaluators share an item where both number their results by position."""
 
     def __init__(self, results: Sequence[maf.EvalResults], scales: Mapping[str, Scale]) -> None:
@@ -73,11 +75,13 @@ class _Table:
         self._items: dict[str, Item] = {}
         self._outcomes: defaultdict[str, dict[str, Outcome]] = defaultdict(dict)
         for each in results:
-            if isinstance(each, Results):
+            if isinstance(each, NativeResults):
                 self._add_own(each.report)
-        others = {self._add_foreign(each, scales): each for each in results if not isinstance(each, Results)}
+        others = {
+            self._add_foreign(each, scales): each for each in results if not isinstance(each, NativeResults)
+        }
         for name, each in others.items():
-            self._close(name, each)
+            self._fill_gaps(name, each)
 
     def results(self) -> list[ItemResult]:
         optional = {name for name, source in self.sources.items() if not source.required}
@@ -108,8 +112,8 @@ class _Table:
             self._outcomes[id][name] = Outcome({f"{name}:{key}": score for key, score in scores.items()})
         return name
 
-    def _close(self, name: str, results: maf.EvalResults) -> None:
-        """An item that the evaluator should have scored, and did not, must not pass on the others' word."""
+    def _fill_gaps(self, name: str, results: maf.EvalResults) -> None:
+        """Give a skipped score to each item that the evaluator left out, so that it cannot pass."""
         own = [id for id in self._items if name in self._outcomes[id]]
         keys = [*dict.fromkeys(key for id in own for key in self._outcomes[id][name].scores)]
         lost = left_out(results)
@@ -151,7 +155,7 @@ def _with_agents(
         matched = match_parts([run.item for run in runs], [part.item for part in own])
         for index, part in zip(matched, own, strict=True):
             if index is None:
-                index, alone = len(wholes), Item(id=f"{name}/{part.id}", query=opening(part.item))
+                index, alone = len(wholes), Item(id=f"{name}/{part.id}", query=first_query(part.item))
                 wholes.append(ItemResult(alone, {}, Verdict.INCONCLUSIVE))
             parts[index][free_name(name, parts[index])] = part
     for index, run in enumerate(wholes):

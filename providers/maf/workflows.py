@@ -25,10 +25,10 @@ def match_parts(runs: Sequence[Item], parts: Sequence[Item]) -> list[int | None]
     """
     indices: defaultdict[str | None, list[int]] = defaultdict(list)
     for index, run in enumerate(runs):
-        indices[opening(run)].append(index)
+        indices[first_query(run)].append(index)
     places: defaultdict[str | None, list[int]] = defaultdict(list)
     for place, part in enumerate(parts):
-        places[opening(runs[0] if len(runs) == 1 else part)].append(place)
+        places[first_query(runs[0] if len(runs) == 1 else part)].append(place)
     matched: list[int | None] = [None] * len(parts)
     for query, own in places.items():
         if (candidates := indices[query]) and len(own) % len(candidates) == 0:
@@ -37,11 +37,11 @@ def match_parts(runs: Sequence[Item], parts: Sequence[Item]) -> list[int | None]
     return matched
 
 
-def opening(item: Item) -> str | None:
+def first_query(item: Item) -> str | None:
     return next((said.text for said in item.query_messages if said.role == "user"), None) or None
 
 
-class _Call(NamedTuple):
+class _ScoredAgent(NamedTuple):
     task: int
     name: str
     items: Sequence[Item]
@@ -55,7 +55,7 @@ class AgentParts:
     """
 
     def __init__(self) -> None:
-        self._calls: WeakKeyDictionary[maf.EvalItem, _Call] = WeakKeyDictionary()
+        self._calls: WeakKeyDictionary[maf.EvalItem, _ScoredAgent] = WeakKeyDictionary()
 
     def complete(self, given: Sequence[maf.EvalItem], items: list[Item], name: str) -> list[Item]:
         """`items` as they should be scored. `given` is what they were read from, and `name` the call's."""
@@ -63,7 +63,7 @@ class AgentParts:
             return items
         task = anyio.get_current_task().id
         if not (overall := _OVERALL.fullmatch(name)):
-            self._calls[given[0]] = _Call(task, name, items)
+            self._calls[given[0]] = _ScoredAgent(task, name, items)
             return items
         agents = {}
         for key, call in list(self._calls.items()):
@@ -77,11 +77,16 @@ def _whole_runs(runs: Sequence[Item], agents: Sequence[Sequence[Item]]) -> Itera
     for parts in agents:
         for index, part in zip(match_parts(runs, parts), parts, strict=True):
             own[index].append(part)
-    queries = {opening(run) for run in runs}
-    stray = {opening(part) for part in own[None]}
+    queries = {first_query(run) for run in runs}
+    stray = {first_query(part) for part in own[None]}
     for index, run in enumerate(runs):
         parts = own[index]
-        if not parts or opening(run) in stray or stray - queries or any(p.unreadable for p in [run, *parts]):
+        if (
+            not parts
+            or first_query(run) in stray
+            or stray - queries
+            or any(p.unreadable for p in [run, *parts])
+        ):
             yield evolve(run, calls_recorded=False, tool_calls=None)
             continue
         # The final output is often one agent's whole response, which must not count twice.

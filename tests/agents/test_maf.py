@@ -65,6 +65,18 @@ def test_a_two_agent_workflow_gives_each_agent_its_results_and_each_case_a_fresh
         assert item.telemetry.first_token < item.telemetry.latency
 
 
+def test_an_agent_that_two_executors_share_is_recorded_for_each(agent, play):
+    shared = agent("planner")
+
+    def build():
+        return chain(maf.AgentExecutor(shared, id="first"), maf.AgentExecutor(shared, id="second"))()
+
+    first, second = play(MAFWorkflow(build)).item.workflow.steps
+    assert (first.executor, second.executor) == ("first", "second")
+    assert first.messages[0].calls[0].duration > 0 and second.messages
+    assert not shared.middleware
+
+
 def test_a_plain_executor_gives_the_output_and_is_not_scored_as_an_agent(agent, play):
     @executor
     async def shout(turn: maf.AgentExecutorResponse, ctx: WorkflowContext[Never, str]) -> None:

@@ -6,16 +6,13 @@ from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
+import agent_framework as maf
 from attrs import frozen
 
 from evalnest.model import Message, Workflow
-from evalnest.providers.agents.adapter import needs_extra
-from evalnest.providers.agents.recording import NEEDS_INPUT, Leg, Recording, last_words
+from evalnest.providers.agents.recording import NEEDS_INPUT, Recording, StepRecorder, last_answer
 from evalnest.transcripts import is_transcript, read_messages
-from evalnest.transcripts.plain import as_text, several
-
-with needs_extra("maf"):
-    import agent_framework as maf
+from evalnest.transcripts.coerce import as_text, several
 
 
 def read_workflow(run_result: Iterable[Any], workflow: maf.Workflow | None = None) -> Workflow:
@@ -28,12 +25,12 @@ def read_workflow(run_result: Iterable[Any], workflow: maf.Workflow | None = Non
     for event in run_result:
         reader.read(event)
     edges = reader.recording.edges
-    steps = tuple(leg.step(leg.read().messages) for leg in reader.recording.legs)
+    steps = tuple(step.to_step(step.read()) for step in reader.recording.steps)
     return Workflow(steps, None if edges is None else tuple(edges))
 
 
-def quick_to_read(messages: Iterable[maf.Message]) -> list[dict[str, Any]]:
-    """The messages with their commonest contents as they stand. `to_dict` takes ten times as long."""
+def to_dicts(messages: Iterable[maf.Message]) -> list[dict[str, Any]]:
+    """Messages as dicts for the transcript reader. MAF's own `to_dict` takes ten times as long."""
     return [
         {"role": said.role, "author_name": said.author_name, "contents": list(map(_fields, said.contents))}
         for said in messages
@@ -58,21 +55,21 @@ class EventReader:
 
     def __init__(self, recording: Recording, workflow: maf.Workflow | None, *, live: bool) -> None:
         self.recording, self._live = recording, live
-        self.responses: list[tuple[Leg, maf.AgentResponse[Any]]] = []
+        self.responses: list[tuple[StepRecorder, maf.AgentResponse[Any]]] = []
         """What agents answered, each once."""
-        self._open: dict[str, Leg] = {}
+        self._open: dict[str, StepRecorder] = {}
         self._superstep = 0
         self._sent: list[_Sent] = []
         self._waiting: set[str] = set()
-        self._output: tuple[Leg, Any] | None = None
+        self._output: tuple[StepRecorder, Any] | None = None
         self._declared = workflow and {
             (edge.source_id, edge.target_id) for group in workflow.edge_groups for edge in group.edges
         }
 
-    def leg(self, executor: str) -> Leg:
+    def step(self, executor: str) -> StepRecorder:
         """The executor's turn in progress. Its work may be seen before the event that announces it."""
         if executor not in self._open:
-            self._open[executor] = Leg(executor)
+            self._open[executor] = StepRecorder(executor)
         return self._open[executor]
 
     def read(self, event: maf.WorkflowEvent[Any]) -> None:
@@ -82,69 +79,69 @@ class EventReader:
                 self._superstep += 1
             case "executor_invoked":
                 self._trace_edges(executor, event.data)
-                leg = self.leg(executor)
-                leg.began = perf_counter() if self._live else None
-                self.recording.legs.append(leg)
+                step = self.step(executor)
+                step.began = perf_counter() if self._live else None
+                self.recording.steps.append(step)
             case "executor_completed":
-                self._complete(self.leg(executor), several(event.data))
+                self._complete(self.step(executor), several(event.data))
                 del self._open[executor]
             case "executor_failed" if (details := event.details) is not None:
-                self.leg(executor).finish(": ".join(dict.fromkeys([details.error_type, details.message])))
+                self.step(executor).finish(": ".join(dict.fromkeys([details.error_type, details.message])))
                 del self._open[executor]
             case "request_info":
                 self._waiting.add(event.source_executor_id)
             case "output":
-                self._output = self.leg(executor), event.data
+                self._output = self.step(executor), event.data
 
     def answer(self) -> str | None:
         """The workflow's last output, as text."""
         if self._output is None:
             return None
-        leg, data = self._output
+        step, data = self._output
         if isinstance(data, maf.AgentResponseUpdate):
-            return None if leg is self.recording.legs[-1] else last_words(leg.read().messages) or None
+            return None if step is self.recording.steps[-1] else last_answer(step.read()) or None
         data = getattr(data, "agent_response", data)
         data = data.messages if isinstance(data, maf.AgentResponse) else data
         if isinstance(data, list | maf.Message) and is_transcript(data):
-            return last_words(read_messages(data))
+            return last_answer(read_messages(data))
         return as_text(data)
 
-    def _complete(self, leg: Leg, emitted: Sequence[Any]) -> None:
+    def _complete(self, step: StepRecorder, emitted: Sequence[Any]) -> None:
         self._sent += [
-            _Sent(self._superstep, leg.executor, data)
+            _Sent(self._superstep, step.executor, data)
             for data in emitted
             if not isinstance(data, maf.AgentResponseUpdate)
         ]
         turns = [data for data in emitted if isinstance(data, maf.AgentExecutorResponse)]
-        if own := next((turn for turn in turns if turn.executor_id == leg.executor), None):
-            leg.final = quick_to_read(own.agent_response.messages)
-            self.responses.append((leg, own.agent_response))
+        if own := next((turn for turn in turns if turn.executor_id == step.executor), None):
+            step.final = to_dicts(own.agent_response.messages)
+            self.responses.append((step, own.agent_response))
             asked = (said.text for said in reversed(own.full_conversation) if said.role == "user")
-            leg.query = next(asked, None)
-        elif not leg.log:
-            self._take_new_responses(leg, emitted)
-        leg.finish(NEEDS_INPUT if leg.executor in self._waiting else None)
-        self._waiting.discard(leg.executor)
+            step.query = next(asked, None)
+        elif not step.log:
+            self._take_new_responses(step, emitted)
+        step.finish(NEEDS_INPUT if step.executor in self._waiting else None)
+        self._waiting.discard(step.executor)
 
-    def _take_new_responses(self, leg: Leg, emitted: Sequence[Any]) -> None:
+    def _take_new_responses(self, step: StepRecorder, emitted: Sequence[Any]) -> None:
         """A custom executor may run an agent itself, or only pass on what other executors' agents said."""
         responses = [data for data in emitted if isinstance(data, maf.AgentResponse)]
         if not responses and (updates := [d for d in emitted if isinstance(d, maf.AgentResponseUpdate)]):
             responses = [maf.AgentResponse.from_updates(updates)]
         for response in responses:
-            known = {mark for other in self.recording.legs for mark in _marks(other.read().messages)}
+            known = {mark for other in self.recording.steps for mark in _identities(other.read())}
             new = [
                 said
                 for said in response.messages
-                if said.role != "user" and not known.issuperset(_marks(read_messages([said])))
+                if said.role != "user" and not known.issuperset(_identities(read_messages([said])))
             ]
             if new:
-                leg.add(new)
-                self.responses.append((leg, response))
+                step.add(new)
+                self.responses.append((step, response))
 
     def _trace_edges(self, target: str, received: Any) -> None:
         edges = self.recording.edges
-        if edges is None or not self.recording.legs:
+        if edges is None or not self.recording.steps:
             return
         earlier = [
             sent
@@ -182,6 +179,6 @@ def _same(sent: Any, received: Any) -> bool:
     return False
 
 
-def _marks(messages: Iterable[Message]) -> Iterator[object]:
+def _identities(messages: Iterable[Message]) -> Iterator[object]:
     for said in messages:
         yield said.role, said.text, said.call_id, tuple(call.id for call in said.calls)

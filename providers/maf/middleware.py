@@ -1,0 +1,168 @@
+"""Middleware that records a MAF agent's model requests and tool runs."""
+
+import threading
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import agent_framework as maf
+
+from evalnest.model import EvalnestError, ToolDefinition
+from evalnest.model.errors import describe
+from evalnest.providers.agents.recording import Recording, StepRecorder
+from evalnest.transcripts import read_tools
+from evalnest.transcripts.coerce import several
+
+Next = Callable[[], Awaitable[None]]
+
+
+class AgentWatcher:
+    """Records one agent's model requests for one call."""
+
+    def __init__(self, recording: Recording, step: Callable[[], StepRecorder], agent: Any) -> None:
+        self.recording, self.step, self.agent = recording, step, agent
+        self.saw_requests = False
+        self._offered: list[Any] | None = None
+        if "tools" in (defaults := default_options(agent)):
+            self._add_tools(defaults["tools"])
+
+    def on_request(self, context: maf.ChatContext) -> None:
+        self.saw_requests = True
+        options, step = context.options or {}, self.step()
+        self._add_tools(options.get("tools"))
+        self.recording.system = self.recording.system or options.get("instructions")
+        for message in reversed(context.messages):
+            if message.role != "tool":
+                break
+            for content in message.contents:
+                step.add_result(content.call_id, {"role": "tool", "contents": [content]})
+
+    def on_response(self, response: Any) -> Any:
+        contents = (content for message in response.messages for content in message.contents)
+        self.step().add(response.messages, [c.call_id for c in contents if c.type == "function_call"])
+        count_usage(self.recording, response.model, response)
+        return response
+
+    def on_update(self, update: Any) -> Any:
+        if self.recording.first_token is None:
+            self.recording.note_token(update.text)
+        return update
+
+    def _add_tools(self, tools: Any) -> None:
+        if (tools := list(several(tools))) != self._offered:
+            self._offered = tools
+            self.recording.add_tools(definition for tool in tools for definition in _definitions(tool))
+
+
+FindWatcher = Callable[[], AgentWatcher | None]
+
+
+def middleware(find_watcher: FindWatcher) -> list[Any]:
+    """Middleware that reports to the current watcher, and does nothing where there is none."""
+    return [_RequestMiddleware(find_watcher), _ToolMiddleware(find_watcher)]
+
+
+class _RequestMiddleware(maf.ChatMiddleware):
+    def __init__(self, find_watcher: FindWatcher) -> None:
+        self._find_watcher = find_watcher
+
+    async def process(self, context: maf.ChatContext, call_next: Next) -> None:
+        if (watcher := self._find_watcher()) is None:
+            return await call_next()
+        watcher.on_request(context)
+        if context.stream:
+            context.stream_result_transforms.append(watcher.on_response)
+            if watcher.recording.first_token is None:
+                context.stream_update_transforms.append(watcher.on_update)
+        await call_next()
+        if not context.stream:
+            watcher.on_response(context.result)
+
+
+class _ToolMiddleware(maf.FunctionMiddleware):
+    def __init__(self, find_watcher: FindWatcher) -> None:
+        self._find_watcher = find_watcher
+
+    async def process(self, context: maf.FunctionInvocationContext, call_next: Next) -> None:
+        if (watcher := self._find_watcher()) is None:
+            return await call_next()
+        run = watcher.step().run(context.metadata.get("call_id"))
+        run.start()
+        try:
+            await call_next()
+        except maf.MiddlewareTermination:
+            run.stop(context.result)
+            raise
+        except Exception as error:
+            run.stop(describe(error), failed=True)
+            raise
+        run.stop(context.result)
+
+
+_current: ContextVar[AgentWatcher | None] = ContextVar("evalnest_maf_watcher", default=None)
+_watch_counts = Counter[int]()
+"""How many executors are being watched, by the id of their agent."""
+_lock = threading.Lock()
+
+
+@contextmanager
+def watching(executor: maf.AgentExecutor, watcher: AgentWatcher) -> Iterator[None]:
+    """Record what the executor's agent does for this executor.
+
+    A workflow's run takes no middleware, so it goes on the agent until the last watch ends. Other calls may
+    share that agent, so a context variable tells the middleware which watcher is theirs.
+    """
+    agent: Any = executor.agent
+    if not isinstance(executor.agent, maf.AgentMiddlewareLayer):
+        yield
+        return
+    execute = executor.execute
+
+    async def execute_watched(*args: Any, **kwargs: Any) -> None:
+        token = _current.set(watcher)
+        try:
+            await execute(*args, **kwargs)
+        finally:
+            _current.reset(token)
+
+    executor.execute = execute_watched  # type: ignore[method-assign]  # The executor is this call's own.
+    with _lock:
+        if not _watch_counts[id(agent)]:
+            agent.middleware = [*several(agent.middleware), *middleware(partial(_watcher_of, agent))]
+        _watch_counts[id(agent)] += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _watch_counts[id(agent)] -= 1
+            if not _watch_counts[id(agent)]:
+                del _watch_counts[id(agent)]
+                ours = _RequestMiddleware | _ToolMiddleware
+                agent.middleware = [each for each in agent.middleware if not isinstance(each, ours)] or None
+
+
+def _watcher_of(agent: Any) -> AgentWatcher | None:
+    """An agent that another agent calls as a tool runs in that one's context, and is not recorded."""
+    watcher = _current.get()
+    return watcher if watcher is not None and watcher.agent is agent else None
+
+
+def default_options(agent: Any) -> dict[str, Any]:
+    return getattr(agent, "default_options", None) or {}
+
+
+def _definitions(tool: Any) -> tuple[ToolDefinition, ...]:
+    """A provider's own kind of tool may have no name. It is then named by the calls made to it."""
+    try:
+        return read_tools([tool])
+    except EvalnestError:
+        return ()
+
+
+def count_usage(recording: Recording, model: str | None, response: Any) -> None:
+    usage = response.usage_details or {}
+    counts = map(usage.get, ("input_token_count", "output_token_count", "cache_read_input_token_count"))
+    recording.add_usage(model, *counts)
