@@ -85,7 +85,8 @@ class HTTPClient:
             with suppress(*_CONNECTION_ERRORS):
                 response = await pool.send(request, stream=True)
                 wait = retry_after(response.headers) or wait
-                if not is_outage_status(response.status_code) or wait > MAX_RETRY_AFTER:
+                is_final = response.headers.get("x-should-retry") == "false"  # OpenAI's API sends this
+                if is_final or not is_outage_status(response.status_code) or wait > MAX_RETRY_AFTER:
                     return response
                 await response.aclose()
             await anyio.sleep(wait)

@@ -129,6 +129,11 @@ def test_a_lost_connection_or_a_gateways_error_fails_the_item(server, play, repl
     assert play(ToolAgent("m", base_url=server.url, retries=0)).verdict == "fail"
 
 
+def test_a_model_request_is_tried_again_after_an_outage(agent, server, play):
+    server.script([Drop(), Fault(429, retry_after=0.001), "Hello."])
+    assert (play(agent()).item.response, len(server.requests)) == ("Hello.", 3)
+
+
 def test_a_redirect_is_not_followed(agent, server, play):
     with LoopbackServer() as elsewhere:
         server.script(Raw("", status=307, headers={"location": f"{elsewhere.url}/chat/completions"}))
