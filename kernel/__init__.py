@@ -17,8 +17,7 @@ from evalnest.kernel._errors import (
 from evalnest.kernel._log import Log, Reader
 from evalnest.kernel._mailbox import Mailbox, Overflow, Ref
 from evalnest.kernel._process import ProcessRuntime
-from evalnest.kernel._promise import Promise
-from evalnest.kernel._signal import Signal
+from evalnest.kernel._signal import Promise, Signal
 from evalnest.kernel._supervisor import Supervisor, open_supervisor
 from evalnest.kernel._workers import Call, Invoke, Runtime
 

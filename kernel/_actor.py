@@ -31,25 +31,32 @@ class Child(Protocol):
 
     name: str
     grace: float
-    """The seconds that it gets between `stop` and cancellation."""
+    """Seconds between `stop` and cancellation."""
 
     async def run(self) -> None:
-        """Work on the kernel's loop. Raising is a crash, and returning is the end."""
+        """Run on the kernel's loop. If it raises, the child is restarted; if it returns, it is done."""
 
     def stop(self) -> None:
         """Ask `run` to finish its work and return. Safe from any thread."""
 
     def abandon(self) -> None:
-        """It will never run again: release whoever waits for it."""
+        """Fail any `ask` that still waits for this child. Called once it will never run again."""
 
     def statistics(self) -> Statistics: ...
 
 
 class Actor(Generic[M]):
-    """Declares an actor. `behaviour(mailbox)` is called anew after each crash.
+    """An async function that reads a mailbox, for a `Supervisor` to run. Send to it through `ref`.
 
-    By default it runs on the host's loop, so an asyncio program writes asyncio actors; `on="kernel"` runs it
-    on trio whatever the host. After a crash, `on_crash(error, messages)` gets the messages that it held.
+    Args:
+        name: Shown in logs and statistics.
+        behaviour: Called with the mailbox, and called again after each crash.
+        capacity: How many messages may wait.
+        overflow: What `send` does when the mailbox is full.
+        grace: Seconds between being told to stop and being cancelled.
+        on: "host" runs it on the program's own loop, asyncio or trio. "kernel" always runs it on trio.
+        on_crash: Called with the exception and the messages that were being handled, which are not delivered
+            again. It runs on the kernel's loop and must not block.
     """
 
     def __init__(
@@ -82,7 +89,7 @@ class Actor(Generic[M]):
             held, self.mailbox.in_flight = self.mailbox.in_flight, ()
             crash = ActorCrashed(f"{self.name} crashed: {error!r}")
             crash.__cause__ = error
-            self.mailbox.fail_questions(crash, held)
+            self.mailbox.fail_asks(crash, held)
             if self._on_crash is not None:
                 self._on_crash(error, held)
             raise
@@ -92,7 +99,7 @@ class Actor(Generic[M]):
 
     def abandon(self) -> None:
         self.mailbox.close()
-        self.mailbox.fail_questions(MailboxClosed(f"{self.name} stopped before it replied"))
+        self.mailbox.fail_asks(MailboxClosed(f"{self.name} stopped before it replied"))
 
     def statistics(self) -> Statistics:
         box = self.mailbox

@@ -11,8 +11,7 @@ from typing import TypeVar
 
 import trio
 
-from evalnest.kernel._promise import Promise
-from evalnest.kernel._signal import on_trio
+from evalnest.kernel._signal import Promise, on_trio
 
 T = TypeVar("T")
 
@@ -21,7 +20,7 @@ host_loop: trio.lowlevel.RunVar[asyncio.AbstractEventLoop | None] = trio.lowleve
 
 
 def host_is_trio() -> bool:
-    """Whether users' coroutines run on trio, and not on asyncio. Ask it on the kernel's loop."""
+    """Whether users' coroutines run on trio, and not on asyncio. Call it on the kernel's loop."""
     return host_loop.get() is None
 
 
@@ -57,7 +56,7 @@ async def open_background(main: Callable[[], Awaitable[T]]) -> AsyncIterator[Pro
 
 @contextmanager
 def open_background_sync(main: Callable[[], Awaitable[T]]) -> Iterator[Promise[T]]:
-    """`open_background` for code with no loop to lend. Users' coroutines run on a private asyncio loop."""
+    """`open_background` for synchronous code. Users' coroutines run on a private asyncio loop."""
     result: Promise[T] = Promise()
     cancel: Promise[None] = Promise()
     with _loop_lock:

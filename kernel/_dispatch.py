@@ -1,4 +1,4 @@
-"""The one way in which users' code is run: each call in the right place, under a timeout."""
+"""The dispatcher, which runs all of users' code: each call in its thread, loop or process, with a timeout."""
 
 import inspect
 import math
@@ -13,21 +13,25 @@ import trio
 from evalnest.kernel._bridge import host_loop
 from evalnest.kernel._errors import CallNotMade, CallTimedOut
 from evalnest.kernel._signal import Signal
-from evalnest.kernel._workers import Call, Function, Invoke, Queue, Worker
+from evalnest.kernel._workers import Call, CallQueue, Function, Invoke, Worker
 
 CLEANUP_GRACE = 5.0
-"""How long a cancelled coroutine on an asyncio host gets to clean up before it is left behind."""
+"""Seconds that a cancelled coroutine on an asyncio host gets to clean up before it is abandoned."""
+MAX_STUCK_WORKERS = 64
+"""With this many stuck, or twice the concurrency if that is more, calls end in `CallNotMade`."""
 
 
 class Place(Enum):
+    """Where a call runs."""
+
     THREAD = auto()
     """A thread that is abandoned if the call times out."""
     HOST = auto()
     """The loop of whoever started the kernel."""
     KERNEL = auto()
-    """The kernel's own trio loop, with no timeout: for trusted code that keeps its own time."""
+    """The kernel's own trio loop, with no timeout: for trusted code that applies its own."""
     RUNTIME = auto()
-    """Another process, through a runtime that keeps its own time."""
+    """Another process, through a `Runtime`, which applies the timeout."""
 
 
 def place_of(function: object) -> Place:
@@ -47,14 +51,14 @@ class Dispatcher:
         self._nursery, self._concurrency, self._invoke = nursery, concurrency, invoke
         self._signal = Signal()
         self._queues = {
-            place: Queue(self._signal, timeout if place in (Place.THREAD, Place.HOST) else math.inf)
+            place: CallQueue(self._signal, timeout if place in (Place.THREAD, Place.HOST) else math.inf)
             for place in Place
         }
         self._expired: list[Call] = []
         self._next_expiry = math.inf
 
     def submitter(self, place: Place) -> Callable[[Call], None]:
-        """The function that queues a call for `place`. The caller bounds how many it has outstanding."""
+        """Return a function that queues a call for `place`. The queue is unbounded: the caller limits it."""
         append, notify = self._queues[place].waiting.append, self._signal.notify
 
         def submit(call: Call) -> None:
@@ -64,7 +68,7 @@ class Dispatcher:
         return submit
 
     def withdraw(self) -> list[Call]:
-        """Take back the calls that are waiting for a worker."""
+        """Remove and return the calls that have not started."""
         calls = [call for queue in self._queues.values() for call in iter(queue.pop, None)]
         for call in calls:
             if call.function is _await and inspect.iscoroutine(call.argument):
@@ -74,54 +78,54 @@ class Dispatcher:
     async def finished(self) -> list[Call]:
         """Wait for calls to end, and return all that have. Cancellation loses none.
 
-        Workers start only in here, and each stops at its first error. So the caller hears of a failure,
-        and can withdraw the rest, before the worker is replaced.
+        Workers are started, and timeouts applied, only during this wait. A worker exits at its first error,
+        so the caller sees a failure, and can `withdraw` the rest, before that worker is replaced.
         """
         while True:
-            self._hire()
+            self._start_workers()
             with trio.move_on_at(self._next_expiry):
                 await trio.lowlevel.checkpoint()
-                await self._signal.until(self._needs_attention)
+                await self._signal.until(self._has_work)
             if trio.current_time() >= self._next_expiry:
-                self._expire()
+                self._time_out_calls()
             if calls := self.collect():
                 return calls
 
     def collect(self) -> list[Call]:
-        """The calls that have ended by now."""
+        """Return the calls that have ended, without waiting."""
         calls, self._expired = self._expired, []
         for place, queue in self._queues.items():
             in_thread = place is Place.THREAD
             while queue.finished:
                 done = queue.finished.popleft()
                 if isinstance(done, Worker):
-                    done.gone = True
-                    queue.dismissed.discard(done)
-                    if done.call is None:  # otherwise its host cancelled it, and the call is left to time out
-                        queue.working.discard(done)
+                    done.exited = True
+                    queue.stopping.discard(done)
+                    if done.call is None:  # otherwise the host cancelled it, and the call will time out
+                        queue.running.discard(done)
                 elif in_thread and hasattr(done.value, "__await__"):
-                    # A plain function, such as a lambda, handed back a coroutine.
+                    # A plain function, such as a lambda, returned a coroutine, which the host must await.
                     done.function, done.argument, done.value = _await, done.value, None
                     self._queues[Place.HOST].waiting.append(done)
                 else:
                     calls.append(done)
         return calls
 
-    def _needs_attention(self) -> bool:
-        return bool(self._expired) or any(q.finished or self._understaffed(q) for q in self._queues.values())
+    def _has_work(self) -> bool:
+        return bool(self._expired) or any(q.finished or self._needs_workers(q) for q in self._queues.values())
 
-    def _understaffed(self, queue: Queue) -> bool:
-        return bool(queue.waiting) and len(queue.working) < self._concurrency
+    def _needs_workers(self, queue: CallQueue) -> bool:
+        return bool(queue.waiting) and len(queue.running) < self._concurrency
 
-    def _hire(self) -> None:
+    def _start_workers(self) -> None:
         for place, queue in self._queues.items():
-            while self._understaffed(queue) and (call := queue.pop()):
-                if len(queue.dismissed) >= max(64, 2 * self._concurrency):
-                    call.error = CallNotMade(f"{len(queue.dismissed)} earlier calls are still stuck")
+            while self._needs_workers(queue) and (call := queue.pop()):
+                if len(queue.stopping) >= max(MAX_STUCK_WORKERS, 2 * self._concurrency):
+                    call.error = CallNotMade(f"{len(queue.stopping)} earlier calls are still stuck")
                     self._expired.append(call)
                     continue
                 worker = Worker(queue, call)
-                queue.working.add(worker)
+                queue.running.add(worker)
                 self._next_expiry = min(self._next_expiry, trio.current_time() + queue.timeout)
                 if place is Place.THREAD:
                     worker.start_in_thread()
@@ -130,29 +134,29 @@ class Dispatcher:
                 else:
                     worker.start_on_trio(self._nursery, self._invoke if place is Place.RUNTIME else None)
 
-    def _expire(self) -> None:
-        """One timer watches every worker, which is far cheaper than a cancel scope per call."""
+    def _time_out_calls(self) -> None:
+        """Cancel overdue workers. One timer for all of them is far cheaper than a cancel scope per call."""
         now, self._next_expiry = trio.current_time(), math.inf
         for queue in self._queues.values():
-            for worker in list(queue.working):
+            for worker in list(queue.running):
                 with worker.lock:
-                    call, began = worker.call, worker.began
-                    if call is None or now < began + queue.timeout:
-                        self._next_expiry = min(self._next_expiry, min(began, now) + queue.timeout)
+                    call, started_at = worker.call, worker.started_at
+                    if call is None or now < started_at + queue.timeout:
+                        self._next_expiry = min(self._next_expiry, min(started_at, now) + queue.timeout)
                         continue
-                    _dismiss(worker)
+                    _cancel(worker)
                 call.error = CallTimedOut(f"no answer in {queue.timeout:g} s")
-                call.elapsed += now - began
+                call.elapsed += now - started_at
                 self._expired.append(call)
 
     async def _close(self) -> None:
         self.withdraw()
         for queue in self._queues.values():
-            for worker in list(queue.working):
-                _dismiss(worker)
+            for worker in list(queue.running):
+                _cancel(worker)
         host = self._queues[Place.HOST]
         with trio.move_on_after(CLEANUP_GRACE, shield=True):
-            while host.dismissed:
+            while host.stopping:
                 await self._signal.until(lambda: host.finished)
                 self.collect()
 
@@ -161,7 +165,14 @@ class Dispatcher:
 async def open_dispatcher(
     *, concurrency: int, timeout: float = math.inf, invoke: Invoke | None = None
 ) -> AsyncIterator[Dispatcher]:
-    """A dispatcher for the block. Leaving it cancels running coroutines and abandons running threads."""
+    """Open a dispatcher on the kernel's loop. Leaving the block cancels coroutines and abandons threads.
+
+    Args:
+        concurrency: The most calls that run at once in each `Place`.
+        timeout: Seconds for one call in a thread or on the host's loop, counted from its start. A call that
+            takes longer ends with `CallTimedOut` as its `error`.
+        invoke: What `Runtime.open` yields. Calls for `Place.RUNTIME` need it.
+    """
     async with trio.open_nursery() as nursery:
         dispatcher = Dispatcher(nursery, concurrency, timeout, invoke)
         try:
@@ -171,7 +182,15 @@ async def open_dispatcher(
 
 
 async def dispatch(function: Function, argument: Any, *, timeout: float = math.inf) -> Any:
-    """Run one call in its place and return its result, or raise its exception or `CallTimedOut`."""
+    """Return `function(argument)`, run on the host's loop if it is async and otherwise in a thread.
+
+    Call it on the kernel's loop. On a timeout or cancellation, a coroutine is cancelled and a thread is
+    abandoned. The function's own exception is raised as it is.
+
+    Raises:
+        CallTimedOut: if the function takes more than `timeout` seconds.
+        RuntimeError: if it raises something that is not an `Exception`, such as `SystemExit`.
+    """
     async with open_dispatcher(concurrency=1, timeout=timeout) as dispatcher:
         dispatcher.submitter(place_of(function))(Call(function, argument))
         (call,) = await dispatcher.finished()
@@ -182,12 +201,12 @@ async def dispatch(function: Function, argument: Any, *, timeout: float = math.i
     return call.value
 
 
-def _dismiss(worker: Worker) -> None:
-    worker.dismissed = True
-    worker.queue.working.discard(worker)
-    if not worker.gone:
-        worker.queue.dismissed.add(worker)
-        worker.interrupt()
+def _cancel(worker: Worker) -> None:
+    worker.cancelled = True
+    worker.queue.running.discard(worker)
+    if not worker.exited:
+        worker.queue.stopping.add(worker)
+        worker.cancel_task()
 
 
 def _await(awaitable: Awaitable[Any]) -> Awaitable[Any]:

@@ -14,7 +14,7 @@ class MailboxClosed(KernelError):
 
 
 class ActorCrashed(KernelError):
-    """The actor crashed while it held the question. The crash is the `__cause__`."""
+    """The actor crashed while it handled the message of an `ask`. The crash is the `__cause__`."""
 
 
 class RestartsExhausted(KernelError):
@@ -26,7 +26,7 @@ class CallTimedOut(KernelError, TimeoutError):
 
 
 class NotSendable(KernelError):
-    """A function, an argument or a result cannot travel between processes."""
+    """A function, an argument or a result cannot be pickled or unpickled."""
 
 
 class CallNotMade(CallTimedOut):

@@ -65,7 +65,7 @@ class Log(Generic[T]):
         await self._changed.until(caught_up)
 
     def stop_waiting(self) -> None:
-        """Let a writer that is winding down finish, however slow the readers are."""
+        """Make `room` return at once from now on, so that slow readers cannot delay a shutdown."""
         self._waiting = False
         self._changed.notify()
 
@@ -118,7 +118,7 @@ class Reader(Generic[T]):
         return self._buffer.popleft()
 
     def close(self) -> None:
-        """Stop holding up a writer that waits for its readers."""
+        """Unregister this reader, so that the writer of a lossless log no longer waits for it."""
         with self._log._lock:
             self._log._readers.discard(self)
         self._log._changed.notify()

@@ -7,8 +7,7 @@ from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
 from evalnest.kernel._errors import MailboxClosed, MailboxFull
-from evalnest.kernel._promise import Promise
-from evalnest.kernel._signal import Signal, checkpoint
+from evalnest.kernel._signal import Promise, Signal, checkpoint
 
 M = TypeVar("M")
 M_contra = TypeVar("M_contra", contravariant=True)
@@ -38,9 +37,9 @@ class Mailbox(Generic[M]):
         self.dropped = 0
         """Messages lost to the overflow rule."""
         self.in_flight: Sequence[M] = ()
-        """What the actor took last. It counts as handled once the actor comes back for more."""
+        """The batch that the actor received last. It counts as handled at the next receive."""
         self._messages: deque[M] = deque()
-        self._questions: dict[int, Promise[Any]] = {}
+        self._replies: dict[int, Promise[Any]] = {}
         self._lock = threading.Lock()
         self._arrived = Signal()
         self._freed = Signal()
@@ -70,6 +69,7 @@ class Mailbox(Generic[M]):
         return batch
 
     def batches(self, limit: int = 256) -> AsyncIterator[list[M]]:
+        """Iterate over `receive_batch(limit)` until the mailbox is closed and empty."""
         return _Batches(self, limit)
 
     def __aiter__(self) -> AsyncIterator[M]:
@@ -85,10 +85,10 @@ class Mailbox(Generic[M]):
         self._arrived.notify()
         self._freed.notify()
 
-    def fail_questions(self, error: Exception, among: Iterable[M] | None = None) -> None:
-        """Give `error` to those who wait for a reply to one of `among`, or to all who wait."""
-        for key in list(self._questions) if among is None else map(id, among):
-            if reply := self._questions.get(key):
+    def fail_asks(self, error: Exception, among: Iterable[M] | None = None) -> None:
+        """Raise `error` in each pending `ask` whose message is in `among`, or by default in all of them."""
+        for key in list(self._replies) if among is None else map(id, among):
+            if reply := self._replies.get(key):
                 reply.fail(error)
 
     def _put(self, message: M) -> bool:
@@ -99,7 +99,7 @@ class Mailbox(Generic[M]):
                 if self.overflow is not Overflow.DROP_OLDEST:
                     return False
                 self.dropped += 1
-                self.fail_questions(MailboxFull("a newer message pushed it out"), [self._messages.popleft()])
+                self.fail_asks(MailboxFull("a newer message pushed it out"), [self._messages.popleft()])
             self._messages.append(message)
         self._arrived.notify()
         return True
@@ -134,12 +134,12 @@ class Ref(Generic[M_contra]):
 
     async def send(self, message: M_contra) -> None:
         """Deliver under the mailbox's overflow rule. It yields to the loop only if it has to wait."""
-        while not self._try(message):
+        while not self._try_send(message):
             await self._mailbox._freed.until(self._mailbox._has_room)
 
     def send_sync(self, message: M_contra) -> None:
         """`send` for a plain thread."""
-        while not self._try(message):
+        while not self._try_send(message):
             self._mailbox._freed.block_until(self._mailbox._has_room)
 
     def send_nowait(self, message: M_contra) -> None:
@@ -155,14 +155,14 @@ class Ref(Generic[M_contra]):
         """
         reply: Promise[R] = Promise()
         message = question(reply)
-        self._mailbox._questions[id(message)] = reply
+        self._mailbox._replies[id(message)] = reply
         try:
             await self.send(message)
             return await reply.result()
         finally:
-            del self._mailbox._questions[id(message)]
+            del self._mailbox._replies[id(message)]
 
-    def _try(self, message: M_contra) -> bool:
+    def _try_send(self, message: M_contra) -> bool:
         if self._mailbox.overflow is Overflow.WAIT:
             return self._mailbox._put(message)
         self.send_nowait(message)

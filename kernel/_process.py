@@ -26,7 +26,7 @@ from evalnest.kernel._process_worker import serve
 serve(descriptor)
 """
 # A worker that holds the GIL cannot notice that its parent has died, so another process watches for it.
-_GUARD = """
+_WATCHDOG = """
 import os, sys, time
 while os.getppid() == int(sys.argv[1]):
     time.sleep(0.2)
@@ -47,7 +47,7 @@ class ProcessRuntime:
     """Seconds for a worker to start and import what the function needs."""
 
     def check(self, function: Function) -> None:
-        from evalnest.kernel.pickling import dumps
+        from evalnest.kernel.pickling import dumps  # cloudpickle is slow to import, and most runs need none
 
         if os.name != "posix":
             raise NotImplementedError("the process runtime needs Linux or macOS")
@@ -59,7 +59,7 @@ class ProcessRuntime:
 
         pickled = [dump_function(function) for function in functions]
         slots = trio.Semaphore(self.processes or max(_cores(), 2))
-        idle: list[_Worker] = []
+        idle: list[_WorkerProcess] = []
 
         async def invoke(function: Function, argument: Any) -> Any:
             number = functions.index(function)
@@ -67,12 +67,12 @@ class ProcessRuntime:
                 request = (number, pickled[number], dumps(argument, "the item"))
                 while True:
                     reused = bool(idle)
-                    worker = idle.pop() if reused else await nursery.start(_keep_worker)
+                    worker = idle.pop() if reused else await nursery.start(_run_worker)
                     try:
                         outcome = await worker.call(*request, startup=self.startup, timeout=timeout)
                     except BaseException as error:
                         worker.kill()
-                        if reused and isinstance(error, WorkerLost) and not worker.began:
+                        if reused and isinstance(error, WorkerLost) and not worker.call_started:
                             continue  # it died while idle, which is no fault of this call
                         raise
                     idle.append(worker)
@@ -83,33 +83,35 @@ class ProcessRuntime:
             nursery.cancel_scope.cancel()
 
 
-class _Worker:
-    def __init__(self, process: trio.Process, channel: trio.SocketStream, life: trio.CancelScope) -> None:
-        self._process, self._channel, self.kill = process, channel, life.cancel
-        self._known: set[int] = set()
+class _WorkerProcess:
+    def __init__(self, process: trio.Process, channel: trio.SocketStream, scope: trio.CancelScope) -> None:
+        self._process, self._channel, self.kill = process, channel, scope.cancel
+        self._sent_functions: set[int] = set()
         self._received = bytearray()
-        self.began = False
+        self.call_started = False
         """Whether the function of the latest call has started."""
 
     async def call(
         self, number: int, function: bytes, argument: bytes, *, startup: float, timeout: float
     ) -> bytes:
-        self.began = False
-        request = pickle.dumps((number, b"" if number in self._known else function, argument))
-        self._known.add(number)
+        self.call_started = False
+        request = pickle.dumps((number, b"" if number in self._sent_functions else function, argument))
+        self._sent_functions.add(number)
         try:
             with trio.move_on_after(startup) as scope:
                 await self._channel.send_all(request)
                 if outcome := await self._receive():
                     return outcome
-                self.began, scope.relative_deadline = True, timeout
+                self.call_started, scope.relative_deadline = True, timeout
                 return await self._receive()
         except (trio.BrokenResourceError, trio.ClosedResourceError):
             with trio.move_on_after(1):
                 await self._process.wait()
-            raise WorkerLost(f"the worker process {_ending(self._process.returncode)}") from None
+            raise WorkerLost(f"the worker process {_describe_exit(self._process.returncode)}") from None
         raise CallTimedOut(
-            f"no answer in {timeout:g} s" if self.began else f"no worker process was ready in {startup:g} s"
+            f"no answer in {timeout:g} s"
+            if self.call_started
+            else f"no worker process was ready in {startup:g} s"
         )
 
     async def _receive(self) -> bytes:
@@ -126,24 +128,24 @@ class _Worker:
         return taken
 
 
-async def _keep_worker(task_status: trio.TaskStatus[_Worker]) -> None:
-    """Own one worker until it dies or is killed. Its process group also keeps a terminal's Ctrl-C away."""
+async def _run_worker(task_status: trio.TaskStatus[_WorkerProcess]) -> None:
+    """Run one worker until it dies or is killed, in a process group that a terminal's Ctrl-C misses."""
     ours, theirs = trio.socket.socketpair()
-    with ours, theirs, trio.CancelScope() as life:
-        guard = await _spawn("-I", "-S", "-c", _GUARD, str(os.getpid()), process_group=0)
-        started = [guard]
+    with ours, theirs, trio.CancelScope() as scope:
+        watchdog = await _spawn("-I", "-S", "-c", _WATCHDOG, str(os.getpid()), process_group=0)
+        started = [watchdog]
         try:
             os.set_blocking(descriptor := theirs.fileno(), True)
             arguments = (str(descriptor), *map(str, sys.path))
             started.append(
-                await _spawn("-uPc", _WORKER, *arguments, process_group=guard.pid, pass_fds=[descriptor])
+                await _spawn("-uPc", _WORKER, *arguments, process_group=watchdog.pid, pass_fds=[descriptor])
             )
             theirs.close()
-            task_status.started(_Worker(started[1], trio.SocketStream(ours), life))
+            task_status.started(_WorkerProcess(started[1], trio.SocketStream(ours), scope))
             await started[1].wait()
         finally:
             with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
-                os.killpg(guard.pid, signal.SIGKILL)
+                os.killpg(watchdog.pid, signal.SIGKILL)
             with trio.move_on_after(5, shield=True):
                 for process in started:
                     process.kill()  # in case it has left the group
@@ -158,7 +160,7 @@ async def _spawn(*arguments: str, **options: Any) -> trio.Process:
     return process
 
 
-def _ending(code: int | None) -> str:
+def _describe_exit(code: int | None) -> str:
     if code is None:
         return "closed its connection"
     return f"exited with code {code}" if code >= 0 else f"died of signal {-code} ({signal.strsignal(-code)})"

@@ -1,7 +1,7 @@
-"""A worker process of `ProcessRuntime`. It talks over a socket of its own, which no print can reach.
+"""A worker process of `ProcessRuntime`. It uses its own socket, so printing cannot corrupt the protocol.
 
-For each call it gets the function's number, the function unless it has it, and the argument. It sends an
-empty frame as the function starts, and then the outcome.
+A request holds the function's number, the pickled function on its first use, and the argument. The worker
+sends an empty frame as the function starts, and then the outcome.
 """
 
 import pickle

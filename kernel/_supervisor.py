@@ -23,7 +23,7 @@ class Supervisor:
     children and raise `RestartsExhausted`, which the parent supervisor treats as a crash of its own child.
     """
 
-    grace = math.inf  # its children's graces bound it
+    grace = math.inf  # each child's own grace limits how long stopping takes
 
     def __init__(
         self, name: str, children: Iterable[Child] = (), *, restarts: int = 3, within: float = 60.0
@@ -51,7 +51,7 @@ class Supervisor:
         running: dict[Child, tuple[trio.CancelScope, trio.Event]] = {}
         fatal: list[RestartsExhausted] = []
 
-        async def keep(child: Child, task_status: trio.TaskStatus[None]) -> None:
+        async def supervise(child: Child, task_status: trio.TaskStatus[None]) -> None:
             scope, ended = running[child] = trio.CancelScope(), trio.Event()
             task_status.started()
             with scope:
@@ -70,7 +70,7 @@ class Supervisor:
         async with trio.open_nursery() as nursery:
             while not self._stopping or unstarted():
                 while child := unstarted():
-                    await nursery.start(keep, child)
+                    await nursery.start(supervise, child)
                 await self._changed.until(lambda: self._stopping or unstarted())
             for child, (scope, ended) in reversed(list(running.items())):
                 child.stop()

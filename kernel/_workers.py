@@ -1,7 +1,7 @@
 """Workers that take calls one at a time from a shared queue, in a thread, on a loop or in a runtime.
 
-A worker keeps going while calls are waiting, so one hop to a thread or loop serves many calls. It holds only
-the call that it is running, so a stuck call keeps no other from being served.
+A worker keeps going while calls are waiting, so one switch to a thread or loop serves many calls. It holds
+only the call that it is running, so other workers can serve the rest of the queue if that call is stuck.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ Function = Callable[[Any], Any]
 Invoke = Callable[[Function, Any], Awaitable[Any]]
 
 TIME_SLICE = 0.001
-"""How long coroutines that never suspend may keep their loop."""
+"""Seconds after which a worker yields to its loop between calls, in case they never suspend."""
 
 
 class Runtime(Protocol):
@@ -34,13 +34,17 @@ class Runtime(Protocol):
     def open(self, functions: Sequence[Function], *, timeout: float) -> AbstractAsyncContextManager[Invoke]:
         """Get ready, on trio, to run `functions`, which may be sync or async.
 
-        The `invoke(function, argument)` that it yields applies `timeout` itself, since only the runtime can
-        tell a call from the wait for a worker. Cancelling it must stop or abandon the call.
+        The `invoke(function, argument)` that it yields applies `timeout` itself, since only the runtime knows
+        when the wait for a worker ends. Cancelling it must stop or abandon the call.
         """
 
 
 class Call:
-    """`function(argument)`, and afterwards its `value` or `error`. `tag` is the caller's own."""
+    """A request to run `function(argument)`, in a copy of `context` or else of the dispatcher's context.
+
+    Once it has ended it holds its `value` or `error`, and the seconds `elapsed`. `tag` is for the caller to
+    recognize it by; the dispatcher never reads it.
+    """
 
     __slots__ = ("_worker", "argument", "context", "elapsed", "error", "function", "tag", "value")
 
@@ -63,27 +67,27 @@ class Call:
         if worker is None:
             return False
         with worker.lock:
-            if worker.dismissed or worker.call is not self:
+            if worker.cancelled or worker.call is not self:
                 return False
             now = worker.queue.now()
-            self.elapsed += now - worker.began
-            worker.began = now
+            self.elapsed += now - worker.started_at
+            worker.started_at = now
         return True
 
 
-class Queue:
-    """What a dispatcher shares with the workers of one kind. Deques need no lock."""
+class CallQueue:
+    """The state that a dispatcher shares with the workers of one `Place`. Its deques are thread-safe."""
 
     def __init__(self, signal: Signal, timeout: float) -> None:
         self.waiting: deque[Call] = deque()
         self.finished: deque[Call | Worker] = deque()
-        """Calls that have ended, and behind its last call each worker that has left."""
+        """Calls that have ended, and workers that have exited, each after its last call."""
         self.signal, self.timeout = signal, timeout
         self.now = trio.lowlevel.current_clock().current_time
         self.context = contextvars.copy_context()
-        self.working: set[Worker] = set()
-        self.dismissed: set[Worker] = set()
-        """Told to stop, and not yet gone."""
+        self.running: set[Worker] = set()
+        self.stopping: set[Worker] = set()
+        """Workers that were cancelled and have not exited yet, such as stuck threads."""
 
     def pop(self) -> Call | None:
         try:
@@ -93,18 +97,20 @@ class Queue:
 
 
 class Worker:
-    def __init__(self, queue: Queue, call: Call) -> None:
+    """Runs `call` and then further waiting calls, until one fails, none is left or it is cancelled."""
+
+    def __init__(self, queue: CallQueue, call: Call) -> None:
         self.queue = queue
         self.call: Call | None = call
         call._worker = self
-        self.began = queue.now()
-        self.dismissed = self.gone = False
+        self.started_at = queue.now()
+        self.cancelled = self.exited = False
         self.lock = threading.Lock()
-        """Makes the end of a call and its timeout exclude each other."""
-        self.interrupt: Callable[[], object] = lambda: None
+        """Ensures that a call either finishes or times out, never both."""
+        self.cancel_task: Callable[[], object] = lambda: None
 
     def work_in_thread(self) -> None:
-        call, context = self._begin(), self.queue.context
+        call, context = self._start(), self.queue.context
         while call is not None:
             try:
                 value = (call.context or context).copy().run(call.function, call.argument)
@@ -114,36 +120,36 @@ class Worker:
                 call = self._finish(value, None)
 
     async def work_on_loop(self, invoke: Invoke | None = None) -> None:
-        call, context, rested = self._begin(), self.queue.context, time.perf_counter()
+        call, context, yielded_at = self._start(), self.queue.context, time.perf_counter()
         while call is not None:
             try:
-                if time.perf_counter() > rested + TIME_SLICE:
+                if time.perf_counter() > yielded_at + TIME_SLICE:
                     await checkpoint()
-                    rested = time.perf_counter()
+                    yielded_at = time.perf_counter()
                 if invoke is None:
-                    value = await _within((call.context or context).copy(), call)
+                    value = await _await_in_context((call.context or context).copy(), call)
                 else:
                     value = await invoke(call.function, call.argument)
             except BaseException as error:
-                if _belongs_to_the_loop(error):
+                if _must_propagate(error):
                     raise
                 call = self._finish(None, error)
             else:
                 call = self._finish(value, None)
 
     def start_in_thread(self) -> None:
-        trio.lowlevel.start_thread_soon(self.work_in_thread, self._leave)
+        trio.lowlevel.start_thread_soon(self.work_in_thread, self._exit)
 
     def start_on_trio(self, nursery: trio.Nursery, invoke: Invoke | None = None) -> None:
         scope = trio.CancelScope()
-        self.interrupt = scope.cancel
+        self.cancel_task = scope.cancel
 
         async def work() -> None:
             try:
                 with scope:
                     await self.work_on_loop(invoke)
             finally:
-                self._leave()
+                self._exit()
 
         nursery.start_soon(work)
 
@@ -152,48 +158,48 @@ class Worker:
 
         def start() -> None:
             tasks.append(loop.create_task(self.work_on_loop()))
-            tasks[0].add_done_callback(self._leave)
+            tasks[0].add_done_callback(self._exit)
 
-        def interrupt() -> None:
+        def cancel_task() -> None:
             with suppress(RuntimeError):  # the loop has closed, and its tasks with it
                 loop.call_soon_threadsafe(lambda: tasks[0].cancel())
 
-        self.interrupt = interrupt
+        self.cancel_task = cancel_task
         try:
             loop.call_soon_threadsafe(start)
         except RuntimeError as error:
             self._finish(None, error)
-            self._leave()
+            self._exit()
 
-    def _begin(self) -> Call | None:
+    def _start(self) -> Call | None:
         with self.lock:
-            self.began = self.queue.now()
-            return None if self.dismissed else self.call
+            self.started_at = self.queue.now()
+            return None if self.cancelled else self.call
 
     def _finish(self, value: Any, error: BaseException | None) -> Call | None:
-        """Hand in the current call, unless it is too late, and take the next, unless this one failed."""
+        """Record the call's result and return the next call. After a timeout or an error there is none."""
         queue = self.queue
         with self.lock:
             call, now = self.call, queue.now()
-            if self.dismissed or call is None:
+            if self.cancelled or call is None:
                 return None
             call.value, call.error = value, error
-            call.elapsed += now - self.began if now > self.began else 0.0
+            call.elapsed += now - self.started_at if now > self.started_at else 0.0
             queue.finished.append(call)
             self.call = call = queue.pop() if error is None else None
             if call is not None:
                 call._worker = self
-            self.began = now
+            self.started_at = now
         queue.signal.notify()
         return call
 
-    def _leave(self, _outcome: object = None) -> None:
+    def _exit(self, _outcome: object = None) -> None:
         self.queue.finished.append(self)
         self.queue.signal.notify()
 
 
-def _belongs_to_the_loop(error: BaseException) -> bool:
-    """A host that shuts down cancels its tasks, which says nothing of the call."""
+def _must_propagate(error: BaseException) -> bool:
+    """Whether `error` cancels or interrupts the worker's task, as opposed to being the call's own failure."""
     if isinstance(error, asyncio.CancelledError):  # user code can also raise it with nobody having cancelled
         return not on_trio() and (task := asyncio.current_task()) is not None and task.cancelling() > 0
     kinds = (trio.Cancelled, KeyboardInterrupt, GeneratorExit)
@@ -201,7 +207,7 @@ def _belongs_to_the_loop(error: BaseException) -> bool:
 
 
 @types.coroutine
-def _within(context: contextvars.Context, call: Call) -> Generator[Any, Any, Any]:
+def _await_in_context(context: contextvars.Context, call: Call) -> Generator[Any, Any, Any]:
     """Await the call in a context of its own, as a new task would, at a tenth of the cost of one."""
     steps = context.run(call.function, call.argument).__await__()
     resume, received = steps.send, None

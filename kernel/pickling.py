@@ -1,4 +1,4 @@
-"""Functions, arguments and outcomes as bytes for another process. Importing this imports cloudpickle."""
+"""Pickling of functions, arguments and outcomes for another process. Importing this imports cloudpickle."""
 
 import inspect
 import io
@@ -22,7 +22,7 @@ _registry_lock = threading.RLock()
 
 
 class PickledFunction:
-    """A value that can be passed on unopened. Unpickling a parcel gives the value itself."""
+    """Wraps pickled bytes so that they can be forwarded as they are. Unpickling it gives their value."""
 
     def __init__(self, pickled: bytes) -> None:
         self.pickled = pickled
@@ -32,7 +32,7 @@ class PickledFunction:
 
 
 def dumps(value: object, what: str) -> bytes:
-    """Raises `NotSendable`, which names `what` the value is."""
+    """Pickle `value`, or raise `NotSendable` with `what` as its name, such as "the item"."""
     try:
         with io.BytesIO() as file:
             _Pickler(file).dump(value)
@@ -42,6 +42,7 @@ def dumps(value: object, what: str) -> bytes:
 
 
 def loads(pickled: bytes, what: str) -> Any:
+    """Unpickle a value, or raise `NotSendable` with `what` as its name."""
     try:
         return pickle.loads(pickled)
     except Exception as error:
@@ -49,12 +50,15 @@ def loads(pickled: bytes, what: str) -> Any:
 
 
 def dump_function(function: Function) -> bytes:
-    """It arrives as a plain function, which awaits on the same kind of loop as this kernel's host."""
-    return dumps(partial(_call_to_the_end, function, host_is_trio()), "the function")
+    """Pickle a sync or async function as a sync one. Call it on the kernel's loop.
+
+    In the other process, a coroutine runs on the same kind of loop as this kernel's host.
+    """
+    return dumps(partial(_call_sync, function, host_is_trio()), "the function")
 
 
 def dump_outcome(work: Callable[[], object]) -> bytes:
-    """Do `work` and dumps what it returns or raises. This always succeeds."""
+    """Call `work`, and pickle its result or exception for `load_outcome`. Never raises."""
     try:
         return dumps((work(), None), "the result")
     except BaseException as error:
@@ -62,7 +66,7 @@ def dump_outcome(work: Callable[[], object]) -> bytes:
 
 
 def load_outcome(pickled: bytes) -> Any:
-    """Return or raise what the work did."""
+    """Return the result, or raise the exception, that `dump_outcome` pickled."""
     value, error = loads(pickled, "the result")
     if error is not None:
         raise error
@@ -70,8 +74,8 @@ def load_outcome(pickled: bytes) -> Any:
 
 
 def _dump_error(error: BaseException) -> bytes:
-    """Its class and attributes say whether it is an outage, so as much of them is kept as can travel."""
-    if isinstance(error, Exception):  # any other, such as SystemExit, would act on the receiver
+    """Pickle as much of an exception as survives, since callers classify it by its class and attributes."""
+    if isinstance(error, Exception):  # any other, such as SystemExit, would stop the receiving process
         for form in (error, _PicklableError(error)):
             with suppress(Exception):
                 pickled = dumps((None, form), "the exception")
@@ -98,7 +102,7 @@ def _rebuild(kind: type[Exception], message: str) -> Exception:
     return error
 
 
-def _call_to_the_end(function: Function, on_trio: bool, argument: Any) -> Any:
+def _call_sync(function: Function, on_trio: bool, argument: Any) -> Any:
     result = function(argument)
     if not inspect.isawaitable(result):
         return result
@@ -110,7 +114,7 @@ def _call_to_the_end(function: Function, on_trio: bool, argument: Any) -> Any:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]  # cloudpickle is untyped
-    """Also sends by value what lives in a module that was loaded from a path, as pytest can load tests."""
+    """Also pickles by value the code of modules that cannot be imported by name, such as some tests."""
 
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, FunctionType | type):
@@ -126,5 +130,5 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]  # cloudpickle is unt
 def _importable(module: ModuleType) -> bool:
     top = module.__name__.partition(".")[0]
     if module.__name__ not in sys.modules or not getattr(module, "__file__", None):
-        return True  # cloudpickle knows what to do with these
+        return True  # cloudpickle handles these itself
     return any(finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
