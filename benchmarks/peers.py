@@ -1,9 +1,10 @@
 """evalnest beside agent-framework-core, pydantic-evals, DeepEval and Inspect, against the speed targets.
 
-    python benchmarks/peers.py [ROW...]
+    python benchmarks/peers.py [ROW...] [--peer PEER]...
 
-Each peer is installed on first use, from its lock file, under ~/.cache/evalnest-peers. Every figure comes
-from a process of its own. Exits with 1 if a target is missed.
+A peer is installed when a row first needs it, from its lock file, under ~/.cache/evalnest-peers. Every figure
+comes from a process of its own. Exits with 1 if a target is missed. A target against a peer that was left
+out is not checked.
 """
 
 import argparse
@@ -41,8 +42,9 @@ def compared(title, ours, theirs, target=None):
     if target is None:
         return title, duration(ours), *cells, "", None
     wording = ", ".join(f"1/{times} of {PEERS[peer]}" for peer, times in target.items())
-    met = all(ours * times <= theirs[peer] for peer, times in target.items())
-    return title, duration(ours), *cells, wording, met
+    met = [ours * times <= theirs[peer] for peer, times in target.items() if peer in theirs]
+    unchecked = all(met) and len(met) < len(target)
+    return title, duration(ours), *cells, wording, None if unchecked else all(met)
 
 
 @functools.cache
@@ -50,30 +52,37 @@ def per_item(contender, work):
     return contenders.measure(contender, work, CHECKED[contender]).cpu / CHECKED[contender]
 
 
-def peers_per_item(**works):
+def peers_per_item(peers, **works):
     """Where a peer's users write every check themselves, its `checks` stand for their functions too."""
-    return {peer: per_item(peer, works.get(peer, "checks")) for peer in PEERS}
+    return {peer: per_item(peer, works.get(peer, "checks")) for peer in peers}
 
 
-def checks():
+def checks(peers):
     ours, target = per_item("ours", "checks"), {"maf": 3, "pydantic_evals": 15}
-    yield compared("3 built-in checks, CPU an item", ours, peers_per_item(), target)
+    yield compared("3 built-in checks, CPU an item", ours, peers_per_item(peers), target)
 
 
-def functions():
-    ours, theirs = per_item("ours", "sync_functions"), peers_per_item(maf="sync_functions")
+def functions(peers):
+    ours, theirs = per_item("ours", "sync_functions"), peers_per_item(peers, maf="sync_functions")
     yield compared("3 sync functions", ours, theirs, {"maf": 2})
     ours = per_item("ours", "async_functions")
-    theirs = peers_per_item(**dict.fromkeys(["maf", "pydantic_evals", "deepeval"], "async_functions"))
+    theirs = peers_per_item(peers, **dict.fromkeys(["maf", "pydantic_evals", "deepeval"], "async_functions"))
     yield compared("3 async functions", ours, theirs, {"maf": 2})
 
 
-def journal():
+def live_agent(peers):
+    """The agent answers at once, so this is each library's own cost of running and scoring a case."""
+    theirs = {peer: per_item(peer, "live_agent") for peer in peers if peer == "pydantic_evals"}
+    ours = per_item("ours", "live_agent")
+    yield compared("A live async agent and 3 checks, CPU an item", ours, theirs, {"pydantic_evals": 3})
+
+
+def journal(peers):
     ours = per_item("ours", "journal")
-    yield compared("3 built-in checks, our journal on", ours, peers_per_item(), {"pydantic_evals": 4})
+    yield compared("3 built-in checks, our journal on", ours, peers_per_item(peers), {"pydantic_evals": 4})
 
 
-def judge():
+def judge(peers):
     with server_process(approving_judge, 0.05) as url:
 
         def per_call(contender, work):
@@ -87,26 +96,28 @@ def judge():
             ("Default judge, CPU a call", "judge", 6),
             ("Tuned judge", "tuned_judge", 4),
         ]:
-            theirs = {peer: per_call(peer, work) for peer in JUDGING}
-            yield compared(title, ours, theirs, {min(theirs, key=theirs.get): times})
+            theirs = {peer: per_call(peer, work) for peer in JUDGING if peer in peers}
+            yield compared(title, ours, theirs, {min(theirs, key=theirs.get): times} if theirs else None)
 
 
-def wall():
+def wall(peers):
     ideal = math.ceil(1000 / 64) * 0.5
     with server_process(approving_judge, 0.5) as url:
         ours = contenders.measure("ours", "judge", 1000, url=url, width=64).wall
         theirs = {
-            peer: contenders.measure(peer, "tuned_judge", 1000, url=url, width=64).wall for peer in JUDGING
+            peer: contenders.measure(peer, "tuned_judge", 1000, url=url, width=64).wall
+            for peer in JUDGING
+            if peer in peers
         }
     *cells, _, _ = compared("1,000 items, 64 at a time, 500 ms judge, wall time", ours, theirs)
     yield *cells, f"1.1 times the ideal {duration(ideal)}", ours <= 1.1 * ideal
 
 
-def start_up():
+def start_up(peers):
     def cpu(contender, *arguments):
         return best(lambda: contenders.run_python(contender, *arguments)[1]).cpu
 
-    theirs, target = {peer: cpu(peer, "-c", code) for peer, code in IMPORTS.items()}, {"pydantic_evals": 4}
+    theirs, target = {peer: cpu(peer, "-c", IMPORTS[peer]) for peer in peers}, {"pydantic_evals": 4}
     yield compared(
         "`import evalnest`, CPU of the process", cpu("ours", "-c", "import evalnest"), theirs, target
     )
@@ -115,7 +126,7 @@ def start_up():
     yield compared(f"`{code}`", cpu("ours", "-c", code), theirs)
 
 
-def million():
+def million(peers):
     def score(lines):
         with tempfile.TemporaryDirectory() as folder:
             samples.write_json_lines(path := Path(folder, "runs.jsonl"), lines)
@@ -146,27 +157,29 @@ def million():
     yield "The same, peak memory", f"{whole.megabytes:.0f} MB", *blank, "300 MB", whole.megabytes < 300
 
 
-ROWS = {each.__name__: each for each in (checks, functions, journal, judge, wall, start_up, million)}
+ROWS = {
+    each.__name__: each for each in (checks, functions, live_agent, journal, judge, wall, start_up, million)
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
-    chosen = parser.parse_args().rows or ROWS
+    parser.add_argument("--peer", action="append", choices=PEERS, help="compare only with this; repeatable")
+    options = parser.parse_args()
+    chosen, peers = options.rows or ROWS, options.peer or list(PEERS)
     if unknown := set(chosen) - set(ROWS):
         parser.error(f"there is no row {unknown.pop()!r}; there are {', '.join(ROWS)}")
-    for peer in PEERS:
-        contenders.python_of(peer)
 
     missed = False
     header("Work", "evalnest", *PEERS.values(), "Target: at most", "Met")
     for name in chosen:
-        for *cells, met in ROWS[name]():
+        for *cells, met in ROWS[name](peers):
             row(*cells, {True: "yes", False: "**no**", None: ""}[met])
             missed |= met is False
     print("\nIn brackets: evalnest's figure as a share of the peer's.")
     header("Library", "Items checked", "Items judged", "Settings")
-    for contender, name in ({"ours": "evalnest"} | PEERS).items():
+    for contender, name in ({"ours": "evalnest"} | {peer: PEERS[peer] for peer in peers}).items():
         sizes = [f"{counts[contender]:,}" if contender in counts else "" for counts in (CHECKED, JUDGED)]
         row(name, *sizes, contenders.settings(contender))
     return missed

@@ -1,12 +1,13 @@
-"""Default settings, through `evaluate_sync`, or `evaluate` on asyncio for async functions. The time
-includes `report.summary()`. The judge is `OpenAIJudge` with `relevance`."""
+"""Default settings, through `evaluate_sync`, or `evaluate` on asyncio for async functions and the live
+agent. The time includes `report.summary()`, and reading the live agent's messages.
+The judge is `OpenAIJudge` with `relevance`."""
 
 import asyncio
 import tempfile
 
 import evalnest
 from contenders import MODEL, as_async
-from evalnest import Item, Source, metrics, presets, providers
+from evalnest import Case, Item, Source, metrics, presets, providers
 
 CHECKS = [metrics.contains("booked"), metrics.tool_called("book_flight"), metrics.tool_success()]
 
@@ -49,6 +50,19 @@ def async_functions(conversations):
 
     async def run():
         return (await evalnest.evaluate(items, functions)).summary()["passed"]
+
+    return lambda: asyncio.run(run())
+
+
+def live_agent(conversations):
+    replies = {messages[1]["content"]: messages[2:] for messages in conversations}
+    cases = [*map(Case, replies)]
+
+    async def agent(query):
+        return replies[query]
+
+    async def run():
+        return (await evalnest.evaluate(cases, CHECKS, agent=agent)).summary()["passed"]
 
     return lambda: asyncio.run(run())
 

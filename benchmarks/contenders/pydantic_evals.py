@@ -56,6 +56,9 @@ def checks(conversations, kind=Check):
     return scoring(outputs, [*map(kind, CHECKS)], 16)
 
 
+live_agent = checks  # it always runs a task, even for recorded runs
+
+
 def async_functions(conversations):
     return checks(conversations, AsyncCheck)
 
