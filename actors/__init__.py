@@ -1,21 +1,23 @@
-"""The five actors, their messages, and the pipeline that wires them."""
+"""The five actors and their messages. `pipeline` wires them; `batch` and `service` hold the two policies."""
 
-from evalnest.actors.accounts import RunStatistics, SourceStatistics
 from evalnest.actors.branch import SourceBranch
 from evalnest.actors.breaker import BreakerActor
 from evalnest.actors.circuit import Breaker, BreakerState
-from evalnest.actors.desk import Desk
 from evalnest.actors.evaluator import EvaluatorActor
-from evalnest.actors.ledger import Entry, Ledger
+from evalnest.actors.ledger import Ledger
 from evalnest.actors.messages import (
     Admit,
     Announce,
+    Entry,
     Evaluate,
+    Evaluated,
+    EvaluatorStarted,
+    EvaluatorStopped,
     Flush,
     Job,
+    JobResult,
     Offer,
     Open,
-    Release,
     Restore,
     RunCase,
     Settle,
@@ -24,11 +26,11 @@ from evalnest.actors.messages import (
     ToSplitter,
 )
 from evalnest.actors.pipeline import Pipeline
-from evalnest.actors.plan import Plan
 from evalnest.actors.reporter import ReporterActor
 from evalnest.actors.runner import RunnerActor
-from evalnest.actors.source import Source, errors_and
+from evalnest.actors.source import CompiledSource, Source, errors_and
 from evalnest.actors.splitter import SplitterActor
+from evalnest.actors.statistics import RunStatistics, SourceStatistics
 
 __all__ = [
     "Admit",
@@ -36,18 +38,20 @@ __all__ = [
     "Breaker",
     "BreakerActor",
     "BreakerState",
-    "Desk",
+    "CompiledSource",
     "Entry",
     "Evaluate",
+    "Evaluated",
     "EvaluatorActor",
+    "EvaluatorStarted",
+    "EvaluatorStopped",
     "Flush",
     "Job",
+    "JobResult",
     "Ledger",
     "Offer",
     "Open",
     "Pipeline",
-    "Plan",
-    "Release",
     "ReporterActor",
     "Restore",
     "RunCase",

@@ -1,37 +1,40 @@
-"""One source's supervised nursery: a breaker and an evaluator, and what happens when they cannot go on."""
+"""One source's nursery: its breaker, and its evaluator under a supervisor."""
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 import trio
 from attrs import evolve
 
 from evalnest.actors.breaker import BreakerActor
-from evalnest.actors.desk import MAX_LOOKAHEAD, Desk
-from evalnest.actors.evaluator import EvaluatorActor
-from evalnest.actors.messages import Evaluate, Flush, Job, Offer, Release, ToBreaker, ToReporter
-from evalnest.actors.plan import Plan
-from evalnest.actors.source import Source
-from evalnest.kernel import (
-    Actor,
-    MailboxClosed,
-    MailboxFull,
-    ProcessRuntime,
-    Ref,
-    RestartsExhausted,
-    Runtime,
-    Statistics,
-    Supervisor,
+from evalnest.actors.evaluator import EvaluatorActor, hand_back
+from evalnest.actors.messages import (
+    Evaluate,
+    Evaluated,
+    EvaluatorStarted,
+    EvaluatorStopped,
+    Flush,
+    Job,
+    Offer,
+    ToBreaker,
+    ToReporter,
 )
-from evalnest.model import Cause, UsageError
+from evalnest.actors.source import CompiledSource, Source
+from evalnest.kernel import Actor, Mailbox, MailboxClosed, Ref, RestartsExhausted, Statistics, Supervisor
+from evalnest.model import Cause
 from evalnest.model.errors import describe
 
 log = logging.getLogger("evalnest")
 
 COOL_DOWN = 30.0
 """How long a service leaves a source alone after it has used up its restarts."""
+MAX_WAITING_OFFERS = 64
+
+EvaluatorFactory = Callable[[CompiledSource, Ref[Evaluated]], Callable[[Mailbox[Evaluate]], Awaitable[None]]]
+"""Builds a source's evaluator, given the breaker that it answers to. `EvaluatorActor` is one."""
 
 
 class SourceBranch:
@@ -43,114 +46,99 @@ class SourceBranch:
     grace = math.inf  # `drain` bounds it
 
     def __init__(
-        self, source: Source, reporter: Ref[ToReporter], *, live: bool = False, drain: float = 30.0
+        self,
+        source: Source,
+        reporter: Ref[ToReporter],
+        *,
+        live: bool = False,
+        drain: float = 30.0,
+        evaluator: EvaluatorFactory = EvaluatorActor,
     ) -> None:
-        self.name, self.drain, self._live = source.name, drain, live
-        self.plan = Plan(source)
-        self.desk = Desk(self.plan, reporter, live=live)
-        self.expects_more: Callable[[], bool] = lambda: False
-        """Whether jobs are still on their way to it, which it waits for while it drains."""
-        self._stopping = False
+        self.name, self.plan = source.name, CompiledSource(source)
+        self._drain, self._live, self._stopping = drain, live, False
+        self._expects_more: Callable[[], bool] = lambda: False
+        # The two must never wait for each other. The jobs in flight bound their messages, and `offer` its own.
         self._breaker: Actor[ToBreaker] = Actor(
-            "breaker", lambda mailbox: self._gate(mailbox), capacity=64, on="kernel"
+            "breaker", lambda mailbox: self.breaker(mailbox), capacity=sys.maxsize, on="kernel"
         )
-        self.evaluator = Actor(
+        self._evaluator = Actor(
             "evaluator",
-            EvaluatorActor(self.desk, self._breaker.ref, _runtime(self.plan)),
-            capacity=2 * max(MAX_LOOKAHEAD, self.plan.width),  # more than the breaker ever grants
+            evaluator(self.plan, self._breaker.ref),
+            capacity=sys.maxsize,
             on="kernel",
             on_crash=self._evaluator_crashed,
         )
-        self._gate = BreakerActor(self.desk, self.evaluator.ref)
-        self._supervisor = Supervisor(source.name, [self.evaluator, self._breaker])
+        self.breaker = BreakerActor(self.plan, self._evaluator.ref, reporter, live=live)
+        self._supervisor = Supervisor(source.name, [self._evaluator])
 
     async def offer(self, jobs: Sequence[Job]) -> None:
         """Queue jobs, from any loop. Raises `MailboxClosed` once the branch has ended."""
-        await self._breaker.ref.send(Offer(jobs))
-        self.desk.changed.notify()
+        mailbox = self._breaker.mailbox
+        await self.breaker.changed.until(lambda: len(mailbox) < MAX_WAITING_OFFERS or mailbox.closed)
+        mailbox.ref.send_nowait(Offer(tuple(jobs)))
 
     def flush(self) -> None:
         """Say that no more jobs are coming."""
-        self.desk.last_call = True
-        with suppress(MailboxFull, MailboxClosed):
+        with suppress(MailboxClosed):
             self._breaker.ref.send_nowait(Flush())
 
     async def run(self) -> None:
+        changed = self.breaker.changed
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._keep_serving)
-            await self.desk.changed.until(lambda: self._stopping)
-            self.flush()
-            with trio.move_on_after(self.drain):
-                await self.desk.changed.until(self._may_end)
-            nursery.cancel_scope.cancel()
-        self._breaker.mailbox.close()
-        await self._skip_everything(Cause.CANCELLED, "the source was stopped before it got to this item")
+            nursery.start_soon(self._breaker.run)
+            async with trio.open_nursery() as evaluating:
+                evaluating.start_soon(self._keep_evaluating)
+                await changed.until(lambda: self._stopping)
+                self.flush()
+                with trio.move_on_after(self._drain):
+                    await changed.until(lambda: not self._drain or not (self._busy() or self._expects_more()))
+                evaluating.cancel_scope.cancel()
+            why = "the source was stopped before it got to this item"
+            self._breaker.ref.send_nowait(EvaluatorStopped(Cause.CANCELLED, why))
+            self._breaker.stop()
 
     def stop(self) -> None:
         self._stopping = True
-        self.desk.changed.notify()
+        self.breaker.changed.notify()
 
-    def halt(self) -> None:
-        """Do not drain, or drain no further."""
-        self.drain = 0
-        self.desk.changed.notify()
+    def set_drain(self, seconds: float, *, expects_more: Callable[[], bool] = lambda: False) -> None:
+        """Change `drain`. `expects_more()` says whether jobs are still on their way, and worth the wait."""
+        self._drain, self._expects_more = seconds, expects_more
+        self.breaker.changed.notify()
 
     def abandon(self) -> None:
+        self._breaker.abandon()
         self._supervisor.abandon()
+        self.breaker.changed.notify()
 
     def statistics(self) -> Statistics:
-        return evolve(self._supervisor.statistics(), waiting=len(self.desk.backlog))
-
-    def _may_end(self) -> bool:
-        return not self.drain or (
-            self.desk.idle and not len(self._breaker.mailbox) and not self.expects_more()
+        node = self._supervisor.statistics()
+        return evolve(
+            node, waiting=self.breaker.queued, children=(*node.children, self._breaker.statistics())
         )
 
-    async def _keep_serving(self) -> None:
+    def _busy(self) -> bool:
+        return bool(len(self._breaker.mailbox)) or not self.breaker.idle
+
+    async def _keep_evaluating(self) -> None:
         deadline = None if self._live else self.plan.source.deadline
+        if deadline is not None:
+            await self.breaker.changed.until(self._busy)  # it counts from the first item
         while True:
-            cause, why = Cause.TIMEOUT, f"the source's deadline of {deadline} s passed"
-            if deadline is not None:
-                await self.desk.changed.until(lambda: len(self._breaker.mailbox))
+            stopped = EvaluatorStopped(Cause.TIMEOUT, f"the source's deadline of {deadline} s passed")
             try:
                 with trio.move_on_after(deadline or math.inf):
                     await self._supervisor.run()
             except RestartsExhausted as error:
-                cause, why = Cause.CRASHED, f"the source kept crashing: {describe(error.__cause__ or error)}"
+                why = f"the source kept crashing: {describe(error.__cause__ or error)}"
                 log.error("source %s: %s", self.name, why, exc_info=error.__cause__)
-            with trio.move_on_after(COOL_DOWN if self._live else math.inf):
-                while True:
-                    await self._skip_everything(cause, why)
-                    await self.desk.changed.until(lambda: len(self._breaker.mailbox))
-
-    async def _skip_everything(self, cause: Cause, why: str) -> None:
-        self.evaluator.mailbox.drain()
-        for message in self._breaker.mailbox.drain():
-            if isinstance(message, Offer):
-                self.desk.backlog.extend(message.jobs)
-        self.desk.skip_all(cause, why)
-        await self.desk.report()
+                stopped = EvaluatorStopped(Cause.CRASHED, why)
+            self._breaker.ref.send_nowait(stopped)
+            await trio.sleep(COOL_DOWN if self._live else math.inf)
+            self._evaluator.mailbox.drain()  # the breaker has skipped these
+            self._breaker.ref.send_nowait(EvaluatorStarted())
 
     def _evaluator_crashed(self, error: Exception, _held: Sequence[Evaluate]) -> None:
         """Jobs that it had begun are skipped, since one of them may be the cause. The others go back."""
-        for message in reversed(self.evaluator.mailbox.drain()):
-            for job in reversed(message.jobs):
-                self.desk.give_back(job)
-        self.desk.skip(list(self.desk.granted), Cause.CRASHED, describe(error))
-        with suppress(MailboxFull):
-            self._breaker.ref.send_nowait(Release())
-
-
-def _runtime(plan: Plan) -> Runtime | None:
-    runtime = plan.source.runtime
-    if runtime == "thread":
-        return None
-    if runtime == "process":
-        runtime = ProcessRuntime()
-    for function in plan.functions:
-        try:
-            runtime.check(function)
-        except Exception as error:
-            name = getattr(function, "__qualname__", function)
-            raise UsageError(f"source {plan.name!r} cannot send {name} to its runtime: {error}") from error
-    return runtime
+        self._breaker.ref.send_nowait(Evaluated(hand_back(self._evaluator.mailbox)))
+        self._breaker.ref.send_nowait(EvaluatorStopped(Cause.CRASHED, describe(error), restarting=True))

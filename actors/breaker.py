@@ -1,73 +1,170 @@
-"""The breaker actor: it queues a source's jobs, and grants, holds or refuses them."""
+"""The breaker actor: it owns a source's queue and circuit, and sees that every job is settled once."""
 
 import logging
 import math
+from collections import deque
+from typing import cast
 
 import trio
+from attrs import evolve
 
-from evalnest.actors.circuit import BreakerState
-from evalnest.actors.desk import Desk
-from evalnest.actors.messages import Announce, Evaluate, Flush, Offer, ToBreaker
-from evalnest.kernel import Mailbox, Ref
-from evalnest.model import Cause
+from evalnest.actors.circuit import BreakerState, DefaultBreaker, Permit
+from evalnest.actors.messages import (
+    Announce,
+    Evaluate,
+    Evaluated,
+    EvaluatorStopped,
+    Flush,
+    Job,
+    JobResult,
+    Offer,
+    Settle,
+    ToBreaker,
+    ToReporter,
+)
+from evalnest.actors.source import CompiledSource
+from evalnest.kernel import Mailbox, Ref, Signal
+from evalnest.model import Cause, Score
 from evalnest.model.events import BreakerChanged
 
 log = logging.getLogger("evalnest")
 
 
 class BreakerActor:
-    """In a batch it queues without bound and may sit out an outage. In a service (`live`) it does neither."""
+    """In a batch it queues without bound and may sit out an outage. In a service (`live`) it does neither.
 
-    def __init__(self, desk: Desk, evaluator: Ref[Evaluate]) -> None:
-        self._desk, self._evaluator = desk, evaluator
-        self._announced = desk.breaker.state
+    It never looks inside an item, so no item can make it fail. Others may read its public attributes.
+    """
+
+    def __init__(
+        self, plan: CompiledSource, evaluator: Ref[Evaluate], reporter: Ref[ToReporter], *, live: bool = False
+    ) -> None:
+        self.circuit = plan.source.breaker or DefaultBreaker()
+        self.capacity = plan.capacity
+        """How many jobs the evaluator may hold at once."""
+        self.changed = Signal()
+        self._plan, self._evaluator, self._reporter, self._live = plan, evaluator, reporter, live
+        self._queue: deque[Job] = deque()
+        self._in_flight: dict[Job, Permit | None] = {}
+        self._settled: list[Job] = []
+        self._states: list[BreakerState] = []
+        self._state = self.circuit.state
+        self._stopped: EvaluatorStopped | None = None
+        self._no_more_jobs = False
+
+    @property
+    def queued(self) -> int:
+        return len(self._queue)
+
+    @property
+    def idle(self) -> bool:
+        return not (self._queue or self._in_flight or self._settled)
 
     async def __call__(self, mailbox: Mailbox[ToBreaker]) -> None:
-        while not mailbox.closed:
-            await self._announce()
-            pause = self._grant()
-            await self._announce()
-            await self._desk.report()
-            with trio.move_on_after(pause):
-                for message in await mailbox.receive_batch():
-                    self.handle(message)
+        next_probe = math.inf
+        try:
+            while len(mailbox) or not mailbox.closed:
+                with trio.move_on_at(next_probe):
+                    for message in await mailbox.receive_batch(mailbox.capacity):
+                        self._handle(message)
+                self._note_state()
+                next_probe = trio.current_time() + self._send_jobs()
+                self._note_state()
+                await self._report()
+        finally:
+            for permit in set(self._in_flight.values()):
+                if permit is not None:  # other runs may share the circuit, and must not wait for this probe
+                    self.circuit.unused(permit)
 
-    def handle(self, message: ToBreaker) -> None:
-        desk = self._desk
-        if isinstance(message, Offer):
-            limit = desk.plan.source.queue
-            room = max(limit - len(desk.backlog), 0) if desk.live else len(message.jobs)
-            desk.backlog.extend(message.jobs[:room])
-            if shed := message.jobs[room:]:
-                desk.skip(shed, Cause.OVERLOADED, f"the source's queue of {limit} was full")
+    def _handle(self, message: ToBreaker) -> None:
+        if isinstance(message, Evaluated):
+            self.capacity = message.capacity or self.capacity
+            unfinished = [job for result in message.results if (job := self._take_result(result))]
+            self._queue.extendleft(reversed(unfinished))
+        elif isinstance(message, Offer):
+            limit = self._plan.source.queue
+            room = max(limit - len(self._queue), 0) if self._live else len(message.jobs)
+            self._queue.extend(message.jobs[:room])
+            for job in message.jobs[room:]:
+                self._skip(job, Cause.OVERLOADED, f"the source's queue of {limit} was full")
         elif isinstance(message, Flush):
-            desk.last_call = True
-            if not desk.backlog:
-                self._evaluator.send_nowait(Evaluate((), None, flush=True))
+            self._no_more_jobs = True
+            if self._in_flight and not self._queue:
+                self._evaluator.send_nowait(Evaluate((), flush=True))
+        elif isinstance(message, EvaluatorStopped):
+            lost, self._in_flight = self._in_flight, {}
+            for job, permit in lost.items():
+                if permit is not None:
+                    self.circuit.unused(permit)
+                self._skip(job, message.cause, message.why)
+            self._stopped = None if message.restarting else self._stopped or message
+        else:
+            self._stopped = None
 
-    def _grant(self) -> float:
-        """Pass on what may go now. Returns how long until it is worth looking again unprompted."""
-        desk, breaker = self._desk, self._desk.breaker
-        while desk.backlog and (room := desk.window - len(desk.granted)) > 0:
-            permit = breaker.grant()
-            if permit is None and not desk.live and (self._probing() or breaker.worth_waiting()):
-                return max(breaker.next_probe(), 0)
+    def _take_result(self, result: JobResult) -> Job | None:
+        """Tell the circuit how the job went, and settle it. Returns the job if it needs another go."""
+        job, leaves, circuit = result.job, result.leaves, self.circuit
+        permit = self._in_flight.pop(job)
+        if permit is None:
+            gaps = self._plan.skipped_leaves(Cause.CIRCUIT_OPEN, f"the last call was {circuit.last_failure}")
+            leaves = tuple(leaf or gaps[slot % len(gaps)] for slot, leaf in enumerate(leaves or gaps))
+        elif (
+            result.batch_outage
+            and not (job.retried or self._live)
+            and circuit.hold(permit, result.batch_outage)
+        ):
+            # The batch is sent once more, so that a blip does not cost hundreds of items.
+            kept = tuple(None if leaf and leaf.cause is Cause.OUTAGE else leaf for leaf in leaves)
+            return evolve(job, leaves=kept, retried=True)
+        elif result.failure is not None:
+            circuit.failed(permit, result.failure)
+        elif result.called:
+            circuit.succeeded(permit)
+        elif permit.probe:
+            circuit.unused(permit)
+        if not (leaves and all(leaves)):
+            return evolve(job, leaves=leaves)
+        outcome = self._plan.outcome(cast("tuple[Score, ...]", leaves), result.agents, job.weight)
+        self._settled.append(job.settled(outcome, result.seconds))
+        return None
+
+    def _send_jobs(self) -> float:
+        """Give the evaluator what it has room for. Returns the seconds until a probe is due, if jobs wait."""
+        queue, circuit = self._queue, self.circuit
+        while queue and self._stopped is not None:
+            self._skip(queue.popleft(), self._stopped.cause, self._stopped.why)
+        while queue and (room := self.capacity - len(self._in_flight)) > 0:
+            permit = circuit.grant()
+            if permit is None and not self._live and (self._probing() or circuit.worth_waiting()):
+                return max(circuit.next_probe(), 0)
             probe = permit is not None and permit.probe
-            jobs = desk.grant(1 if probe else room)
-            for job in jobs:
-                job.permit, job.answered, job.fault = permit, False, None
-            self._evaluator.send_nowait(
-                Evaluate(jobs, permit, probe or (desk.last_call and not desk.backlog))
-            )
+            jobs = []
+            for _ in range(1 if probe else min(room, len(queue))):
+                job = queue.popleft()
+                jobs.append(job := evolve(job) if job in self._in_flight else job)  # it was offered twice
+                self._in_flight[job] = permit
+            flush = probe or (self._no_more_jobs and not queue)
+            self._evaluator.send_nowait(Evaluate(jobs, permit is not None, flush, len(queue)))
         return math.inf
 
     def _probing(self) -> bool:
-        return any(job.permit is not None and job.permit.probe for job in self._desk.granted)
+        return any(permit is not None and permit.probe for permit in self._in_flight.values())
 
-    async def _announce(self) -> None:
-        breaker, name = self._desk.breaker, self._desk.plan.name
-        if (state := breaker.state) is not self._announced:
-            if self._announced is BreakerState.CLOSED:
-                log.warning("source %s: breaker opened; the last call was %s", name, breaker.last_failure)
-            self._announced = state
-            await self._desk.reporter.send(Announce(BreakerChanged(0, name, state)))
+    def _skip(self, job: Job, cause: Cause, why: str) -> None:
+        self._settled.append(job.settled(self._plan.skipped(cause, why, job.leaves, job.weight)))
+
+    def _note_state(self) -> None:
+        if (state := self.circuit.state) is not self._state:
+            if self._state is BreakerState.CLOSED:
+                name, failure = self._plan.name, self.circuit.last_failure
+                log.warning("source %s: breaker opened; the last call was %s", name, failure)
+            self._states.append(state)
+            self._state = state
+
+    async def _report(self) -> None:
+        if self._settled:
+            await self._reporter.send(Settle(self._plan.name, self._settled))
+            self._settled = []
+        while self._states:
+            await self._reporter.send(Announce(BreakerChanged(0, self._plan.name, self._states.pop(0))))
+        self.changed.notify()

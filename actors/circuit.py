@@ -56,9 +56,6 @@ class Breaker:
             self._enter(BreakerState.HALF_OPEN)
             return Permit(self._epoch, probe=True)
 
-    def revoked(self, permit: Permit) -> bool:
-        return permit.epoch != self._epoch
-
     def succeeded(self, permit: Permit) -> None:
         if not self._streak:
             return

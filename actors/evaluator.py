@@ -1,185 +1,209 @@
-"""The evaluator actor: it runs a source's leaves, each where it belongs, and settles the jobs."""
+"""The evaluator actor: it runs a source's leaves, each where it belongs, and tells the breaker the results."""
 
-from collections.abc import Sequence
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from time import perf_counter
 from typing import cast
 
 import trio
 
-from evalnest.actors.checks import Checks
-from evalnest.actors.circuit import BreakerState
-from evalnest.actors.desk import Desk
-from evalnest.actors.messages import Evaluate, Job, Release, ToBreaker
-from evalnest.actors.steps import BatchStep, FunctionStep, Order, PanelStep, Step, Submit, grouped
-from evalnest.kernel import (
-    Call,
-    Dispatcher,
-    Mailbox,
-    MailboxFull,
-    Place,
-    Ref,
-    Runtime,
-    open_dispatcher,
-    place_of,
-)
+from evalnest.actors.calls import BatchCaller, Caller, FunctionCaller, MetricCall, Progress, open_callers
+from evalnest.actors.messages import Evaluate, Evaluated, Job, JobResult
+from evalnest.actors.source import CompiledSource
+from evalnest.kernel import Dispatcher, Mailbox, MailboxClosed, Place, Ref
 from evalnest.model import Cause, Item, Score
-from evalnest.model.evaluator import Batched
-from evalnest.model.metric import Function
+from evalnest.model.errors import describe
+from evalnest.model.metric import Check, Function, error_score
 from evalnest.model.splitting import agent_views
 
-QUICK = 0.05
-"""Jobs that take less are granted ahead of need. Slower ones are not, so the breaker stays in control."""
+QUICK_JOB = 0.05
+"""While jobs take less, the evaluator asks for more than it can run at once, so that they share hops."""
+MAX_CAPACITY = 256
 TIME_SLICE = 0.005
-LARGE_BATCH = 20
+"""How long inline checks may hold the loop that all sources share."""
+LONG_TEXT, MANY_CALLS = 20_000, 100
+"""An item past either is checked in a thread."""
+SLOW_CHECKS = 0.02
+"""After the checks of three items in a row take this long, those of the next thousand run in a thread."""
+
+Inline = list[tuple[int, str, Callable[[Item], Score | None]]]
 
 
 class EvaluatorActor:
-    """One actor serves all of a source's `concurrency`, since it never waits for any one call."""
+    """One actor serves all of a source's `concurrency`, since it never waits for any one call.
 
-    def __init__(self, desk: Desk, breaker: Ref[ToBreaker], runtime: Runtime | None) -> None:
-        self._desk, self._breaker, self._runtime = desk, breaker, runtime
-        plan = desk.plan
-        self._size = len(plan.leaves)
-        self._checks = Checks(plan)
-        self._steps: list[Step] = []
-        self._batches: list[BatchStep] = []
+    When a call fails, it hands back the jobs that it has not begun, so that the breaker decides their fate.
+    """
+
+    def __init__(self, plan: CompiledSource, breaker: Ref[Evaluated]) -> None:
+        self._plan, self._breaker, self._runtime = plan, breaker, plan.runtime()
+        self._screens: Inline = [(slot, leaf.name, leaf.screen) for slot, leaf in plan.judged]
+        self._inline: Inline = [
+            (slot, leaf.name, leaf.run) for slot, leaf in plan.slots(Check)
+        ] + self._screens
+        self._callers: list[Caller] = []
+        self._callers_with_checks: list[Caller] = []
+        self._batches: list[BatchCaller] = []
+        self._capacity = plan.capacity
+        self._slow_streak, self._threaded_for = 0.0, 0
 
     async def __call__(self, mailbox: Mailbox[Evaluate]) -> None:
-        plan = self._desk.plan
+        self._running: dict[Progress, None] = {}
+        self._results: list[JobResult] = []
         async with AsyncExitStack() as stack:
-            opening = self._runtime.open(plan.functions, timeout=plan.timeout) if self._runtime else None
-            invoke = await stack.enter_async_context(opening) if opening else None
-            asks = {
-                panel: await stack.enter_async_context(
-                    panel.open(timeout=plan.timeout, combine=plan.source.combine)
-                )
-                for panel in dict.fromkeys(leaf.panel for _, leaf in plan.judged)
-            }
-            dispatcher = await stack.enter_async_context(
-                open_dispatcher(concurrency=plan.source.concurrency, timeout=plan.timeout, invoke=invoke)
-            )
+            dispatcher, self._callers = await open_callers(self._plan, self._runtime, stack)
+            self._callers_with_checks = self._threaded_checks(dispatcher) + self._callers
+            self._batches = [caller for caller in self._callers if isinstance(caller, BatchCaller)]
+            try:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._collect, dispatcher, mailbox)
+                    for batch in self._batches:
+                        nursery.start_soon(batch.flush_when_due)
+                    async for message in mailbox:
+                        await self._evaluate(message)
+                    nursery.cancel_scope.cancel()
+            except Exception:
+                self._running.clear()  # one of them may be the cause, so they are not handed back
+                raise
+            finally:
+                self._end(cast("list[MetricCall]", dispatcher.collect()))  # answers in time still count
+                self._results += [progress.result(None) for progress in self._running]
+                with suppress(MailboxClosed):
+                    self._answer()
 
-            def submitter(function: object) -> Submit:
-                return dispatcher.submitter(Place.RUNTIME if invoke else place_of(function))
-
-            self._checks = Checks(plan, dispatcher.submitter(Place.THREAD))
-            self._batches = [
-                BatchStep(leaves, submitter(leaves[0][1].evaluator.evaluate))
-                for leaves in grouped(plan.slots(Batched), by=lambda leaf: id(leaf.evaluator))
-            ]
-            self._steps = [
-                *[FunctionStep(slot, leaf, submitter(leaf.function)) for slot, leaf in plan.slots(Function)],
-                *[
-                    PanelStep(leaves, asks[leaves[0][1].panel], dispatcher.submitter(Place.KERNEL))
-                    for leaves in grouped(plan.judged, by=lambda leaf: leaf.panel)
-                ],
-                *self._batches,
-            ]
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._collect, dispatcher)
-                for batch in self._batches:
-                    nursery.start_soon(batch.flush_when_due)
-                async for message in mailbox:
-                    await self.evaluate(message)
-                nursery.cancel_scope.cancel()
-
-    async def evaluate(self, message: Evaluate) -> None:
-        desk, refused = self._desk, message.permit is None
-        began, rest_at = trio.current_time(), perf_counter() + TIME_SLICE
+    async def _evaluate(self, message: Evaluate) -> None:
+        now, started = trio.current_time(), perf_counter()
+        yield_at = started + TIME_SLICE
         for job in message.jobs:
-            if job.permit is not None and desk.breaker.revoked(job.permit):
-                desk.give_back(job)  # the breaker opened while the job was on its way here
-                continue
-            job.began, start = began, perf_counter()
-            self._begin(job, () if refused else self._steps)
-            end = perf_counter()
-            if refused:
-                desk.skip([job], Cause.CIRCUIT_OPEN, f"the last call was {desk.breaker.last_failure}")
-            elif not job.calls:
-                job.seconds = end - start
-                desk.settle(job)
-            self._checks.took(end - start)
-            if end > rest_at:  # inline checks hold the loop that all sources share
-                await self.pass_on()
+            progress = self._begin(job, now, calls=message.calls)
+            ended = perf_counter()
+            if progress.calls:
+                self._running[progress] = None
+            else:
+                self._results.append(progress.result(ended - started))
+            if ended - started > SLOW_CHECKS or self._slow_streak:
+                self._note_speed(ended - started)
+            if ended > yield_at:
+                self._answer()
                 await trio.lowlevel.checkpoint()
-                rest_at = perf_counter() + TIME_SLICE
+                yield_at = (ended := perf_counter()) + TIME_SLICE
+            started = ended
         if message.flush:
             for batch in self._batches:
                 batch.flush()
-        if not self._steps:
-            desk.adapt(quick=True)
-        await self.pass_on()
+        if not (self._callers and message.calls):
+            self._adapt(quick=not self._callers)
+        self._answer()
 
-    def _begin(self, job: Job, steps: Sequence[Step]) -> None:
-        views: Sequence[Item] = (job.item,)
-        if job.item.workflow is not None:
-            parts = agent_views(job.item)
-            job.agents, views = tuple(parts), (job.item, *parts.values())
-        slots = job.leaves
-        if not slots:
-            slots += [None] * (self._size * len(views))
-        base = 0
-        for view in views:
-            self._checks.begin(job, view, base)
-            for step in steps:
-                step.begin(job, view, base)
-            base += self._size
-
-    async def _collect(self, dispatcher: Dispatcher) -> None:
+    def _begin(self, job: Job, now: float, *, calls: bool) -> Progress:
+        """Run the job's inline checks, and submit its calls."""
+        progress, item, size = Progress(job, now), job.item, len(self._plan.leaves)
         try:
-            while True:
-                self._end(await dispatcher.finished(), dispatcher)
-                await self.pass_on()
-        except trio.Cancelled:
-            self._end(dispatcher.collect(), dispatcher)  # answers that arrived in time still count
-            raise
+            parts = {} if item.workflow is None else agent_views(item)
+            threaded = calls and (self._threaded_for or _is_large(item))
+        except Exception as error:
+            progress.leaves = list(self._plan.skipped_leaves(Cause.ERROR, f"bad item: {describe(error)}"))
+            return progress
+        progress.agents, leaves = tuple(parts), progress.leaves
+        leaves += [None] * (size * (1 + len(parts)) - len(leaves))
+        inline = self._screens if threaded else self._inline
+        callers = self._callers_with_checks if threaded else self._callers if calls else ()
+        base = 0
+        for view in (item, *parts.values()):
+            for slot, name, run in inline:
+                if leaves[base + slot] is None:
+                    try:
+                        leaves[base + slot] = run(view)
+                    except Exception as error:
+                        leaves[base + slot] = error_score(error, name)
+            for caller in callers:
+                caller.submit(progress, view, base)
+            base += size
+        return progress
 
-    def _end(self, calls: Sequence[Call], dispatcher: Dispatcher) -> None:
-        desk, now = self._desk, trio.current_time()
-        counts, was_closed = desk.breaker.counts, desk.breaker.state is BreakerState.CLOSED
-        quick = True
-        for call in cast(Sequence[Order], calls):
-            job = call.job  # it alone speaks for a batch, so that one failed call is one failure
-            job.answered = True
-            scores = call.step.end(call)
-            for score in () if call.riders and self._hold_over(call, scores) else scores:
-                if score.cause in counts:
-                    job.fault, quick = score.reason, False
-            if now - job.began > QUICK:
-                quick = False
+    async def _collect(self, dispatcher: Dispatcher, mailbox: Mailbox[Evaluate]) -> None:
+        while True:
+            if self._end(cast("list[MetricCall]", await dispatcher.finished())):
+                self._withdraw(dispatcher)
+                self._results += hand_back(mailbox)
+            self._answer()
+
+    def _end(self, calls: Sequence[MetricCall]) -> bool:
+        """Take the calls' scores. Returns whether one failed in a way that the breaker counts."""
+        now, counted = trio.current_time(), self._plan.failure_causes
+        failed, quick = False, True
+        for call in calls:
+            first = call.jobs[0]  # it alone speaks for a batch, so that one failed call is one failure
+            first.called = True
+            for score in call.caller.read(call):
+                if score.cause in counted:
+                    first.failure, failed = score.reason, True
+            quick = quick and now - first.began <= QUICK_JOB
             self._release(call, now)
-        desk.adapt(quick)
-        if was_closed and desk.breaker.state is BreakerState.OPEN:
-            for batch in self._batches:
-                batch.flush()
-            for call in cast(Sequence[Order], dispatcher.withdraw())[::-1]:
-                self._release(call, now)
+        self._capacity = self._plan.capacity if failed else self._capacity
+        self._adapt(quick=quick and not failed)
+        return failed
 
-    def _hold_over(self, call: Order, scores: Sequence[Score]) -> bool:
-        """Whether a batch that met an outage goes back, once, so that a blip costs no hundreds of items."""
-        job, desk = call.job, self._desk
-        lost = next((score for score in scores if score.cause is Cause.OUTAGE), None)
-        if lost is None or desk.live or job.held_over or job.permit is None or len(call.riders) < LARGE_BATCH:
-            return False
-        if not desk.breaker.hold(job.permit, lost.reason):
-            return False
-        for each in (job, *call.riders):
-            each.held_over = True
-            each.leaves[:] = [None if leaf and leaf.cause is Cause.OUTAGE else leaf for leaf in each.leaves]
-        return True
+    def _withdraw(self, dispatcher: Dispatcher) -> None:
+        """Take back the calls that wait for a worker, unless another call of their job was made."""
+        for batch in self._batches:
+            batch.flush()
+        calls = cast("list[MetricCall]", dispatcher.withdraw())
+        waiting = Counter(progress for call in calls for progress in call.jobs)
+        begun = {progress for progress, count in waiting.items() if progress.called or progress.calls > count}
+        for call in calls:
+            if begun.isdisjoint(call.jobs):
+                self._release(call, trio.current_time())
+            else:
+                call.caller.dispatch(call)
 
-    def _release(self, call: Order, now: float) -> None:
-        for job in (call.job, *call.riders):
-            job.calls -= 1
-            if not job.calls:
-                if all(job.leaves):
-                    job.seconds = now - job.began
-                    self._desk.settle(job)
-                else:
-                    self._desk.give_back(job)
+    def _release(self, call: MetricCall, now: float) -> None:
+        for progress in call.jobs:
+            progress.calls -= 1
+            if not progress.calls and self._running.pop(progress, True) is None:
+                self._results.append(progress.result(now - progress.began))
 
-    async def pass_on(self) -> None:
-        await self._desk.report()
-        with suppress(MailboxFull):  # then the breaker has reason enough to wake
-            self._breaker.send_nowait(Release())
+    def _adapt(self, *, quick: bool) -> None:
+        wanted = self._capacity * 2 if quick else self._capacity // 2
+        self._capacity = max(self._plan.capacity, min(wanted, MAX_CAPACITY))
+
+    def _answer(self) -> None:
+        if self._results:
+            results, self._results = self._results, []
+            self._breaker.send_nowait(Evaluated(results, self._capacity))
+
+    def _note_speed(self, seconds: float) -> None:
+        if self._threaded_for:
+            self._threaded_for -= 1
+        else:
+            self._slow_streak = self._slow_streak * 0.95 + (seconds > SLOW_CHECKS)
+            if self._slow_streak > 2:
+                self._threaded_for, self._slow_streak = 1000, 1.0
+            elif self._slow_streak < 0.01:
+                self._slow_streak = 0.0
+
+    def _threaded_checks(self, dispatcher: Dispatcher) -> list[Caller]:
+        lock, submit = threading.Lock(), dispatcher.submitter(Place.THREAD)
+        return [
+            FunctionCaller(slot, Function(check.name, partial(_one_at_a_time, lock, check)), submit)
+            for slot, check in self._plan.slots(Check)
+        ]
+
+
+def hand_back(mailbox: Mailbox[Evaluate]) -> list[JobResult]:
+    """Empty an evaluator's mailbox, and return its jobs as not run."""
+    return [JobResult(job, job.leaves) for message in mailbox.drain() for job in message.jobs]
+
+
+def _is_large(item: Item) -> bool:
+    text = len(item.response or "") + len(str(item.expected_output))
+    return text > LONG_TEXT or len(item.tool_calls or ()) + len(item.expected_calls or ()) > MANY_CALLS
+
+
+def _one_at_a_time(lock: "threading.Lock", check: Check, item: Item) -> Score:
+    """Checks need the GIL, so a second thread of them would only take it from other sources."""
+    with lock:
+        return check.run(item)

@@ -1,51 +1,88 @@
 """What the five actors say to each other.
 
-    RunCase -> runner -> Admit -> splitter -> Offer -> breaker -> Evaluate -> evaluator -> Settle -> reporter
+    RunCase -> runner -> Admit -> splitter -> Offer -> breaker -> Settle -> reporter
+                                                  Evaluate | ^ Evaluated
+                                                        evaluator
 
-Messages from the splitter on carry many items, because a hop costs more than a code check.
+From the splitter on, a message carries many items, because a hop costs more than a code check.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextvars import Context
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from attrs import define, field, frozen
+from attrs import frozen
 
-from evalnest.actors.circuit import Permit
-from evalnest.actors.ledger import Entry
+from evalnest.actors.source import CompiledSource
 from evalnest.journal import StoredItem
 from evalnest.kernel import Promise
-from evalnest.model import Case, Item, ItemResult, Outcome, Score
+from evalnest.model import Case, Cause, Item, ItemResult, Outcome, Score
 from evalnest.model.events import Event
 from evalnest.model.results import Key
 
-if TYPE_CHECKING:
-    from evalnest.actors.branch import SourceBranch
 
-
-@define(eq=False)
+@frozen(eq=False)
 class Job:
-    """One item on its way through one source. It comes back exactly once, with its `outcome`."""
+    """One item for one source. It comes back exactly once, in a `Settle`, as a copy with its `outcome`."""
 
     key: Key
     item: Item
     context: Context | None = None
     """The context variables under which users' code scores it."""
     weight: float = 1.0
-    leaves: list[Score | None] = field(factory=list)
-    """The scores so far, by slot. Those already here are not measured again."""
-    outcome: Outcome | None = field(default=None, init=False)
-    seconds: float | None = field(default=None, init=False)
+    leaves: tuple[Score | None, ...] = ()
+    """Scores that are already known, by slot. They are not measured again."""
+    outcome: Outcome | None = None
+    seconds: float | None = None
     """From its first call to its outcome."""
+    retried: bool = False
+    """Whether its batch was already lost to an outage once."""
 
-    # The evaluator's working notes.
-    agents: Sequence[str] = field(default=(), init=False)
-    permit: Permit | None = field(default=None, init=False)
-    began: float = field(default=0.0, init=False)
-    calls: int = field(default=0, init=False)
-    answered: bool = field(default=False, init=False)
-    fault: str | None = field(default=None, init=False)
-    held_over: bool = field(default=False, init=False)
+    def settled(self, outcome: Outcome, seconds: float | None = None) -> "Job":
+        return Job(self.key, self.item, self.context, self.weight, (), outcome, seconds)
+
+
+@frozen
+class JobResult:
+    """What an evaluator made of a job."""
+
+    job: Job
+    leaves: tuple[Score | None, ...]
+    """The item's slots, then the same slots for each of `agents`. None marks a leaf that was not run."""
+    agents: tuple[str, ...] = ()
+    """The agents of a workflow, whose parts were scored too."""
+    seconds: float | None = None
+    called: bool = False
+    """Whether a call was made for it. Only then does it say anything about the source's health."""
+    failure: str | None = None
+    """Why a call failed, if the source's breaker counts that kind of failure."""
+    batch_outage: str | None = None
+    """The outage that lost a large batch with this job in it."""
+
+
+@frozen
+class Entry:
+    """An admitted item, and the sources that each owe it one outcome."""
+
+    key: Key
+    item: Item
+    sources: Collection[str]
+    from_agent: bool = False
+    context: Context | None = None
+    ticket: Promise[ItemResult] | None = None
+    turns: int = 1
+    """How many entries its input was split into. They share the ticket."""
+    stored: Mapping[str, Outcome] | None = None
+    """For an item that is already in the journal, the outcomes that need no second try."""
+
+
+class Destination(Protocol):
+    """Where the splitter sends one source's jobs, such as a `SourceBranch`."""
+
+    name: str
+    plan: CompiledSource
+
+    async def offer(self, jobs: Sequence[Job]) -> None: ...
 
 
 @frozen
@@ -66,7 +103,7 @@ class Admit:
     from_agent: bool = False
     context: Context | None = None
     ticket: Promise[ItemResult] | None = None
-    branches: "Collection[SourceBranch] | None" = None
+    branches: Collection[Destination] | None = None
     """The sources that were there when it was submitted. By default, those that are there when it is read."""
 
 
@@ -90,17 +127,40 @@ class Flush:
 
 
 @frozen
-class Release:
-    """To a breaker, from its evaluator: jobs have left, so there is room for more."""
+class Evaluate:
+    """To an evaluator: score these jobs, and answer for each exactly once."""
+
+    jobs: Sequence[Job]
+    calls: bool = True
+    """False while the circuit is open: run only the checks that need no call."""
+    flush: bool = False
+    """True if no batch should wait to fill."""
+    queued: int = 0
+    """How many more jobs wait at the breaker."""
 
 
 @frozen
-class Evaluate:
-    """To an evaluator: score these jobs. Without a permit, the leaves that need a call are skipped."""
+class Evaluated:
+    """To a breaker: the evaluator is done with these jobs. Those with leaves not run are queued again."""
 
-    jobs: Sequence[Job]
-    permit: Permit | None
-    flush: bool = False
+    results: Sequence[JobResult]
+    capacity: int | None = None
+    """How many jobs the evaluator wants to hold at once from now on."""
+
+
+@frozen
+class EvaluatorStopped:
+    """To a breaker: the jobs that the evaluator held are lost, for this reason."""
+
+    cause: Cause
+    why: str
+    restarting: bool = False
+    """If not, every queued and later job is skipped too, until `EvaluatorStarted`."""
+
+
+@frozen
+class EvaluatorStarted:
+    """To a breaker: there is an evaluator again."""
 
 
 @frozen
@@ -128,5 +188,5 @@ class Announce:
 
 
 ToSplitter = Admit | Restore
-ToBreaker = Offer | Flush | Release
+ToBreaker = Offer | Flush | Evaluated | EvaluatorStopped | EvaluatorStarted
 ToReporter = Open | Settle | Announce

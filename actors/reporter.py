@@ -5,24 +5,26 @@ from functools import partial
 
 from attrs import evolve
 
-from evalnest.actors.ledger import Entry, Ledger
-from evalnest.actors.messages import Open, Settle, ToReporter
+from evalnest.actors.ledger import Ledger
+from evalnest.actors.messages import Entry, Open, Settle, ToReporter
 from evalnest.journal import Record
-from evalnest.kernel import Log, Mailbox
-from evalnest.model import ItemResult
+from evalnest.kernel import Log, Mailbox, Promise
+from evalnest.model import ItemResult, Outcome, Verdict
 from evalnest.model.events import AgentFinished, Event, ItemSettled, ItemStarted, SourceSettled
 
 Write = Callable[[list[Record]], Awaitable[None]]
+_WORST_FIRST = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
 
 
 class ReporterActor:
-    """With no `events` or no `write` it does not even build what they would get."""
+    """Publishes to `events` and passes journal records to `write`. Without them, it builds neither."""
 
     def __init__(self, ledger: Ledger, events: Log[Event] | None = None, write: Write | None = None) -> None:
         self._ledger, self._log, self._write = ledger, events, write
         self._records: list[Record] = []
         self._events: list[Callable[[int], Event]] = []
-        self._tickets: list[Callable[[], None]] = []
+        self._tickets: list[tuple[Promise[ItemResult], ItemResult]] = []
+        self._turns: dict[int, list[ItemResult]] = {}
 
     async def __call__(self, mailbox: Mailbox[ToReporter]) -> None:
         async for messages in mailbox.batches():
@@ -49,8 +51,8 @@ class ReporterActor:
         self._ledger.inputs += message.inputs
         for entry in message.entries:
             item = entry.item
-            if self._write is not None and not entry.restored:
-                self._records.append(Record("item", *entry.key, ":".join(entry.outcomes), item))
+            if self._write is not None and entry.stored is None:
+                self._records.append(Record("item", *entry.key, ":".join(entry.sources), item))
             if self._log is not None:
                 if entry.from_agent:
                     self._events.append(
@@ -58,9 +60,8 @@ class ReporterActor:
                     )
                 else:
                     self._events.append(partial(ItemStarted, item_id=str(item.id)))
-                for source, outcome in entry.outcomes.items():
-                    if outcome is not None:
-                        self._announce_outcome(entry, source)
+                for source, outcome in (entry.stored or {}).items():
+                    self._announce(entry, source, outcome)
             if result := self._ledger.open(entry):
                 self._close(entry, result)
 
@@ -72,27 +73,31 @@ class ReporterActor:
                 if self._write is not None:
                     self._records.append(Record("outcome", *job.key, source, job.outcome))
                 if self._log is not None:
-                    self._announce_outcome(entry, source)
-                if result := ledger.close_if_whole(entry):
+                    self._announce(entry, source, job.outcome)
+                if result := ledger.close_if_whole(job.key):
                     self._close(entry, result)
 
-    def _announce_outcome(self, entry: Entry, source: str) -> None:
-        item, outcome = entry.item, entry.outcomes[source]
-        assert outcome is not None
-        details = (str(item.id), source, outcome.scores, outcome.weight, item, entry.context)
+    def _announce(self, entry: Entry, source: str, outcome: Outcome) -> None:
+        details = (str(entry.item.id), source, outcome.scores, outcome.weight, entry.item, entry.context)
         self._events.append(lambda number: SourceSettled(number, *details))
 
     def _close(self, entry: Entry, result: ItemResult) -> None:
         if self._log is not None:
             self._events.append(lambda number: ItemSettled(number, result.id, result.verdict, result))
-        if entry.answer is not None:
-            self._tickets.append(partial(entry.answer, result))
+        if entry.ticket is not None:  # one ticket for several turns gets the worst, once all have settled
+            turns = self._turns.setdefault(entry.key[0], [])
+            turns.append(result)
+            if len(turns) == entry.turns:
+                del self._turns[entry.key[0]]
+                self._tickets.append(
+                    (entry.ticket, min(turns, key=lambda each: _WORST_FIRST.index(each.verdict)))
+                )
 
     def _publish(self) -> None:
         if self._log is not None:
             self._log.extend([make(number) for number, make in enumerate(self._events, self._log.last + 1)])
-        for resolve in self._tickets:
-            resolve()
+        for ticket, result in self._tickets:
+            ticket.resolve(result)
         self._events, self._tickets = [], []
         self._ledger.changed.notify()
 

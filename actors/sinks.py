@@ -18,10 +18,10 @@ Sink = Callable[[Event], Any] | Ref[Event]
 SINK_TIMEOUT = 10.0
 
 
-class Follower:
+class SinkFeeder:
     """Gives one sink every event, in order, until the log ends."""
 
-    grace = math.inf  # `hurry` bounds it
+    grace = math.inf  # `finish_within` bounds it
 
     def __init__(self, sink: Sink, events: Log[Event]) -> None:
         self.name = f"sink {getattr(sink, '__name__', type(sink).__name__)}"
@@ -36,7 +36,7 @@ class Follower:
         if self._scope.cancelled_caught:
             log.warning("%s was stopped before it had taken every event", self.name)
 
-    def hurry(self, seconds: float) -> None:
+    def finish_within(self, seconds: float) -> None:
         self._scope.deadline = min(self._scope.deadline, trio.current_time() + seconds)
 
     def stop(self) -> None:
@@ -80,4 +80,4 @@ class Follower:
         if isinstance(error, TimeoutError):
             self._reader.close()  # a run waits for a slow sink, but not for a hung one
             if self._log.closed:
-                self.hurry(0)
+                self.finish_within(0)

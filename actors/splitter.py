@@ -8,28 +8,34 @@ from typing import Any
 
 from attrs import evolve
 
-from evalnest.actors.branch import SourceBranch
-from evalnest.actors.ledger import Entry
-from evalnest.actors.messages import Admit, Job, Open, Restore, Settle, ToReporter, ToSplitter
-from evalnest.actors.plan import Plan
-from evalnest.actors.redacting import REDACT_TIMEOUT, Redact, redacted
-from evalnest.kernel import Dispatcher, Mailbox, MailboxClosed, Ref, open_dispatcher
-from evalnest.model import Cause, Item, ItemResult, Outcome, Verdict
-from evalnest.model.copying import with_field
+from evalnest.actors.messages import (
+    Admit,
+    Destination,
+    Entry,
+    Job,
+    Open,
+    Restore,
+    Settle,
+    ToReporter,
+    ToSplitter,
+)
+from evalnest.actors.redaction import REDACT_TIMEOUT, Redact, redacted
+from evalnest.actors.source import CompiledSource
+from evalnest.kernel import Mailbox, MailboxClosed, Ref, open_dispatcher
+from evalnest.model import Cause, Item, Outcome
 from evalnest.model.errors import describe
 from evalnest.model.results import Key, unmeasured
-from evalnest.model.splitting import Split, splitter
+from evalnest.model.splitting import Split, agent_views, splitter
 
-_WORST_FIRST = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
 SAMPLED_OUT = Outcome({}, weight=0.0)
 
 
 class SplitterActor:
-    """`branches()` gives the sources of the moment, and `pace()` holds a batch's intake back."""
+    """`branches()` gives the sources of the moment. `pace()` is awaited between batches, to hold them back."""
 
     def __init__(
         self,
-        branches: Callable[[], Sequence[SourceBranch]],
+        branches: Callable[[], Collection[Destination]],
         reporter: Ref[ToReporter],
         *,
         split: Split = None,
@@ -38,127 +44,111 @@ class SplitterActor:
         seed: Callable[[], str] = str,
     ) -> None:
         self._branches, self._reporter, self._redact = branches, reporter, redact
-        self._split, self._pace, self._seed = splitter(split), pace, seed
+        self._split, self._pace, self._seed = None if split is None else splitter(split), pace, seed
+        self._entries: list[Entry] = []
+        self._jobs: defaultdict[Destination, list[Job]] = defaultdict(list)
 
     async def __call__(self, mailbox: Mailbox[ToSplitter]) -> None:
         async with open_dispatcher(concurrency=16, timeout=REDACT_TIMEOUT) as dispatcher:
-            await self._serve(mailbox, dispatcher)
+            async for messages in mailbox.batches():
+                if self._redact is not None:
+                    messages = await redacted(messages, self._redact, dispatcher)
+                await self._admit_all(messages)
+                if self._pace is not None:
+                    await self._pace()
 
-    async def _serve(self, mailbox: Mailbox[ToSplitter], dispatcher: Dispatcher) -> None:
-        async for messages in mailbox.batches():
-            if self._redact is not None:
-                messages = await redacted(messages, self._redact, dispatcher)
-            branches = self._branches()
-            entries: list[Entry] = []
-            jobs: defaultdict[SourceBranch, list[Job]] = defaultdict(list)
-            for message in messages:
-                if isinstance(message, Admit):
-                    self._admit(
-                        message, branches if message.branches is None else message.branches, entries, jobs
-                    )
-                else:
-                    self._restore(message, branches, entries, jobs)
-            await self._reporter.send(Open(entries, len(messages)))
-            for branch, its_jobs in jobs.items():
-                await self._offer(branch, its_jobs)
-            if self._pace is not None:
-                await self._pace()
+    async def _admit_all(self, messages: Sequence[ToSplitter]) -> None:
+        self._entries, self._jobs = [], defaultdict(list)
+        branches = self._branches()
+        names = tuple(branch.name for branch in branches)
+        for message in messages:
+            if isinstance(message, Restore):
+                self._restore(message, branches, names)
+            elif message.branches is None:
+                self._admit(message, branches, names)
+            else:
+                self._admit(message, message.branches, tuple([branch.name for branch in message.branches]))
+        await self._reporter.send(Open(self._entries, len(messages)))
+        for branch, jobs in self._jobs.items():
+            await self._offer(branch, jobs)
 
-    def _admit(
-        self,
-        message: Admit,
-        branches: Collection[SourceBranch],
-        entries: list[Entry],
-        jobs: defaultdict[SourceBranch, list[Job]],
-    ) -> None:
-        item = message.item
-        if item.id is None:
-            item = with_field(item, "id", f"item-{message.position + 1}")
-        try:
-            views = self._split(item)
-        except Exception as error:
-            views = [evolve(item, unreadable=f"the split function failed: {describe(error)}")]
+    def _admit(self, message: Admit, branches: Collection[Destination], names: tuple[str, ...]) -> None:
+        views, context = self._views(message.item, message.position), message.context
         for turn, view in enumerate(views):
-            entry = Entry((message.position, turn), view, {branch.name: None for branch in branches})
-            entry.from_agent, entry.context = message.from_agent, message.context
-            entries.append(entry)
+            key = message.position, turn
+            self._entries.append(
+                Entry(key, view, names, message.from_agent, context, message.ticket, len(views))
+            )
             for branch in branches:
-                jobs[branch].append(self._job(branch.plan, entry.key, view, message.context))
-        if message.ticket is not None:
-            answer = _worst_of(len(views), message.ticket.resolve)
-            for entry in entries[-len(views) :]:
-                entry.answer = answer
+                self._jobs[branch].append(self._job(branch.plan, key, view, context))
 
-    def _restore(
-        self,
-        message: Restore,
-        branches: Collection[SourceBranch],
-        entries: list[Entry],
-        jobs: defaultdict[SourceBranch, list[Job]],
-    ) -> None:
-        for key, item, stored in message.stored:
-            entry = Entry(key, item, {branch.name: None for branch in branches}, restored=True)
-            entries.append(entry)
+    def _views(self, item: Item, position: int) -> Sequence[Item]:
+        """The items to score. Whatever is wrong with one, it comes out as an unreadable item."""
+        try:
+            if item.id is None:
+                item = evolve(item, id=f"item-{position + 1}")
+            if item.workflow is not None:
+                agent_views(item)  # so that no later actor is the first to find out
+        except Exception as error:
+            return (Item(id=f"item-{position + 1}", unreadable=f"the item is malformed: {describe(error)}"),)
+        try:
+            return (item,) if self._split is None else self._split(item)
+        except Exception as error:
+            return (evolve(item, unreadable=f"the split function failed: {describe(error)}"),)
+
+    def _restore(self, message: Restore, branches: Collection[Destination], names: tuple[str, ...]) -> None:
+        for key, item, outcomes in message.stored:
+            finished = {}
             for branch in branches:
-                outcome = stored.get(branch.name)
-                if outcome is None:
-                    jobs[branch].append(self._job(branch.plan, key, item, None))
+                outcome = outcomes.get(branch.name)
+                if outcome is None or outcome.leaves == ():  # it was never sampled
+                    self._jobs[branch].append(self._job(branch.plan, key, item, None))
                 elif outcome.leaves is not None:
-                    jobs[branch].append(Job(key, item, None, outcome.weight, list(outcome.leaves)))
+                    self._jobs[branch].append(Job(key, item, None, outcome.weight, outcome.leaves))
                 else:
-                    entry.outcomes[branch.name] = outcome
+                    finished[branch.name] = outcome
+            self._entries.append(Entry(key, item, names, stored=finished))
 
-    def _job(self, plan: Plan, key: Key, item: Item, context: Context | None) -> Job:
+    def _job(self, plan: CompiledSource, key: Key, item: Item, context: Context | None) -> Job:
         """The item's job for one source. It has its outcome already if there is nothing to run."""
-        job = Job(key, item, context)
-        sample = plan.source.sample
-        if sample != 1 and item.unreadable is None:
+        sample, weight = plan.source.sample, 1.0
+        if item.unreadable is not None:
+            return Job(key, item, outcome=unmeasured(plan.keys, item.unreadable))
+        if sample != 1:
             try:
                 chance = _probability(sample(item) if callable(sample) else sample)
             except Exception as error:
-                job.outcome = plan.skipped(Cause.ERROR, f"the sample function failed: {describe(error)}")
-                return job
+                why = f"the sample function failed: {describe(error)}"
+                return Job(key, item, outcome=evolve(plan.skipped(Cause.ERROR, why), leaves=()))
             if self._draw(plan.name, key) >= chance:
-                job.outcome = SAMPLED_OUT
-                return job
-            job.weight = 1 / chance
-        if item.unreadable is not None:
-            job.outcome = unmeasured(plan.keys, item.unreadable)
-        elif item.error is not None and item.response is None and not item.response_messages:
-            job.outcome = unmeasured(plan.keys, "the agent failed and left no response", job.weight)
-        return job
+                return Job(key, item, outcome=SAMPLED_OUT)
+            weight = 1 / chance
+        if item.error is not None and item.response is None and not item.response_messages:
+            return Job(
+                key, item, outcome=unmeasured(plan.keys, "the agent failed and left no response", weight)
+            )
+        return Job(key, item, context, weight)
 
     def _draw(self, source: str, key: Key) -> float:
         """Uniform in 0..1, and the same again when a run is resumed."""
         digest = hashlib.blake2b(f"{self._seed()} {source} {key}".encode(), digest_size=6).digest()
         return int.from_bytes(digest) / 2**48
 
-    async def _offer(self, branch: SourceBranch, jobs: list[Job]) -> None:
-        decided = [job for job in jobs if job.outcome is not None]
-        if waiting := [job for job in jobs if job.outcome is None] if decided else jobs:
+    async def _offer(self, branch: Destination, jobs: list[Job]) -> None:
+        settled = [job for job in jobs if job.outcome is not None]
+        if waiting := [job for job in jobs if job.outcome is None] if settled else jobs:
             try:
                 await branch.offer(waiting)
             except MailboxClosed:
-                for job in waiting:
-                    job.outcome = branch.plan.skipped(Cause.CANCELLED, "the source was removed")
-                decided = jobs
-        if decided:
-            await self._reporter.send(Settle(branch.name, decided))
+                why = "the source was removed"
+                settled += [
+                    job.settled(branch.plan.skipped(Cause.CANCELLED, why, (), job.weight)) for job in waiting
+                ]
+        if settled:
+            await self._reporter.send(Settle(branch.name, settled))
 
 
 def _probability(given: Any) -> float:
     if not 0 <= given <= 1:
-        raise ValueError(f"it returned {given!r}, which is no probability")
+        raise ValueError(f"it returned {given!r}, which is not a probability")
     return float(given)
-
-
-def _worst_of(count: int, answer: Callable[[ItemResult], None]) -> Callable[[ItemResult], None]:
-    """One ticket for several turns gets the result of the worst, once all have settled."""
-    results: list[ItemResult] = []
-
-    def collect(result: ItemResult) -> None:
-        results.append(result)
-        if len(results) == count:
-            answer(min(results, key=lambda each: _WORST_FIRST.index(each.verdict)))
-
-    return answer if count == 1 else collect

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from evalnest.actors import Plan, Source
+from evalnest.actors import CompiledSource, Source
 from evalnest.actors.source import Metrics
 from evalnest.api.run import evaluate
 from evalnest.model import Answers, Evaluator, Item
@@ -12,7 +12,7 @@ class _MetricsAsEvaluator:
     def __init__(self, source: Source) -> None:
         self._source = source
         self.name = source.name
-        self.fingerprint = str(Plan(source).description.metrics)
+        self.fingerprint = str(CompiledSource(source).description.metrics)
 
     async def evaluate(self, items: Sequence[Item], /) -> Answers:
         report = await evaluate(items, self._source)

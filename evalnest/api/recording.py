@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager
 from typing import Any, TypeVar, cast
 
-from evalnest.actors.agent import Dialogue, TextStream
+from evalnest.actors.conversation import Conversation, TextStream
 from evalnest.kernel import Place, place_of
 from evalnest.model import Case, Item, Reply
 from evalnest.model.errors import describe
@@ -96,9 +96,9 @@ def _prepare(arguments: Callable[[], dict[str, Any]]) -> Callable[[_Observed | R
             returned = (
                 seen if isinstance(seen, Reply) else seen.chunks.reply() if seen.chunks else seen.returned
             )
-            dialogue = Dialogue(case)
-            dialogue.answer(case.query, returned, seconds)
-            return dialogue.item()
+            conversation = Conversation(case)
+            conversation.add_turn(case.query, returned, seconds)
+            return conversation.item()
         except Exception as error:
             failed = seen.error if isinstance(seen, Reply) else None
             return Item(error=failed, unreadable=f"cannot record the call: {describe(error)}")

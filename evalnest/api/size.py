@@ -1,4 +1,4 @@
-"""How large an item is, cheaply enough to ask on a request's path."""
+"""How large an item is, found cheaply enough to ask on a request's path."""
 
 from typing import Any
 

@@ -1,6 +1,6 @@
 """Stored runs: their reports, their items, their audit chain, and whether they can be resumed."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -9,9 +9,9 @@ from typing import overload
 from attrs import evolve
 
 from evalnest.actors import Entry, Ledger
-from evalnest.api.session import Folder
-from evalnest.journal import JournalReader, Manifest
-from evalnest.model import Case, Item, ItemResult, JournalError, Verdict, codec
+from evalnest.actors.pipeline import Folder
+from evalnest.journal import JournalReader
+from evalnest.model import Case, Item, ItemResult, Verdict, codec
 from evalnest.reports import Gate, Report
 
 
@@ -32,7 +32,9 @@ def load_report(path: Folder, *, lazy: bool = False) -> Report:
     for description in manifest.sources.values():
         ledger.add_source(description)
     for key, item, outcomes in journal.items():
-        ledger.open(Entry(key, item, outcomes, restored=True))
+        ledger.open(
+            Entry(key, item, outcomes, stored={name: each for name, each in outcomes.items() if each})
+        )
     info = evolve(manifest.info, audit_hash=journal.chain.head)
     report = ledger.report(info, None if manifest.gate is None else codec.from_data(manifest.gate, Gate))
     if lazy:
@@ -86,34 +88,6 @@ def _as_case(item: Item) -> Case:
     )
 
 
-def check_resumable(folder: Folder, before: Manifest, now: Manifest) -> None:
-    """Results from before and after a resume must mean the same."""
-    if change := next(_changes(before, now), None):
-        raise JournalError(f"cannot resume {folder}: {change}; restore it, or start a run in another folder")
-
-
-def _changes(before: Manifest, now: Manifest) -> Iterator[str]:
-    if before.service:
-        yield "it holds a service's journal"
-    for name, value in now.inputs.items():
-        if before.inputs.get(name) != value:
-            yield f"the {name} changed"
-    yield from _differences("source", before.sources, now.sources)
-    for name, source in now.sources.items():
-        old = before.sources[name]
-        yield from _differences(f"source {name!r} changed: metric", old.metrics, source.metrics)
-        for key, fingerprint in source.metrics.items():
-            if old.metrics[key] != fingerprint:
-                yield f"source {name!r} changed: metric {key!r} has other settings or code"
-        if list(old.metrics) != list(source.metrics):
-            yield f"source {name!r} changed: its metrics are in another order"
-
-
-def _differences(what: str, before: Iterable[str], now: Iterable[str]) -> Iterator[str]:
-    yield from (f"{what} {name!r} was removed" for name in before if name not in now)
-    yield from (f"{what} {name!r} was added" for name in now if name not in before)
-
-
 class StoredResults(Sequence[ItemResult]):
     """A journal's results, read from disk on each pass."""
 
@@ -141,4 +115,4 @@ class StoredResults(Sequence[ItemResult]):
 
     @cached_property
     def _length(self) -> int:
-        return self._ledger.settled + len(self._ledger.open_entries)
+        return self._ledger.settled + len(self._ledger.unsettled)

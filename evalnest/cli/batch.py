@@ -8,10 +8,9 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from evalnest.actors import Plan, Source
+from evalnest.actors import CompiledSource, Source
+from evalnest.actors.batch import BatchSettings, Input
 from evalnest.api import Run
-from evalnest.api.inputs import Input
-from evalnest.api.run import Options
 from evalnest.cli.options import Limits, Output
 from evalnest.cli.program import EXIT_CODES, INTERRUPTED
 from evalnest.cli.progress import Counted, open_progress
@@ -26,6 +25,8 @@ from evalnest.reports import Gate
 
 REPORT = "report.html"
 REDRAW = 0.2
+
+Options = dict[str, Any]
 
 
 @frozen
@@ -53,7 +54,8 @@ def execute(batch: Batch, limits: Limits, output: Output, screen: Screen) -> int
     inputs = reporting_unreadable(counted)
     # A list stays one, so that it is checked whole before anything runs.
     run = Run(
-        inputs if counted.total is None else list(inputs), batch.sources, streaming=output.stream, **options
+        BatchSettings(inputs if counted.total is None else list(inputs), batch.sources, **options),
+        streaming=output.stream,
     )
     interrupted, repetitions = False, options.get("repetitions", 1)
     bars = not (output.stream and screen.stream.isatty())
@@ -128,7 +130,7 @@ def _check_folder(output: Output) -> None:
 
 def _check_judges(sources: Sequence[Source]) -> None:
     """A missing key would otherwise show only after the agent was paid."""
-    for jury in {leaf.panel for source in sources for _, leaf in Plan(source).judged}:
+    for jury in {leaf.panel for source in sources for _, leaf in CompiledSource(source).judged}:
         if isinstance(jury, Jury):
             jury.check()
 

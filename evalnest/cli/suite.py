@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
-from typing import Any, cast
+from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]  # it ships no types
+from attrs import fields
 
+from evalnest.actors.batch import BatchSettings
 from evalnest.actors.source import to_sources
-from evalnest.api.run import Options
 from evalnest.cli.batch import Batch
 from evalnest.model import Case, EvalnestError, InputError, Item, UsageError
 from evalnest.model.errors import describe
@@ -49,14 +50,18 @@ def load_suite(path: Path) -> Batch:
         defined = {name: value for name, value in vars(module).items() if value is not None}
         if "sources" not in defined:
             raise UsageError("it defines no `sources`; set it to a list of sources or of metrics")
-        options = {name: defined[name] for name in Options.__annotations__ if name in defined}
+        options = {
+            each.name: defined[each.name]
+            for each in fields(BatchSettings)
+            if each.kw_only and each.name in defined
+        }
         for name, (kind, wanted) in _KINDS.items():
             if name in options and not isinstance(options[name], kind):
                 raise UsageError(f"`{name}` is {options[name]!r:.60}; make it {wanted}, or rename it")
         inputs = _inputs(defined)
         if not isinstance(inputs, list):
             inputs = _read_lazily(inputs, path, file)
-        return Batch(inputs, to_sources(defined["sources"]), cast(Options, options))
+        return Batch(inputs, to_sources(defined["sources"]), options)
 
 
 def _inputs(defined: dict[str, Any]) -> Iterable[Any]:

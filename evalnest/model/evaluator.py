@@ -23,6 +23,9 @@ class Evaluator(Protocol):
     Optional attributes: `name`; `metrics`, the names that every answer must hold; `batch_size`;
     `batch_wait`, the most seconds that an item waits for its batch to fill; `timeout`, the seconds that
     one batch may take where the source sets none; and `fingerprint`, which stands for its settings.
+
+    An optional `open()`, sync or async, runs before its first batch and outside any timeout. If it raises,
+    the evaluator's scores are skipped with that reason. `close()` is called at the end, if `open()` was.
     """
 
     def evaluate(self, items: Sequence[Item], /) -> Answers | Awaitable[Answers]: ...
@@ -77,6 +80,30 @@ class Batched(Metric):
 
     def _left_out(self, name: str) -> Score:
         return Score.skipped(Cause.UNUSABLE, "the evaluator returned no result for this item", name=name)
+
+
+class OpenedOnLoad:
+    """Unpickles as an evaluator's `evaluate`, after its `open`, which a runtime thus runs outside the timeout."""
+
+    def __init__(self, evaluator: Any) -> None:
+        self._evaluator = evaluator
+
+    @classmethod
+    def of(cls, evaluator: Evaluator) -> Any:
+        return cls(evaluator) if hasattr(evaluator, "open") else evaluator.evaluate
+
+    def __repr__(self) -> str:
+        return type(self._evaluator).__name__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if inspect.iscoroutinefunction(self._evaluator.open):
+            raise UsageError("in another process, open() must be a plain function")
+        return _open, (self._evaluator,)
+
+
+def _open(evaluator: Any) -> Any:
+    evaluator.open()
+    return evaluator.evaluate
 
 
 def as_metric(

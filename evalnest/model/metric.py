@@ -7,9 +7,8 @@ from contextlib import AbstractAsyncContextManager
 from numbers import Number
 from typing import Any, Protocol
 
-from attrs import evolve, field, frozen
+from attrs import Factory, evolve, field, frozen
 
-from evalnest.model.copying import with_field
 from evalnest.model.errors import UsageError, describe
 from evalnest.model.fingerprint import fingerprint
 from evalnest.model.item import Item
@@ -130,10 +129,7 @@ class IfAvailable(Branch):
     """A side part of a preset: where its input is missing, it is not applicable instead of unknown."""
 
     metric: Metric
-    name: str = field(init=False)
-
-    def __attrs_post_init__(self) -> None:
-        object.__setattr__(self, "name", self.metric.name)
+    name: str = field(init=False, default=Factory(lambda self: self.metric.name, takes_self=True))
 
     @property
     def children(self) -> Sequence[Metric]:
@@ -198,7 +194,7 @@ def to_score(result: Any, name: str, threshold: float | None = None) -> Score:
 
 def error_score(error: BaseException, name: str) -> Score:
     """The skipped score of a metric whose call raised `error`."""
-    if isinstance(error, TimeoutError):
+    if isinstance(error, TimeoutError) or type(error).__name__ == "TooSlowError":  # trio's own
         return Score.skipped(Cause.TIMEOUT, describe(error), name=name)
     return Score.skipped(Cause.OUTAGE if is_outage(error) else Cause.ERROR, describe(error), name=name)
 
@@ -240,4 +236,4 @@ def _checked(score: Score, name: str, threshold: float | None) -> Score:
         marked = Score(score.value, threshold=threshold)
         severity = score.severity if marked.verdict is score.verdict else marked.severity
         score = evolve(score, threshold=threshold, verdict=marked.verdict, severity=severity)
-    return score if score.name == name else with_field(score, "name", name)
+    return score if score.name == name else evolve(score, name=name)

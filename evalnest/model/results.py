@@ -14,7 +14,6 @@ from evalnest.model.splitting import agent_views
 Key = tuple[int, int]
 """An item's place in a run: the position of its input, and its turn where one input gave several items."""
 
-_PASS, _FAIL = Verdict.PASS, Verdict.FAIL  # looking up an enum member costs more than comparing it
 _NO_AGENTS: Mapping[str, ItemResult] = {}
 
 
@@ -66,13 +65,13 @@ def conclude(item: Item, outcomes: Mapping[str, Outcome], optional: Collection[s
         if outcome.weight != 1:
             weights[source] = outcome.weight
         for score in outcome.scores.values():
-            if score.verdict is _PASS:
+            if score.verdict is Verdict.PASS:
                 passed = True
-            elif score.verdict is _FAIL:
+            elif score.verdict is Verdict.FAIL:
                 failed = True
             elif score.state is not State.NOT_APPLICABLE and source not in optional:
                 unknown = True
-    verdict = _FAIL if failed else _PASS if passed and not unknown else Verdict.INCONCLUSIVE
+    verdict = Verdict.FAIL if failed else Verdict.PASS if passed and not unknown else Verdict.INCONCLUSIVE
     if item.workflow is None:
         return ItemResult(item, scores, verdict, _NO_AGENTS, weights or None)
     agents = {
@@ -88,7 +87,10 @@ def unmeasured(keys: Iterable[str], why: str, weight: float = 1.0) -> Outcome:
 
 
 def _part(outcome: Outcome, agent: str) -> Outcome:
-    return Outcome((outcome.agents or {}).get(agent, {}), weight=outcome.weight)
+    if outcome.agents is not None:
+        return Outcome(outcome.agents.get(agent, {}), weight=outcome.weight)
+    why = "the source did not get to the agents' parts"
+    return unmeasured(outcome.scores, why, outcome.weight)
 
 
 def _failure(item: Item) -> str | None:

@@ -165,10 +165,10 @@ def crash_evaluators(monkeypatch, when):
     """Users' exceptions are outcomes, so only a fault in the actor itself can crash it."""
     begin = EvaluatorActor._begin
 
-    def faulty(self, job, steps):
-        if when(self._desk.plan.name, job.item):
+    def faulty(self, job, now, calls):
+        if when(self._plan.name, job.item):
             raise MemoryError("injected")
-        begin(self, job, steps)
+        return begin(self, job, now, calls=calls)
 
     monkeypatch.setattr(EvaluatorActor, "_begin", faulty)
 

@@ -109,7 +109,7 @@ async def test_a_hung_sink_cannot_hold_a_run(autojump_clock):
 
 
 async def test_a_run_that_keeps_little_does_not_pile_items_up_for_a_slow_source(autojump_clock, monkeypatch):
-    monkeypatch.setattr("evalnest.actors.pipeline.MAX_LEAD", 2000)
+    monkeypatch.setattr("evalnest.actors.batch.MAX_LEAD", 2000)
 
     async def slow(item):
         await trio.sleep(50)

@@ -1,39 +1,23 @@
 """What a run and a service share: a pipeline that works in the background while a block is open."""
 
-import secrets
-from abc import ABC, abstractmethod
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, nullcontext
-from datetime import UTC, datetime
-from os import PathLike
+from contextlib import AsyncExitStack, ExitStack
 from types import TracebackType
-from typing import Self
-
-import trio
+from typing import Generic, Self, TypeVar
 
 from evalnest.actors import Pipeline, RunStatistics
 from evalnest.kernel import Promise, Reader, open_background, open_background_sync
-from evalnest.model import RunInfo, UsageError
+from evalnest.model import UsageError
 from evalnest.model.events import Event
 from evalnest.reports import Report
 
-Folder = str | PathLike[str]
+P = TypeVar("P", bound=Pipeline)
 
 
-def new_run_info(title: str | None, subject: str | None) -> RunInfo:
-    now = datetime.now(UTC)
-    return RunInfo(
-        id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
-        title=title or RunInfo().title,
-        subject=subject,
-        started=now.isoformat(timespec="seconds"),
-    )
-
-
-class Session(ABC):
+class PipelineHandle(Generic[P]):
     """Enter it with `async with` on trio or asyncio, or with `with` in plain code."""
 
-    def __init__(self, pipeline: Pipeline, journal: Folder | None) -> None:
-        self._pipeline, self._journal = pipeline, journal
+    def __init__(self, pipeline: P) -> None:
+        self._pipeline = pipeline
         self._failure: Exception | None = None
         self._ready: Promise[None] = Promise()
         self._background: Promise[None] | None = None
@@ -85,17 +69,8 @@ class Session(ABC):
         if error is None:
             self._raise_failure()
 
-    @abstractmethod
-    def _open_journal(self, folder: Folder) -> None:
-        """Runs in a thread before the tree starts."""
-
-    @abstractmethod
-    async def _feed(self) -> bool:
-        """Runs beside the tree, which stops when it returns. Returns whether the run is complete."""
-
-    def _surroundings(self) -> AbstractAsyncContextManager[None]:
-        """What must be up from before the journal opens until the tree has stopped."""
-        return nullcontext()
+    async def _run(self) -> None:
+        await self._pipeline.run(lambda: self._ready.resolve(None))
 
     def _wind_down(self, error: BaseException | None) -> bool:
         """Called at the block's end. True means that the work will end by itself and is worth the wait."""
@@ -109,13 +84,7 @@ class Session(ABC):
 
     async def _main(self) -> None:
         try:
-            async with self._surroundings():
-                if self._journal is not None:
-                    await trio.to_thread.run_sync(
-                        self._open_journal, self._journal, limiter=trio.CapacityLimiter(1)
-                    )
-                self._ready.resolve(None)
-                await self._pipeline.run(self._feed)
+            await self._run()
         except Exception as error:
             self._failure = error
             self._ready.fail(error)

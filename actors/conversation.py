@@ -1,15 +1,18 @@
-"""From a case to an item: playing the user's turns, and reading what the agent returns."""
+"""One run of one case: the user's turns, the agent's replies, and the item that they make."""
 
 import inspect
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from typing import Any
 
 from attrs import evolve
 
+from evalnest.kernel import CallNotMade, CallTimedOut
 from evalnest.model import Case, InputError, Item, Message, Reply, Telemetry, UsageError, Workflow
-from evalnest.model.agent import Session
+from evalnest.model.agent import Session, Turn
+from evalnest.model.errors import describe
 from evalnest.transcripts import is_transcript, read_item, to_chat
 
 Agent = Callable[..., Any]
@@ -17,20 +20,21 @@ Agent = Callable[..., Any]
 
 If it has a parameter `history`, that gets the conversation so far as Chat Completions messages.
 """
-
+User = Callable[["Conversation"], Awaitable[str | None]]
+"""Gives the next message, or None to end the conversation."""
+Environment = Callable[[Case], AbstractAsyncContextManager[object]]
+"""What is set up before a conversation, and torn down after it."""
 
 NOT_RUN = "the agent was not run"
 
 
-class AgentCaller:
-    session: Session | None = None
+class AgentFunction:
+    """Any agent as a function of the query. Raises `UsageError` if it cannot be called that way."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, session: Session | None = None) -> None:
         if not callable(agent):
             raise UsageError(f"agent={agent!r} is not callable; give a function or an adapter from providers")
-        self._takes_history = _takes_history(agent)
-        self.original = agent
-        """What a cluster sends, since each worker wraps it for itself."""
+        self._takes_history, self._session = _takes_history(agent), session
         self.function: Agent = agent
         if inspect.isasyncgenfunction(agent):
             self.function = partial(_gather_async, agent)
@@ -44,30 +48,83 @@ class AgentCaller:
                 "earlier ones; give it a parameter named history"
             )
 
-    def given(self, history: Sequence[Message]) -> Callable[[str], Any]:
-        if self.session is not None:
-            return self.session.turn(history)
+    def after(self, history: Sequence[Message]) -> Callable[[str], Any]:
+        """The function to call for the turn that follows `history`."""
+        if self._session is not None:
+            return self._session.turn(history)
         return partial(self.function, history=to_chat(history)) if self._takes_history else self.function
 
 
-class Dialogue:
-    """One run of one case."""
+async def scripted_user(conversation: "Conversation") -> str | None:
+    """Says the case's query, and then its follow-ups."""
+    case, turn = conversation.case, conversation.turns
+    return case.query if not turn else case.followups[turn - 1] if turn <= len(case.followups) else None
 
-    def __init__(self, case: Case, repetition: int = 0, id: str | None = None) -> None:
-        self.messages = list(case.history or ())
-        self._case, self._repetition, self.id = case, repetition, id or case.id
-        self._queries = iter((case.query, *case.followups))
+
+class Conversation:
+    """`play` runs it. If that is cut short, `interrupt` closes it, from any thread. `item` is the result."""
+
+    def __init__(
+        self, case: Case, repetition: int = 0, name: str | None = None, id: str | None = None
+    ) -> None:
+        """`name` stands in for a missing id of the case, and `id` is the item's."""
+        self.case, self.messages = case, list(case.history or ())
+        self._name, self._repetition = case.id or name, repetition
+        self.id = id or self._name
         self._start: int | None = None
         self._replies: list[Reply] = []
         self._latency = 0.0
         self._unreadable: str | None = None
+        self._asking: tuple[str, Agent | None, float | None] = case.query, None, None
 
-    def next_query(self) -> str | None:
-        """The user's next turn, or None when the run is over."""
-        broken = self._unreadable or (self._replies and self._replies[-1].error is not None)
-        return None if broken else next(self._queries, None)
+    @property
+    def turns(self) -> int:
+        return len(self._replies)
 
-    def answer(self, query: str, returned: Any, seconds: float) -> None:
+    async def play(
+        self,
+        agent: AgentFunction,
+        *,
+        wait: Callable[[Awaitable[Any]], Awaitable[Any]],
+        now: Callable[[], float],
+        in_time: Callable[[], bool],
+        user: User = scripted_user,
+        environment: Environment = nullcontext,
+    ) -> None:
+        """Alternate the user and the agent, inside the environment.
+
+        `wait` awaits what the agent returns. `in_time` restarts the timeout, and is False if it has passed.
+        """
+        async with environment(self.case):
+            while (query := await user(self)) is not None:
+                call, began = agent.after(self.messages), now()
+                self._asking = query, call, began
+                try:
+                    returned = call(query)
+                    if inspect.isawaitable(returned):
+                        returned = await wait(returned)
+                except Exception as error:
+                    returned = _failed(call, error)
+                if not in_time():
+                    return
+                self.add_turn(query, returned, now() - began)
+                if self._unreadable is not None or self._replies[-1].error is not None:
+                    return
+
+    def interrupt(self, error: BaseException, now: float) -> None:
+        """End the turn in progress, because it timed out, could not begin or raised past `play`."""
+        query, call, began = self._asking
+        if isinstance(error, CallNotMade):
+            self.give_up(f"{NOT_RUN}: {error}")
+        else:
+            self.add_turn(query, _failed(call, error), 0.0 if began is None else now - began)
+
+    def give_up(self, why: str) -> None:
+        """End it as unreadable, for a reason that is not the agent's fault."""
+        self._unreadable = why
+        self.add_turn(self._asking[0], Reply(()), 0.0)
+
+    def add_turn(self, query: str, returned: Any, seconds: float) -> None:
         """Take what the agent returned for `query`."""
         try:
             reply = _to_reply(returned)
@@ -84,17 +141,12 @@ class Dialogue:
         self._replies.append(reply)
         self._latency += seconds
 
-    def give_up(self, query: str, why: str) -> None:
-        """The agent could not be called, which is no fault of this run."""
-        self._unreadable = f"{'the dialogue was cut short' if self._replies else NOT_RUN}: {why}"
-        self.answer(query, Reply(()), 0.0)
-
     def item(self) -> Item:
-        case, replies = self._case, self._replies
+        case, replies = self.case, self._replies
         last = replies[-1]
         return Item(
             id=self.id,
-            case=case.id,
+            case=self._name,
             repetition=self._repetition,
             query=case.query,
             messages=self.messages,
@@ -129,6 +181,11 @@ class Dialogue:
         for turn in seen[1:]:
             usage = usage and turn.usage and usage + turn.usage
         return evolve(seen[0], latency=self._latency, usage=usage)
+
+
+def _failed(call: Agent | None, error: BaseException) -> Reply:
+    why = f"timeout: {error}" if isinstance(error, CallTimedOut) else describe(error)
+    return call.so_far(why) if isinstance(call, Turn) else Reply((), error=why, calls_recorded=False)
 
 
 def _takes_history(agent: Agent) -> bool:

@@ -1,0 +1,281 @@
+"""The leaves that need a call: users' functions, judges and batch evaluators."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, TypeVar
+
+import trio
+from attrs import evolve
+
+from evalnest.actors.messages import Job, JobResult
+from evalnest.actors.source import CompiledSource
+from evalnest.kernel import (
+    Call,
+    Dispatcher,
+    KernelError,
+    Place,
+    Runtime,
+    Signal,
+    WorkerLost,
+    dispatch,
+    open_dispatcher,
+    place_of,
+)
+from evalnest.model import Cause, Item, Score
+from evalnest.model.evaluator import Batched
+from evalnest.model.metric import Ask, Function, Judged, error_score, to_score
+
+log = logging.getLogger("evalnest")
+
+LARGE_BATCH = 20
+"""A batch of more items is worth sending again after an outage."""
+CLOSE_TIMEOUT = 10.0
+
+Leaf = TypeVar("Leaf")
+Submit = Callable[[Call], None]
+
+
+class Progress:
+    """How far the evaluator has got with one job."""
+
+    __slots__ = ("agents", "batch_outage", "began", "called", "calls", "failure", "job", "leaves")
+
+    def __init__(self, job: Job, began: float) -> None:
+        self.job, self.began, self.leaves = job, began, list(job.leaves)
+        self.agents: tuple[str, ...] = ()
+        self.calls = 0
+        """How many calls it still waits for."""
+        self.called = False
+        self.failure: str | None = None
+        self.batch_outage: str | None = None
+
+    def result(self, seconds: float | None) -> JobResult:
+        return JobResult(
+            self.job, tuple(self.leaves), self.agents, seconds, self.called, self.failure, self.batch_outage
+        )
+
+
+class MetricCall(Call):
+    """One call, with the jobs that its result belongs to."""
+
+    __slots__ = ("caller", "jobs")
+
+    def __init__(
+        self,
+        caller: "Caller",
+        jobs: Sequence[Progress],
+        function: Callable[[Any], Any],
+        argument: Any,
+        tag: Any,
+    ) -> None:
+        Call.__init__(self, function, argument, tag, jobs[0].job.context)
+        self.caller, self.jobs = caller, jobs
+
+
+class Caller(ABC):
+    """Turns an item's empty slots into calls, and a finished call into scores."""
+
+    dispatch: Submit
+    """Queues a call where this caller's calls run."""
+
+    @abstractmethod
+    def submit(self, progress: Progress, item: Item, base: int) -> None:
+        """Ask for the leaves of `item`, whose slots start at `base`. Each call adds 1 to `progress.calls`."""
+
+    @abstractmethod
+    def read(self, call: MetricCall) -> Sequence[Score]:
+        """Fill the slots. Returns the scores that tell how the call as a whole went."""
+
+
+class FunctionCaller(Caller):
+    """A user's function: one call per item."""
+
+    def __init__(self, slot: int, leaf: Function, submit: Submit) -> None:
+        self._slot, self._leaf, self.dispatch = slot, leaf, submit
+
+    def submit(self, progress: Progress, item: Item, base: int) -> None:
+        if progress.leaves[slot := base + self._slot] is None:
+            progress.calls += 1
+            self.dispatch(MetricCall(self, (progress,), self._leaf.function, item, slot))
+
+    def read(self, call: MetricCall) -> Sequence[Score]:
+        leaf, error = self._leaf, call.error
+        try:
+            score = (
+                to_score(call.value, leaf.name, leaf.threshold) if error is None else _lost(error, leaf.name)
+            )
+        except Exception as unreadable:  # what it returned is the user's object too
+            score = _lost(unreadable, leaf.name)
+        call.jobs[0].leaves[call.tag] = score
+        return (score,)
+
+
+class JudgeCaller(Caller):
+    """All of a source's leaves that one judge answers: one call per item."""
+
+    def __init__(self, leaves: Sequence[tuple[int, Judged]], ask: Ask, submit: Submit) -> None:
+        self._leaves, self._ask, self.dispatch = leaves, ask, submit
+
+    def submit(self, progress: Progress, item: Item, base: int) -> None:
+        if wanted := {
+            base + slot: leaf for slot, leaf in self._leaves if progress.leaves[base + slot] is None
+        }:
+            progress.calls += 1
+            self.dispatch(MetricCall(self, (progress,), self._call, (item, list(wanted.values())), wanted))
+
+    def read(self, call: MetricCall) -> Sequence[Score]:
+        wanted, error = call.tag, call.error
+        scores: Sequence[Score] = (
+            call.value if error is None else [_lost(error, leaf.name) for leaf in wanted.values()]
+        )
+        for slot, score in zip(wanted, scores, strict=True):
+            call.jobs[0].leaves[slot] = score
+        return scores
+
+    async def _call(self, question: tuple[Item, Sequence[Judged]]) -> Sequence[Score]:
+        return await self._ask(*question)
+
+
+class BatchCaller(Caller):
+    """All of a source's leaves that one evaluator answers: one call per batch of items."""
+
+    def __init__(
+        self, leaves: Sequence[tuple[int, Batched]], function: Callable[[Any], Any], submit: Submit
+    ) -> None:
+        self._leaves, self._function, self.dispatch = leaves, function, submit
+        self._first = leaves[0][1]
+        self._batch: list[tuple[Progress, Item, int]] = []
+        self._filling_since = 0.0
+        self._started = Signal()
+
+    def submit(self, progress: Progress, item: Item, base: int) -> None:
+        if any(progress.leaves[base + slot] is None for slot, _ in self._leaves):
+            progress.calls += 1
+            if not self._batch:
+                self._filling_since = trio.current_time()
+                self._started.notify()
+            self._batch.append((progress, item, base))
+            if len(self._batch) >= self._first.batch_size:
+                self.flush()
+
+    def flush(self) -> None:
+        if self._batch:
+            jobs, items, bases = zip(*self._batch, strict=True)
+            self._batch, distinct = [], list(_with_distinct_ids(items))
+            self.dispatch(
+                MetricCall(self, jobs, self._function, distinct, (bases, [item.id for item in distinct]))
+            )
+
+    async def flush_when_due(self) -> None:
+        while True:
+            await self._started.until(lambda: self._batch)
+            await trio.sleep_until((since := self._filling_since) + self._first.batch_wait)
+            if since == self._filling_since:
+                self.flush()
+
+    def read(self, call: MetricCall) -> Sequence[Score]:
+        error, scores = call.error, []
+        if error is None and not isinstance(call.value, Mapping):
+            error = TypeError(
+                f"the evaluator returned {type(call.value).__name__}; return results by item id"
+            )
+        for progress, base, id in zip(call.jobs, *call.tag, strict=True):
+            for slot, leaf in self._leaves:
+                if progress.leaves[base + slot] is None:
+                    try:
+                        score = _lost(error, leaf.name) if error else leaf.read(call.value.get(id))
+                    except Exception as unreadable:
+                        score = _lost(unreadable, leaf.name)
+                    scores.append(score)
+                    progress.leaves[base + slot] = score
+        # An evaluator may report its fault in skipped scores. With nothing measured, the call failed.
+        if any(score.coverage for score in scores):
+            return ()
+        if len(call.jobs) > LARGE_BATCH:
+            outage = next((score.reason for score in scores if score.cause is Cause.OUTAGE), None)
+            for progress in call.jobs:
+                progress.batch_outage = progress.batch_outage or outage
+        return scores
+
+
+async def open_callers(
+    plan: CompiledSource, runtime: Runtime | None, stack: AsyncExitStack
+) -> tuple[Dispatcher, list[Caller]]:
+    """Open all that a source's calls need, for as long as `stack` lasts."""
+    source, timeout, enter = plan.source, plan.timeout, stack.enter_async_context
+    invoke = await enter(runtime.open(plan.functions, timeout=timeout)) if runtime else None
+    judges = [
+        (leaves, await enter(panel.open(timeout=timeout, combine=source.combine)))
+        for panel, leaves in _grouped(plan.judged, lambda leaf: leaf.panel).items()
+    ]
+    evaluators = [
+        (leaves, plan.remote(leaves[0][1]) if runtime else await enter(_opened(leaves[0][1].evaluator)))
+        for leaves in _grouped(plan.slots(Batched), lambda leaf: id(leaf.evaluator)).values()
+    ]
+    dispatcher = await enter(open_dispatcher(concurrency=source.concurrency, timeout=timeout, invoke=invoke))
+
+    def submitter(function: object) -> Submit:
+        return dispatcher.submitter(Place.RUNTIME if runtime else place_of(function))
+
+    return dispatcher, [
+        *[FunctionCaller(slot, leaf, submitter(leaf.function)) for slot, leaf in plan.slots(Function)],
+        *[JudgeCaller(leaves, ask, dispatcher.submitter(Place.KERNEL)) for leaves, ask in judges],
+        *[BatchCaller(leaves, function, submitter(function)) for leaves, function in evaluators],
+    ]
+
+
+@asynccontextmanager
+async def _opened(evaluator: Any) -> AsyncIterator[Callable[[Any], Any]]:
+    """The evaluator's `evaluate`, between its optional `open` and `close`."""
+    if not hasattr(evaluator, "open"):
+        yield evaluator.evaluate
+        return
+    try:
+        await dispatch(lambda _: evaluator.open(), None)
+    except Exception as error:
+        failure = error
+
+        def fail(_items: object) -> None:
+            raise failure.with_traceback(None)
+
+        yield fail
+        return
+    try:
+        yield evaluator.evaluate
+    finally:
+        if hasattr(evaluator, "close"):
+            with trio.CancelScope(shield=True):
+                try:
+                    await dispatch(lambda _: evaluator.close(), None, timeout=CLOSE_TIMEOUT)
+                except Exception as error:
+                    log.warning("%s.close() raised %s", type(evaluator).__name__, type(error).__name__)
+
+
+def _lost(error: BaseException, name: str) -> Score:
+    if not isinstance(error, KernelError):
+        return error_score(error, name)
+    cause = Cause.TIMEOUT if isinstance(error, TimeoutError) else Cause.ERROR
+    return Score.skipped(Cause.CRASHED if isinstance(error, WorkerLost) else cause, str(error), name=name)
+
+
+def _grouped(
+    slots: Sequence[tuple[int, Leaf]], by: Callable[[Leaf], Hashable]
+) -> dict[Any, list[tuple[int, Leaf]]]:
+    groups = defaultdict(list)
+    for slot, leaf in slots:
+        groups[by(leaf)].append((slot, leaf))
+    return groups
+
+
+def _with_distinct_ids(items: Sequence[Item]) -> Iterator[Item]:
+    """Answers come back by id, so two items with one id would get each other's."""
+    taken: set[str] = set()
+    for item in items:
+        id = item.id or "item"
+        while id in taken:
+            id += f"~{len(taken)}"
+        taken.add(id)
+        yield item if id == item.id else evolve(item, id=id)
