@@ -1,4 +1,4 @@
-"""Batch policy: a finite list of inputs, nothing shed, and a journal that is written before anyone is told."""
+"""Batch policy: a finite list of inputs, nothing shed, and the journal written before readers are told."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -57,7 +57,7 @@ class SourceBranch:
         self.name, self.plan = source.name, CompiledSource(source)
         self._drain, self._live, self._stopping = drain, live, False
         self._expects_more: Callable[[], bool] = lambda: False
-        # The two must never wait for each other. The jobs in flight bound their messages, and `offer` its own.
+        # These two must never wait for each other. Jobs in flight and `offer` bound their mailboxes.
         self._breaker: Actor[ToBreaker] = Actor(
             "breaker", lambda mailbox: self.breaker(mailbox), capacity=sys.maxsize, on="kernel"
         )

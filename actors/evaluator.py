@@ -1,4 +1,4 @@
-"""The evaluator actor: it runs a source's leaves, each where it belongs, and tells the breaker the results."""
+"""The evaluator actor: it runs a source's leaves, each where it belongs, and answers the breaker."""
 
 import threading
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The ledger: exactly one outcome per item and source. The reporter alone writes it, and the first write wins."""
+"""The ledger: exactly one outcome per item and source. The reporter alone writes it; the first write wins."""
 
 import threading
 from collections import deque

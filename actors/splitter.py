@@ -31,7 +31,7 @@ SAMPLED_OUT = Outcome({}, weight=0.0)
 
 
 class SplitterActor:
-    """`branches()` gives the sources of the moment. `pace()` is awaited between batches, to hold them back."""
+    """`branches()` gives the sources of the moment. `pace()` is awaited between batches."""
 
     def __init__(
         self,

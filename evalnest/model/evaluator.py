@@ -83,7 +83,7 @@ class Batched(Metric):
 
 
 class OpenedOnLoad:
-    """Unpickles as an evaluator's `evaluate`, after its `open`, which a runtime thus runs outside the timeout."""
+    """Unpickles as an evaluator's `evaluate`, after its `open`, which thus runs outside the timeout."""
 
     def __init__(self, evaluator: Any) -> None:
         self._evaluator = evaluator
