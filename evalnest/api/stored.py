@@ -22,7 +22,7 @@ def load_report(path: Folder, *, lazy: bool = False) -> Report:
     journal that is damaged or newer than this version.
     """
     if Path(path).suffix.lower() == ".json" and not Path(path).is_dir():
-        from evalnest.reports.render import read_json
+        from evalnest.reports.loading import read_json
 
         return read_json(path)
     journal = JournalReader(path)

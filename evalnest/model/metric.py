@@ -16,15 +16,9 @@ from evalnest.model.outages import is_outage
 from evalnest.model.score import (
     DEFAULT_THRESHOLD,
     Cause,
-    Evidence,
-    Provenance,
     Score,
-    Severity,
-    Share,
     State,
-    Verdict,
 )
-from evalnest.model.telemetry import Usage
 
 Result = Score | bool | float
 """What a user's function may return."""
@@ -178,10 +172,7 @@ def to_score(result: Any, name: str, threshold: float | None = None) -> Score:
     if result is True or result is False:
         return _yes_or_no(name, result)
     if isinstance(result, Score):
-        try:
-            return _checked(result, name, threshold)
-        except (TypeError, ValueError) as error:
-            return Score.skipped(Cause.UNUSABLE, f"{name} returned an invalid Score: {error}", name=name)
+        return _named(result, name, threshold)
     if getattr(result, "shape", None) == ():  # a NumPy or PyTorch scalar
         return to_score(result.item(), name, threshold)
     if isinstance(result, (float, Number)) and not isinstance(result, complex):
@@ -204,34 +195,7 @@ def _yes_or_no(name: str, passed: bool) -> Score:
     return Score(float(passed), name=name)
 
 
-def _check_details(score: Score) -> None:
-    """Reports and journals rely on these types, and one metric's slip must not bring them down."""
-    origin = score.provenance
-    for values, kind in [
-        (score.evidence, Evidence),
-        (score.children, Score),
-        (score.shares, Share),
-        (score.warnings, str),
-        ([] if score.cause is None else [score.cause], Cause),
-        ([] if origin is None else [origin], Provenance),
-        ([usage] if (usage := getattr(origin, "usage", None)) is not None else [], Usage),
-    ]:
-        for value in values:
-            if not isinstance(value, kind):
-                raise TypeError(f"it holds {value!r:.60} in place of evalnest's {kind.__name__}")
-    for child in score.children:
-        _check_details(child)
-
-
-def _checked(score: Score, name: str, threshold: float | None) -> Score:
-    if type(score.reason) is not str:
-        score = evolve(score, reason=str(score.reason or ""))
-    if score.evidence or score.provenance or score.children or score.warnings or score.cause:
-        _check_details(score)
-    # Users spell these as plain strings, and the rest of the code compares them by identity.
-    if (type(score.state), type(score.verdict), type(score.severity)) != (State, Verdict, Severity):
-        spelled = State(score.state), Verdict(score.verdict), Severity(score.severity)
-        score = evolve(score, state=spelled[0], verdict=spelled[1], severity=spelled[2])
+def _named(score: Score, name: str, threshold: float | None) -> Score:
     if threshold is not None and score.value is not None and not score.children:
         marked = Score(score.value, threshold=threshold)
         severity = score.severity if marked.verdict is score.verdict else marked.severity

@@ -39,7 +39,7 @@ class Collector:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not self._targets or session.config.option.collectonly:
             return
-        from evalnest.api.session import new_run_info
+        from evalnest.actors.pipeline import new_run_info
         from evalnest.model import UsageError
         from evalnest.pytest_plugin.merging import merge
 

@@ -4,7 +4,6 @@
 add single items to it. The other modules each lay that out in one format.
 """
 
-from evalnest.reports.loading import read_json
 from evalnest.reports.render.files import check_path, write
 
-__all__ = ["check_path", "read_json", "write"]
+__all__ = ["check_path", "write"]
