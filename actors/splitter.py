@@ -89,12 +89,12 @@ class SplitterActor:
                 item = evolve(item, id=f"item-{position + 1}")
             if item.workflow is not None:
                 agent_views(item)  # so that no later actor is the first to find out
+            try:
+                return (item,) if self._split is None else self._split(item)
+            except Exception as error:
+                return (evolve(item, unreadable=f"the split function failed: {describe(error)}"),)
         except Exception as error:
             return (Item(id=f"item-{position + 1}", unreadable=f"the item is malformed: {describe(error)}"),)
-        try:
-            return (item,) if self._split is None else self._split(item)
-        except Exception as error:
-            return (evolve(item, unreadable=f"the split function failed: {describe(error)}"),)
 
     def _restore(self, message: Restore, branches: Collection[Destination], names: tuple[str, ...]) -> None:
         for key, item, outcomes in message.stored:

@@ -44,7 +44,7 @@ async def cascade(items: Sequence[Item], cheap: Source, costly: Source) -> list[
                 unsure = [job for job in message.jobs if any(map(doubtful, job.outcome.scores.values()))]
                 sure = [job for job in message.jobs if job not in unsure]
                 await collector.ref.send(Settle(message.source, sure))
-                await second.offer([Job(job.key, job.item) for job in unsure])  # a job serves one source
+                await second.offer([Job(job.key, job.item) for job in unsure])
 
     collector, router = Actor("collector", collect), Actor("router", route)
     first = SourceBranch(cheap, router.ref, drain=math.inf)

@@ -1,6 +1,7 @@
 import asyncio
 import random
 import threading
+import time
 from collections import Counter
 
 import anyio
@@ -21,7 +22,8 @@ from evalnest import (
     metrics,
     open_run,
 )
-from evalnest.actors.evaluator import EvaluatorActor
+from evalnest.actors import EvaluatorActor, Job, SourceBranch
+from evalnest.kernel import Mailbox, Supervisor, open_supervisor
 
 
 def items(count):
@@ -228,6 +230,106 @@ async def test_exactly_one_outcome_per_item_and_source(seed, autojump_clock, mon
     assert set(agent_calls.values()) == {1}
     assert len(report.items) == 40 or not report.info.complete
     assert {(s.submitted, s.pending) for s in report.sources.values()} == {(len(report.items), 0)}
+
+
+class Unprintable(Exception):
+    def __str__(self):
+        raise ValueError("no text")
+
+
+def corrupted(dice, number):
+    """An item that got past the model's checks, as only a trick or a bug could make it."""
+    item = Item(id=dice.choice([number, None]), query="q", response="r")
+    name = dice.choice(["workflow", "expected_calls", "messages", "tool_calls", "response", "error"])
+    object.__setattr__(item, name, dice.choice([{"steps": []}, 7, object(), [[None]]]))
+    return item
+
+
+@pytest.mark.parametrize("seed", range(20))
+async def test_malformed_items_and_results_get_one_outcome_and_hang_nothing(
+    seed, autojump_clock, monkeypatch
+):
+    dice = random.Random(seed)
+    crash_evaluators(monkeypatch, lambda source, item: dice.random() < 0.01)
+
+    async def metric(item):
+        await trio.sleep(dice.choice([0, 1, 30]))
+        if dice.random() < 0.1:
+            raise dice.choice([Unprintable, SystemExit, ConnectionError])
+        return dice.choice([True, None, object(), float("nan")])
+
+    class Hosted:
+        batch_size = 4
+
+        async def evaluate(self, batch):
+            return dice.choice([None, {item.id: dice.choice([True, {1: 2}, [3]]) for item in batch}])
+
+    inputs = [
+        corrupted(dice, number) if dice.random() < 0.3 else item for number, item in enumerate(items(40))
+    ]
+    checks = [metrics.non_empty(), metrics.tool_calls_match()]
+    sources = [Source("plain", metric, timeout=5), Source("hosted", Hosted()), Source("inline", checks)]
+    with trio.fail_after(10_000):
+        async with open_run(inputs, sources, split=dice.choice([None, "per_turn"])) as run:
+            report = await run.report()
+    outcomes = Counter((e.item_id, e.source) for e in run.events() if isinstance(e, SourceSettled))
+    assert outcomes == {(result.id, source.name): 1 for result in report.items for source in sources}
+    assert (len(report.items), report.info.complete) == (40, True)
+
+
+async def test_an_evaluator_opens_outside_its_timeout_and_is_closed(autojump_clock):
+    steps = []
+
+    class Model:
+        async def open(self):
+            await trio.sleep(100)
+            steps.append("open")
+
+        async def evaluate(self, batch):
+            steps.append("evaluate")
+            return {item.id: True for item in batch}
+
+        async def close(self):
+            steps.append("close")
+
+    report = await evaluate(items(3), Source("s", Model(), timeout=1))
+    assert (report.verdict, steps) == ("pass", ["open", "evaluate", "close"])
+
+
+def test_an_evaluator_that_cannot_open_costs_only_its_own_scores():
+    class Model:
+        def open(self):
+            raise OSError("no weights")
+
+        def evaluate(self, batch):
+            return {item.id: True for item in batch}
+
+    (result,) = evaluate_sync(items(1), Source("s", [Model(), metrics.non_empty()])).items
+    assert result.scores["s:Model"].reason == "skipped (error): OSError: no weights"
+    assert result.scores["s:non_empty"].verdict == "pass"
+
+
+def test_an_evaluator_opens_in_its_own_process_outside_the_timeout():
+    class Model:
+        def open(self):
+            time.sleep(0.6)
+            self.loaded = True
+
+        def evaluate(self, batch):
+            return {item.id: self.loaded for item in batch}
+
+    assert evaluate_sync(items(2), Source("s", Model(), runtime="process", timeout=0.5)).verdict == "pass"
+
+
+async def test_one_job_offered_again_is_measured_again():
+    inbox, calls = Mailbox(), []
+    branches = [SourceBranch(Source(name, lambda item: not calls.append(item)), inbox.ref) for name in "ab"]
+    job = Job((0, 0), Item(response="r"))
+    async with open_supervisor(Supervisor("app", branches)):
+        for branch in branches:
+            await branch.offer([job, job])
+    assert Counter(message.source for message in inbox.drain() for _ in message.jobs) == {"a": 2, "b": 2}
+    assert (len(calls), job.outcome) == (4, None)
 
 
 async def test_built_in_checks_that_prove_slow_leave_the_shared_loop():
