@@ -1,1 +1,4 @@
-"""Asking a model any prompt: retries, rate limits, the spend cap, the cache and prices."""
+"""Asking a model any prompt: retries, rate limits, the spend cap, the cache and prices.
+
+A `Judge` holds a model's settings, and a `ModelClient` makes calls under them.
+"""

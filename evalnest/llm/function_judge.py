@@ -33,4 +33,4 @@ class FunctionJudge(Judge):
         return result if isinstance(result, Answer) else Answer(result or "")
 
     async def aclose(self) -> None:
-        """The function's clients are its owner's to close."""
+        """Any client that the function uses is closed by the user."""

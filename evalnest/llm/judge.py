@@ -1,4 +1,4 @@
-"""The contract between judged metrics and whatever answers them."""
+"""A model's settings, and the contract that its connection keeps: a prompt in, an answer out."""
 
 import math
 import os
@@ -6,32 +6,54 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from attrs import field, frozen
+from attrs import Factory, evolve, field, frozen
 
-from evalnest.llm.account import Account
+from evalnest.llm.budget import CostBudget
 from evalnest.llm.prices import cost_of
+from evalnest.llm.state import JudgeState
 from evalnest.model import EvalnestError, Outage, Usage, UsageError
 
 
 @frozen
 class Prompt:
-    """One request to a judge."""
+    """One request to a model: `system`, then `history`, then `user`. Empty ones are left out."""
 
     system: str
     user: str
-    schema: Mapping[str, Any]
-    """The JSON Schema of a valid reply. `user` describes the same form in words."""
-    room: int | None = None
-    """The output tokens to allow, after a reply that was cut off."""
+    schema: Mapping[str, Any] | None = None
+    """The JSON Schema of a valid reply, which `user` also describes in words. None asks for plain text."""
+    history: tuple[tuple[str, str], ...] = field(default=(), converter=tuple, kw_only=True)
+    """Earlier messages, as pairs of a role ("user" or "assistant") and a text."""
+    max_output_tokens: int | None = field(default=None, kw_only=True)
+    """Asks for more output tokens than the judge's own limit, after a reply that was cut off."""
 
     @property
     def messages(self) -> list[dict[str, str]]:
-        return [{"role": "system", "content": self.system}, {"role": "user", "content": self.user}]
+        """The prompt as Chat Completions messages."""
+        pairs = [("system", self.system), *self.history, ("user", self.user)]
+        return [{"role": role, "content": text} for role, text in pairs if text]
+
+    @property
+    def characters(self) -> int:
+        return len(self.system) + len(self.user) + sum(len(text) for _, text in self.history)
+
+    @property
+    def room(self) -> int | None:
+        return self.max_output_tokens
+
+    def without_system(self) -> "Prompt":
+        """The same prompt for a model with no system role: that text opens the first user message."""
+        if not self.system:
+            return self
+        turns = [*self.history, ("user", self.user)]
+        opening = f"{self.system}\n\n{turns.pop(0)[1]}" if turns[0][0] == "user" else self.system
+        *history, (_, user) = ("user", opening), *turns
+        return evolve(self, system="", history=history, user=user)
 
 
 @frozen
 class Answer:
-    """What a judge sent back."""
+    """What a model sent back."""
 
     text: str = ""
     usage: Usage | None = None
@@ -39,7 +61,7 @@ class Answer:
     truncated: bool = field(default=False, kw_only=True)
     """It was cut off at the token limit."""
     refusal: str | None = field(default=None, kw_only=True)
-    """Why this prompt can get no verdict, as with a content filter. It is not sent again."""
+    """Why this prompt gets no answer, as with a content filter. It is not sent again."""
     model: str | None = field(default=None, kw_only=True)
     """The model that answered, for its price, where the server names it."""
     cached_tokens: int = field(default=0, kw_only=True)
@@ -47,7 +69,7 @@ class Answer:
 
 
 class Throttled(Outage):
-    """The judge asked its callers to wait. All of them do."""
+    """The server asked for a pause of `seconds`, which holds back every call to that model."""
 
     def __init__(self, message: str, seconds: float = 0.0) -> None:
         super().__init__(message)
@@ -60,7 +82,7 @@ class Rejected(EvalnestError):
 
 class Connection(Protocol):
     async def complete(self, prompt: Prompt) -> Answer:
-        """Make one call, on trio. Limits, timeouts and retries are the caller's business.
+        """Make one call, on trio. `ModelClient` applies the limits, the timeout and the retries.
 
         Raises `Outage` or `Throttled` where another try may succeed, and `Rejected` where none will.
         """
@@ -70,7 +92,7 @@ class Connection(Protocol):
 
 @frozen(eq=False)
 class Judge(ABC):
-    """Settings for a model that judges. It opens nothing until a verdict is needed.
+    """Settings for a model. It opens no connection until an answer is needed.
 
     Its limits hold across all the sources, runs and threads that share it.
     """
@@ -88,7 +110,10 @@ class Judge(ABC):
     """A folder that keeps valid verdicts between runs."""
     max_characters: int = field(default=4_000_000, kw_only=True, repr=False)
     """A longer prompt is skipped without a call."""
-    account: Account = field(factory=Account, init=False, repr=False)
+    budget: CostBudget = field(
+        default=Factory(lambda self: CostBudget(self.max_cost), takes_self=True), init=False, repr=False
+    )
+    state: JudgeState = field(factory=JudgeState, init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.model, str) or not self.model.strip():
@@ -104,7 +129,7 @@ class Judge(ABC):
 
     @abstractmethod
     async def connect(self) -> Connection:
-        """Called on trio, after `load`, when a source first needs a verdict. It must not block."""
+        """Called on trio, after `load`, when a client first needs an answer. It must not block."""
 
     @property
     def endpoint(self) -> str | None:
@@ -119,7 +144,11 @@ class Judge(ABC):
     @property
     def spent(self) -> float:
         """The dollars that its calls have cost so far, where the price is known."""
-        return self.account.spent
+        return self.budget.spent
+
+    @property
+    def account(self) -> JudgeState:
+        return self.state
 
     def check(self) -> None:
         """Raise `UsageError` if a setting is missing. It makes no call."""
@@ -130,7 +159,7 @@ class Judge(ABC):
             )
 
     def load(self) -> None:
-        """Pay for the imports and tables that its calls need. It blocks, and opens nothing."""
+        """Do the slow imports that its calls need. It blocks, and opens no connection."""
         self.cost(self.model, 1, 1)
 
     def cost(self, model: str, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:

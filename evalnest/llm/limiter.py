@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from evalnest.kernel import Signal
 
-# The one piece of process-wide state: a server's limits do not care how many judge objects point at it.
+# Process-wide, because a server's limits apply to all the judge objects that point at it.
 _limiters: WeakValueDictionary[Hashable, "Limiter"] = WeakValueDictionary()
 _registry_lock = threading.Lock()
 
@@ -19,7 +19,7 @@ def limiter_for(endpoint: Hashable) -> "Limiter":
 
 
 class Limiter:
-    """Slots, first come first served. The lowest limit among its current users is in force."""
+    """Bounds the calls in flight, first come first served. The lowest limit among its clients applies."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -48,7 +48,7 @@ def _rate(tiers: Tiers, input_tokens: int) -> float:
 
 @functools.lru_cache(maxsize=256)
 def _rates(model: str, _minute: int) -> _Rates | None:
-    """The library's own sum takes a hundred times as long as ours, so it only finds the rates."""
+    """genai-prices is used only to find the rates, since its own calculation is 100 times slower."""
     prices = _find(model, None)
     if prices is None and (prefixed := re.fullmatch(r"([\w-]+)[:/](.+)", model)):
         prices = _find(prefixed[2], prefixed[1])

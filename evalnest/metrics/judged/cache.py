@@ -1,78 +1,37 @@
-"""Valid verdicts on disk, one small file each, so that any number of processes can share a folder."""
+"""Verdicts in the reply cache. Each has its own entry, so adding or removing a metric keeps the others'."""
 
-import hashlib
-import json
-import os
-import uuid
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from pathlib import Path
 
-import attrs
-import trio
-
-from evalnest.llm.account import log
+from evalnest.llm.cache import ReplyCache, cache_key, digest
 from evalnest.llm.judge import Judge
 from evalnest.metrics.judged import evidence
-from evalnest.metrics.judged.parsing import read_ruling
+from evalnest.metrics.judged.parsing import read_result
 from evalnest.metrics.judged.prompt import SYSTEM
-from evalnest.metrics.judged.rubrics import Rubric, Ruling
+from evalnest.metrics.judged.rubrics import Rubric, RubricResult
 from evalnest.model import Item
-
-Places = Mapping[Rubric, Path]
 
 
 class VerdictCache:
-    """A file that cannot be read is a miss, and one that cannot be written costs only a warning."""
+    def __init__(self, replies: ReplyCache, judge: Judge, vote: int) -> None:
+        self._replies, self._judge = replies, [judge.endpoint, judge.fingerprint, vote, SYSTEM]
 
-    def __init__(self, folder: str | os.PathLike[str], judge: Judge, vote: int) -> None:
-        self._folder = Path(folder).expanduser()
-        self._judge = [judge.endpoint, judge.fingerprint, vote, SYSTEM]
-        self._threads = trio.CapacityLimiter(2)
-        self._warned = False
-
-    def places(self, item: Item, rubrics: Iterable[Rubric]) -> Places:
-        """A verdict is filed under its rubric's own evidence, so other metrics can come and go."""
-        places, digests = {}, {}
+    def keys(self, item: Item, rubrics: Iterable[Rubric]) -> dict[Rubric, str]:
+        """A rubric's key covers only the evidence that it reads."""
+        keys, digests = {}, {}
         for rubric in rubrics:
             if rubric.evidence not in digests:
-                digests[rubric.evidence] = _digest(evidence.render(item, rubric.evidence))
+                digests[rubric.evidence] = digest(evidence.render(item, rubric.evidence))
             asked = [rubric.name, rubric.version, rubric.question, rubric.levels]
-            key = _digest(json.dumps([self._judge, asked, digests[rubric.evidence]]))
-            places[rubric] = self._folder / key[:2] / f"{key[2:]}.json"
-        return places
+            keys[rubric] = cache_key(self._judge, asked, digests[rubric.evidence])
+        return keys
 
-    async def read(self, places: Places) -> dict[Rubric, Ruling]:
-        return await trio.to_thread.run_sync(_read, places, limiter=self._threads, abandon_on_cancel=True)
+    async def read(self, keys: Mapping[Rubric, str]) -> dict[Rubric, RubricResult]:
+        stored = await self._replies.read(keys.values())
+        return {
+            rubric: found for rubric, key in keys.items() if (found := read_result(stored.get(key), rubric))
+        }
 
-    async def write(self, places: Places, rulings: Mapping[Rubric, Ruling]) -> None:
-        try:
-            await trio.to_thread.run_sync(
-                _write, places, rulings, limiter=self._threads, abandon_on_cancel=True
-            )
-        except OSError as error:
-            if not self._warned:
-                log.warning("verdicts cannot be cached in %s: %s", self._folder, error)
-            self._warned = True
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def _read(places: Places) -> dict[Rubric, Ruling]:
-    rulings = {}
-    for rubric, path in places.items():
-        with suppress(OSError, ValueError):
-            if ruling := read_ruling(json.loads(path.read_bytes()), rubric):
-                rulings[rubric] = ruling
-    return rulings
-
-
-def _write(places: Places, rulings: Mapping[Rubric, Ruling]) -> None:
-    for rubric, ruling in rulings.items():
-        path = places[rubric]
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{uuid.uuid4().hex}")
-        draft.write_text(json.dumps(attrs.asdict(ruling)))
-        draft.replace(path)
+    async def write(self, keys: Mapping[Rubric, str], results: Mapping[Rubric, RubricResult]) -> None:
+        await self._replies.write(
+            {keys[rubric]: {"level": each.level, "reason": each.reason} for rubric, each in results.items()}
+        )

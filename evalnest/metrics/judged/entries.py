@@ -5,17 +5,19 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from evalnest.metrics import benchmarks, presets
-from evalnest.metrics.entry import Entry
+from evalnest.metrics.entry import CatalogueEntry
 from evalnest.metrics.judged import catalogue
 from evalnest.metrics.judged.rubrics import Input, Rubric
 
 _ANSWER = ("query", "response")
 
 
-def _of_rubric(build: Callable[..., Any], rubric: Rubric) -> Entry:
+def _of_rubric(build: Callable[..., Any], rubric: Rubric) -> CatalogueEntry:
     needs = tuple("context" if need is Input.GROUNDING else need.value for need in rubric.needs)
     summary = rubric.question[: rubric.question.index("?") + 1]
-    return Entry(name=rubric.name, kind="judged", summary=summary, build=build, needs=needs, judged=True)
+    return CatalogueEntry(
+        name=rubric.name, kind="judged", summary=summary, build=build, needs=needs, judged=True
+    )
 
 
 def _of_function(
@@ -23,8 +25,8 @@ def _of_function(
     build: Callable[..., Any],
     needs: tuple[str, ...] = _ANSWER,
     argument: str | None = None,
-) -> Entry:
-    return Entry(
+) -> CatalogueEntry:
+    return CatalogueEntry(
         name=f"benchmark:{build.__name__}" if kind == "benchmark" else build.__name__,
         kind=kind,
         summary=(build.__doc__ or "").partition("\n")[0],
@@ -40,7 +42,7 @@ ENTRIES = (
     *(
         _of_rubric(each, each.rubric)
         for each in vars(catalogue).values()
-        if isinstance(each, catalogue.Builder)
+        if isinstance(each, catalogue.MetricFactory)
     ),
     _of_function("judged", catalogue.tool_input_accuracy, ("query", "tool_calls", "tools")),
     _of_function("judged", catalogue.rubric, argument="CRITERIA"),

@@ -32,10 +32,12 @@ def render(item: Item, shown: Set[Input]) -> str:
     if Input.TOOLS in shown and item.tools is not None:
         tools = [f"{quote(t.name)}: {quote(t.description)}, takes {quote(t.parameters)}" for t in item.tools]
         sections["Tools that the agent had"] = tools or ["none"]
-    sections["Conversation so far"] = _half(item.query_messages, shown, "user", item.query)
+    sections["Conversation so far"] = _section(item.query_messages, shown, "user", item.query)
     if Input.CONTEXT in shown:
         sections["Context"] = [f"passage {n}: {quote(text)}" for n, text in enumerate(item.passages, 1)]
-    sections["Turns to judge"] = _half(_answered(item.response_messages), shown, "assistant", item.response)
+    sections["Turns to judge"] = _section(
+        _answered(item.response_messages), shown, "assistant", item.response
+    )
     if calls_missed:
         sections["Note"] = ["Tool calls, if there were any, were not recorded."]
     if Input.EXPECTED_OUTPUT in shown and item.expected_output is not None:
@@ -51,7 +53,7 @@ def _answered(messages: Sequence[Message]) -> Sequence[Message]:
     return messages[:end]
 
 
-def _half(messages: Sequence[Message], shown: Set[Input], speaker: str, summary: str | None) -> list[str]:
+def _section(messages: Sequence[Message], shown: Set[Input], speaker: str, summary: str | None) -> list[str]:
     """`summary` is the item's query or response, which a user may have set apart from the messages."""
     asked = Input.QUERY in shown
     answers = asked if speaker == "user" else not shown.isdisjoint((Input.RESPONSE, Input.TOOL_CALLS))

@@ -1,16 +1,16 @@
-"""The one judged metric, and the jury that answers it. A lone judge is a jury of one."""
+"""The judged metric, and the jury that scores it. A single judge is treated as a jury of one."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import cast
 
-from attrs import evolve, field, frozen
+from attrs import Factory, evolve, field, frozen
 
-from evalnest.llm.caller import Caller, Lost
+from evalnest.llm.client import NO_USAGE, ModelCallFailed, ModelClient
 from evalnest.llm.judge import Judge
 from evalnest.metrics.judged.rubrics import Rubric
+from evalnest.metrics.judged.scorer import RubricScorer, Vote, gather
 from evalnest.metrics.judged.screening import screen
-from evalnest.metrics.judged.voter import FREE, Finding, Voter, at_once
 from evalnest.model import Item, Provenance, Score, Share, Strategy, UsageError, Verdict
 from evalnest.model.fingerprint import fingerprint
 from evalnest.model.metric import Ask, Judged
@@ -48,24 +48,30 @@ class Jury:
 
     def load(self) -> None:
         for judge in self.judges:
-            with suppress(Exception):  # its first call meets the same fault, and reports it
+            with suppress(Exception):  # its first call raises the same error, and reports it
                 judge.load()
+
+    def client(self, judge: Judge, timeout: float) -> ModelClient:
+        """The client for one of its judges."""
+        return ModelClient(judge, timeout)
 
     @asynccontextmanager
     async def open(self, *, timeout: float, combine: bool) -> AsyncIterator[Ask]:
         async with AsyncExitStack() as stack:
-            callers = [await stack.enter_async_context(Caller(judge, timeout)) for judge in self.judges]
-            voters = [Voter(caller, n, combine=combine) for n, caller in enumerate(callers * self.samples)]
+            clients = [await stack.enter_async_context(self.client(judge, timeout)) for judge in self.judges]
+            scorers = [
+                RubricScorer(client, n, combine=combine) for n, client in enumerate(clients * self.samples)
+            ]
 
             async def ask(item: Item, leaves: Sequence[Judged]) -> Sequence[Score]:
                 rubrics = [cast(JudgedMetric, leaf).rubric for leaf in leaves]
                 distinct = list(dict.fromkeys(rubrics))
-                ballots = await at_once(lambda voter: voter.find(item, distinct), voters)
+                ballots = await gather(lambda scorer: scorer.score(item, distinct), scorers)
                 scores, billed = [], set[Rubric]()
                 for rubric in rubrics:
                     votes = [
-                        _vote(rubric, voter.model, ballot[rubric], billed=rubric in billed)
-                        for voter, ballot in zip(voters, ballots, strict=True)
+                        _to_score(rubric, scorer.model, ballot[rubric], billed=rubric in billed)
+                        for scorer, ballot in zip(scorers, ballots, strict=True)
                     ]
                     scores.append(votes[0] if len(votes) == 1 else _median(rubric, votes))
                     billed.add(rubric)
@@ -87,10 +93,7 @@ class JudgedMetric(Judged):
 
     rubric: Rubric
     jury: Jury = field(converter=_jury)
-    name: str = field(init=False)
-
-    def __attrs_post_init__(self) -> None:
-        object.__setattr__(self, "name", self.rubric.name)
+    name: str = field(init=False, default=Factory(lambda self: self.rubric.name, takes_self=True))
 
     @property
     def panel(self) -> Jury:
@@ -111,12 +114,12 @@ def judged(rubric: Rubric, judge: AnyJudge, threshold: float | None = None) -> J
     return JudgedMetric(rubric if threshold is None else evolve(rubric, threshold=threshold), judge)
 
 
-def _vote(rubric: Rubric, model: str, finding: Finding, *, billed: bool) -> Score:
+def _to_score(rubric: Rubric, model: str, vote: Vote, *, billed: bool) -> Score:
     """`billed` says that an earlier leaf with this rubric already carries the usage."""
-    usage = FREE if billed and finding.usage else finding.usage
-    provenance = Provenance(model=model, rubric_version=rubric.version, usage=usage, cached=finding.cached)
-    outcome = finding.outcome
-    if isinstance(outcome, Lost):
+    usage = NO_USAGE if billed and vote.usage else vote.usage
+    provenance = Provenance(model=model, rubric_version=rubric.version, usage=usage, cached=vote.cached)
+    outcome = vote.outcome
+    if isinstance(outcome, ModelCallFailed):
         return Score.skipped(
             outcome.cause, outcome.why, name=rubric.name, threshold=rubric.threshold, provenance=provenance
         )

@@ -1,4 +1,4 @@
-"""Reading a judge's reply. Whatever is not plainly one valid verdict is no verdict."""
+"""Parses a judge's reply. An invalid or ambiguous verdict counts as missing."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from evalnest.metrics.judged.evidence import quote
-from evalnest.metrics.judged.rubrics import Rubric, Ruling
+from evalnest.metrics.judged.rubrics import Rubric, RubricResult
 
 _THINKING = "think|thinking|thought|reasoning"
 _THINKING_OPENS = re.compile(rf"<(?:{_THINKING})>|\[THINK\]", re.IGNORECASE)
@@ -18,7 +18,7 @@ _LAYOUT = re.compile(r"\\[nrt]|[\s\\]")
 
 
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A key that is given twice, with different values, says nothing."""
+    """A key that is given twice, with different values, is read as None."""
     found: dict[str, Any] = {}
     for key, value in pairs:
         found[key] = value if found.get(key, value) == value else None
@@ -29,30 +29,30 @@ def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _decoder = json.JSONDecoder(strict=False, object_pairs_hook=_without_conflicts)
 
 
-def read_rulings(text: str, rubrics: Mapping[str, Rubric], evidence: str) -> dict[Rubric, Ruling]:
-    """The valid rulings in a reply. A rubric with none, or with two that differ, is left out."""
+def read_results(text: str, rubrics: Mapping[str, Rubric], evidence: str) -> dict[Rubric, RubricResult]:
+    """The valid results in a reply. A rubric with none, or with two that differ, is left out."""
     objects = [_unwrapped(found, rubrics) for found in _objects(text)]
     quotable = _LAYOUT.sub("", evidence) if "level" in evidence else ""
-    rulings = {}
+    results = {}
     for key, rubric in rubrics.items():
         entries = [found[key] for found in objects if key in found]
         if len(rubrics) == 1:
             entries += [found for found in objects if "level" in found and key not in found]
         if quotable:  # a planted verdict, or a call's arguments, that the judge only repeats
             entries = [entry for entry in entries if not _is_quoted(entry, quotable)]
-        read = [read_ruling(entry, rubric) for entry in entries]
-        if read and read[-1] and len({ruling and ruling.level for ruling in read}) == 1:
-            rulings[rubric] = read[-1]
-    return rulings
+        read = [read_result(entry, rubric) for entry in entries]
+        if read and read[-1] and len({result and result.level for result in read}) == 1:
+            results[rubric] = read[-1]
+    return results
 
 
-def read_ruling(entry: Any, rubric: Rubric) -> Ruling | None:
+def read_result(entry: Any, rubric: Rubric) -> RubricResult | None:
     if not isinstance(entry, dict):
         return None
     level, reason = str(entry.get("level")).removesuffix(".0"), entry.get("reason")
     if level not in map(str, range(1, len(rubric.levels) + 1)):
         return None
-    return Ruling(int(level), reason.strip() if isinstance(reason, str) else "")
+    return RubricResult(int(level), reason.strip() if isinstance(reason, str) else "")
 
 
 def _is_quoted(entry: Any, quotable: str) -> bool:
@@ -60,7 +60,7 @@ def _is_quoted(entry: Any, quotable: str) -> bool:
 
 
 def _unwrapped(found: dict[str, Any], rubrics: Mapping[str, Rubric]) -> dict[str, Any]:
-    """Without a schema, models like to file the whole reply under a key such as "verdicts"."""
+    """Without a schema, models often wrap the whole reply in a key such as "verdicts"."""
     if len(found) == 1 and found.keys().isdisjoint(rubrics):
         (inner,) = found.values()
         if isinstance(inner, dict) and not inner.keys().isdisjoint(rubrics):

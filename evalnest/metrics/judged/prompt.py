@@ -1,4 +1,4 @@
-"""From rubrics to requests: which go together, and what a request says."""
+"""Groups rubrics into requests, and writes each request's prompt."""
 
 import functools
 import math
@@ -24,17 +24,17 @@ SECOND_TRY = "\nAn earlier reply lacked a valid level for these criteria. Keep e
 
 
 @frozen
-class Form:
+class PromptTemplate:
     """The part of a request that is the same for every item."""
 
     rubrics: Mapping[str, Rubric]
-    """By the key that the reply files each one under."""
+    """By each one's key in the reply."""
     criteria: str
     schema: Mapping[str, Any]
 
-    def prompt(self, evidence: str, *, again: bool, room: int | None) -> Prompt:
+    def prompt(self, evidence: str, *, again: bool, max_output_tokens: int | None) -> Prompt:
         user = f"# Evidence\n{evidence}\n\n# Criteria\n{self.criteria}{SECOND_TRY if again else ''}"
-        return Prompt(SYSTEM, user, self.schema, room)
+        return Prompt(SYSTEM, user, self.schema, max_output_tokens=max_output_tokens)
 
 
 def group(rubrics: Iterable[Rubric], *, combine: bool) -> list[Sequence[Rubric]]:
@@ -54,7 +54,7 @@ def group(rubrics: Iterable[Rubric], *, combine: bool) -> list[Sequence[Rubric]]
 
 
 @functools.lru_cache(maxsize=256)
-def form_for(rubrics: tuple[Rubric, ...]) -> Form:
+def template_for(rubrics: tuple[Rubric, ...]) -> PromptTemplate:
     keyed: dict[str, Rubric] = {}
     for rubric in rubrics:
         key = re.sub(r"\W+", "_", rubric.name, flags=re.ASCII).strip("_")[:50] or "criterion"
@@ -64,7 +64,9 @@ def form_for(rubrics: tuple[Rubric, ...]) -> Form:
     shape = ", ".join(f'"{key}": {{"reason": "...", "level": N}}' for key in keyed)
     criteria = "".join(_criterion(key, rubric) for key, rubric in keyed.items())
     schema = _object({key: _verdict(rubric) for key, rubric in keyed.items()})
-    return Form(keyed, f"{criteria}Reply with one JSON object and nothing else: {{{shape}}}", schema)
+    return PromptTemplate(
+        keyed, f"{criteria}Reply with one JSON object and nothing else: {{{shape}}}", schema
+    )
 
 
 def _criterion(key: str, rubric: Rubric) -> str:
@@ -73,7 +75,7 @@ def _criterion(key: str, rubric: Rubric) -> str:
 
 
 def _verdict(rubric: Rubric) -> dict[str, Any]:
-    # The reason comes first, so that the level is written after it and in its light.
+    # The reason comes first, so that the level is written after the reasoning.
     levels = list(range(1, len(rubric.levels) + 1))
     return _object({"reason": {"type": "string"}, "level": {"type": "integer", "enum": levels}})
 

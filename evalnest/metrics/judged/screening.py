@@ -1,4 +1,4 @@
-"""The scores that take no judge: a missing input, nothing to judge, or an empty answer."""
+"""Scores that need no judge call: a missing input, nothing to judge, or an empty answer."""
 
 from collections.abc import Callable
 

@@ -73,7 +73,7 @@ class Rubric:
 
 
 @frozen
-class Ruling:
+class RubricResult:
     """A judge's valid answer on one rubric."""
 
     level: int
