@@ -17,12 +17,12 @@ from evalnest.kernel import Promise, Signal, WorkerLost
 from evalnest.kernel.pickling import dumps, load_outcome
 from evalnest.model import Outage, UsageError
 from evalnest.model.errors import describe, missing_extra
-from evalnest.providers.dask.tasks import Program, Resident, perform
+from evalnest.providers.dask.tasks import LoadedProgram, perform
 
 log = logging.getLogger("evalnest")
 
 CONNECT_TIMEOUT = 3.0
-PATIENCE = 60.0
+MAX_SILENCE = 60.0
 """How long a cluster may be silent, or have no workers, before it counts as lost."""
 QUICK_POLL, SLOW_POLL = 0.05, 1.0
 """Seconds between looks at the workers: just after they have changed, and once they have long been steady."""
@@ -43,17 +43,10 @@ def check_target(target: object) -> None:
         raise UsageError(f"{target!r:.60} is no cluster; give an address, as in tcp://host:8786, or a Client")
 
 
-class Remote:
-    """A program, sent to each worker once, and kept there until the link ends."""
-
-    def __init__(self, program: Program, what: str) -> None:
-        self.pickled = dumps(program, what)
-
-
 class Link:
     def __init__(self, client: Any) -> None:
         self._client = client
-        self._residents: defaultdict[str, dict[Remote, Any]] = defaultdict(dict)
+        self._loaded: defaultdict[str, dict[bytes, Any]] = defaultdict(dict)
         self.workers: dict[str, int] = {}
         """Each worker's number of threads, by address, oldest first."""
         self.failure: str | None = None
@@ -67,21 +60,22 @@ class Link:
             raise Outage(self.failure)
         return self.workers
 
-    async def call(self, remote: Remote, request: object, worker: str, *, movable: bool = False) -> Any:
+    async def call(self, program: bytes, request: object, worker: str, *, movable: bool = False) -> Any:
         """What the program answers or raises on `worker`. Raises `WorkerLost` or `Outage` if neither comes.
 
+        The pickled `program` is sent to each worker once, and stays until `unload` or the link's end.
         Dask may move a `movable` call to an idler worker, and run it again if its worker dies.
         """
         pickled, key = dumps(request, "the item"), f"evalnest-{uuid.uuid4().hex}"
         place = {"workers": [worker], "allow_other_workers": movable, "pure": False}
-        residents = self._residents[worker]
+        loaded = self._loaded[worker]
 
         async def submit() -> Any:
-            if remote not in residents:
-                residents[remote] = self._client.submit(Resident, remote.pickled, **place)
+            if program not in loaded:
+                loaded[program] = self._client.submit(LoadedProgram, program, **place)
             # In a partial, since Dask would take a key among the arguments for that task's result.
-            task = partial(perform, key=key, resident_key=residents[remote].key)
-            future = self._client.submit(task, residents[remote], pickled, key=key, **place)
+            task = partial(perform, program_key=loaded[program].key)
+            future = self._client.submit(task, loaded[program], pickled, key=key, **place)
             # Dask logs a traceback if its wait is cancelled, and none if releasing the future ends it.
             result = asyncio.gather(future, return_exceptions=True)
             try:
@@ -108,31 +102,37 @@ class Link:
             raise Outage(self.failure) if self.failure else WorkerLost(f"the worker at {worker} died")
         return load_outcome(outcome)
 
+    def unload(self, program: bytes) -> None:
+        """Drop the program from every worker, which stops its calls there."""
+        for loaded in self._loaded.values():
+            if (future := loaded.pop(program, None)) is not None:
+                future.release()
+
     async def watch(self) -> None:
         """Keep `workers` current, until the cluster is lost."""
         pause = QUICK_POLL
         try:
-            with trio.move_on_after(PATIENCE) as patience:
+            with trio.move_on_after(MAX_SILENCE) as silence:
                 while self.failure is None:
                     now = await self._on_its_loop(self._client.nthreads)
                     for address in self.workers.keys() - now.keys():
                         log.warning("the worker at %s is gone; what it was running goes to another", address)
-                        self._residents.pop(address, None)
+                        self._loaded.pop(address, None)
                     steady = now and now == self.workers
                     pause = min(1.2 * pause, SLOW_POLL) if steady else QUICK_POLL
                     self.workers = {at: now[at] for at in (*self.workers, *now) if at in now}
                     self.changed.notify()
                     if now:
-                        patience.deadline = trio.current_time() + PATIENCE
+                        silence.deadline = trio.current_time() + MAX_SILENCE
                     await trio.sleep(pause)
-            self._lose(f"the cluster has offered no worker for {PATIENCE:g} s")
+            self._lose(f"the cluster has offered no worker for {MAX_SILENCE:g} s")
         except (Exception, asyncio.CancelledError) as error:
             self._lose(_disconnection(error))
         finally:
             self._lose("the cluster was shut down")
-            for residents in self._residents.values():
-                for resident in list(residents.values()):
-                    resident.release()
+            for loaded in self._loaded.values():
+                for future in list(loaded.values()):
+                    future.release()
 
     def _lose(self, why: str) -> None:
         self.failure = self.failure or why

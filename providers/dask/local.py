@@ -19,7 +19,7 @@ START_TIMEOUT = 60.0
 _SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
-    # Dask's watch over itself would take CPU time from the workers, and nobody looks at it here.
+    # Dask's own monitoring would take CPU time from the workers, and there is no dashboard to show it.
     "distributed.admin.system-monitor.interval": "1 minute",
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.tick.interval": "1s",

@@ -1,4 +1,4 @@
-"""A source's calls on a cluster. Each worker runs them in a process runtime, which keeps their time."""
+"""A source's calls on a cluster. Each worker runs them in a process runtime, which applies the timeout."""
 
 import logging
 import math
@@ -12,10 +12,10 @@ import trio
 from attrs import field, frozen
 
 from evalnest.kernel import Invoke, ProcessRuntime
-from evalnest.kernel.pickling import dump_function, dumps
+from evalnest.kernel.pickling import dumps
 from evalnest.model import Outage, UsageError
-from evalnest.providers.dask.link import Link, Remote, check_target, import_dask, keep_link
-from evalnest.providers.dask.processes import Processes
+from evalnest.providers.dask.link import Link, check_target, import_dask, keep_link
+from evalnest.providers.dask.processes import ProcessPool
 
 log = logging.getLogger("evalnest")
 
@@ -40,28 +40,28 @@ class DaskRuntime:
     @asynccontextmanager
     async def open(self, functions: Sequence[Any], *, timeout: float) -> AsyncIterator[Invoke]:
         unbounded = ProcessRuntime(processes=sys.maxsize)  # a worker's threads already bound its calls
-        remote = Remote(Processes(unbounded, list(map(dump_function, functions)), timeout), "the function")
+        program = dumps(ProcessPool.of(unbounded, functions, timeout), "the function")
         busy: Counter[str] = Counter()
 
         async def invoke(function: Any, argument: Any) -> Any:
-            link = await line.connect()
+            link = await connector.connect()
             threads = await link.ready()
             worker = min(threads, key=lambda address: busy[address] / threads[address])
             busy[worker] += 1
             try:
                 request = (functions.index(function), dumps(argument, "the item"))
-                return await link.call(remote, request, worker, movable=True)
+                return await link.call(program, request, worker, movable=True)
             finally:
                 busy[worker] -= 1
 
         async with trio.open_nursery() as nursery:
-            line = _Line(self.cluster, nursery)
+            connector = _Connector(self.cluster, nursery)
             yield invoke
             nursery.cancel_scope.cancel()
 
 
-class _Line:
-    """Connects when first needed, and again after a loss. A failed try answers for the calls behind it."""
+class _Connector:
+    """Connects when needed, and again after a loss. Just after a failed try, calls fail at once."""
 
     def __init__(self, target: Any, nursery: trio.Nursery) -> None:
         self._target, self._nursery = target, nursery
@@ -79,7 +79,7 @@ class _Line:
                     if not self._problem:
                         log.error("%s", error)
                     self._problem, self._retry_at = str(error), trio.current_time() + RECONNECT_AFTER
-            if self._link is None:  # a wrong address is no outage for a batch to sit out
+            if self._link is None:  # not an outage, or a batch would wait for a wrong address
                 raise UsageError(self._problem)
             if self._link.failure:
                 raise Outage(self._problem or self._link.failure)

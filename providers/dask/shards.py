@@ -1,155 +1,178 @@
-"""What a worker does with a shard: it starts a kernel, and runs the same actors on it as a local run."""
+"""What a worker does with a shard: it starts a kernel, and runs the same actor on it as a local run."""
 
-import copy
 import sys
 import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import trio
-from attrs import evolve, frozen
+from attrs import astuple, evolve, field, frozen
 
-from evalnest.actors.agent import Agent
-from evalnest.actors.branch import SourceBranch
-from evalnest.actors.circuit import BreakerState
-from evalnest.actors.messages import Job, RunCase
+from evalnest.actors.conversation import Agent
+from evalnest.actors.evaluator import EvaluatorActor
+from evalnest.actors.messages import Evaluate, Evaluated, Job, JobResult, RunCase
 from evalnest.actors.runner import RunnerActor
-from evalnest.actors.source import Source
-from evalnest.kernel import Mailbox, open_background_sync
-from evalnest.model import Item, Score
-from evalnest.providers.dask.budget import ration
+from evalnest.actors.source import CompiledSource, Source
+from evalnest.kernel import Mailbox, host_is_trio, open_background_sync
+from evalnest.llm.budget import CostBudget
+from evalnest.llm.client import ModelClient
+from evalnest.llm.judge import Judge
+from evalnest.metrics.judged.metric import JudgedMetric, Jury
+from evalnest.model import Metric
 from evalnest.providers.dask.link import import_dask
-from evalnest.providers.dask.processes import Borrowed, Processes
-from evalnest.providers.dask.tasks import Demand, while_wanted
+from evalnest.providers.dask.processes import ProcessPool, SharedPoolRuntime
+from evalnest.providers.dask.tasks import Wanted, while_wanted
 
 SHARD_SECONDS = 2.0
 """What a shard is sized to take. At twice this, it starts nothing more and hands back the rest."""
 
 
-class Shard(NamedTuple):
+@frozen
+class Shard:
     tasks: Sequence[Any]
-    slots: int
-    """Its part of the concurrency."""
-    grants: Mapping[str, float] = {}
-    """The dollars that it may spend on each judge, by the name of the judge's purse."""
+    concurrency: int
+    budgets: Mapping[str, CostBudget] = field(factory=dict)
+    """What it may spend on each judge, by the id of the judge's state."""
     workers: int = 1
-    """How many share each judge's concurrency."""
-
-
-class Returned(NamedTuple):
-    results: list[Any]
-    """One for each task."""
-    finished: int
-    seconds: float
-    costs: list[float]
-
-
-class Progress(NamedTuple):
-    """What became of a job."""
-
-    settled: bool
-    leaves: list[Score | None]
-    agents: Sequence[str]
-    answered: bool
-    fault: str | None
-    seconds: float | None
-    outage: str | None
-    """What its batch met, if it was held over."""
+    """How many workers share each judge's concurrency."""
 
 
 @frozen
-class Work(ABC):
-    on_trio: bool
+class ShardResult:
+    results: list[Any]
+    """One for each task, or None if it was not begun."""
+    seconds: float
+    costs: Mapping[str, float]
+
+
+@frozen(eq=False)
+class ShardProgram(ABC):
+    on_trio: bool = field(factory=host_is_trio, kw_only=True)
     """Whether the caller's coroutines are written for trio."""
 
-    def __call__(self, shard: Shard | None, demand: Demand) -> Returned | None:
+    def __call__(self, shard: Shard | None, wanted: Wanted) -> ShardResult | None:
         if shard is None:  # only a test that the code can be loaded
             return None
         import_dask().secede()  # a shard that hangs must not hold the thread that another source needs
-        main = partial(while_wanted, demand.for_answer, partial(self._timed, shard, demand))
+        main = partial(while_wanted, wanted, partial(self._timed, shard, wanted))
         if self.on_trio:
             return trio.run(main)
         with open_background_sync(main) as result:
             return result.result_sync()
 
-    async def _timed(self, shard: Shard, demand: Demand) -> Returned:
+    async def _timed(self, shard: Shard, wanted: Wanted) -> ShardResult:
         began = time.monotonic()
-        results, finished, costs = await self.run(shard, demand)
-        return Returned(results, finished, time.monotonic() - began, costs)
+        results = await self.run(shard, wanted)
+        costs = {judge: budget.spent for judge, budget in shard.budgets.items()}
+        return ShardResult(results, time.monotonic() - began, costs)
 
     @abstractmethod
-    async def run(self, shard: Shard, demand: Demand) -> tuple[list[Any], int, list[float]]: ...
+    async def run(self, shard: Shard, wanted: Wanted) -> list[Any]: ...
 
 
-@frozen
-class Scoring(Work):
-    """Its tasks are items, each with the leaves that it already has, and whether it was held over."""
-
-    source: Source
-    processes: Processes | None
-    """Stands in for the source's process runtime, which would start anew for each shard."""
-
-    async def run(self, shard: Shard, demand: Demand) -> tuple[list[Any], int, list[float]]:
-        # The run keeps the deadline and the real breaker. A fresh one here cuts a failing shard short.
-        breaker = copy.copy(self.source.breaker)
-        runtime = Borrowed(self.processes, demand) if self.processes else self.source.runtime
-        source = evolve(self.source, concurrency=shard.slots, deadline=None, breaker=breaker, runtime=runtime)
-        branch = SourceBranch(source, Mailbox[Any](sys.maxsize).ref)
-        desk, allowances = branch.desk, ration(branch.plan, shard.workers, shard.grants)
-        for number, (item, leaves, held_over) in enumerate(shard.tasks):
-            desk.backlog.append(job := Job((number, 0), item, leaves=leaves))
-            job.held_over = held_over
-        jobs = list(desk.backlog)
-        branch.flush()
-
-        def holding_back() -> bool:
-            desk.backlog.clear()
-            return bool(desk.granted)
-
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(branch.run)
-            with trio.move_on_after(2 * SHARD_SECONDS):
-                await desk.changed.until(lambda: desk.idle or desk.breaker.state is not BreakerState.CLOSED)
-            await desk.changed.until(lambda: not holding_back())
-            branch.stop()
-        progress = [_progress(job, desk.breaker.last_failure) for job in jobs]
-        return progress, sum(each.settled for each in progress), [allowance.cost for allowance in allowances]
-
-
-def _progress(job: Job, last_failure: str) -> Progress:
-    outage = last_failure if job.held_over else None
-    return Progress(
-        job.outcome is not None, job.leaves, job.agents, job.answered, job.fault, job.seconds, outage
-    )
-
-
-@frozen
-class Running(Work):
-    """Its tasks are cases. Its results are items, and None for a case that was not begun."""
+@frozen(eq=False)
+class RunCases(ShardProgram):
+    """Its tasks are `RunCase` messages, and its results are `Admit` messages."""
 
     agent: Agent
     timeout: float
     repetitions: int
 
-    async def run(self, shard: Shard, demand: Demand) -> tuple[list[Any], int, list[float]]:
-        orders, runs = Mailbox[RunCase](len(shard.tasks)), Mailbox[Any](len(shard.tasks))
-        for order in shard.tasks:
-            orders.ref.send_nowait(order)
-        orders.close()
+    async def run(self, shard: Shard, wanted: Wanted) -> list[Any]:
+        cases, runs = Mailbox[RunCase](len(shard.tasks)), Mailbox[Any](len(shard.tasks))
+        for case in shard.tasks:
+            cases.ref.send_nowait(case)
+        cases.close()
         runner = RunnerActor(
-            self.agent, runs.ref, concurrency=shard.slots, timeout=self.timeout, repetitions=self.repetitions
+            self.agent,
+            runs.ref,
+            concurrency=shard.concurrency,
+            timeout=self.timeout,
+            repetitions=self.repetitions,
         )
 
         async def hand_back() -> None:
-            while not orders.received:  # the agent's set-up may outlast one wait
+            while not cases.received:  # the agent's set-up may outlast one wait
                 await trio.sleep(2 * SHARD_SECONDS)
-            orders.drain()
+            cases.drain()
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(hand_back)
-            await runner(orders)
+            await runner(cases)
             nursery.cancel_scope.cancel()
-        items: dict[int, Item] = {run.position: run.item for run in runs.drain()}
-        return [items.get(order.position) for order in shard.tasks], len(items), []
+        finished = {run.position: run for run in runs.drain()}
+        return [finished.get(case.position) for case in shard.tasks]
+
+
+@frozen(eq=False)
+class ScoreJobs(ShardProgram):
+    """Its tasks are jobs. A result is the fields of a `JobResult` after the job, which is not sent back."""
+
+    source: Source
+    """Its metrics are the leaves of the user's source, in the order of their slots."""
+    pool: ProcessPool | None
+    """Replaces the source's process runtime, which would start anew for each shard."""
+
+    async def run(self, shard: Shard, wanted: Wanted) -> list[Any]:
+        source = evolve(
+            self.source,
+            metrics=self._leaves(shard),
+            concurrency=shard.concurrency,
+            runtime=SharedPoolRuntime(self.pool, wanted) if self.pool else "thread",
+        )
+        plan, queue = CompiledSource(source), deque[Job](shard.tasks)
+        requests, answers = Mailbox[Evaluate](sys.maxsize), Mailbox[Evaluated](sys.maxsize)
+        results: dict[Job, JobResult] = {}
+        capacity, held, deadline = plan.capacity, 0, trio.current_time() + 2 * SHARD_SECONDS
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(EvaluatorActor(plan, answers.ref), requests)
+            while queue or held:
+                jobs = [queue.popleft() for _ in range(min(capacity - held, len(queue)))]
+                requests.ref.send_nowait(Evaluate(jobs, flush=not queue))
+                held += len(jobs)
+                for answer in await answers.receive_batch():
+                    results |= {result.job: result for result in answer.results}
+                    capacity, held = answer.capacity or capacity, held - len(answer.results)
+                    # After a failure, the run's breaker decides what becomes of the rest.
+                    if trio.current_time() > deadline or any(result.failure for result in answer.results):
+                        queue.clear()
+            requests.close()
+        return [astuple(results[job], recurse=False)[1:] if job in results else None for job in shard.tasks]
+
+    def _leaves(self, shard: Shard) -> list[Metric]:
+        """The leaves, with each judge held to the shard's part of its limits."""
+        limits = {
+            judge: (shard.budgets[judge.state.id], max(judge.concurrency // shard.workers, 1))
+            for judge in self._judges
+        }
+        return [
+            evolve(leaf, jury=ShardJury(leaf.jury.judges, limits, samples=leaf.jury.samples))
+            if isinstance(leaf, JudgedMetric)
+            else leaf
+            for leaf in self.source.metrics
+        ]
+
+    @cached_property
+    def _judges(self) -> list[Judge]:
+        for judge in (judges := judges_of(self.source.metrics)):
+            judge.state.join()  # for all its shards, or each would try a rejected key again
+        return judges
+
+
+@frozen
+class ShardJury(Jury):
+    limits: Mapping[Judge, tuple[CostBudget, int]] = field(eq=False)
+    """Each judge's budget and concurrency."""
+
+    def client(self, judge: Judge, timeout: float) -> ModelClient:
+        budget, concurrency = self.limits[judge]
+        return ModelClient(judge, timeout, budget=budget, concurrency=concurrency)
+
+
+def judges_of(leaves: Sequence[Metric]) -> list[Judge]:
+    """In one order for all sources, so that two shards never wait for each other's reservations."""
+    judges = {judge for leaf in leaves if isinstance(leaf, JudgedMetric) for judge in leaf.jury.judges}
+    return sorted(judges, key=lambda judge: judge.state.id)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import trio
 
@@ -10,19 +10,13 @@ from evalnest.kernel.pickling import dump_outcome, loads
 
 T = TypeVar("T")
 
-
-class Demand(NamedTuple):
-    """Dask does not interrupt work that its client has given up, so a program must look for itself."""
-
-    for_answer: Callable[[], bool]
-    for_program: Callable[[], bool]
-
-
-Program = Callable[[Any, Demand], Any]
+Wanted = Callable[[], bool]
+"""Whether a client still holds the program. Dask never interrupts a task, so a program must poll this."""
+Program = Callable[[Any, Wanted], Any]
 """Answers a request, in a thread of a Dask worker."""
 
 
-class Resident:
+class LoadedProgram:
     """A program that stays loaded on one worker for as long as a client holds its future."""
 
     def __init__(self, pickled: bytes) -> None:
@@ -30,7 +24,7 @@ class Resident:
         self._program: Program | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Resident, (self._pickled,)
+        return LoadedProgram, (self._pickled,)
 
     def load(self) -> Program:
         with self._lock:
@@ -39,19 +33,14 @@ class Resident:
             return self._program
 
 
-def perform(resident: Resident, request: bytes, key: str, resident_key: str) -> bytes:
+def perform(program: LoadedProgram, request: bytes, program_key: str) -> bytes:
     from distributed import get_worker
 
-    tasks = get_worker().state.tasks
-
-    def state(key: str) -> str:
-        return getattr(tasks.get(key), "state", "cancelled")
-
-    demand = Demand(lambda: state(key) != "cancelled", lambda: state(resident_key) == "memory")
-    return dump_outcome(lambda: resident.load()(loads(request, "the item"), demand))
+    data = get_worker().data
+    return dump_outcome(lambda: program.load()(loads(request, "the item"), lambda: program_key in data))
 
 
-async def while_wanted(wanted: Callable[[], bool], work: Callable[[], Awaitable[T]]) -> T | None:
+async def while_wanted(wanted: Wanted, work: Callable[[], Awaitable[T]]) -> T | None:
     """Cancel `work` once nobody waits for it, so that a stopped run stops spending."""
 
     async def watch() -> None:

@@ -41,8 +41,10 @@ def results(report):
 def test_scores_ids_and_sampling_are_those_of_a_local_run_though_a_worker_is_killed(
     address, tmp_path, monkeypatch
 ):
-    here, new_info = os.getpid(), evalnest.api.run.new_run_info
-    monkeypatch.setattr("evalnest.api.run.new_run_info", lambda *names: evolve(new_info(*names), id="seed"))
+    here, new_info = os.getpid(), evalnest.actors.batch.new_run_info
+    monkeypatch.setattr(
+        "evalnest.actors.batch.new_run_info", lambda *names: evolve(new_info(*names), id="seed")
+    )
 
     async def agent(query):
         if query == "question 20" and os.getpid() != here and not (killed := tmp_path / "killed").exists():
