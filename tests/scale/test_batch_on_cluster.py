@@ -206,6 +206,31 @@ def test_a_hung_source_meets_its_deadline_and_a_broken_one_its_breaker(address):
     assert causes["circuit_open"] > 80 and causes["circuit_open"] + causes["error"] == 100
 
 
+def test_a_deadline_stops_a_sources_shards_while_the_run_goes_on(address, tmp_path):
+    async def hang(item):
+        try:
+            await asyncio.sleep(600)
+        finally:
+            (tmp_path / "stopped").touch()
+
+    async def outlast(item):
+        while not (tmp_path / "stopped").exists():
+            await asyncio.sleep(0.02)
+        return True
+
+    sources = [Source("hung", [hang], deadline=2), Source("other", [outlast], timeout=30)]
+    assert evaluate_sync(items(1), sources, cluster=address).sources["other"].scored == 1
+
+
+def test_checks_still_run_while_a_sources_circuit_is_open(address):
+    source = Source(
+        "s", [lambda item: 1 / 0, metrics.non_empty()], breaker=Breaker(failures=1), concurrency=1
+    )
+    report = evaluate_sync(items(30), [source], cluster=address)
+    assert report.items[-1].scores["s:lambda"].cause == "circuit_open"
+    assert all(result.scores["s:non_empty"].verdict == "pass" for result in report.items)
+
+
 def test_a_stopped_run_stops_its_shards_and_resumes_without_repeating(client, tmp_path, eventually):
     async def agent(query):
         with (tmp_path / "calls").open("a") as calls:
