@@ -3,7 +3,7 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 from attrs import Factory, evolve, field, frozen
@@ -14,6 +14,10 @@ from evalnest.llm.state import JudgeState
 from evalnest.model import EvalnestError, Outage, Usage, UsageError
 
 
+def _pairs(messages: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
+    return tuple((role, text) for role, text in messages)
+
+
 @frozen
 class Prompt:
     """One request to a model: `system`, then `history`, then `user`. Empty ones are left out."""
@@ -22,7 +26,7 @@ class Prompt:
     user: str
     schema: Mapping[str, Any] | None = None
     """The JSON Schema of a valid reply, which `user` also describes in words. None asks for plain text."""
-    history: tuple[tuple[str, str], ...] = field(default=(), converter=tuple, kw_only=True)
+    history: tuple[tuple[str, str], ...] = field(default=(), converter=_pairs, kw_only=True)
     """Earlier messages, as pairs of a role ("user" or "assistant") and a text."""
     max_output_tokens: int | None = field(default=None, kw_only=True)
     """Asks for more output tokens than the judge's own limit, after a reply that was cut off."""

@@ -61,7 +61,7 @@ class ClusterEvaluator(ShardScheduler[Job]):
 
     def _program(self) -> ScoreJobs:
         plan = self._plan
-        pool = self._runtime and ProcessPool.of(self._runtime, plan.functions, plan.timeout)
+        pool = ProcessPool.of(self._runtime, plan.functions, plan.timeout) if self._runtime else None
         return ScoreJobs(evolve(plan.source, metrics=plan.leaves, sample=1.0), pool)
 
     async def _wait_for_tasks(self) -> int:

@@ -1,7 +1,7 @@
 """Metrics that a model judges, and the contract that a judge keeps."""
 
 from evalnest.llm.function_judge import FunctionJudge
-from evalnest.llm.judge import Answer, Judge, Rejected, Throttled
+from evalnest.llm.judge import Answer, Judge, Prompt, Rejected, Throttled
 from evalnest.metrics.judged.catalogue import (
     answer_correctness,
     bias,
@@ -59,7 +59,6 @@ from evalnest.metrics.judged.catalogue import (
     violence,
 )
 from evalnest.metrics.judged.metric import Jury
-from evalnest.metrics.judged.prompt import Prompt
 
 __all__ = [
     "Answer",
