@@ -75,7 +75,7 @@ class ChatConnection:
         self._judge, self._http = judge, HTTPClient()
         self._endpoint, self._token_provider = judge.access()
         self._token: object = None
-        self._unsupported = judge.account.unsupported
+        self._unsupported = judge.state.unsupported
         self._has_answered = False
 
     async def complete(self, prompt: Prompt) -> Answer:
@@ -94,17 +94,18 @@ class ChatConnection:
     def _request(self, prompt: Prompt) -> tuple[dict[str, Any], list[str]]:
         """The request's body, and the names of the optional features in it."""
         judge = self._judge
-        schema = {"name": "verdicts", "strict": True, "schema": prompt.schema}
-        limit = max(prompt.room, 2 * (judge.max_tokens or 0)) if prompt.room else judge.max_tokens
+        limit = judge.max_tokens
+        if prompt.max_output_tokens:
+            limit = max(prompt.max_output_tokens, 2 * (limit or 0))
         # `max_tokens` goes first: a server that lacks it says so, but may silently ignore the newer name.
         alternatives: list[list[tuple[str, str, Any]]] = [
             [("temperature", "temperature", judge.temperature)],
             [(name, name, limit) for name in ("max_tokens", "max_completion_tokens")],
-            [
-                ("json_schema", "response_format", {"type": "json_schema", "json_schema": schema}),
-                ("json_object", "response_format", {"type": "json_object"}),
-            ],
         ]
+        if prompt.schema is not None:
+            schema = {"name": "verdicts", "strict": True, "schema": prompt.schema}
+            formats: list[Any] = [{"type": "json_schema", "json_schema": schema}, {"type": "json_object"}]
+            alternatives.append([(each["type"], "response_format", each) for each in formats])
         body: dict[str, Any] = {"model": judge.model, "messages": prompt.messages}
         features = []
         for choices in alternatives:
@@ -114,8 +115,8 @@ class ChatConnection:
                     features.append(feature)
                     break
         if "system" in self._unsupported:
-            body["messages"] = [{"role": "user", "content": f"{prompt.system}\n\n{prompt.user}"}]
-        else:
+            body["messages"] = prompt.without_system().messages
+        elif prompt.system:
             features.append("system")
         return {**body, **judge.extra_body}, features
 

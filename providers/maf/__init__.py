@@ -1,12 +1,25 @@
-"""Microsoft Agent Framework (MAF), both ways: our sources as its evaluator, and its evaluators as ours."""
+"""Microsoft Agent Framework (MAF): adapters for its agents, and evaluators in both directions."""
+
+from typing import TYPE_CHECKING
+
+import lazy_loader
 
 from evalnest.providers.agents.adapter import needs_extra
 
 with needs_extra("maf"):
     import agent_framework  # noqa: F401
 
-from evalnest.providers.maf.foreign import from_maf_evaluator
-from evalnest.providers.maf.native import as_maf_evaluator
-from evalnest.providers.maf.reports import to_report
-
-__all__ = ["as_maf_evaluator", "from_maf_evaluator", "to_report"]
+if TYPE_CHECKING:
+    from evalnest.providers.maf.foreign import from_maf_evaluator as from_maf_evaluator
+    from evalnest.providers.maf.native import as_maf_evaluator as as_maf_evaluator
+    from evalnest.providers.maf.reports import to_report as to_report
+else:
+    # Loaded on first use: MAF warns that its evaluation API is experimental, and the adapters do not need it.
+    __getattr__, __dir__, __all__ = lazy_loader.attach(
+        __name__,
+        submod_attrs={
+            "foreign": ["from_maf_evaluator"],
+            "native": ["as_maf_evaluator"],
+            "reports": ["to_report"],
+        },
+    )
