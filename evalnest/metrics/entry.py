@@ -21,6 +21,3 @@ class CatalogueEntry:
     judged: bool = False
     argument: str | None = None
     """What follows the colon, as help text shows it: `TEXT`, or `[MODE]` where it may be left out."""
-
-
-Entry = CatalogueEntry  # The old name, until metrics/judged uses the new one.

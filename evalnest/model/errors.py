@@ -30,9 +30,11 @@ def missing_extra(what: str, extra: str) -> UsageError:
 
 
 def describe(error: BaseException) -> str:
-    """One line that names an exception and what it said."""
+    """One line that names an exception and what it said. It never raises."""
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(describe(member) for member in error.exceptions)
-    if isinstance(error, EvalnestError):
-        return str(error)
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+    try:
+        said = str(error)
+    except Exception:
+        return type(error).__name__
+    return said if isinstance(error, EvalnestError) else f"{type(error).__name__}: {said}".removesuffix(": ")

@@ -139,8 +139,6 @@ class TranscriptBuilder:
                 raise InputError(str(error)) from None
         return self._finished
 
-    messages = property(finish)
-
     @property
     def current(self) -> Draft:
         """The open message. Parts that arrive outside any message are the model's."""
@@ -228,6 +226,3 @@ def _without_thinking(text: str) -> tuple[str, str]:
     if not opened and (not closed or "<think>" in thought):
         return "", text
     return thought.strip().removeprefix("<think>").strip(), answer.lstrip()
-
-
-Builder = TranscriptBuilder  # The old name, until the providers use the new one.

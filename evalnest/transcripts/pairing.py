@@ -10,8 +10,6 @@ from attrs import astuple, define
 from evalnest.model import ToolCall, ToolOutcome
 from evalnest.transcripts.failures import REFUSAL, looks_like_error
 
-complete = object.__setattr__  # Only providers/agents/recording.py still uses this.
-
 
 @define(eq=False)
 class PendingCall:

@@ -14,6 +14,7 @@ from evalnest.metrics.judged.evidence import render
 from evalnest.metrics.judged.rubrics import Input
 from evalnest.model import Step, Telemetry, Usage, Workflow
 from evalnest.model.codec import from_data, from_json, to_json
+from evalnest.model.errors import describe
 from evalnest.model.frozen import MAX_DEPTH, freeze, thaw
 from evalnest.model.matchers import matches, predicate
 
@@ -159,3 +160,11 @@ def test_a_released_item_with_an_invalid_field_opens_with_nothing_lost(stored):
     item = from_data(stored, Item)
     ((name, text),) = item.metadata["invalid_fields"].items()
     assert item.response == "x" and json.loads(text) == stored[name]
+
+
+def test_an_exception_that_cannot_be_printed_is_described_by_its_type():
+    class Unprintable(Exception):
+        def __str__(self):
+            raise RuntimeError
+
+    assert describe(Unprintable()) == "Unprintable"
