@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-import lazy_loader
-
 from evalnest.providers.agents.adapter import needs_extra
 
 with needs_extra("maf"):
@@ -14,6 +12,8 @@ if TYPE_CHECKING:
     from evalnest.providers.maf.native import as_maf_evaluator as as_maf_evaluator
     from evalnest.providers.maf.reports import to_report as to_report
 else:
+    import lazy_loader
+
     # Loaded on first use: MAF warns that its evaluation API is experimental, and the adapters do not need it.
     __getattr__, __dir__, __all__ = lazy_loader.attach(
         __name__,
