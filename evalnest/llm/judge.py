@@ -41,10 +41,6 @@ class Prompt:
     def characters(self) -> int:
         return len(self.system) + len(self.user) + sum(len(text) for _, text in self.history)
 
-    @property
-    def room(self) -> int | None:
-        return self.max_output_tokens
-
     def without_system(self) -> "Prompt":
         """The same prompt for a model with no system role: that text opens the first user message."""
         if not self.system:
@@ -149,10 +145,6 @@ class Judge(ABC):
     def spent(self) -> float:
         """The dollars that its calls have cost so far, where the price is known."""
         return self.budget.spent
-
-    @property
-    def account(self) -> JudgeState:
-        return self.state
 
     def check(self) -> None:
         """Raise `UsageError` if a setting is missing. It makes no call."""
