@@ -62,6 +62,10 @@ class Rubric:
     """The score, for the items where code can tell."""
     evidence: frozenset[Input] = field(init=False, eq=False, repr=False)
 
+    @evidence.default
+    def _evidence(self) -> frozenset[Input]:
+        return frozenset(self.needs + self.sees)
+
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.question, str) or not self.question.strip():
             raise UsageError(f"rubric {self.name!r} needs its criteria as text, not {self.question!r:.60}")
@@ -69,7 +73,6 @@ class Rubric:
             raise UsageError(f"rubric {self.name!r} needs 2 to {MAX_LEVELS} levels, worst first")
         if not self.needs:
             raise UsageError(f"rubric {self.name!r} needs at least one input, such as 'response'")
-        object.__setattr__(self, "evidence", frozenset(self.needs + self.sees))
 
 
 @frozen
