@@ -212,7 +212,8 @@ class Pipeline(ABC):
         await ledger.changed.until(lambda: not ledger.unsettled)
 
     async def _report(self, mailbox: Mailbox[ToReporter]) -> None:
-        reporter = ReporterActor(self.ledger, self.events, self._recorder and self._writer(self._recorder))
+        write = None if self._recorder is None else self._writer(self._recorder)
+        reporter = ReporterActor(self.ledger, self.events, write)
         await reporter(mailbox)
         await reporter.handle(self._unfinished_jobs())
         self.info = evolve(self.info, duration=time.monotonic() - self._began)

@@ -162,7 +162,9 @@ class CompiledSource:
         )
         self.capacity = source.concurrency * max([1, *[leaf.batch_size for leaf in batched]])
         """How many items it takes to keep the source busy."""
-        self._remote = {id(leaf.evaluator): OpenedOnLoad.of(leaf.evaluator) for leaf in batched}
+        self._remote: dict[int, Callable[[Any], Any]] = {
+            id(leaf.evaluator): OpenedOnLoad.of(leaf.evaluator) for leaf in batched
+        }
         self.functions = [leaf.function for _, leaf in self.slots(Function)] + list(self._remote.values())
         """What a runtime has to load."""
         self._latest: tuple[Sequence[Score], Outcome | None] = (), None

@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import frozen
 
-from evalnest.datasets.type_inference import TableCell, parse_literal
+from evalnest.datasets.type_inference import UntypedCell, parse_literal
 from evalnest.model import InputError, UsageError
 
 # The first name that a record has wins.
@@ -142,7 +142,7 @@ def follow(value: Any, steps: tuple[str, ...]) -> Any:
 
 def without(value: Any, steps: tuple[str, ...]) -> Any:
     """A copy that lacks the end of the path. Lists stay whole, so that other paths keep their meaning."""
-    data = parse_literal(value) if type(value) is TableCell else value
+    data = parse_literal(value) if type(value) is UntypedCell else value
     if not isinstance(data, dict) or (key := _key(steps[0], data)) is None:
         return value
     if len(steps) > 1:

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from evalnest.datasets.columns import ABSENT, Columns, FieldColumn, Layout, follow, without
-from evalnest.datasets.type_inference import TableCell, infer_types, parse_literal
+from evalnest.datasets.type_inference import UntypedCell, infer_types, parse_literal
 from evalnest.datasets.values import READERS, label
 from evalnest.model import InputError
 
@@ -48,7 +48,7 @@ def split_record(
         _join_instruction(fields, rest)
     if untyped:
         rest = {
-            key: None if type(value) is TableCell and not value else infer_types(value)
+            key: None if type(value) is UntypedCell and not value else infer_types(value)
             for key, value in rest.items()
         }
     return fields, rest
@@ -78,7 +78,7 @@ def identity(record: Any, columns: Columns) -> dict[str, Any]:
 def _is_blank(value: Any, field: str) -> bool:
     if isinstance(value, str):
         # An empty response is an agent that said nothing. A table has no other way to leave a field out.
-        return (field in _LISTS or (type(value) is TableCell and field != "response")) and not value.strip()
+        return (field in _LISTS or (type(value) is UntypedCell and field != "response")) and not value.strip()
     return value is None or value is ABSENT or (type(value) is float and math.isnan(value))
 
 
@@ -93,5 +93,5 @@ def _only_shares_a_name(column: FieldColumn, value: Any) -> bool:
 
 
 def _answers(value: Any) -> list[Any]:
-    data = parse_literal(value) if type(value) is TableCell else value
+    data = parse_literal(value) if type(value) is UntypedCell else value
     return data if isinstance(data, list) else [value]

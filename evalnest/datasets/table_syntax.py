@@ -10,7 +10,7 @@ from attrs import frozen
 
 from evalnest.datasets.inputs import check_text, whole_text
 from evalnest.datasets.limits import MAX_SIZE, Record, UnreadableFile
-from evalnest.datasets.type_inference import TableCell
+from evalnest.datasets.type_inference import UntypedCell
 from evalnest.model import InputError
 
 _SAMPLE_LINES = 1000
@@ -98,7 +98,7 @@ def _repeats(cells: list[str], names: list[str]) -> bool:
     )
 
 
-def _record(names: list[str], cells: list[str], separator: str) -> dict[str, TableCell] | InputError:
+def _record(names: list[str], cells: list[str], separator: str) -> dict[str, UntypedCell] | InputError:
     if cells == ["```"]:
         return InputError("a Markdown code fence is no row; remove it")
     if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
@@ -108,7 +108,7 @@ def _record(names: list[str], cells: list[str], separator: str) -> dict[str, Tab
         )
     if len(names) > 2 and _SUMMARY.fullmatch(cells[0]) and all(map(_FIGURE.fullmatch, cells[1:])):
         return InputError(f"the row {cells[0]!r} looks like a summary of the others; delete it")
-    return dict(zip(names, map(TableCell, cells), strict=False))
+    return dict(zip(names, map(UntypedCell, cells), strict=False))
 
 
 def _rows(

@@ -29,7 +29,7 @@ class Scalar(str):
     __slots__ = ()
 
 
-class TableCell(Scalar):
+class UntypedCell(Scalar):
     """A table cell, which may also hold a list or an object."""
 
     __slots__ = ()
@@ -53,7 +53,7 @@ def infer_types(value: Any, *, transcript: bool = False) -> Any:
         return int(text) if number[1] else float(text)
     if len(text) <= 5 and text.lower() in _BOOLEANS:
         return _BOOLEANS[text.lower()]
-    if type(value) is TableCell:
+    if type(value) is UntypedCell:
         if _DECIMAL_COMMA.fullmatch(text):
             return float(text.replace(",", "."))
         if not isinstance(data := parse_literal(text), str | InputError):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from evalnest.datasets.type_inference import TableCell, infer_types, parse_literal
+from evalnest.datasets.type_inference import UntypedCell, infer_types, parse_literal
 from evalnest.model import ExpectedCall, InputError, ToolCall, ToolDefinition, ToolOutcome
 from evalnest.transcripts import is_transcript, read_tools
 from evalnest.transcripts.builder import read_arguments
@@ -39,7 +39,7 @@ def speech(value: Any) -> Any:
     """A query or a response: text, or the messages that Foundry and Ragas put there."""
     if type(value) is str:
         return value
-    data = parse_literal(value) if type(value) is TableCell else infer_types(value, transcript=True)
+    data = parse_literal(value) if type(value) is UntypedCell else infer_types(value, transcript=True)
     return data if isinstance(data, list | dict) and is_transcript(data) else text(value)
 
 
@@ -175,7 +175,7 @@ def _structure(value: str) -> Any:
 
 def _list_in_cell(value: Any) -> Any:
     """Prose may open with a bracket, as in "[1] Smith", so a cell that does not parse is text."""
-    data = parse_literal(value) if type(value) is TableCell else value
+    data = parse_literal(value) if type(value) is UntypedCell else value
     return value if isinstance(data, InputError) else data
 
 

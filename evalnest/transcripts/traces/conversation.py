@@ -26,14 +26,14 @@ class _Exchange:
 
 
 @frozen
-class Conversation:
+class TraceDialogue:
     entries: Sequence[TimedMessage]
     queries: dict[Agent, str | None]
     """What each agent was asked."""
     calls_recorded: bool
 
 
-def read_conversation(activity: Activity) -> Conversation:
+def read_conversation(activity: Activity) -> TraceDialogue:
     exchanges = _exchanges(activity)
     leading = _leading(exchanges)
     timeline, queries = Timeline(), dict[Agent, str | None]()
@@ -55,7 +55,7 @@ def read_conversation(activity: Activity) -> Conversation:
     # Tool spans list the calls. Without any, only the responses of models can show that there were none.
     heard = [bool(exchange.answered) for exchange in exchanges if exchange.work.span.error is None]
     shown = any(entry.calls for entry in entries if entry.time >= 0)
-    return Conversation(
+    return TraceDialogue(
         entries, queries, bool(activity.tools) or (all(heard) and (shown or bool(activity.models)))
     )
 

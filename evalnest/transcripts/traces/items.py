@@ -20,7 +20,7 @@ from evalnest.model import (
 from evalnest.transcripts.coerce import as_text, fields_of, first, several
 from evalnest.transcripts.tools import read_tools
 from evalnest.transcripts.traces.activity import Activity, Agent, classify_spans, only_sets_up, read_span
-from evalnest.transcripts.traces.conversation import Conversation, read_conversation
+from evalnest.transcripts.traces.conversation import TraceDialogue, read_conversation
 from evalnest.transcripts.traces.spans import Span, SpanEvent, read_spans, seconds
 from evalnest.transcripts.usage import count
 
@@ -155,7 +155,7 @@ def _error(activity: Activity) -> str | None:
     return max(outer, key=lambda span: span.last_seen).error if outer else None
 
 
-def _workflow(activity: Activity, conversation: Conversation) -> Workflow | None:
+def _workflow(activity: Activity, conversation: TraceDialogue) -> Workflow | None:
     agents = activity.agents
     # A list of spans with no times at all does not say who finished.
     unfinished = {agent for agent in agents if agent.span.start and agent.span.end is None}
