@@ -6,7 +6,7 @@ from collections import deque
 from typing import cast
 
 import trio
-from attrs import evolve
+from msgspec.structs import replace
 
 from evalnest.actors.circuit import BreakerState, DefaultBreaker, Permit
 from evalnest.actors.messages import (
@@ -115,7 +115,7 @@ class BreakerActor:
         ):
             # The batch is sent once more, so that a blip does not cost hundreds of items.
             kept = tuple(None if leaf and leaf.cause is Cause.OUTAGE else leaf for leaf in leaves)
-            return evolve(job, leaves=kept, retried=True)
+            return replace(job, leaves=kept, retried=True)
         elif result.failure is not None:
             circuit.failed(permit, result.failure)
         elif result.called:
@@ -123,7 +123,7 @@ class BreakerActor:
         elif permit.probe:
             circuit.unused(permit)
         if not (leaves and all(leaves)):
-            return evolve(job, leaves=leaves)
+            return replace(job, leaves=leaves)
         outcome = self._plan.outcome(cast("tuple[Score, ...]", leaves), result.agents, job.weight)
         self._settled.append(job.settled(outcome, result.seconds))
         return None
@@ -141,7 +141,7 @@ class BreakerActor:
             jobs = []
             for _ in range(1 if probe else min(room, len(queue))):
                 job = queue.popleft()
-                jobs.append(job := evolve(job) if job in self._in_flight else job)  # it was offered twice
+                jobs.append(job := replace(job) if job in self._in_flight else job)  # it was offered twice
                 self._in_flight[job] = permit
             flush = probe or (self._no_more_jobs and not queue)
             self._evaluator.send_nowait(Evaluate(jobs, permit is not None, flush, len(queue)))

@@ -8,7 +8,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
 import trio
-from attrs import evolve
 
 from evalnest.actors.messages import Job, JobResult
 from evalnest.actors.source import CompiledSource
@@ -59,20 +58,25 @@ class Progress:
 
 
 class MetricCall(Call):
-    """One call, with the jobs that its result belongs to."""
+    """One call, with the job that its result belongs to. For a batch, that is the first of `batch`."""
 
-    __slots__ = ("caller", "jobs")
+    __slots__ = ("batch", "caller", "progress")
 
     def __init__(
         self,
         caller: "Caller",
-        jobs: Sequence[Progress],
+        progress: Progress,
         function: Callable[[Any], Any],
         argument: Any,
         tag: Any,
+        batch: Sequence[Progress] = (),
     ) -> None:
-        Call.__init__(self, function, argument, tag, jobs[0].job.context)
-        self.caller, self.jobs = caller, jobs
+        Call.__init__(self, function, argument, tag, progress.job.context)
+        self.caller, self.progress, self.batch = caller, progress, batch
+
+    @property
+    def jobs(self) -> Sequence[Progress]:
+        return self.batch or (self.progress,)
 
 
 class Caller(ABC):
@@ -99,7 +103,7 @@ class FunctionCaller(Caller):
     def submit(self, progress: Progress, item: Item, base: int) -> None:
         if progress.leaves[slot := base + self._slot] is None:
             progress.calls += 1
-            self.dispatch(MetricCall(self, (progress,), self._leaf.function, item, slot))
+            self.dispatch(MetricCall(self, progress, self._leaf.function, item, slot))
 
     def read(self, call: MetricCall) -> Sequence[Score]:
         leaf, error = self._leaf, call.error
@@ -109,7 +113,7 @@ class FunctionCaller(Caller):
             )
         except Exception as unreadable:  # what it returned is the user's object too
             score = _lost(unreadable, leaf.name)
-        call.jobs[0].leaves[call.tag] = score
+        call.progress.leaves[call.tag] = score
         return (score,)
 
 
@@ -124,7 +128,7 @@ class JudgeCaller(Caller):
             base + slot: leaf for slot, leaf in self._leaves if progress.leaves[base + slot] is None
         }:
             progress.calls += 1
-            self.dispatch(MetricCall(self, (progress,), self._call, (item, list(wanted.values())), wanted))
+            self.dispatch(MetricCall(self, progress, self._call, (item, list(wanted.values())), wanted))
 
     def read(self, call: MetricCall) -> Sequence[Score]:
         wanted, error = call.tag, call.error
@@ -132,7 +136,7 @@ class JudgeCaller(Caller):
             call.value if error is None else [_lost(error, leaf.name) for leaf in wanted.values()]
         )
         for slot, score in zip(wanted, scores, strict=True):
-            call.jobs[0].leaves[slot] = score
+            call.progress.leaves[slot] = score
         return scores
 
     async def _call(self, question: tuple[Item, Sequence[Judged]]) -> Sequence[Score]:
@@ -166,7 +170,9 @@ class BatchCaller(Caller):
             jobs, items, bases = zip(*self._batch, strict=True)
             self._batch, distinct = [], list(_with_distinct_ids(items))
             self.dispatch(
-                MetricCall(self, jobs, self._function, distinct, (bases, [item.id for item in distinct]))
+                MetricCall(
+                    self, jobs[0], self._function, distinct, (bases, [item.id for item in distinct]), jobs
+                )
             )
 
     async def flush_when_due(self) -> None:
@@ -278,4 +284,4 @@ def _with_distinct_ids(items: Sequence[Item]) -> Iterator[Item]:
         while id in taken:
             id += f"~{len(taken)}"
         taken.add(id)
-        yield item if id == item.id else evolve(item, id=id)
+        yield item if id == item.id else item.with_id(id)

@@ -13,7 +13,7 @@ from evalnest.kernel import CallNotMade, CallTimedOut
 from evalnest.model import Case, InputError, Item, Message, Reply, Telemetry, UsageError, Workflow
 from evalnest.model.agent import Session, Turn
 from evalnest.model.errors import describe
-from evalnest.transcripts import is_transcript, read_item, to_chat
+from evalnest.transcripts import is_transcript, read_reply, to_chat
 
 Agent = Callable[..., Any]
 """A function, sync or async, from the query to text, messages or a `Reply`; or a generator of text chunks.
@@ -166,16 +166,19 @@ class Conversation:
 
     def _end_of_echo(self, produced: Sequence[Message], query: str) -> int:
         """Many agents return the whole conversation. This finds where the part that is new begins."""
-        opening = next((message for message in produced if message.role != "system"), None)
+        if not (users := [index for index, message in enumerate(produced) if message.role == "user"]):
+            return 0
+        opening = next(message for message in produced if message.role != "system")
         earlier = [message.text for message in self.messages if message.role == "user"]
-        users = [index for index, message in enumerate(produced) if message.role == "user"]
         if matches := [index for index in users if produced[index].text == query]:
             return matches[min(earlier.count(query), len(matches) - 1)] + 1
-        if opening is None or opening.role != "user":
+        if opening.role != "user":
             return 0
         return users[min(len(earlier), len(users) - 1)] + 1  # the agent reworded the query
 
     def _telemetry(self) -> Telemetry:
+        if not any(reply.telemetry for reply in self._replies):
+            return Telemetry(latency=self._latency)
         seen = [reply.telemetry or Telemetry() for reply in self._replies]
         usage = seen[0].usage
         for turn in seen[1:]:
@@ -206,20 +209,11 @@ def _to_reply(returned: Any) -> Reply:
     if isinstance(returned, str):
         return Reply(returned)
     try:
-        item = returned if isinstance(returned, Item) else read_item(returned)
+        return read_reply(returned)
     except InputError:
         if is_transcript(returned):
             raise
         raise UsageError(f"its type is {type(returned).__name__}; return text, messages or a Reply") from None
-    return Reply(
-        (*item.query_messages, *item.response_messages),
-        tools=item.tools,
-        context=item.context,
-        telemetry=item.telemetry,
-        workflow=item.workflow,
-        calls_recorded=item.tool_calls is not None,
-        error=item.error,
-    )
 
 
 def _joined(workflows: Sequence[Workflow]) -> Workflow | None:

@@ -136,7 +136,7 @@ class EvaluatorActor:
         now, counted = trio.current_time(), self._plan.failure_causes
         failed, quick = False, True
         for call in calls:
-            first = call.jobs[0]  # it alone speaks for a batch, so that one failed call is one failure
+            first = call.progress  # it alone speaks for a batch, so that one failed call is one failure
             first.called = True
             for score in call.caller.read(call):
                 if score.cause in counted:
@@ -161,7 +161,7 @@ class EvaluatorActor:
                 call.caller.dispatch(call)
 
     def _release(self, call: MetricCall, now: float) -> None:
-        for progress in call.jobs:
+        for progress in call.batch or (call.progress,):
             progress.calls -= 1
             if not progress.calls and self._running.pop(progress, True) is None:
                 self._results.append(progress.result(now - progress.began))

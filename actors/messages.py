@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextvars import Context
 from typing import Protocol
 
-from attrs import frozen
+from msgspec import Struct
 
 from evalnest.actors.source import CompiledSource
 from evalnest.journal import StoredItem
@@ -21,8 +21,12 @@ from evalnest.model.events import Event
 from evalnest.model.results import Key
 
 
-@frozen(eq=False)
-class Job:
+class _Frozen(Struct, frozen=True, gc=False):
+    """Several of these are built for each item. A struct takes a tenth of the time of a frozen attrs class,
+    and since no message refers back to itself, the garbage collector need not follow them."""
+
+
+class Job(_Frozen, eq=False):
     """One item for one source. It comes back exactly once, in a `Settle`, as a copy with its `outcome`."""
 
     key: Key
@@ -42,8 +46,7 @@ class Job:
         return Job(self.key, self.item, self.context, self.weight, (), outcome, seconds)
 
 
-@frozen
-class JobResult:
+class JobResult(_Frozen):
     """What an evaluator made of a job."""
 
     job: Job
@@ -60,8 +63,7 @@ class JobResult:
     """The outage that lost a large batch with this job in it."""
 
 
-@frozen
-class Entry:
+class Entry(_Frozen):
     """An admitted item, and the sources that each owe it one outcome."""
 
     key: Key
@@ -85,8 +87,7 @@ class Destination(Protocol):
     async def offer(self, jobs: Sequence[Job]) -> None: ...
 
 
-@frozen
-class RunCase:
+class RunCase(_Frozen):
     """To the runner: run the agent once."""
 
     position: int
@@ -94,8 +95,7 @@ class RunCase:
     repetition: int = 0
 
 
-@frozen
-class Admit:
+class Admit(_Frozen):
     """To the splitter: score this run."""
 
     position: int
@@ -107,27 +107,23 @@ class Admit:
     """The sources that were there when it was submitted. By default, those that are there when it is read."""
 
 
-@frozen
-class Restore:
+class Restore(_Frozen):
     """To the splitter: the journal already holds these views of one input. Score only what they lack."""
 
     stored: Sequence[StoredItem]
 
 
-@frozen
-class Offer:
+class Offer(_Frozen):
     """To a breaker: queue these jobs."""
 
     jobs: Sequence[Job]
 
 
-@frozen
-class Flush:
+class Flush(_Frozen):
     """To a breaker: no more jobs are coming, so no batch should wait to fill."""
 
 
-@frozen
-class Evaluate:
+class Evaluate(_Frozen):
     """To an evaluator: score these jobs, and answer for each exactly once."""
 
     jobs: Sequence[Job]
@@ -139,8 +135,7 @@ class Evaluate:
     """How many more jobs wait at the breaker."""
 
 
-@frozen
-class Evaluated:
+class Evaluated(_Frozen):
     """To a breaker: the evaluator is done with these jobs. Those with leaves not run are queued again."""
 
     results: Sequence[JobResult]
@@ -148,8 +143,7 @@ class Evaluated:
     """How many jobs the evaluator wants to hold at once from now on."""
 
 
-@frozen
-class EvaluatorStopped:
+class EvaluatorStopped(_Frozen):
     """To a breaker: the jobs that the evaluator held are lost, for this reason."""
 
     cause: Cause
@@ -158,13 +152,11 @@ class EvaluatorStopped:
     """If not, every queued and later job is skipped too, until `EvaluatorStarted`."""
 
 
-@frozen
-class EvaluatorStarted:
+class EvaluatorStarted(_Frozen):
     """To a breaker: there is an evaluator again."""
 
 
-@frozen
-class Open:
+class Open(_Frozen):
     """To the reporter: expect one outcome from each source of each entry."""
 
     entries: Sequence[Entry]
@@ -172,16 +164,14 @@ class Open:
     """How many inputs the entries came from."""
 
 
-@frozen
-class Settle:
+class Settle(_Frozen):
     """To the reporter: these jobs have their outcomes."""
 
     source: str
     jobs: Sequence[Job]
 
 
-@frozen
-class Announce:
+class Announce(_Frozen):
     """To the reporter: number this event and publish it."""
 
     event: Event

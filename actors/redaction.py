@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 
-from attrs import evolve
+from msgspec.structs import replace
 
 from evalnest.actors.messages import Admit, ToSplitter
 from evalnest.kernel import Call, Dispatcher, place_of
@@ -24,7 +24,7 @@ async def redacted(messages: list[ToSplitter], redact: Redact, dispatcher: Dispa
         for call in await dispatcher.finished():
             message = waiting.pop(call.tag)
             item = call.value if isinstance(call.value, Item) else _withheld(message, call)
-            done[call.tag] = evolve(message, item=item)
+            done[call.tag] = replace(message, item=item)
     return done
 
 

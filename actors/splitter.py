@@ -86,7 +86,7 @@ class SplitterActor:
         """The items to score. Whatever is wrong with one, it comes out as an unreadable item."""
         try:
             if item.id is None:
-                item = evolve(item, id=f"item-{position + 1}")
+                item = item.with_id(f"item-{position + 1}")
             if item.workflow is not None:
                 agent_views(item)  # so that no later actor is the first to find out
             try:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalnest.model import InputError, Item, Message, Telemetry, ToolDefinition, Usage
+from evalnest.model import InputError, Item, Message, Reply, Telemetry, ToolDefinition, Usage
 from evalnest.transcripts.builder import TranscriptBuilder
 from evalnest.transcripts.coerce import describe_shape
 from evalnest.transcripts.formats.content import read_content
@@ -45,6 +45,22 @@ def read_item(raw: Any, *, format: str | None = None, **fields: Any) -> Item:
         if fields.get(name) is None:
             fields[name] = read[name]
     return Item(**fields)
+
+
+def read_reply(raw: Any) -> Reply:
+    """What an agent returned: a transcript, one trace or an item. Raises as `read_item` does."""
+    if not isinstance(raw, Item) and (found := _find(raw, None)) is not None:
+        return Reply(**_item_fields(found, None))
+    item = raw if isinstance(raw, Item) else read_item(raw)
+    return Reply(
+        (*item.query_messages, *item.response_messages),
+        tools=item.tools,
+        context=item.context,
+        telemetry=item.telemetry,
+        workflow=item.workflow,
+        calls_recorded=item.tool_calls is not None,
+        error=item.error,
+    )
 
 
 def _item_fields(found: StoredConversation, format: str | None) -> dict[str, Any]:

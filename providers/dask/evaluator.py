@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import trio
 from attrs import evolve
+from msgspec.structs import replace
 
 from evalnest.actors.evaluator import EvaluatorActor
 from evalnest.actors.messages import Evaluate, Evaluated, Job, JobResult
@@ -96,7 +97,7 @@ class ClusterEvaluator(ShardScheduler[Job]):
         if self._judges and all(judge.budget.left for judge in self._judges):
             # Only the shard's part has run out, so those leaves are tried again.
             results = [
-                evolve(result, leaves=tuple(None if _over_budget(leaf) else leaf for leaf in result.leaves))
+                replace(result, leaves=tuple(None if _over_budget(leaf) else leaf for leaf in result.leaves))
                 for result in results
             ]
         self._answer(results)
