@@ -1,4 +1,4 @@
-"""Stored runs: their reports, their items, their audit chain, and whether they can be resumed."""
+"""Stored runs: their reports, their items and their audit chain."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -11,7 +11,7 @@ from attrs import evolve
 from evalnest.actors import Entry, Ledger
 from evalnest.actors.pipeline import Folder
 from evalnest.journal import JournalReader
-from evalnest.model import Case, Item, ItemResult, Verdict, codec
+from evalnest.model import Item, ItemResult, codec
 from evalnest.reports import Gate, Report
 
 
@@ -57,35 +57,6 @@ def verify(folder: Folder, head: str | None = None) -> str:
     Raises `JournalError` naming the first record that was changed, removed or reordered.
     """
     return JournalReader(folder).verify(head).head
-
-
-def export_failures(results: Report | Folder, path: Folder) -> int:
-    """Write the failed items of a report or journal as cases, for `load_cases`. Returns how many."""
-    from evalnest.datasets import write_cases
-
-    report = results if isinstance(results, Report) else load_report(results, lazy=True)
-    failed = (result.item for result in report.items if result.verdict is Verdict.FAIL)
-    cases = [_as_case(item) for item in failed if item.query is not None]
-    write_cases(cases, path)
-    return len(cases)
-
-
-def _as_case(item: Item) -> Case:
-    before = item.query_messages
-    asked = max((index for index, message in enumerate(before) if message.role == "user"), default=0)
-    return Case(
-        str(item.query),
-        # The system prompt belongs to the agent, and the fixed agent will bring its own.
-        history=[message for message in before[:asked] if message.role != "system"] or None,
-        followups=[each.text for each in item.response_messages if each.role == "user" and each.text],
-        id=item.id,
-        context=item.context,
-        expected_output=item.expected_output,
-        expected_calls=item.expected_calls,
-        tools=item.tools,
-        tags=item.tags,
-        metadata=item.metadata,
-    )
 
 
 class StoredResults(Sequence[ItemResult]):

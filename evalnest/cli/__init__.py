@@ -3,10 +3,12 @@
 import click
 
 from evalnest.cli.calibrating import calibrate
+from evalnest.cli.comparing import compare
 from evalnest.cli.evaluating import run, score
+from evalnest.cli.exporting import export
 from evalnest.cli.listing import metrics, read
 from evalnest.cli.program import Program
-from evalnest.cli.stored import compare, export, report, verify
+from evalnest.cli.stored import report, verify
 
 __all__ = ["main"]
 
