@@ -1,6 +1,8 @@
 """The leaves that need a call: users' functions, judges and batch evaluators."""
 
 import logging
+import math
+import operator
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping, Sequence
@@ -240,7 +242,7 @@ async def _opened(evaluator: Any) -> AsyncIterator[Callable[[Any], Any]]:
         yield evaluator.evaluate
         return
     try:
-        await dispatch(lambda _: evaluator.open(), None)
+        await _call_method(evaluator.open)
     except Exception as error:
         failure = error
 
@@ -255,9 +257,16 @@ async def _opened(evaluator: Any) -> AsyncIterator[Callable[[Any], Any]]:
         if hasattr(evaluator, "close"):
             with trio.CancelScope(shield=True):
                 try:
-                    await dispatch(lambda _: evaluator.close(), None, timeout=CLOSE_TIMEOUT)
+                    await _call_method(evaluator.close, CLOSE_TIMEOUT)
                 except Exception as error:
                     log.warning("%s.close() raised %s", type(evaluator).__name__, type(error).__name__)
+
+
+async def _call_method(method: Callable[[], Any], timeout: float = math.inf) -> None:
+    async def awaited(method: Callable[[], Any]) -> None:
+        await method()
+
+    await dispatch(awaited if place_of(method) is Place.HOST else operator.call, method, timeout=timeout)
 
 
 def _lost(error: BaseException, name: str) -> Score:

@@ -89,8 +89,10 @@ def unmeasured(keys: Iterable[str], why: str, weight: float = 1.0) -> Outcome:
 def _part(outcome: Outcome, agent: str) -> Outcome:
     if outcome.agents is not None:
         return Outcome(outcome.agents.get(agent, {}), weight=outcome.weight)
-    why = "the source did not get to the agents' parts"
-    return unmeasured(outcome.scores, why, outcome.weight)
+    lost = outcome.leaves is not None or not any(score.coverage for score in outcome.scores.values())
+    return unmeasured(
+        outcome.scores if lost else (), "the source did not score this agent's part", outcome.weight
+    )
 
 
 def _failure(item: Item) -> str | None:
