@@ -53,6 +53,10 @@ class Check(Metric):
     """Returns a score that already carries the metric's name."""
     settings: Any = None
     """The arguments that the metric was built from."""
+    reads: frozenset[str] | None = field(default=None, kw_only=True)
+    """The fields of an item whose text it reads. None stands for all."""
+    blocking: bool = field(default=False, kw_only=True)
+    """True if it calls a user's function. It then runs in a thread, under the source's timeout."""
 
     def __call__(self, item: Item) -> Score:
         return self.run(item)
