@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
+from typing import Any
 
 from attrs import field, frozen
 
@@ -44,6 +45,8 @@ class ItemResult:
     """For a workflow, the result of each agent's part. They explain the verdict and do not change it."""
     weights: Mapping[str, float] | None = None
     """The `Outcome.weight` of each source where it is not 1."""
+    time: float | None = field(default=None, eq=False)
+    """When the item was admitted, in seconds since the epoch. None where the record does not say."""
 
     @property
     def id(self) -> str:
@@ -55,7 +58,9 @@ class ItemResult:
         return _failure(self.item)
 
 
-def conclude(item: Item, outcomes: Mapping[str, Outcome], optional: Collection[str] = ()) -> ItemResult:
+def conclude(
+    item: Item, outcomes: Mapping[str, Outcome], optional: Collection[str] = (), time: float | None = None
+) -> ItemResult:
     """An item's result, from the outcome of each source. `optional` names the sources that may be unknown."""
     scores: dict[str, Score] = {}
     failed, passed, unknown = _failure(item) is not None, False, False
@@ -73,12 +78,12 @@ def conclude(item: Item, outcomes: Mapping[str, Outcome], optional: Collection[s
                 unknown = True
     verdict = Verdict.FAIL if failed else Verdict.PASS if passed and not unknown else Verdict.INCONCLUSIVE
     if item.workflow is None:
-        return ItemResult(item, scores, verdict, _NO_AGENTS, weights or None)
+        return ItemResult(item, scores, verdict, _NO_AGENTS, weights or None, time)
     agents = {
         name: conclude(view, {source: _part(outcome, name) for source, outcome in outcomes.items()}, optional)
         for name, view in agent_views(item).items()
     }
-    return ItemResult(item, scores, verdict, agents, weights or None)
+    return ItemResult(item, scores, verdict, agents, weights or None, time)
 
 
 def unmeasured(keys: Iterable[str], why: str, weight: float = 1.0) -> Outcome:
@@ -136,6 +141,15 @@ class SourceResult:
         return SourceStatus.DEGRADED if self.scored else SourceStatus.SKIPPED
 
 
+@frozen
+class EarlyStop:
+    """A run was stopped because its verdict was settled."""
+
+    remaining: int
+    """How many cases were not run."""
+    confidence: float
+
+
 @frozen(kw_only=True)
 class RunInfo:
     """What a report says about the run itself."""
@@ -151,3 +165,12 @@ class RunInfo:
     """False for a snapshot or an interrupted run. Items may be missing, so it cannot pass."""
     audit_hash: str | None = None
     """The head of the journal's hash chain."""
+    parameters: Mapping[str, Any] = field(factory=dict)
+    """Whatever the user wants on record, such as a model's name or a prompt's version."""
+    commit: str | None = None
+    """The git commit of the working directory, followed by `-dirty` if tracked files had changed."""
+    retried: int = 0
+    """How many cases a resume ran again."""
+    overrides: tuple[str, ...] = ()
+    """The changes that a resume was told to accept."""
+    stopped_early: EarlyStop | None = None
