@@ -110,6 +110,9 @@ class Evidence:
     url: str | None = field(default=None, converter=optional(_text))
     calls: tuple[int, ...] = field(default=(), converter=_positions, kw_only=True)
     """The positions, in the item's `tool_calls`, of the calls at fault. Reports link to them."""
+    kind: str | None = field(default=None, converter=optional(_text), kw_only=True)
+    """The kind of fault, such as `tool_error` or `missing_call`. Reports group failures by it."""
+    tool: str | None = field(default=None, converter=optional(_text), kw_only=True)
 
 
 @frozen(kw_only=True)
