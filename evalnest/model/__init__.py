@@ -12,7 +12,8 @@ from evalnest.model.conversation import (
 )
 from evalnest.model.errors import EvalnestError, InputError, JournalError, Outage, UsageError
 from evalnest.model.evaluator import Answers, Evaluator, as_metric
-from evalnest.model.item import Case, Item, Reply
+from evalnest.model.faults import Injection, ToolFault
+from evalnest.model.item import Case, Ending, Item, Reply
 from evalnest.model.metric import Metric
 from evalnest.model.results import ItemResult, Outcome, RunInfo, SourceResult, SourceStatus
 from evalnest.model.rollup import Strategy
@@ -25,10 +26,12 @@ __all__ = [
     "Cause",
     "Composite",
     "Effect",
+    "Ending",
     "EvalnestError",
     "Evaluator",
     "Evidence",
     "ExpectedCall",
+    "Injection",
     "InputError",
     "Item",
     "ItemResult",
@@ -52,6 +55,7 @@ __all__ = [
     "Telemetry",
     "ToolCall",
     "ToolDefinition",
+    "ToolFault",
     "ToolOutcome",
     "Usage",
     "UsageError",

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import attrs
 import msgspec
 
-from evalnest.model.item import Context, Item
+from evalnest.model.item import Case, Context, Item
 from evalnest.model.score import Score
+from evalnest.model.structured import plain
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -109,6 +110,12 @@ def _converter() -> "Converter":
     derived: dict[str, Any] = {"tool_calls": override(omit=True), "_original": override(omit=True)}
     overrides: dict[type, dict[str, Any]] = {
         Item: derived,
+        # Neither where a case was written nor how it is checked changes the run that it gives.
+        Case: {
+            "origin": override(omit=True),
+            "metrics": override(omit=True),
+            "input": override(omit_if_default=True, unstruct_hook=lambda data: _plain(plain("query", data))),
+        },
         # State and verdict follow from the value, but a reader of the JSON should not have to work them out.
         Score: {
             "state": always,

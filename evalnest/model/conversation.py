@@ -37,6 +37,8 @@ class ToolCall(Immutable):
     inferred: bool = False
     """True when an error was read from the result's shape, since the format did not flag it."""
     duration: float | None = None
+    injected: bool = False
+    """True when its result or error came from a case's fault."""
 
     def __init__(
         self,
@@ -47,6 +49,7 @@ class ToolCall(Immutable):
         outcome: ToolOutcome | str = ToolOutcome.UNKNOWN,
         inferred: bool = False,
         duration: float | None = None,
+        injected: bool = False,
     ) -> None:
         self.__attrs_init__(
             name if type(name) is str else fields.instance("ToolCall.name", str, name),
@@ -56,6 +59,7 @@ class ToolCall(Immutable):
             fields.choice("ToolCall.outcome", ToolOutcome, outcome),
             inferred is not False and fields.flag("ToolCall.inferred", inferred),
             None if duration is None else fields.number("ToolCall.duration", duration),
+            injected is not False and fields.flag("ToolCall.injected", injected),
         )
 
 

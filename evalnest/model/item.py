@@ -1,18 +1,37 @@
 """What gets evaluated: a case to run an agent on, the agent's reply, and the item that records a run."""
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from enum import StrEnum
 from typing import Any
 
 from attrs import field, frozen
 
-from evalnest.model import fields, views
+from evalnest.model import fields, structured, views
 from evalnest.model.conversation import ExpectedCall, Message, ToolCall, ToolDefinition, Workflow
 from evalnest.model.errors import InputError, UnreadableField, UsageError
-from evalnest.model.frozen import EMPTY, Immutable
+from evalnest.model.faults import Injection, ToolFault, to_faults, to_injection
+from evalnest.model.frozen import EMPTY, Immutable, freeze
 from evalnest.model.telemetry import Telemetry
 from evalnest.model.views import Messages
 
 Context = str | tuple[str, ...] | None
+
+
+class Ending(StrEnum):
+    """Why a conversation ended."""
+
+    USER_DONE = "user_done"
+    MAX_TURNS = "max_turns"
+    AGENT_ERROR = "agent_error"
+    TIMEOUT = "timeout"
+    UNANSWERED = "unanswered"
+    """The agent paused for an approval or for input, and the case had no answer."""
+    OUTAGE = "outage"
+    USER_ERROR = "user_error"
+    ENVIRONMENT_ERROR = "environment_error"
+    HARNESS_ERROR = "harness_error"
+    """A fault of evalnest or of an adapter."""
 
 
 @frozen(slots=False)  # With this many fields, a frozen class is built faster without slots.
@@ -26,21 +45,40 @@ class _Task(Immutable):
     tools: tuple[ToolDefinition, ...] | None = None
     tags: tuple[str, ...] = ()
     metadata: Mapping[str, Any] = EMPTY
+    goal: str | None = None
+    """What the user wants from the conversation."""
+    expected_state: Any = None
+    """What the environment's state should hold at the end. Its values may be matchers."""
+    references: tuple[str, ...] = ()
+    """Further answers that are as right as `expected_output`."""
+    input: Any = None
+    """A structured query. `query` is then its JSON text."""
+    injection: Injection | None = None
 
 
 @frozen(init=False, slots=False)
 class Case(_Task):
     """A query to run an agent on, and what is expected of the run. Raises `UsageError` for a bad field."""
 
-    query: str = field(kw_only=True)
+    query: str | None = None
+    """None when a simulated user opens the conversation, which takes a `goal`."""
     history: Messages | None = None
     """The conversation before the query, given in any transcript format."""
     followups: tuple[str, ...] = ()
     """Further user turns, played in order after the query."""
+    persona: str | None = None
+    """How a simulated user behaves."""
+    approvals: tuple[bool, ...] = ()
+    """The answers to the agent's requests for approval, in order. It must ask for each."""
+    faults: tuple[ToolFault, ...] = ()
+    metrics: tuple[Any, ...] = ()
+    """Checks of this case alone: metrics, functions, or text in the command line's `-m` syntax."""
+    origin: str | None = field(default=None, eq=False, repr=False)
+    """Where it was written, as "file:line", for error messages."""
 
     def __init__(
         self,
-        query: Any,
+        query: Any = None,
         *,
         id: str | int | None = None,
         context: str | Iterable[str] | None = None,
@@ -51,7 +89,23 @@ class Case(_Task):
         metadata: Mapping[str, Any] | None = EMPTY,
         history: Iterable[Any] | None = None,
         followups: Iterable[str] = (),
+        goal: str | None = None,
+        persona: str | None = None,
+        approvals: Iterable[bool] | bool = (),
+        expected_state: Any = None,
+        references: Iterable[Any] = (),
+        input: Any = None,
+        faults: Iterable[ToolFault | Mapping[str, Any]] = (),
+        injection: Injection | None = None,
+        metrics: Iterable[Any] = (),
+        origin: str | None = None,
     ) -> None:
+        if type(query) is not str or input is not None:
+            query, input = _query_and_input(query, input)
+            if query is None and not goal:
+                raise UsageError(
+                    "query must be text, not None; without one, give a goal for a simulated user"
+                )
         self.__attrs_init__(
             id if type(id) is str else fields.label("id", id),
             None if context is None else _context(context),
@@ -60,9 +114,19 @@ class Case(_Task):
             None if tools is None else _tools(tools),
             () if tags == () else _tags(tags),
             EMPTY if metadata is EMPTY else fields.mapping("metadata", metadata) or EMPTY,
+            None if goal is None else fields.instance("goal", str, goal),
+            None if expected_state is None else freeze(expected_state, "expected_state"),
+            () if references == () else _references(references),
+            input,
+            None if injection is None else to_injection(injection),
+            query,
             None if history is None else _messages("history", history),
             () if followups == () else fields.tuple_of("followups", str, _listed(followups)),
-            query=query if type(query) is str else fields.instance("query", str, fields.text("query", query)),
+            None if persona is None else fields.instance("persona", str, persona),
+            () if approvals == () else _approvals(approvals),
+            () if faults == () or faults is None else to_faults(faults),
+            () if metrics == () else _metrics(metrics),
+            None if origin is None else fields.instance("origin", str, origin),
         )
 
 
@@ -94,6 +158,16 @@ class Item(_Task):
     """How the agent failed. Such an item fails."""
     unreadable: str | None = None
     """Why the record could not be read, and where it is. Such an item is inconclusive."""
+    output: Any = None
+    """A structured answer, as plain data. `response` is then its JSON text."""
+    state: Any = None
+    """The environment's state at the end, as plain data."""
+    ended: Ending | None = None
+    """None for a recording, and for a scripted conversation that ran to its end."""
+    user_telemetry: Telemetry | None = None
+    """The time and tokens of a simulated user, which are not in `telemetry`."""
+    redacted: tuple[str, ...] = ()
+    """The names of the fields that a redact hook changed."""
     _original: Any = field(default=None, alias="_original", eq=False, repr=False)
     """The fields that depend on each other. `attrs.evolve` passes them on, which shows what it changed."""
 
@@ -119,9 +193,19 @@ class Item(_Task):
         workflow: Workflow | None = None,
         error: str | None = None,
         unreadable: str | None = None,
+        goal: str | None = None,
+        expected_state: Any = None,
+        references: Iterable[Any] = (),
+        input: Any = None,
+        injection: Injection | None = None,
+        output: Any = None,
+        state: Any = None,
+        ended: Ending | str | None = None,
+        user_telemetry: Telemetry | None = None,
+        redacted: Iterable[str] = (),
         _original: Any = None,
     ) -> None:
-        run = (query, response, tool_calls, messages, start, calls_recorded, workflow, error)
+        run = (query, response, tool_calls, messages, start, calls_recorded, workflow, error, input, output)
         if run != _original:
             run = views.reconcile(
                 query if type(query) is str else fields.text("query", query),
@@ -132,11 +216,13 @@ class Item(_Task):
                 calls_recorded is True or fields.flag("calls_recorded", calls_recorded),
                 None if workflow is None else fields.instance("workflow", Workflow, workflow),
                 None if error is None else fields.instance("error", str, error),
+                None if input is None else structured.plain("input", input),
+                None if output is None else structured.plain("output", output),
                 _original,
             )
         else:
             run = _original
-        query, response, tool_calls, messages, start, calls_recorded, workflow, error = run
+        query, response, tool_calls, messages, start, calls_recorded, workflow, error, input, output = run
         self.__attrs_init__(
             id if id is None or type(id) is str else fields.label("id", id),
             None if context is None else _context(context),
@@ -145,6 +231,11 @@ class Item(_Task):
             None if tools is None else _tools(tools),
             () if tags == () else _tags(tags),
             EMPTY if metadata is EMPTY else fields.mapping("metadata", metadata) or EMPTY,
+            None if goal is None else fields.instance("goal", str, goal),
+            None if expected_state is None else freeze(expected_state, "expected_state"),
+            () if references == () else _references(references),
+            input,
+            None if injection is None else to_injection(injection),
             query,
             response,
             messages,
@@ -157,6 +248,11 @@ class Item(_Task):
             workflow,
             error,
             None if unreadable is None else fields.instance("unreadable", str, unreadable),
+            output,
+            None if state is None else structured.plain("state", state),
+            None if ended is None else fields.choice("ended", Ending, ended),
+            None if user_telemetry is None else fields.instance("user_telemetry", Telemetry, user_telemetry),
+            () if redacted == () else fields.tuple_of("redacted", str, redacted),
             run,
         )
 
@@ -242,6 +338,36 @@ def _context(given: Any) -> Context:
 def _listed(given: Any) -> Any:
     """A lone value stands for a list of one."""
     return (given,) if isinstance(given, (str, ExpectedCall)) else given
+
+
+def _query_and_input(query: Any, input: Any) -> tuple[str | None, Any]:
+    if structured.is_structured(query):
+        query, input = None, query
+    if input is None:
+        return fields.text("query", query), None
+    text = structured.json_text("query", input)
+    if query is not None and query != text:
+        raise UsageError("query differs from the JSON text of input; give only one of the two")
+    try:
+        return text, freeze(deepcopy(input), "query")  # A dataclass or a model cannot be frozen.
+    except TypeError as error:
+        raise UsageError(f"query must be data that can be copied: {error}") from None
+
+
+def _references(given: Any) -> tuple[str, ...]:
+    listed = fields.sequence("references", () if given is None else _listed(given))
+    return tuple([text for each in listed if (text := fields.text("each of references", each)) is not None])
+
+
+def _approvals(given: Any) -> tuple[bool, ...]:
+    listed = (given,) if isinstance(given, bool) else fields.sequence("approvals", given or ())
+    return tuple([fields.flag("each of approvals", each) for each in listed])
+
+
+def _metrics(given: Any) -> tuple[Any, ...]:
+    lone = isinstance(given, str | Mapping) or not isinstance(given, Iterable)
+    listed = () if given is None else (given,) if lone else given
+    return tuple([freeze(each, "metrics") for each in listed])
 
 
 def _tags(given: Any) -> tuple[str, ...]:

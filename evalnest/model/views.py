@@ -1,19 +1,30 @@
 """An item's `query`, `response` and `tool_calls`: reading them from its messages, and writing them back."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from attrs import evolve
 
 from evalnest.model.conversation import Message, Role, ToolCall, Workflow
 from evalnest.model.errors import UsageError
+from evalnest.model.structured import json_text, parsed
 
 Messages = tuple[Message, ...]
 Calls = tuple[ToolCall, ...]
 Run = tuple[
-    str | None, str | None, Calls | None, Messages | None, int | None, bool, Workflow | None, str | None
+    str | None,
+    str | None,
+    Calls | None,
+    Messages | None,
+    int | None,
+    bool,
+    Workflow | None,
+    str | None,
+    Any,
+    Any,
 ]
 """The fields of an item that depend on each other, in the order of `reconcile`'s parameters."""
-_NOTHING: Run = (None, None, None, None, None, True, None, None)
+_NOTHING: Run = (None, None, None, None, None, True, None, None, None, None)
 
 
 def reconcile(
@@ -25,17 +36,28 @@ def reconcile(
     calls_recorded: bool,
     workflow: Workflow | None,
     error: str | None,
+    input: Any,
+    output: Any,
     original: Run | None,
 ) -> Run:
     """Make the views and the messages agree. `original` has the fields of the item that is being copied."""
-    old_query, old_response, old_calls, before, old_start, _, old_workflow, _ = original or _NOTHING
+    old_query, old_response, old_calls, before, old_start, _, old_workflow, _, old_input, old_output = (
+        original or _NOTHING
+    )
+    if input is not None or old_input is not None:
+        query = _text_of(input, old_input, query, old_query, messages)
+    if output is not None or old_output is not None:
+        response = _text_of(output, old_output, response, old_response, messages)
     if messages is None:
         if calls is None:
             if workflow is not None and workflow is old_workflow:
                 workflow = update_workflow(
                     workflow, _exchange(old_query, old_response), _exchange(query, response)
                 )
-            return query, response, None, None, start, calls_recorded, workflow, error
+            if input is not None or output is not None:
+                input = _data_of(query, old_query, input, old_input)
+                output = _data_of(response, old_response, output, old_output)
+            return query, response, None, None, start, calls_recorded, workflow, error, input, output
         messages = (Message("user", query), *call_messages(calls), Message("assistant", response))
         start, original = 1, None
     elif original is not None:
@@ -85,7 +107,26 @@ def reconcile(
         calls_recorded,
         workflow,
         error,
+        None if input is None else _data_of(query, old_query, input, old_input),
+        None if output is None else _data_of(response, old_response, output, old_output),
     )
+
+
+def _text_of(
+    data: Any, old_data: Any, text: str | None, old_text: str | None, messages: Messages | None
+) -> str | None:
+    """Structured data gives its text where there is none, and an edit to it is made in the text too."""
+    if data is None:
+        return text
+    edited = old_data is not None and data != old_data and text == old_text == json_text("data", old_data)
+    return json_text("data", data) if edited or (text is None and messages is None) else text
+
+
+def _data_of(text: str | None, old_text: str | None, data: Any, old_data: Any) -> Any:
+    """An edit to the text of structured data is made in the data too, or drops it."""
+    if data is not None and text != old_text and data == old_data and old_text == json_text("data", data):
+        return parsed(text)
+    return data
 
 
 def _exchange(query: str | None, response: str | None) -> Messages:

@@ -1,0 +1,67 @@
+"""Structured queries, answers and states: dicts, lists, dataclasses and pydantic models as plain data."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import msgspec
+
+from evalnest.model.errors import UsageError, describe
+from evalnest.model.frozen import FrozenDict, FrozenList, freeze
+
+
+def is_structured(value: Any) -> bool:
+    kind = type(value)
+    return (
+        isinstance(value, Mapping | list | tuple | msgspec.Struct)
+        or dataclasses.is_dataclass(kind)
+        or attrs.has(kind)
+        or hasattr(kind, "model_dump")
+    )
+
+
+def plain(name: str, value: Any) -> Any:
+    """A frozen copy that holds only what JSON does, so that it is the same after storage."""
+    if value is None or type(value) in (FrozenDict, FrozenList, str):
+        return value
+    return freeze(json.loads(json_text(name, value)), name)
+
+
+def json_text(name: str, value: Any) -> str:
+    """Text stays as it is. Raises `UsageError`, which mentions `name`, for what cannot be stored."""
+    if type(value) is str:
+        return value
+    try:
+        return json.dumps(value, ensure_ascii=False, default=_simpler)
+    except Exception as error:  # The value's own methods may raise anything.
+        raise UsageError(f"{name} must be data that JSON can hold: {describe(error)}") from None
+
+
+def parsed(text: str | None) -> Any:
+    """The data that a text spells, or None."""
+    try:
+        return freeze(json.loads(text or ""))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _simpler(value: Any) -> Any:
+    if hasattr(type(value), "model_dump"):
+        return value.model_dump(mode="json")
+    if hasattr(value, "keys") and hasattr(value, "__getitem__"):  # any mapping, or a database's row
+        return dict(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    if hasattr(type(value), "tolist"):  # numpy's numbers and arrays
+        return value.tolist()
+    return msgspec.to_builtins(value, enc_hook=_unknown, str_keys=True)
+
+
+def _unknown(value: Any) -> Any:
+    if any(hasattr(type(value), name) for name in ("model_dump", "keys", "tolist")):
+        return _simpler(value)
+    if type(value).__str__ is object.__str__ and type(value).__repr__ is object.__repr__:
+        raise TypeError(f"an object of type {type(value).__name__} has no value to store")
+    return str(value)
