@@ -13,7 +13,7 @@ from evalnest.llm.prices import cost_of
 from evalnest.model import Message, Reply, UsageError
 from evalnest.model.agent import Session, SessionAgent, Turn
 from evalnest.model.errors import describe, missing_extra
-from evalnest.model.outages import is_key_refused
+from evalnest.model.outages import excuse
 from evalnest.providers.agents.recording import Recording
 from evalnest.providers.http import HTTPClient
 from evalnest.transcripts import read_messages
@@ -104,7 +104,7 @@ class _AdapterTurn(Turn):
                 adapter.note_prompt(recording.system)
             return recording.reply()
         except Exception as error:
-            if not is_key_refused(error):
+            if "(HTTP 401)" not in (excuse(error) or ""):
                 return self.so_far(describe(error))
             for step in recording.steps:
                 step.error = step.error and WRONG_KEY
