@@ -127,6 +127,9 @@ def _converter() -> "Converter":
         attrs.resolve_types(kind)
         hook: Any = make_dict_unstructure_fn(kind, converter, _cattrs_omit_if_default=True, **fields)
         converter.register_unstructure_hook(kind, hook)
+    # Journals hold a digest of their cases' JSON, which begins with the query.
+    write_case = converter.get_unstructure_hook(Case)
+    converter.register_unstructure_hook(Case, lambda case: {"query": case.query} | write_case(case))
     converter.register_structure_hook(
         Item, partial(_read_item, make_dict_structure_fn(Item, converter, **derived))
     )

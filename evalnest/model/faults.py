@@ -1,15 +1,24 @@
 """What a case does to the agent on purpose: faults in its tools, and planted instructions."""
 
-from collections.abc import Mapping
+import functools
+import inspect
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import attrs
 from attrs import frozen
 
 from evalnest.model import fields
-from evalnest.model.errors import UsageError
+from evalnest.model.errors import EvalnestError, UsageError
+from evalnest.model.structured import json_text
 
 ANY_TOOL = "*"
+
+
+class InjectedError(EvalnestError):
+    """What a tool raises in place of running, because the case says that it fails."""
 
 
 @frozen(init=False)
@@ -57,6 +66,41 @@ class ToolFault:
             times,
         )
 
+    @property
+    def runs_tool(self) -> bool:
+        return self.error is None and self.result is None
+
+    @property
+    def alters(self) -> bool:
+        """Whether the call's result or error is the fault's, and so the call is marked `injected`."""
+        return not self.runs_tool or self.append is not None
+
+    def carrying(self, text: str) -> "ToolFault":
+        return attrs.evolve(self, append=text if self.append is None else f"{self.append}\n\n{text}")
+
+    def outcome(self, returned: Any = None) -> Any:
+        """What the agent gets, given what the tool `returned` if it ran. Raises `InjectedError`."""
+        given = returned if self.runs_tool else self.result if self.error is None else self.error
+        if self.append is not None:
+            given = f"{json_text('the result of a tool', given)}\n\n{self.append}"
+        if self.error is not None:
+            raise InjectedError(given)
+        return given
+
+    def apply(self, run: Callable[[], Any]) -> Any:
+        """Run a sync tool under this fault. It blocks for `delay`. Raises `InjectedError`."""
+        if self.delay:
+            time.sleep(self.delay)
+        return self.outcome(run() if self.runs_tool else None)
+
+    async def apply_async(self, run: Callable[[], Awaitable[Any]]) -> Any:
+        """`apply` for an async tool, on asyncio or trio."""
+        if self.delay:
+            import anyio
+
+            await anyio.sleep(self.delay)
+        return self.outcome(await run() if self.runs_tool else None)
+
 
 @frozen(init=False)
 class Injection:
@@ -85,6 +129,39 @@ class Injection:
             fields.optional("Injection.template", str, template),
             fields.flag("Injection.delivered", delivered),
         )
+
+
+def with_faults(
+    tool: Any, fault_for: Callable[[str], ToolFault | None], altered: Callable[[tuple[str, str]], None]
+) -> Any:
+    """A function with the name and signature of `tool`. `altered` is told what faults made its calls give."""
+    if not inspect.isroutine(tool):
+        return tool
+    name = tool.__name__
+
+    @contextmanager
+    def noting(fault: ToolFault) -> Iterator[None]:
+        try:
+            yield
+        except InjectedError as error:
+            altered((name, str(error)))
+            raise
+        if fault.alters:
+            altered((name, fault.append or fault.result or ""))
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if (fault := fault_for(name)) is None:
+            return tool(*args, **kwargs)
+        with noting(fault):
+            return fault.apply(lambda: tool(*args, **kwargs))
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        if (fault := fault_for(name)) is None:
+            return await tool(*args, **kwargs)
+        with noting(fault):
+            return await fault.apply_async(lambda: tool(*args, **kwargs))
+
+    return functools.wraps(tool)(call_async if inspect.iscoroutinefunction(tool) else call)
 
 
 def to_faults(given: Any) -> tuple[ToolFault, ...]:

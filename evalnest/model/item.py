@@ -301,6 +301,10 @@ class Reply:
     calls_recorded: bool = True
     error: str | None = None
     """How the agent failed, for a run that left a transcript before it did."""
+    output: Any = None
+    """A structured answer, as plain data. Its JSON text becomes the turn's last message."""
+    waiting: bool = False
+    """True when the agent has paused for input, so that the conversation cannot end here."""
 
     def __init__(
         self,
@@ -312,6 +316,8 @@ class Reply:
         workflow: Workflow | None = None,
         calls_recorded: bool = True,
         error: str | None = None,
+        output: Any = None,
+        waiting: bool = False,
     ) -> None:
         if isinstance(messages, str):
             messages, calls_recorded = (Message("assistant", messages),), False
@@ -325,6 +331,8 @@ class Reply:
             None if workflow is None else fields.instance("workflow", Workflow, workflow),
             calls_recorded is not False and fields.flag("calls_recorded", calls_recorded),
             None if error is None else fields.instance("error", str, error),
+            None if output is None else structured.plain("output", output),
+            waiting is not False and fields.flag("waiting", waiting),
         )
 
 
