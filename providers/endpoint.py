@@ -17,6 +17,8 @@ from evalnest.model.outages import is_outage_status
 
 MAX_REPLY = 32 * 2**20
 OPENAI_URL = "https://api.openai.com/v1"
+_OPENAI_HOSTS = r"(\w+\.)?api\.openai\.com"
+_AZURE_HOSTS = r"[\w-]+\.((openai|cognitiveservices|services\.ai)\.azure|api\.cognitive\.microsoft)\.(com|us)"
 
 TokenProvider = Callable[[], str | Awaitable[str]]
 
@@ -36,6 +38,8 @@ class Endpoint:
     url: str
     headers: Mapping[str, str] = field(factory=dict, converter=checked_headers)
     max_reply: int = MAX_REPLY
+    key_hint: str = field(default="", kw_only=True)
+    """Added to the message of a 401, where the cause may be a key that was held back."""
 
     def __attrs_post_init__(self) -> None:
         split_url(self.url)
@@ -64,7 +68,8 @@ class Endpoint:
         if status < 300:
             raise EvalnestError(f"the reply from {self.host} is not JSON: {text!r}")
         kind = Outage if is_outage_status(status) else EvalnestError
-        raise kind(f"HTTP {status} from {self.host}: {text}".removesuffix(": "))
+        hint = f" ({self.key_hint})" if status == 401 and self.key_hint else ""
+        raise kind(f"HTTP {status} from {self.host}: {text}".removesuffix(": ") + hint)
 
     def redact(self, text: str, *, min_length: int = 6) -> str:
         """Hide this endpoint's credentials. Do so before shortening `text`, or half a key may remain.
@@ -107,8 +112,15 @@ def openai_url(base_url: str | None) -> str:
 
 
 def openai_endpoint(base_url: str | None, api_key: str | None) -> Endpoint:
-    """Read the same variables as the openai SDK. Raises `UsageError` if OpenAI itself gets no key."""
-    url, key = openai_url(base_url), read_setting(api_key, "OPENAI_API_KEY")
+    """The openai SDK's variables apply, but only to OpenAI itself and to the server at OPENAI_BASE_URL.
+
+    Raises `UsageError` if OpenAI itself gets no key.
+    """
+    url, key = openai_url(base_url), read_setting(api_key)
+    if not (_is_hosted_at(url, _OPENAI_HOSTS) or _is_named_by(url, "OPENAI_BASE_URL")):
+        hint = "" if key else "OPENAI_API_KEY is not sent to this server; give it a key of its own"
+        return Endpoint(url, {"Authorization": f"Bearer {key or 'none'}"}, key_hint=hint)
+    key = read_setting(key, "OPENAI_API_KEY")
     if key is None and url == OPENAI_URL:
         raise UsageError("there is no API key; set OPENAI_API_KEY, or give the URL of your own server")
     custom = (line.partition(":") for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines())
@@ -120,6 +132,36 @@ def openai_endpoint(base_url: str | None, api_key: str | None) -> Endpoint:
     if key or "Authorization" not in headers:
         headers["Authorization"] = f"Bearer {key or 'none'}"
     return Endpoint(url, {name: value for name, value in headers.items() if value})
+
+
+def azure_setting(url: str, url_variable: str, variable: str) -> str | None:
+    """The credential in `variable`, if any. Raises `UsageError` unless it was given for the server at `url`.
+
+    That is the one in `url_variable` or, where that is not set, a host of Azure's.
+    """
+    value, is_bound = read_setting(None, variable), read_setting(None, url_variable)
+    if value and not (_is_named_by(url, url_variable) if is_bound else _is_hosted_at(url, _AZURE_HOSTS)):
+        raise UsageError(
+            f"{variable} goes only to the server in {url_variable}; "
+            f"give {split_url(url).hostname} a credential of its own, or set {url_variable} to it"
+        )
+    return value
+
+
+def _is_hosted_at(url: str, hosts: str) -> bool:
+    scheme, host, port = _origin(url)
+    return (scheme, port) == ("https", 443) and re.fullmatch(hosts, host) is not None
+
+
+def _is_named_by(url: str, variable: str) -> bool:
+    with suppress(UsageError):
+        return _origin(read_setting(None, variable) or "") == _origin(url)
+    return False
+
+
+def _origin(url: str) -> tuple[str, str, int]:
+    parts = split_url(url)
+    return parts.scheme, parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
 
 
 def split_url(url: str) -> SplitResult:

@@ -2,21 +2,18 @@
 
 import logging
 import re
-from abc import abstractmethod
-from collections.abc import Mapping
 from typing import Any
 
-import trio
-from attrs import evolve, field, frozen
+from attrs import evolve
 
 from evalnest.kernel import dispatch
-from evalnest.llm.judge import Answer, Connection, Judge, Prompt, Rejected
+from evalnest.llm.judge import Answer, Prompt, Rejected
 from evalnest.model import EvalnestError, Outage
 from evalnest.model.errors import describe
-from evalnest.model.fingerprint import fingerprint
-from evalnest.providers.endpoint import Endpoint, TokenProvider, checked_headers
-from evalnest.providers.http import HTTPClient, certificates, read_body
+from evalnest.providers.endpoint import Endpoint
+from evalnest.providers.http import HTTPClient, read_body
 from evalnest.providers.judges.replies import Failure, read_reply
+from evalnest.providers.judges.settings import ChatJudge
 
 log = logging.getLogger("evalnest.judge")
 
@@ -32,42 +29,6 @@ _FEATURE_WORDS = {
 """The optional features of a request, and the words by which an error names each."""
 _MIN_SECRET_IN_VERDICT = 16
 """A shorter credential may be an ordinary word that a verdict needs, so it is not redacted there."""
-
-
-def _header_values(given: Mapping[str, Any]) -> dict[str, str]:
-    return checked_headers({name: str(value).strip() for name, value in given.items()})
-
-
-@frozen(eq=False, kw_only=True)
-class ChatJudge(Judge):
-    """What the OpenAI and Azure judges share. An option that is not given is not sent."""
-
-    api_key: str | None = field(default=None, repr=False)
-    temperature: float | None = None
-    max_tokens: int | None = None
-    extra_body: Mapping[str, Any] = field(factory=dict, repr=False)
-    """Further fields for each request, such as `reasoning_effort`."""
-    headers: Mapping[str, str] = field(factory=dict, converter=_header_values, repr=False)
-
-    @abstractmethod
-    def access(self) -> tuple[Endpoint, TokenProvider | None]:
-        """The server and its credential, from arguments and the environment. Raises `UsageError`."""
-
-    def check(self) -> None:
-        self.access()
-        super().check()
-
-    @property
-    def fingerprint(self) -> str:
-        return f"{self.model} {fingerprint([self.temperature, self.max_tokens, self.extra_body])}"
-
-    def load(self) -> None:
-        super().load()
-        certificates()
-
-    async def connect(self) -> Connection:
-        await trio.to_thread.run_sync(certificates, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))
-        return ChatConnection(self)
 
 
 class ChatConnection:
@@ -86,7 +47,7 @@ class ChatConnection:
                 self._has_answered = True
                 return reply
             if not self._drop_feature(reply, features):
-                return reply.conclude(has_answered=self._has_answered)
+                return reply.conclude(has_answered=self._has_answered, key_hint=self._endpoint.key_hint)
 
     async def aclose(self) -> None:
         await self._http.aclose()

@@ -54,13 +54,15 @@ class Failure:
     def is_bad_request(self) -> bool:
         return self.status in (400, 422, 501) and not self._refusal()
 
-    def conclude(self, *, has_answered: bool) -> Answer:
+    def conclude(self, *, has_answered: bool, key_hint: str = "") -> Answer:
         """Return a refusal if only this prompt was refused. Otherwise raise the matching error."""
         said = f"HTTP {self.status}: {self.message}"
         if refusal := self._refusal():
             return Answer(refusal=f"{refusal} ({said})")
         if "insufficient_quota" in self.details:
             raise Rejected(f"{said} ({_FIXES[402]})")
+        if self.status == 401 and key_hint:
+            raise Rejected(f"{said} ({key_hint})")
         # A firewall may answer 403 to one prompt for its words, which says nothing of the others.
         if self.status in _FIXES and not (self.status == 403 and has_answered):
             raise Rejected(f"{said} ({_FIXES[self.status]})")

@@ -8,8 +8,8 @@ import sys
 import pytest
 from judges.samples import PLAIN, run, score
 
-from evalnest import UsageError, metrics
-from evalnest.providers import AzureOpenAIJudge, OpenAIJudge
+from evalnest import UsageError, evaluate_sync, metrics
+from evalnest.providers import AzureOpenAIJudge, OpenAIJudge, ToolAgent
 from evalnest.testing import Fault, Raw
 
 KEY = "sk-not-a-real-key-123"
@@ -29,7 +29,7 @@ def test_openai_settings_come_from_the_environment(server, monkeypatch):
 @pytest.mark.parametrize(
     ("endpoint", "path", "query"),
     [
-        ("/", "/openai/deployments/grader", {"api-version": "2024-10-21"}),
+        ("/", "/openai/v1", {}),
         (
             "/openai/deployments/x/chat/completions?api-version=9",
             "/openai/deployments/grader",
@@ -148,3 +148,66 @@ def test_an_endless_reply_is_cut_off(server):
     server.script(Raw(b" " * (32 * 2**20 + 1)))
     found = score(PLAIN, metrics.relevance(OpenAIJudge("m", base_url=server.url, retries=0)))
     assert found.state == "skipped" and "size limit" in found.reason
+
+
+OPENAI_VARIABLES = {
+    "OPENAI_API_KEY": "sk-private",
+    "OPENAI_ORG_ID": "org-private",
+    "OPENAI_PROJECT_ID": "proj-private",
+    "OPENAI_CUSTOM_HEADERS": "X-Gateway: private",
+}
+
+
+@pytest.fixture
+def openai_variables(monkeypatch):
+    for name, value in OPENAI_VARIABLES.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.mark.parametrize("key", [None, KEY])
+def test_openais_variables_reach_no_other_server(server, openai_variables, key):
+    score(PLAIN, metrics.relevance(OpenAIJudge("m", base_url=server.url, api_key=key)))
+    evaluate_sync(["q"], [metrics.non_empty()], agent=ToolAgent("m", base_url=server.url, api_key=key))
+    assert [request.headers["authorization"] for request in server.requests] == [
+        f"Bearer {key or 'none'}"
+    ] * 2
+    assert "private" not in str([request.headers for request in server.requests])
+
+
+@pytest.mark.parametrize(
+    ("url", "is_sent"),
+    [
+        ("https://api.openai.com/v1", True),
+        ("https://EU.api.openai.com:443/v1/", True),
+        ("https://gateway.test/other/v1", True),
+        ("http://gateway.test/v1", False),
+        ("https://gateway.test:8443/v1", False),
+        ("http://api.openai.com/v1", False),
+        ("https://api.openai.com.other.test/v1", False),
+        ("https://api.openai.com@other.test/v1", False),
+    ],
+)
+def test_a_server_is_known_by_its_scheme_host_and_port(openai_variables, monkeypatch, url, is_sent):
+    monkeypatch.setenv("OPENAI_BASE_URL", "https://gateway.test/v1")
+    endpoint, _ = OpenAIJudge("m", base_url=url).access()  # opens no connection
+    assert str(endpoint.headers).count("private") == (4 if is_sent else 0)
+
+
+def test_a_401_says_that_the_key_was_held_back(server, judge, openai_variables):
+    server.script(Fault(401))
+    assert "OPENAI_API_KEY is not sent" in score(PLAIN, metrics.relevance(judge)).reason
+
+
+@pytest.mark.parametrize("variable", ["AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"])
+def test_azures_credentials_go_only_to_their_own_resource(monkeypatch, variable):
+    def headers(url, **settings):
+        return str(AzureOpenAIJudge("m", azure_endpoint=url, **settings).access()[0].headers)
+
+    monkeypatch.setenv(variable, "private")
+    assert "private" in headers("https://ours.openai.azure.com")
+    with pytest.raises(UsageError, match=f"{variable} goes only"):
+        headers("https://other.test")
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", "https://ours.openai.azure.com/")
+    with pytest.raises(UsageError, match=f"{variable} goes only"):
+        headers("https://theirs.openai.azure.com")
+    assert "private" not in headers("https://other.test", api_key=KEY)
