@@ -20,6 +20,9 @@ _QUOTED = re.compile(r"""(?<!\w)(?:"(?:[^"\\]|\\.)*"|'[^']*'|`[^`]*`)(?!\w)|["\[
 _WORD = re.compile(r"[-+$#]?\w(?:[\w@./:,+%-]*[\w%])?")
 _NUMBER = re.compile(r"[-+$#]?\d[\d./:,+TZ-]*[a-z%]{0,2}")
 _ID = re.compile(r"\d|@|://")
+_BY_PATH = ("wrong_argument", "state", "output")
+"""The kinds whose text is a path, such as `flights.0.date`."""
+_PATH_ID = re.compile(r"(?<=[.\[])[^.\[\]]*\d[^.\[\]]*")
 _RUN_OF_GAPS = re.compile(r"…(?:[\s,;]*…)+")
 
 
@@ -47,6 +50,8 @@ class Failure(NamedTuple):
     key: FailureKey
     reason: str
     """In its own words, with the ids and numbers."""
+    times: int = 1
+    """How many calls had it."""
 
 
 def failure_groups_of(result: ItemResult) -> list[FailureKey]:
@@ -55,7 +60,7 @@ def failure_groups_of(result: ItemResult) -> list[FailureKey]:
 
 
 def failures_of(result: ItemResult) -> Iterator[Failure]:
-    """Each failure of an item: one for each faulty call, or else for each failed score."""
+    """Each failure of an item: one for each fault that evidence names, or else for each failed score."""
     if result.verdict is not Verdict.FAIL:
         return
     if (error := result.error) is not None:
@@ -71,7 +76,7 @@ def _score_failures(metric: str, score: Score, part: str, calls: tuple[ToolCall,
         for child in failed:
             yield from _score_failures(metric, child, child.name, calls)
         return
-    found = [failure for each in score.evidence for failure in _evidence_failures(metric, score, each, calls)]
+    found = [failure for each in score.evidence for failure in _evidence_failures(metric, each, calls)]
     if found:
         yield from found
     else:
@@ -80,19 +85,16 @@ def _score_failures(metric: str, score: Score, part: str, calls: tuple[ToolCall,
         yield Failure(FailureKey(metric, LOW_SCORE, "", text), score.reason)
 
 
-def _evidence_failures(
-    metric: str, score: Score, evidence: Evidence, calls: tuple[ToolCall, ...]
-) -> Iterator[Failure]:
-    kind, tool = getattr(evidence, "kind", None) or "", getattr(evidence, "tool", None) or ""
-    blamed = [calls[position] for position in evidence.calls if 0 <= position < len(calls)]
-    for call in blamed:
-        if kind == TOOL_ERROR or (not kind and not evidence.text and call.outcome is ToolOutcome.ERROR):
-            error = call.result or ""
-            yield Failure(FailureKey(metric, TOOL_ERROR, line(call.name, _TEXT), normalise(error)), error)
-        elif kind:
-            yield Failure(FailureKey(metric, kind, line(tool or call.name, _TEXT), ""), score.reason)
-    if kind and not blamed:
-        yield Failure(FailureKey(metric, kind, line(tool, _TEXT), ""), score.reason)
+def _evidence_failures(metric: str, evidence: Evidence, calls: tuple[ToolCall, ...]) -> Iterator[Failure]:
+    if kind := evidence.kind:
+        text = _PATH_ID.sub("*", evidence.text[:_TEXT]) if kind in _BY_PATH else normalise(evidence.text)
+        key = FailureKey(metric, line(kind, _TEXT), line(evidence.tool or "", _TEXT), line(text))
+        yield Failure(key, evidence.label, len(evidence.calls) or 1)
+    elif not evidence.text:  # Evidence may only point at calls.
+        for call in [calls[position] for position in evidence.calls if 0 <= position < len(calls)]:
+            if call.outcome is ToolOutcome.ERROR:
+                error = call.result or ""
+                yield Failure(FailureKey(metric, TOOL_ERROR, line(call.name, _TEXT), normalise(error)), error)
 
 
 def normalise(text: str) -> str:

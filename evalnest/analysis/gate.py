@@ -11,7 +11,8 @@ from evalnest.model import UsageError, Verdict
 from evalnest.model.rollup import decide
 from evalnest.stats.intervals import Estimate, share
 from evalnest.stats.metrics import MetricStats, source_of
-from evalnest.stats.run import Example, RunStats, Tally
+from evalnest.stats.run import RunStats
+from evalnest.stats.tally import Example, Tally
 
 ENDINGS = {Verdict.PASS: "passed", Verdict.FAIL: "failed", Verdict.INCONCLUSIVE: "is inconclusive"}
 _LINE = 200

@@ -2,6 +2,6 @@
 
 from evalnest.analysis.gate import Gate
 from evalnest.reports.report import Report
-from evalnest.stats.run import Tally
+from evalnest.stats.tally import Tally
 
 __all__ = ["Gate", "Report", "Tally"]

@@ -7,7 +7,8 @@ from typing import Any
 from evalnest.analysis.gate import Gate, GateResult, check
 from evalnest.model import ItemResult, RunInfo, SourceResult, UsageError, Verdict
 from evalnest.reports.summary import summarize
-from evalnest.stats.run import RunStats, Tally
+from evalnest.stats.run import RunStats
+from evalnest.stats.tally import Tally
 
 
 class Report(RunStats):

@@ -10,9 +10,15 @@ from attrs import asdict
 from evalnest.analysis.gate import GateResult
 from evalnest.formatting import MAX_LISTED_CASES, score_summary
 from evalnest.model import SourceResult, Usage
+from evalnest.model.codec import parse, to_json
+from evalnest.stats.failure_groups import FailureGroup
 from evalnest.stats.intervals import Estimate
 from evalnest.stats.metrics import MetricStats
 from evalnest.stats.run import RunStats
+from evalnest.stats.tally import UsageTotals
+
+MAX_GROUPS = 20
+_RUN_FACTS = ("audit_hash", "parameters", "commit", "retried", "overrides", "stopped_early", "notes")
 
 
 def summarize(run: RunStats, gate: GateResult) -> dict[str, Any]:
@@ -24,6 +30,11 @@ def summarize(run: RunStats, gate: GateResult) -> dict[str, Any]:
         "gate": [{"verdict": finding.verdict.value, "text": finding.text} for finding in gate.findings],
         "sources": {name: _source(source, usage.get(name)) for name, source in run.sources.items()},
     }
+    summary["tools"] = {name: asdict(counts) for name, counts in sorted(run.tally.tools.items())}
+    summary["failure_groups"] = [_failure_group(group) for group in run.failure_groups[:MAX_GROUPS]]
+    for name, totals in (("agent_usage", run.tally.agent_usage), ("user_usage", run.tally.user_usage)):
+        if totals:
+            summary[name] = _usage(totals)
     if usage:
         summary["judge_usage"] = asdict(functools.reduce(operator.add, usage.values()))
     if run.overall.pass_k:
@@ -36,9 +47,24 @@ def summarize(run: RunStats, gate: GateResult) -> dict[str, Any]:
         summary["tags_left_out"] = run.tally.tags_left_out
     if run.agents:
         summary["agents"] = {name: _group(part.overall, part.metrics) for name, part in run.agents.items()}
-    if run.info.audit_hash:
-        summary["audit_hash"] = run.info.audit_hash
-    return summary
+    info = parse(to_json(run.info))
+    return summary | {name: info[name] for name in _RUN_FACTS if info.get(name)}
+
+
+def _failure_group(group: FailureGroup) -> dict[str, Any]:
+    return {
+        "id": group.id,
+        **{name: text or None for name, text in group.key._asdict().items()},
+        "failures": group.failures,
+        "items": group.items,
+        "cases": group.cases,
+        "examples": [{"item": example.item, "reason": example.reason} for example in group.examples],
+    }
+
+
+def _usage(totals: UsageTotals) -> dict[str, Any]:
+    unreported = {} if totals.items_with_tokens else {"input_tokens": None, "output_tokens": None}
+    return asdict(totals) | unreported | {"cost": round(totals.cost, 10) if totals.items_with_cost else None}
 
 
 def _group(overall: MetricStats, metrics: Mapping[str, MetricStats]) -> dict[str, Any]:

@@ -4,8 +4,9 @@ import functools
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
+from typing import Any, Self
 
-from attrs import Factory, define, evolve, fields, frozen
+from attrs import Factory, astuple, define, evolve, fields, frozen
 
 from evalnest.model import ItemResult, Score, Verdict
 from evalnest.stats.intervals import Estimate, Interval, Moments, share
@@ -58,7 +59,10 @@ class MetricAccumulator:
     open_high: float = 0.0
     unmeasured_weight: float = 0.0
     plain_passes: int = 0
-    """Passes of value 1 and weight 1, without a case. Most scores are such, and a count is all they need."""
+    """Passes of value 1 and weight 1, without a case. Most scores are such, and a count is all they need.
+
+    They are among `passed` and `valued` too.
+    """
     verdicts: Moments = Factory(Moments)
     """This and `values` cover the other items without a case. `_moments` adds the rest."""
     values: Moments = Factory(Moments)
@@ -69,10 +73,6 @@ class MetricAccumulator:
         if verdict == "pass":  # on this hot path, strings are quicker than looking up enum members
             self.passed += 1
             if case is None:
-                if value == 1.0 == weight:
-                    self.valued += 1
-                    self.plain_passes += 1
-                    return
                 self.verdicts.add(weight, weight)
         elif verdict == "fail":
             self.failed += 1
@@ -99,14 +99,30 @@ class MetricAccumulator:
             past = self.cases.get(case, NO_TRIALS)
             self.cases[case] = _with_score(past, verdict, value, score.low, score.high, weight)
 
-    def __add__(self, other: "MetricAccumulator") -> "MetricAccumulator":
-        cases = self.cases | {
-            case: trials.plus(self.cases.get(case, NO_TRIALS)) for case, trials in other.cases.items()
+    def merge(self, other: "MetricAccumulator") -> None:
+        for name in (*_SUMS, "verdicts", "values"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        both = {case: self.cases[case].plus(other.cases[case]) for case in self.cases.keys() & other.cases}
+        self.cases |= other.cases | both
+
+    def to_data(self) -> dict[str, Any]:
+        """Most cases have the same few histories, so each history is written once."""
+        histories: dict[Trials, int] = {}
+        cases = {case: histories.setdefault(trials, len(histories)) for case, trials in self.cases.items()}
+        return {
+            "sums": [getattr(self, name) for name in _SUMS],
+            "moments": [list(astuple(self.verdicts)), list(astuple(self.values))],
+            "histories": [list(trials) for trials in histories],
+            "cases": cases,
         }
-        sums = [field.name for field in fields(MetricAccumulator) if field.name != "cases"]
-        return MetricAccumulator(
-            cases=cases, **{name: getattr(self, name) + getattr(other, name) for name in sums}
-        )
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Self:
+        histories = [Trials._make(history) for history in data["histories"]]
+        verdicts, values = (Moments(*sums) for sums in data["moments"])
+        cases = {case: histories[index] for case, index in data["cases"].items()}
+        sums = dict(zip(_SUMS, data["sums"], strict=True))
+        return cls(**sums, verdicts=verdicts, values=values, cases=cases)
 
     @property
     def size(self) -> int:
@@ -168,6 +184,9 @@ class MetricAccumulator:
         return pass_k(+runs)
 
 
+_SUMS = [field.name for field in fields(MetricAccumulator) if field.type in (int, float)]
+
+
 class MetricTable:
     """An accumulator for each metric, and one for the items' verdicts, over one group of items."""
 
@@ -184,8 +203,14 @@ class MetricTable:
         self, result: ItemResult, case: str | None, crashed: bool, weights: Mapping[str, float] | None = None
     ) -> None:
         scores, metrics = result.scores, self._metrics
-        weight = 1.0
+        weight, plain = 1.0, case is None and not weights and not crashed
         for key, score in scores.items():
+            if plain and score.value == 1.0 and score.verdict == "pass":
+                accumulator = metrics[key]
+                accumulator.passed += 1
+                accumulator.valued += 1
+                accumulator.plain_passes += 1
+                continue
             if weights:
                 weight = weights.get(source_of(key), 1.0)
             source_failed = score.value is None and score.unknown and _alone_in_source(key, scores)
@@ -196,10 +221,38 @@ class MetricTable:
                 accumulator.agent_errors += 1
                 score = _AS_SCORE[Verdict.FAIL]
             accumulator.add(score, weight, case)
-        if weights:
-            weight = _item_weight(scores, weights)
-        self.items.agent_errors += crashed
-        self.items.add(_AS_SCORE[result.verdict], weight, case)
+        accumulator = self.items
+        if plain and result.verdict == "pass":
+            accumulator.passed += 1
+            accumulator.valued += 1
+            accumulator.plain_passes += 1
+        else:
+            accumulator.agent_errors += crashed
+            accumulator.add(_AS_SCORE[result.verdict], item_weight(scores, weights) if weights else 1.0, case)
+
+    def merge(self, other: "MetricTable") -> None:
+        self.items.merge(other.items)
+        for mine, theirs in (
+            (self._metrics, other._metrics),
+            (self._source_failures, other._source_failures),
+        ):
+            for key, accumulator in theirs.items():
+                mine[key].merge(accumulator)
+
+    def to_data(self) -> dict[str, Any]:
+        return {
+            "items": self.items.to_data(),
+            "metrics": {key: each.to_data() for key, each in self._metrics.items()},
+            "source_failures": {key: each.to_data() for key, each in self._source_failures.items()},
+        }
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Self:
+        table = cls()
+        table.items = MetricAccumulator.from_data(data["items"])
+        for mine, name in ((table._metrics, "metrics"), (table._source_failures, "source_failures")):
+            mine.update({key: MetricAccumulator.from_data(each) for key, each in data[name].items()})
+        return table
 
     @property
     def keys(self) -> list[str]:
@@ -226,7 +279,13 @@ class MetricTable:
             for name, accumulator in self._source_failures.items()
             if source_of(name) == source_of(key)
         ]
-        return sum(lost, self._metrics.get(key, MetricAccumulator()))
+        own = self._metrics.get(key, MetricAccumulator())
+        if not lost:
+            return own
+        whole = MetricAccumulator()
+        for accumulator in (own, *lost):
+            whole.merge(accumulator)
+        return whole
 
 
 # Most cases have the same few histories. The cache lets them share one record, which saves time and memory.
@@ -253,7 +312,7 @@ def source_of(key: str) -> str:
     return key.partition(":")[0]
 
 
-def _item_weight(scores: Mapping[str, Score], weights: Mapping[str, float]) -> float:
+def item_weight(scores: Mapping[str, Score], weights: Mapping[str, float]) -> float:
     """Weight an item by the inverse of its sampling probability: 1 if an unsampled source scored it."""
     seen = [weights.get(source, 1.0) for source in {source_of(key) for key in scores}]
     return 1.0 if 1.0 in seen else sum(seen) / len(weights)

@@ -1,102 +1,16 @@
-"""A whole run: its running sums, and the statistics that follow from them."""
+"""The statistics of a whole run, which follow from its tally."""
 
-import copy
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple, Self, overload
+from typing import Self, overload
 
 from attrs import frozen
 
-from evalnest.model import ItemResult, RunInfo, Score, SourceResult, Usage, Verdict
-from evalnest.stats.metrics import MetricStats, MetricTable, source_of
+from evalnest.model import ItemResult, RunInfo, Score, SourceResult, Usage
+from evalnest.stats.failure_groups import FailureGroup
+from evalnest.stats.metrics import MetricStats, source_of
 from evalnest.stats.repetitions import CaseResult, stability
-
-MAX_TAGS = 200
-MAX_EXAMPLES = 3
-
-
-@frozen
-class Example:
-    """An item that did not pass, and why."""
-
-    item: str
-    key: str | None
-    reason: str
-
-
-class JudgeVersion(NamedTuple):
-    """The judge model and the rubric version behind one leaf score."""
-
-    leaf: str
-    model: str | None
-    rubric_version: str | None
-
-
-class Tally:
-    """Running sums over results, which it takes in any order and does not keep.
-
-    Memory grows with the number of metrics, tags, workflow agents and named cases, never with items. A
-    tally belongs to one thread; hand `copy()` to another.
-    """
-
-    def __init__(self, results: Iterable[ItemResult] = ()) -> None:
-        self.table = MetricTable()
-        self.tags: dict[str, MetricTable] = {}
-        self.tags_left_out = False
-        """True once a tag was met beyond the first `MAX_TAGS`."""
-        self.agents: defaultdict[str, Tally] = defaultdict(Tally)
-        self.usage: dict[str, Usage] = {}
-        """The tokens and cost of judging, by source. Workflow agents' parts are in their own tallies."""
-        self.judges: defaultdict[str, set[JudgeVersion]] = defaultdict(set)
-        self.examples: defaultdict[tuple[str | None, Verdict], list[Example]] = defaultdict(list)
-        """The first few failed and inconclusive items, by metric key, or by None for items' verdicts."""
-        for result in results:
-            self.add(result)
-
-    def add(self, result: ItemResult, weights: Mapping[str, float] | None = None) -> None:
-        """Count a result. `weights` are inverse sampling probabilities by source, by default the result's."""
-        item, error, weights = result.item, result.error, weights or result.weights
-        self.table.add(result, item.case, error is not None, weights)
-        if item.tags:
-            for tag in dict.fromkeys(item.tags):
-                if tag not in self.tags:
-                    if len(self.tags) == MAX_TAGS:
-                        self.tags_left_out = True
-                        continue
-                    self.tags[tag] = MetricTable()
-                self.tags[tag].add(result, item.case, error is not None, weights)
-        for key, score in result.scores.items():
-            if score.children or score.provenance is not None:
-                self._add_provenance(key, score)
-            if score.verdict != "pass" or error is not None:
-                kept = self.examples[key, score.verdict if error is None else Verdict.FAIL]
-                if len(kept) < MAX_EXAMPLES:
-                    if error is not None:
-                        kept.append(_explain(result))
-                    elif score.verdict == "fail" or score.unknown:
-                        kept.append(Example(result.id, key, _reason(score)))
-        if result.verdict != "pass" and len(kept := self.examples[None, result.verdict]) < MAX_EXAMPLES:
-            kept.append(_explain(result))
-        if result.agents:
-            for name, part in result.agents.items():
-                self.agents[name].add(part, weights)
-
-    def copy(self) -> "Tally":
-        """A snapshot that later results do not change."""
-        return copy.deepcopy(self)
-
-    def _add_provenance(self, key: str, score: Score) -> None:
-        if (origin := score.provenance) is not None:
-            judge = (score.name, origin.model, origin.rubric_version)
-            if judge not in self.judges[key] and (origin.model or origin.rubric_version):
-                self.judges[key].add(JudgeVersion(*judge))
-            if origin.usage is not None:
-                spent = self.usage.get(source := source_of(key))
-                self.usage[source] = origin.usage if spent is None else spent + origin.usage
-        for child in score.children:
-            if child.children or child.provenance is not None:
-                self._add_provenance(key, child)
+from evalnest.stats.tally import Tally
 
 
 @frozen
@@ -160,6 +74,11 @@ class RunStats:
         }
 
     @cached_property
+    def failure_groups(self) -> list[FailureGroup]:
+        """The run's failures by metric, kind, tool and error text. The group with the most items is first."""
+        return self.tally.failures.largest_first()
+
+    @cached_property
     def cases(self) -> dict[str, CaseResult]:
         """The verdicts of each case's repetitions. Items without a case are not listed."""
         return {case: CaseResult(*trials[:3]) for case, trials in self.tally.table.items.cases.items()}
@@ -218,23 +137,3 @@ class _AgentResults(Sequence[ItemResult]):
     def __getitem__(self, index: slice) -> Sequence[ItemResult]: ...
     def __getitem__(self, index: int | slice) -> ItemResult | Sequence[ItemResult]:
         return self._parts[index]
-
-
-def _explain(result: ItemResult) -> Example:
-    if result.error is not None:
-        return Example(result.id, None, f"the agent failed: {result.error}")
-    if result.item.unreadable is not None:
-        return Example(result.id, None, result.item.unreadable)
-    for key, score in result.scores.items():
-        if score.verdict is Verdict.FAIL if result.verdict is Verdict.FAIL else score.unknown:
-            return Example(result.id, key, _reason(score))
-    return Example(result.id, None, "nothing was measured")
-
-
-def _reason(score: Score) -> str:
-    """A failed composite is explained by its worst failed part, down to the leaf."""
-    failed = [child for child in score.children if score.shares and child.verdict is Verdict.FAIL]
-    if failed and score.verdict is Verdict.FAIL:
-        worst = min(failed, key=lambda child: (-child.severity.rank, child.high))
-        return f"{worst.name}: {_reason(worst)}"
-    return score.reason or (str(score.verdict) if score.value is None else f"scored {score.value:.3g}")

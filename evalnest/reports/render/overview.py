@@ -9,7 +9,8 @@ from evalnest.model import RunInfo, SourceResult, SourceStatus, Verdict
 from evalnest.reports.render import selection, tables
 from evalnest.reports.render.view import Bar, SourceView, TableCell, Tone, View
 from evalnest.stats.metrics import source_of
-from evalnest.stats.run import Example, RunStats
+from evalnest.stats.run import RunStats
+from evalnest.stats.tally import Example
 
 MAX_CHECKS = 30
 MAX_PROBLEMS = 5

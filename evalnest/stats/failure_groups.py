@@ -1,0 +1,121 @@
+"""The failure groups of a run, counted in bounded memory."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+from attrs import Factory, define
+
+from evalnest.analysis.failures import Failure, FailureKey
+from evalnest.formatting import line
+
+MAX_GROUPS = 1000
+MAX_EXAMPLES = 3
+OTHER = "other reasons"
+"""The text of the group that takes in a metric's small groups, once there are too many."""
+
+
+class FailureExample(NamedTuple):
+    item: str
+    case: str | None
+    reason: str
+
+
+@define
+class FailureGroup:
+    """The failures that share a metric, a kind, a tool and a text."""
+
+    key: FailureKey
+    failures: int = 0
+    """The faulty calls where the key names a tool. Otherwise the failed checks."""
+    items: int = 0
+    items_without_case: int = 0
+    named_cases: set[str] = Factory(set)
+    examples: list[FailureExample] = Factory(list)
+    """Those with the lowest ids, whatever the order of the results. Each is of another case."""
+
+    @property
+    def id(self) -> str:
+        return self.key.id
+
+    @property
+    def cases(self) -> int:
+        """An item without a case counts as a case of its own."""
+        return len(self.named_cases) + self.items_without_case
+
+    def offer(self, *examples: FailureExample) -> None:
+        lowest: dict[object, FailureExample] = {}
+        for each in sorted([*self.examples, *examples], key=lambda each: (_rank(each.item), each.reason)):
+            lowest.setdefault(each if each.case is None else each.case, each)
+        self.examples = list(lowest.values())[:MAX_EXAMPLES]
+
+    def merge(self, other: "FailureGroup") -> None:
+        self.offer(*other.examples)
+        self.failures += other.failures
+        self.items += other.items
+        self.items_without_case += other.items_without_case
+        self.named_cases |= other.named_cases
+
+
+class FailureTable:
+    """At most `MAX_GROUPS` groups. Past that, the smaller half join `OTHER`, which leaves room for more."""
+
+    def __init__(self) -> None:
+        self._groups: dict[FailureKey, FailureGroup] = {}
+
+    def add(self, item: str, case: str | None, failures: Iterable[Failure]) -> None:
+        groups, counted = self._groups, set()
+        for key, reason, times in failures:
+            if (group := groups.get(key)) is None:
+                group = groups[key] = FailureGroup(key)
+            group.failures += times
+            if key in counted:
+                continue
+            counted.add(key)
+            group.items += 1
+            if len(group.examples) < MAX_EXAMPLES or _rank(item) <= _rank(group.examples[-1].item):
+                group.offer(FailureExample(item, case, line(reason)))
+            if case is None:
+                group.items_without_case += 1
+            else:
+                group.named_cases.add(case)
+        if len(groups) > MAX_GROUPS:
+            self._shrink()
+
+    def largest_first(self) -> list[FailureGroup]:
+        return sorted(self._groups.values(), key=lambda group: (-group.items, -group.failures, group.key))
+
+    def merge(self, other: "FailureTable") -> None:
+        for key, group in other._groups.items():
+            self._groups.setdefault(key, FailureGroup(key)).merge(group)
+        if len(self._groups) > MAX_GROUPS:
+            self._shrink()
+
+    def to_data(self) -> list[Any]:
+        return [
+            [
+                list(group.key),
+                [group.failures, group.items, group.items_without_case],
+                sorted(group.named_cases),
+                [list(example) for example in group.examples],
+            ]
+            for group in self._groups.values()
+        ]
+
+    @classmethod
+    def from_data(cls, data: list[Any]) -> Self:
+        table = cls()
+        for names, (failures, items, without_case), cases, examples in data:
+            key, kept = FailureKey(*names), [FailureExample(*example) for example in examples]
+            table._groups[key] = FailureGroup(key, failures, items, without_case, set(cases), kept)
+        return table
+
+    def _shrink(self) -> None:
+        for group in self.largest_first()[MAX_GROUPS // 2 :]:
+            if (other := group.key._replace(tool="", text=OTHER)) != group.key:
+                del self._groups[group.key]
+                self._groups.setdefault(other, FailureGroup(other)).merge(group)
+
+
+def _rank(item: str) -> tuple[int, str]:
+    """Shorter ids first, so that item-9 comes before item-10."""
+    return len(item), item

@@ -1,0 +1,257 @@
+"""A run's running sums, which can be stored as plain data and merged."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Self
+
+from attrs import astuple, define, frozen
+
+from evalnest.analysis.failures import failures_of
+from evalnest.model import ItemResult, Score, ToolCall, Usage, Verdict
+from evalnest.stats.failure_groups import FailureTable
+from evalnest.stats.metrics import MetricTable, source_of
+
+TALLY_VERSION = 1
+"""Raise it when `to_data` or the way of counting changes. A stored tally of another is counted again."""
+MAX_TAGS = 200
+MAX_TOOLS = 500
+OTHER_TOOLS = "(other tools)"
+MAX_EXAMPLES = 3
+
+
+@frozen
+class Example:
+    """An item that did not pass, and why."""
+
+    item: str
+    key: str | None
+    reason: str
+
+
+class JudgeVersion(NamedTuple):
+    """The judge model and the rubric version behind one leaf score."""
+
+    leaf: str
+    model: str | None
+    rubric_version: str | None
+
+
+@define
+class ToolCounts:
+    calls: int = 0
+    failed: int = 0
+
+
+@define
+class UsageTotals:
+    """Tokens and US dollars, each with the number of items that reported them."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    items_with_tokens: int = 0
+    cost: float = 0.0
+    items_with_cost: int = 0
+
+    def add(self, usage: Usage) -> None:
+        if usage.input_tokens is not None and usage.output_tokens is not None:
+            self.input_tokens += usage.input_tokens
+            self.output_tokens += usage.output_tokens
+            self.items_with_tokens += 1
+        if usage.cost is not None:
+            self.cost += usage.cost
+            self.items_with_cost += 1
+
+    def __add__(self, other: "UsageTotals") -> "UsageTotals":
+        return UsageTotals(*[a + b for a, b in zip(astuple(self), astuple(other), strict=True)])
+
+    def __bool__(self) -> bool:
+        return bool(self.items_with_tokens or self.items_with_cost)
+
+
+class Tally:
+    """Running sums over results, which it takes in any order and does not keep.
+
+    Memory grows with the number of metrics, tags, workflow agents and named cases, never with items. A
+    tally belongs to one thread; hand `copy()` to another.
+    """
+
+    def __init__(self, results: Iterable[ItemResult] = ()) -> None:
+        self.table = MetricTable()
+        self.tags: dict[str, MetricTable] = {}
+        self.tags_left_out = False
+        """True once a tag was met beyond the first `MAX_TAGS`."""
+        self.agents: defaultdict[str, Tally] = defaultdict(Tally)
+        self.usage: dict[str, Usage] = {}
+        """The tokens and cost of judging, by source. Workflow agents' parts are in their own tallies."""
+        self.agent_usage = UsageTotals()
+        self.user_usage = UsageTotals()
+        """Of the simulated user."""
+        self.judges: defaultdict[str, set[JudgeVersion]] = defaultdict(set)
+        self.examples: defaultdict[tuple[str | None, Verdict], list[Example]] = defaultdict(list)
+        """The first few failed and inconclusive items, by metric key, or by None for items' verdicts."""
+        self.failures = FailureTable()
+        self.tools: dict[str, ToolCounts] = {}
+        for result in results:
+            self.add(result)
+
+    def add(self, result: ItemResult, weights: Mapping[str, float] | None = None) -> None:
+        """Count a result. `weights` are inverse sampling probabilities by source, by default the result's."""
+        item, weights = result.item, weights or result.weights
+        passed = result.verdict == "pass"
+        error = None if passed else result.error
+        self.table.add(result, item.case, error is not None, weights)
+        if item.tags:
+            for tag in dict.fromkeys(item.tags):
+                if tag not in self.tags:
+                    if self.tags_left_out or len(self.tags) == MAX_TAGS:
+                        self.tags_left_out = True
+                        continue
+                    self.tags[tag] = MetricTable()
+                self.tags[tag].add(result, item.case, error is not None, weights)
+        for key, score in result.scores.items():
+            if score.children or score.provenance is not None:
+                self._add_provenance(key, score)
+            if score.verdict != "pass" or error is not None:
+                self._add_example(result, error, key, score)
+        if not passed:
+            if len(kept := self.examples[None, result.verdict]) < MAX_EXAMPLES:
+                kept.append(_explain(result))
+            self.failures.add(result.id, item.case, failures_of(result))
+        if item.tool_calls:
+            self._add_calls(item.tool_calls)
+        if item.telemetry is not None and item.telemetry.usage is not None:
+            self.agent_usage.add(item.telemetry.usage)
+        if item.user_telemetry is not None and item.user_telemetry.usage is not None:
+            self.user_usage.add(item.user_telemetry.usage)
+        if result.agents:
+            for name, part in result.agents.items():
+                self.agents[name].add(part, weights)
+
+    def copy(self) -> "Tally":
+        """A snapshot that later results do not change."""
+        return copy.deepcopy(self)
+
+    def merge(self, other: "Tally") -> None:
+        """Count all that `other` has counted. It stays as it is, and the two share nothing."""
+        self.table.merge(other.table)
+        self._merge_tags(other)
+        for name, part in other.agents.items():
+            self.agents[name].merge(part)
+        for source, spent in other.usage.items():
+            self._add_usage(source, spent)
+        self.agent_usage += other.agent_usage
+        self.user_usage += other.user_usage
+        for key, judges in other.judges.items():
+            self.judges[key] |= judges
+        for kind, examples in other.examples.items():
+            self.examples[kind] = [*self.examples[kind], *examples][:MAX_EXAMPLES]
+        self.failures.merge(other.failures)
+        for name, theirs in other.tools.items():
+            mine = self._tool(name)
+            mine.calls += theirs.calls
+            mine.failed += theirs.failed
+
+    def to_data(self) -> dict[str, Any]:
+        """Plain JSON data, in the form that `TALLY_VERSION` names."""
+        return {
+            "table": self.table.to_data(),
+            "tags": {tag: table.to_data() for tag, table in self.tags.items()},
+            "tags_left_out": self.tags_left_out,
+            "agents": {name: part.to_data() for name, part in self.agents.items()},
+            "usage": {source: list(astuple(spent)) for source, spent in self.usage.items()},
+            "agent_usage": list(astuple(self.agent_usage)),
+            "user_usage": list(astuple(self.user_usage)),
+            "judges": {key: sorted(map(list, judges), key=str) for key, judges in self.judges.items()},
+            "examples": [
+                [key, verdict.value, [list(astuple(each)) for each in examples]]
+                for (key, verdict), examples in self.examples.items()
+            ],
+            "failures": self.failures.to_data(),
+            "tools": {name: [each.calls, each.failed] for name, each in self.tools.items()},
+        }
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Self:
+        tally = cls()
+        tally.table = MetricTable.from_data(data["table"])
+        tally.tags = {tag: MetricTable.from_data(table) for tag, table in data["tags"].items()}
+        tally.tags_left_out = data["tags_left_out"]
+        tally.agents.update({name: cls.from_data(part) for name, part in data["agents"].items()})
+        tally.usage = {source: Usage(*spent) for source, spent in data["usage"].items()}
+        tally.agent_usage = UsageTotals(*data["agent_usage"])
+        tally.user_usage = UsageTotals(*data["user_usage"])
+        for key, judges in data["judges"].items():
+            tally.judges[key] = {JudgeVersion(*judge) for judge in judges}
+        for key, verdict, examples in data["examples"]:
+            tally.examples[key, Verdict(verdict)] = [Example(*each) for each in examples]
+        tally.failures = FailureTable.from_data(data["failures"])
+        tally.tools = {name: ToolCounts(*counts) for name, counts in data["tools"].items()}
+        return tally
+
+    def _add_example(self, result: ItemResult, error: str | None, key: str, score: Score) -> None:
+        if error is not None:
+            if len(kept := self.examples[key, Verdict.FAIL]) < MAX_EXAMPLES:
+                kept.append(_explain(result))
+        elif (
+            score.state != "not_applicable" and len(kept := self.examples[key, score.verdict]) < MAX_EXAMPLES
+        ):
+            kept.append(Example(result.id, key, _reason(score)))
+
+    def _add_calls(self, calls: Iterable[ToolCall]) -> None:
+        tools = self.tools
+        for call in calls:
+            counts = tools.get(call.name) or self._tool(call.name)
+            counts.calls += 1
+            if call.outcome == "error":
+                counts.failed += 1
+
+    def _tool(self, name: str) -> ToolCounts:
+        """An agent may invent tools without end, so only so many are told apart."""
+        named = name in self.tools or len(self.tools) < MAX_TOOLS
+        return self.tools.setdefault(name if named else OTHER_TOOLS, ToolCounts())
+
+    def _add_usage(self, source: str, usage: Usage) -> None:
+        spent = self.usage.get(source)
+        self.usage[source] = usage if spent is None else spent + usage
+
+    def _add_provenance(self, key: str, score: Score) -> None:
+        if (origin := score.provenance) is not None:
+            judge = (score.name, origin.model, origin.rubric_version)
+            if judge not in self.judges[key] and (origin.model or origin.rubric_version):
+                self.judges[key].add(JudgeVersion(*judge))
+            if origin.usage is not None:
+                self._add_usage(source_of(key), origin.usage)
+        for child in score.children:
+            if child.children or child.provenance is not None:
+                self._add_provenance(key, child)
+
+    def _merge_tags(self, other: "Tally") -> None:
+        """A tag that either side may have left out is dropped, since its counts would be short."""
+        if other.tags_left_out:
+            self.tags = {tag: table for tag, table in self.tags.items() if tag in other.tags}
+        for tag, table in other.tags.items():
+            if tag in self.tags or not self.tags_left_out:
+                self.tags.setdefault(tag, MetricTable()).merge(table)
+        self.tags_left_out |= other.tags_left_out or len(self.tags) > MAX_TAGS
+        self.tags = dict(list(self.tags.items())[:MAX_TAGS])
+
+
+def _explain(result: ItemResult) -> Example:
+    if result.error is not None:
+        return Example(result.id, None, f"the agent failed: {result.error}")
+    if result.item.unreadable is not None:
+        return Example(result.id, None, result.item.unreadable)
+    for key, score in result.scores.items():
+        if score.verdict is Verdict.FAIL if result.verdict is Verdict.FAIL else score.unknown:
+            return Example(result.id, key, _reason(score))
+    return Example(result.id, None, "nothing was measured")
+
+
+def _reason(score: Score) -> str:
+    """A failed composite is explained by its worst failed part, down to the leaf."""
+    failed = [child for child in score.children if score.shares and child.verdict is Verdict.FAIL]
+    if failed and score.verdict is Verdict.FAIL:
+        worst = min(failed, key=lambda child: (-child.severity.rank, child.high))
+        return f"{worst.name}: {_reason(worst)}"
+    return score.reason or (str(score.verdict) if score.value is None else f"scored {score.value:.3g}")
