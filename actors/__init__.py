@@ -3,6 +3,7 @@
 from evalnest.actors.branch import SourceBranch
 from evalnest.actors.breaker import BreakerActor
 from evalnest.actors.circuit import Breaker, BreakerState
+from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.evaluator import EvaluatorActor
 from evalnest.actors.ledger import Ledger
 from evalnest.actors.messages import (
@@ -28,7 +29,7 @@ from evalnest.actors.messages import (
 from evalnest.actors.pipeline import Pipeline
 from evalnest.actors.reporter import ReporterActor
 from evalnest.actors.runner import RunnerActor
-from evalnest.actors.source import CompiledSource, Source, errors_and
+from evalnest.actors.source import Source, errors_and
 from evalnest.actors.splitter import SplitterActor
 from evalnest.actors.statistics import RunStatistics, SourceStatistics
 

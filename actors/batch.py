@@ -2,36 +2,31 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
-from os import PathLike
+from itertools import groupby, islice
 from typing import Any
 
-from attrs import evolve, field, frozen
+import trio
+from attrs import evolve
 
 from evalnest.actors.branch import EvaluatorFactory
-from evalnest.actors.conversation import Agent, AgentFunction
+from evalnest.actors.cases import case_source, describe_case
+from evalnest.actors.conversation import AgentFunction
 from evalnest.actors.evaluator import EvaluatorActor
 from evalnest.actors.ledger import Ledger
 from evalnest.actors.messages import Admit, Restore, RunCase
 from evalnest.actors.pipeline import Folder, Pipeline, new_run_info
 from evalnest.actors.recorder import Recorder
-from evalnest.actors.redaction import Redact
 from evalnest.actors.reporter import Write
-from evalnest.actors.resume import check_resumable, restored
+from evalnest.actors.resume import RunIdentity, restored
 from evalnest.actors.runner import RunnerActor, RunnerFactory
-from evalnest.actors.sinks import Sink
-from evalnest.actors.source import Sources, positive, to_sources, whole
-from evalnest.journal import JournalWriter, Manifest, StoredItem, run_record
+from evalnest.actors.settings import BatchSettings
+from evalnest.actors.source import to_sources
+from evalnest.datasets import LoadedCases
+from evalnest.journal import JournalReader, JournalWriter, Manifest, Record, StoredItem, run_record
 from evalnest.kernel import Actor, Child, Log, Ref, dispatch
-from evalnest.model import Case, Item, UsageError, codec
+from evalnest.model import Case, Item, RunInfo, UsageError, codec
 from evalnest.model.events import Event, EventsMissed
 from evalnest.model.fingerprint import fingerprint
-from evalnest.model.splitting import Split
-from evalnest.reports import Gate
-
-Input = Case | Item | str
-"""A bare string is the query of a case."""
-Inputs = Iterable[Input] | Case | Item
 
 LOOKAHEAD = 256
 """How many items a batch admits ahead of its fastest source.
@@ -41,64 +36,6 @@ With many more, jobs live long enough to reach the garbage collector's oldest ge
 MAX_LEAD = 20_000
 """How far that source may get ahead of the slowest, in a batch that was asked to bound its memory."""
 EVENTS_KEPT = 4096
-
-
-@frozen
-class BatchSettings:
-    """Args:
-    inputs: Cases or queries to run `agent` on, or recorded items.
-    sources: Sources, or bare metrics, which form the source `local`.
-    agent: A function or an adapter. It runs once per case and repetition.
-    repetitions: How many times each case runs.
-    concurrency: How many conversations run at once.
-    timeout: Seconds for one call of the agent.
-    split: Which part of each conversation is scored. By default, all that the agent produced.
-    gate: What the run must reach in order to pass. By default, every item must pass.
-    title: The report's heading.
-    subject: What was evaluated, such as an agent's name and version.
-    redact: Changes each item before it is scored, stored or sent anywhere.
-    sinks: Functions or actor references that get every event.
-    journal: The folder in which to record the run.
-    resume: Continue the run that `journal` holds.
-    fingerprint: Stands for the inputs in the journal, so that a lazy iterable need not be read ahead.
-    keep: Hold only this many results in memory. The numbers still cover all.
-    cluster: The address of a Dask scheduler, or a `distributed.Client`, on whose workers the batch runs.
-    workers: Run the batch in this many processes on this machine.
-    """
-
-    inputs: Inputs
-    sources: Sources
-    agent: Agent | None = field(default=None, kw_only=True)
-    repetitions: int = field(default=1, validator=whole, kw_only=True)
-    concurrency: int = field(default=8, validator=whole, kw_only=True)
-    timeout: float = field(default=600.0, validator=positive, kw_only=True)
-    split: Split = field(default=None, kw_only=True)
-    gate: Gate | None = field(default=None, kw_only=True)
-    title: str | None = field(default=None, kw_only=True)
-    subject: str | None = field(default=None, kw_only=True)
-    redact: Redact | None = field(default=None, kw_only=True)
-    sinks: Sequence[Sink] = field(default=(), kw_only=True)
-    journal: Folder | None = field(default=None, kw_only=True)
-    resume: bool = field(default=False, kw_only=True)
-    fingerprint: str | None = field(default=None, kw_only=True)
-    keep: int | None = field(default=None, kw_only=True)
-    cluster: Any = field(default=None, kw_only=True)
-    workers: int | None = field(default=None, kw_only=True)
-
-    def __attrs_post_init__(self) -> None:
-        inputs, keep, gate = self.inputs, self.keep, self.gate
-        if isinstance(inputs, str | PathLike) or not isinstance(inputs, Iterable | Case | Item):
-            raise UsageError(f"{inputs!r:.80} is not a list of cases or items; load_items(path) reads a file")
-        if self.timeout is None:
-            raise UsageError("timeout=None; give a number of seconds, or math.inf for no limit")
-        if keep is not None and not (type(keep) is int and keep >= 0):
-            raise UsageError(f"{keep=}; give a whole number from 0")
-        if self.agent is None and self.repetitions > 1:
-            raise UsageError("repetitions need an agent to repeat; give agent=...")
-        if self.resume and self.journal is None:
-            raise UsageError("resume=True needs the journal to resume; give journal=...")
-        if not isinstance(gate, Gate | None):
-            raise UsageError(f"{gate=} is not a Gate; write Gate(min_pass_rate=0.9)")
 
 
 class BatchPipeline(Pipeline):
@@ -115,12 +52,24 @@ class BatchPipeline(Pipeline):
         evaluator: EvaluatorFactory = EvaluatorActor,
     ) -> None:
         self.settings = settings
-        if not (sources := to_sources(settings.sources)):
+        self._agent = None if settings.agent is None else AgentFunction(settings.agent)
+        given = [settings.inputs] if isinstance(settings.inputs, Case | Item) else settings.inputs
+        self._whole = isinstance(given, Sequence | LoadedCases)
+        self._inputs: Iterable[Case | Item] = map(self._checked, given)
+        sources = to_sources(settings.sources)
+        if self._whole:
+            self._inputs = list(self._inputs)
+            cases = [each for each in self._inputs if isinstance(each, Case)]
+            if own := case_source(cases, settings.repetitions, settings.judge):
+                sources.append(own)
+        if not sources:
             raise UsageError("there is nothing to evaluate with; give at least one source or metric")
         kept = None if settings.keep is None else EVENTS_KEPT
         super().__init__(
             sources,
-            new_run_info(settings.title, settings.subject),
+            evolve(
+                new_run_info(settings.title, settings.subject), parameters=_parameters(settings.parameters)
+            ),
             ledger=Ledger(settings.keep),
             events=Log[Event](EventsMissed, kept, lossless=True) if streaming or settings.sinks else None,
             intake=LOOKAHEAD,
@@ -136,23 +85,18 @@ class BatchPipeline(Pipeline):
             self.gate.validate(
                 [key for plan in plans for key in plan.keys], [p.name for p in plans if p.open_ended]
             )
-        self._agent = None if settings.agent is None else AgentFunction(settings.agent)
         self._runner: Actor[RunCase] | None = None
         if settings.agent is not None:
             running = runner(
                 settings.agent,
                 self._splitter.ref,
-                None if self.events is None else self._reporter.ref,
+                None if self.events is None or settings.redact else self._reporter.ref,
                 concurrency=settings.concurrency,
                 timeout=settings.timeout,
                 repetitions=settings.repetitions,
             )
             self._runner = Actor("runner", running, grace=0, on="kernel")
-        given = [settings.inputs] if isinstance(settings.inputs, Case | Item) else settings.inputs
-        self._inputs: Iterable[Case | Item] = map(self._checked, given)
-        if isinstance(given, Sequence):
-            self._inputs = list(self._inputs)
-        self._identity: Mapping[str, str] = {}
+        self._identity: RunIdentity | None = None
         self._stored: Iterable[StoredItem] | None = None
         self._fed = 0
 
@@ -167,7 +111,9 @@ class BatchPipeline(Pipeline):
                 f"{given!r:.80} is neither a Case nor an Item; Item.from_messages reads a transcript"
             )
         if self._agent is None:
-            raise UsageError(f"case {case.id or case.query!r:.60} needs an agent to run it; give agent=...")
+            raise UsageError(f"{describe_case(case)} needs an agent to run it; give agent=...")
+        if case.metrics and not self._whole:
+            raise UsageError(f"{describe_case(case)} has its own metrics, so give the cases as a list")
         self._agent.check(case)
         return case
 
@@ -197,9 +143,11 @@ class BatchPipeline(Pipeline):
                 position, found = self._fed, None
                 if position == stored_position:
                     found = restored(views, given)
+                    if not found and isinstance(given, Case):
+                        self.info = evolve(self.info, retried=self.info.retried + 1)
                     stored_position, views = next(stored, (None, ()))
                 if found:
-                    yield splitter, Restore(found)
+                    yield splitter, Restore(found, given if isinstance(given, Item) else None)
                 elif isinstance(given, Item):
                     yield splitter, Admit(position, given)
                 else:
@@ -226,20 +174,44 @@ class BatchPipeline(Pipeline):
     def _open_journal(self, folder: Folder) -> Recorder:
         settings = self.settings
         sampling = {name: each.plan.source.sample for name, each in self.branches.items()}
-        self._identity = {
+        fixed = {
             "inputs": settings.fingerprint or self._digest_inputs(),
             "repetitions": str(settings.repetitions),
             "split": fingerprint(settings.split),
             "sampling": fingerprint({name: sample for name, sample in sampling.items() if sample != 1}),
         }
+        plans = [branch.plan for branch in self.branches.values()]
+        self._identity = identity = RunIdentity(fixed, {"agent": settings.agent}, settings.version, plans)
         with JournalWriter(folder, append=settings.resume).closed_on_error() as journal:
-            if journal.earlier is not None:
-                before = journal.earlier.manifest()
-                check_resumable(folder, before, self._manifest())
-                self.info = evolve(self.info, id=before.info.id, started=before.info.started)
-                self._stored = journal.earlier.items()
-            journal.begin(self._manifest())
+            if journal.earlier is None:
+                journal.begin(self._manifest())
+            else:
+                self._resume(journal, journal.earlier, identity)
         return Recorder(journal)
+
+    def _resume(self, journal: JournalWriter, earlier: JournalReader, identity: RunIdentity) -> None:
+        before, allowed = earlier.manifest(), self.settings.allow_changed_agent
+        overrides = (
+            *before.info.overrides,
+            *identity.continue_from(before, self.journal, allow_changes=allowed),
+        )
+        info = before.info
+        self.info = evolve(
+            self.info, id=info.id, started=info.started, retried=info.retried, overrides=overrides
+        )
+        self._stored = earlier.items()
+        if not identity.metrics_changed:
+            return journal.begin(self._manifest())
+        # The old scores go before the new metrics are on record, so that no crash can leave the two mixed.
+        journal.begin(evolve(before, info=evolve(info, complete=False)))
+        stored = earlier.items()
+        while chunk := list(islice(stored, 1000)):
+            reopened = [(each.key, identity.without_changed_scores(each)) for each in chunk]
+            journal.append(
+                [Record("outcome", *key, *new) for key, outcomes in reopened for new in outcomes.items()]
+            )
+        journal.append([run_record(self._manifest())])
+        self._stored = JournalReader(journal.path).items()
 
     def _digest_inputs(self) -> str:
         self._inputs = list(self._inputs)  # a lazy iterable cannot be read twice
@@ -249,10 +221,20 @@ class BatchPipeline(Pipeline):
         return digest.hexdigest()
 
     def _manifest(self) -> Manifest:
-        return evolve(super()._manifest(), inputs=self._identity, gate=codec.to_data(self.gate))
+        assert self._identity is not None
+        return evolve(super()._manifest(), inputs=self._identity.to_data(), gate=codec.to_data(self.gate))
 
     def _writer(self, recorder: Recorder) -> Write:
         return recorder.write
 
     async def _end_journal(self, recorder: Recorder) -> None:
+        assert self._identity is not None
+        await trio.to_thread.run_sync(self._identity.note_state, limiter=trio.CapacityLimiter(1))
         await recorder.write([run_record(self._manifest())])
+
+
+def _parameters(given: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping | None):
+        raise UsageError(f"parameters={given!r:.60} is not a dict; write parameters={{'model': 'gpt-4o'}}")
+    plain: Mapping[str, Any] = codec.to_data(RunInfo(parameters=given or {})).get("parameters", {})
+    return plain

@@ -10,6 +10,7 @@ import trio
 from attrs import evolve
 
 from evalnest.actors.breaker import BreakerActor
+from evalnest.actors.compiled import CompiledSource, compile_source
 from evalnest.actors.evaluator import EvaluatorActor, hand_back
 from evalnest.actors.messages import (
     Evaluate,
@@ -22,7 +23,7 @@ from evalnest.actors.messages import (
     ToBreaker,
     ToReporter,
 )
-from evalnest.actors.source import CompiledSource, Source
+from evalnest.actors.source import Source
 from evalnest.kernel import Actor, Mailbox, MailboxClosed, Ref, RestartsExhausted, Statistics, Supervisor
 from evalnest.model import Cause
 from evalnest.model.errors import describe
@@ -54,7 +55,7 @@ class SourceBranch:
         drain: float = 30.0,
         evaluator: EvaluatorFactory = EvaluatorActor,
     ) -> None:
-        self.name, self.plan = source.name, CompiledSource(source)
+        self.name, self.plan = source.name, compile_source(source)
         self._drain, self._live, self._stopping = drain, live, False
         self._expects_more: Callable[[], bool] = lambda: False
         # These two must never wait for each other. Jobs in flight and `offer` bound their mailboxes.

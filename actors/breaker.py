@@ -3,12 +3,14 @@
 import logging
 import math
 from collections import deque
+from itertools import chain, repeat
 from typing import cast
 
 import trio
 from msgspec.structs import replace
 
 from evalnest.actors.circuit import BreakerState, DefaultBreaker, Permit
+from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.messages import (
     Announce,
     Evaluate,
@@ -22,7 +24,7 @@ from evalnest.actors.messages import (
     ToBreaker,
     ToReporter,
 )
-from evalnest.actors.source import CompiledSource
+from evalnest.actors.redaction import Redaction
 from evalnest.kernel import Mailbox, Ref, Signal
 from evalnest.model import Cause, Score
 from evalnest.model.events import BreakerChanged
@@ -103,10 +105,12 @@ class BreakerActor:
 
     def _take_result(self, result: JobResult) -> Job | None:
         """Tell the circuit how the job went, and settle it. Returns the job if it needs another go."""
+        if result.job.redaction is not None:
+            result = _redacted(result, result.job.redaction)
         job, leaves, circuit = result.job, result.leaves, self.circuit
-        permit = self._in_flight.pop(job)
+        permit, plan = self._in_flight.pop(job), self._plan.for_item(job.key)
         if permit is None:
-            gaps = self._plan.skipped_leaves(Cause.CIRCUIT_OPEN, f"the last call was {circuit.last_failure}")
+            gaps = plan.skipped_leaves(Cause.CIRCUIT_OPEN, f"the last call was {circuit.last_failure}")
             leaves = tuple(leaf or gaps[slot % len(gaps)] for slot, leaf in enumerate(leaves or gaps))
         elif (
             result.batch_outage
@@ -124,7 +128,7 @@ class BreakerActor:
             circuit.unused(permit)
         if not (leaves and all(leaves)):
             return replace(job, leaves=leaves)
-        outcome = self._plan.outcome(cast("tuple[Score, ...]", leaves), result.agents, job.weight)
+        outcome = plan.outcome(cast("tuple[Score, ...]", leaves), result.agents, job.weight)
         self._settled.append(job.settled(outcome, result.seconds))
         return None
 
@@ -151,7 +155,10 @@ class BreakerActor:
         return any(permit is not None and permit.probe for permit in self._in_flight.values())
 
     def _skip(self, job: Job, cause: Cause, why: str) -> None:
-        self._settled.append(job.settled(self._plan.skipped(cause, why, job.leaves, job.weight)))
+        if job.redaction is not None and cause is Cause.CRASHED:
+            why = job.redaction.error_text(why)
+        outcome = self._plan.for_item(job.key).skipped(cause, why, job.leaves, job.weight)
+        self._settled.append(job.settled(outcome))
 
     def _note_state(self) -> None:
         if (state := self.circuit.state) is not self._state:
@@ -168,3 +175,16 @@ class BreakerActor:
         while self._states:
             await self._reporter.send(Announce(BreakerChanged(0, self._plan.name, self._states.pop(0))))
         self.changed.notify()
+
+
+def _redacted(result: JobResult, redaction: Redaction) -> JobResult:
+    """Here, since whatever an evaluator says passes the breaker before it is logged, stored or shown."""
+    return replace(
+        result,
+        leaves=tuple(
+            leaf if leaf is None or leaf is known else redaction.score(leaf)
+            for leaf, known in zip(result.leaves, chain(result.job.leaves, repeat(None)), strict=False)
+        ),
+        failure=result.failure and redaction.error_text(result.failure),
+        batch_outage=result.batch_outage and redaction.error_text(result.batch_outage),
+    )

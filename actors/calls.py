@@ -7,12 +7,14 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import trio
 
+from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.messages import Job, JobResult
-from evalnest.actors.source import CompiledSource
+from evalnest.actors.redaction import check_original, depends_on_redacted, lacks_original
 from evalnest.kernel import (
     Call,
     Dispatcher,
@@ -27,7 +29,7 @@ from evalnest.kernel import (
 )
 from evalnest.model import Cause, Item, Score
 from evalnest.model.evaluator import Batched
-from evalnest.model.metric import Ask, Function, Judged, error_score, to_score
+from evalnest.model.metric import Ask, Check, Function, Judged, error_score, failed_assert, to_score
 
 log = logging.getLogger("evalnest")
 
@@ -37,12 +39,24 @@ CLOSE_TIMEOUT = 10.0
 
 Leaf = TypeVar("Leaf")
 Submit = Callable[[Call], None]
+_NO_ORIGINALS: Mapping[int, Item] = {}
 
 
 class Progress:
     """How far the evaluator has got with one job."""
 
-    __slots__ = ("agents", "batch_outage", "began", "called", "calls", "failure", "job", "leaves")
+    __slots__ = (
+        "agents",
+        "batch_outage",
+        "began",
+        "called",
+        "calls",
+        "failure",
+        "job",
+        "leaves",
+        "originals",
+        "redacted",
+    )
 
     def __init__(self, job: Job, began: float) -> None:
         self.job, self.began, self.leaves = job, began, list(job.leaves)
@@ -52,6 +66,9 @@ class Progress:
         self.called = False
         self.failure: str | None = None
         self.batch_outage: str | None = None
+        self.redacted: tuple[str, ...] = ()
+        self.originals: Mapping[int, Item] = _NO_ORIGINALS
+        """What the item and its agents' parts were before redaction, by their first slot."""
 
     def result(self, seconds: float | None) -> JobResult:
         return JobResult(
@@ -97,24 +114,39 @@ class Caller(ABC):
 
 
 class FunctionCaller(Caller):
-    """A user's function: one call per item."""
+    """A user's function, or a built-in check that must not run inline: one call per item."""
 
-    def __init__(self, slot: int, leaf: Function, submit: Submit) -> None:
-        self._slot, self._leaf, self.dispatch = slot, leaf, submit
+    def __init__(
+        self, slot: int, leaf: Function | Check, function: Callable[[Item], Any], submit: Submit
+    ) -> None:
+        self._slot, self._leaf, self._function, self.dispatch = slot, leaf, function, submit
+        self._threshold = leaf.threshold if isinstance(leaf, Function) else None
 
     def submit(self, progress: Progress, item: Item, base: int) -> None:
         if progress.leaves[slot := base + self._slot] is None:
+            leaf, function = self._leaf, self._function
+            if progress.redacted and depends_on_redacted(leaf, progress.redacted):
+                if (original := progress.originals.get(base)) is None:
+                    progress.leaves[slot] = lacks_original(leaf.name)
+                    return
+                if isinstance(leaf, Check):
+                    function = partial(check_original, function, original)
+                else:
+                    item = original
             progress.calls += 1
-            self.dispatch(MetricCall(self, progress, self._leaf.function, item, slot))
+            self.dispatch(MetricCall(self, progress, function, item, slot))
 
     def read(self, call: MetricCall) -> Sequence[Score]:
-        leaf, error = self._leaf, call.error
+        name, error, job = self._leaf.name, call.error, call.progress.job
         try:
-            score = (
-                to_score(call.value, leaf.name, leaf.threshold) if error is None else _lost(error, leaf.name)
+            returned = (
+                call.value if error is None else failed_assert(error, self._function) or _lost(error, name)
             )
+            score = to_score(returned, name, self._threshold)
         except Exception as unreadable:  # what it returned is the user's object too
-            score = _lost(unreadable, leaf.name)
+            score = _lost(unreadable, name)
+        if job.redaction and job.original and isinstance(self._leaf, Function) and self._leaf.original:
+            score = job.redaction.of_original(score)
         call.progress.leaves[call.tag] = score
         return (score,)
 
@@ -211,28 +243,40 @@ class BatchCaller(Caller):
 
 async def open_callers(
     plan: CompiledSource, runtime: Runtime | None, stack: AsyncExitStack
-) -> tuple[Dispatcher, list[Caller]]:
-    """Open all that a source's calls need, for as long as `stack` lasts."""
+) -> tuple[Dispatcher, Callable[[CompiledSource], list[Caller]]]:
+    """Open all that a source's calls need, for as long as `stack` lasts.
+
+    Returns the dispatcher, and the function that builds the callers of one of the plan's variants.
+    """
     source, timeout, enter = plan.source, plan.timeout, stack.enter_async_context
     invoke = await enter(runtime.open(plan.functions, timeout=timeout)) if runtime else None
-    judges = [
-        (leaves, await enter(panel.open(timeout=timeout, combine=source.combine)))
-        for panel, leaves in _grouped(plan.judged, lambda leaf: leaf.panel).items()
-    ]
-    evaluators = [
-        (leaves, plan.remote(leaves[0][1]) if runtime else await enter(_opened(leaves[0][1].evaluator)))
-        for leaves in _grouped(plan.slots(Batched), lambda leaf: id(leaf.evaluator)).values()
-    ]
+    asks = {
+        panel: await enter(panel.open(timeout=timeout, combine=source.combine)) for panel in _by_panel(plan)
+    }
+    evaluates = {
+        evaluator: plan.remote(leaf) if runtime else await enter(_opened(leaf.evaluator))
+        for evaluator, ((_, leaf), *_) in _by_evaluator(plan).items()
+    }
     dispatcher = await enter(open_dispatcher(concurrency=source.concurrency, timeout=timeout, invoke=invoke))
 
-    def submitter(function: object) -> Submit:
-        return dispatcher.submitter(Place.RUNTIME if runtime else place_of(function))
+    def placed(function: Callable[[Any], Any]) -> tuple[Callable[[Any], Any], Submit]:
+        return function, dispatcher.submitter(Place.RUNTIME if runtime else place_of(function))
 
-    return dispatcher, [
-        *[FunctionCaller(slot, leaf, submitter(leaf.function)) for slot, leaf in plan.slots(Function)],
-        *[JudgeCaller(leaves, ask, dispatcher.submitter(Place.KERNEL)) for leaves, ask in judges],
-        *[BatchCaller(leaves, function, submitter(function)) for leaves, function in evaluators],
-    ]
+    def callers(variant: CompiledSource) -> list[Caller]:
+        on_kernel = dispatcher.submitter(Place.KERNEL)
+        return [
+            *[
+                FunctionCaller(slot, leaf, *placed(plan.remote(leaf) if runtime else leaf.function))
+                for slot, leaf in variant.slots(Function)
+            ],
+            *[JudgeCaller(leaves, asks[panel], on_kernel) for panel, leaves in _by_panel(variant).items()],
+            *[
+                BatchCaller(leaves, *placed(evaluates[each]))
+                for each, leaves in _by_evaluator(variant).items()
+            ],
+        ]
+
+    return dispatcher, callers
 
 
 @asynccontextmanager
@@ -274,6 +318,14 @@ def _lost(error: BaseException, name: str) -> Score:
         return error_score(error, name)
     cause = Cause.TIMEOUT if isinstance(error, TimeoutError) else Cause.ERROR
     return Score.skipped(Cause.CRASHED if isinstance(error, WorkerLost) else cause, str(error), name=name)
+
+
+def _by_panel(plan: CompiledSource) -> dict[Any, list[tuple[int, Judged]]]:
+    return _grouped(plan.judged, lambda leaf: leaf.panel)
+
+
+def _by_evaluator(plan: CompiledSource) -> dict[Any, list[tuple[int, Batched]]]:
+    return _grouped(plan.slots(Batched), lambda leaf: id(leaf.evaluator))
 
 
 def _grouped(

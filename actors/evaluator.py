@@ -10,13 +10,22 @@ from typing import cast
 
 import trio
 
-from evalnest.actors.calls import BatchCaller, Caller, FunctionCaller, MetricCall, Progress, open_callers
+from evalnest.actors.calls import (
+    BatchCaller,
+    Caller,
+    FunctionCaller,
+    MetricCall,
+    Progress,
+    Submit,
+    open_callers,
+)
+from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.messages import Evaluate, Evaluated, Job, JobResult
-from evalnest.actors.source import CompiledSource
+from evalnest.actors.redaction import check_original, depends_on_redacted, lacks_original
 from evalnest.kernel import Dispatcher, Mailbox, MailboxClosed, Place, Ref
 from evalnest.model import Cause, Item, Score
 from evalnest.model.errors import describe
-from evalnest.model.metric import Check, Function, error_score
+from evalnest.model.metric import Check, error_score
 from evalnest.model.splitting import agent_views
 
 QUICK_JOB = 0.05
@@ -32,6 +41,37 @@ SLOW_CHECKS = 0.02
 Inline = list[tuple[int, str, Callable[[Item], Score | None]]]
 
 
+class _Steps:
+    """How a source's leaves are run for one item: some inline, and the others through callers."""
+
+    def __init__(
+        self, plan: CompiledSource, callers: list[Caller], in_thread: Submit, lock: "threading.Lock"
+    ) -> None:
+        self.size, checks = len(plan.leaves), plan.slots(Check)
+        self.screens: Inline = [(slot, leaf.name, leaf.screen) for slot, leaf in plan.judged]
+        self.checks = [(slot, check) for slot, check in checks if not check.blocking]
+        self.inline = [(slot, check.name, check.run) for slot, check in self.checks] + self.screens
+        self.callers = callers + [
+            FunctionCaller(slot, check, check.run, in_thread) for slot, check in checks if check.blocking
+        ]
+        self.callers_and_checks = self.callers + [
+            FunctionCaller(slot, check, partial(_one_at_a_time, lock, check), in_thread)
+            for slot, check in self.checks
+        ]
+
+    def inline_with_original(self, progress: Progress, base: int) -> Inline:
+        steps: Inline = []
+        for slot, check in self.checks:
+            run = check.run
+            if depends_on_redacted(check, progress.redacted):
+                if (original := progress.originals.get(base)) is None:
+                    progress.leaves[base + slot] = progress.leaves[base + slot] or lacks_original(check.name)
+                    continue
+                run = partial(check_original, run, original)
+            steps.append((slot, check.name, run))
+        return steps + self.screens
+
+
 class EvaluatorActor:
     """One actor serves all of a source's `concurrency`, since it never waits for any one call.
 
@@ -40,12 +80,8 @@ class EvaluatorActor:
 
     def __init__(self, plan: CompiledSource, breaker: Ref[Evaluated]) -> None:
         self._plan, self._breaker, self._runtime = plan, breaker, plan.runtime()
-        self._screens: Inline = [(slot, leaf.name, leaf.screen) for slot, leaf in plan.judged]
-        self._inline: Inline = [
-            (slot, leaf.name, leaf.run) for slot, leaf in plan.slots(Check)
-        ] + self._screens
-        self._callers: list[Caller] = []
-        self._callers_with_checks: list[Caller] = []
+        self._steps: dict[CompiledSource, _Steps] = {}
+        self._makes_calls = False
         self._batches: list[BatchCaller] = []
         self._capacity = plan.capacity
         self._slow_streak, self._threaded_for = 0.0, 0
@@ -54,9 +90,14 @@ class EvaluatorActor:
         self._running: dict[Progress, None] = {}
         self._results: list[JobResult] = []
         async with AsyncExitStack() as stack:
-            dispatcher, self._callers = await open_callers(self._plan, self._runtime, stack)
-            self._callers_with_checks = self._threaded_checks(dispatcher) + self._callers
-            self._batches = [caller for caller in self._callers if isinstance(caller, BatchCaller)]
+            dispatcher, callers_of = await open_callers(self._plan, self._runtime, stack)
+            in_thread, lock = dispatcher.submitter(Place.THREAD), threading.Lock()
+            self._steps = {
+                plan: _Steps(plan, callers_of(plan), in_thread, lock) for plan in self._plan.variants
+            }
+            callers = [caller for steps in self._steps.values() for caller in steps.callers]
+            self._batches = [caller for caller in callers if isinstance(caller, BatchCaller)]
+            self._makes_calls = bool(callers)
             try:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._collect, dispatcher, mailbox)
@@ -94,26 +135,29 @@ class EvaluatorActor:
         if message.flush:
             for batch in self._batches:
                 batch.flush()
-        if not (self._callers and message.calls):
-            self._adapt(quick=not self._callers)
+        if not (self._makes_calls and message.calls):
+            self._adapt(quick=not self._makes_calls)
         self._answer()
 
     def _begin(self, job: Job, now: float, *, calls: bool) -> Progress:
         """Run the job's inline checks, and submit its calls."""
-        progress, item, size = Progress(job, now), job.item, len(self._plan.leaves)
+        progress, item, plan = Progress(job, now), job.item, self._plan.for_item(job.key)
+        steps, leaves = self._steps[plan], progress.leaves
         try:
             parts = {} if item.workflow is None else agent_views(item)
             threaded = calls and (self._threaded_for or _is_large(item))
+            if item.redacted:
+                progress.redacted, progress.originals = item.redacted, _originals(job, len(parts), steps.size)
         except Exception as error:
-            progress.leaves = list(self._plan.skipped_leaves(Cause.ERROR, f"bad item: {describe(error)}"))
+            leaves[:] = plan.skipped_leaves(Cause.ERROR, f"bad item: {describe(error)}")
             return progress
-        progress.agents, leaves = tuple(parts), progress.leaves
-        leaves += [None] * (size * (1 + len(parts)) - len(leaves))
-        inline = self._screens if threaded else self._inline
-        callers = self._callers_with_checks if threaded else self._callers if calls else ()
+        progress.agents = tuple(parts)
+        leaves += [None] * (steps.size * (1 + len(parts)) - len(leaves))
+        callers = steps.callers_and_checks if threaded else steps.callers if calls else ()
         base = 0
         for view in (item, *parts.values()):
-            for slot, name, run in inline:
+            inline = steps.inline_with_original(progress, base) if progress.redacted else steps.inline
+            for slot, name, run in steps.screens if threaded else inline:
                 if leaves[base + slot] is None:
                     try:
                         leaves[base + slot] = run(view)
@@ -121,7 +165,7 @@ class EvaluatorActor:
                         leaves[base + slot] = error_score(error, name)
             for caller in callers:
                 caller.submit(progress, view, base)
-            base += size
+            base += steps.size
         return progress
 
     async def _collect(self, dispatcher: Dispatcher, mailbox: Mailbox[Evaluate]) -> None:
@@ -185,17 +229,19 @@ class EvaluatorActor:
             elif self._slow_streak < 0.01:
                 self._slow_streak = 0.0
 
-    def _threaded_checks(self, dispatcher: Dispatcher) -> list[Caller]:
-        lock, submit = threading.Lock(), dispatcher.submitter(Place.THREAD)
-        return [
-            FunctionCaller(slot, Function(check.name, partial(_one_at_a_time, lock, check)), submit)
-            for slot, check in self._plan.slots(Check)
-        ]
-
 
 def hand_back(mailbox: Mailbox[Evaluate]) -> list[JobResult]:
     """Empty an evaluator's mailbox, and return its jobs as not run."""
     return [JobResult(job, job.leaves) for message in mailbox.drain() for job in message.jobs]
+
+
+def _originals(job: Job, parts: int, size: int) -> dict[int, Item]:
+    if job.original is None:
+        return {}
+    views = [job.original, *agent_views(job.original).values()]
+    return {
+        size * number: view for number, view in enumerate(views if len(views) == 1 + parts else views[:1])
+    }
 
 
 def _is_large(item: Item) -> bool:

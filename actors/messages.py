@@ -13,7 +13,8 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from evalnest.actors.source import CompiledSource
+from evalnest.actors.compiled import CompiledSource
+from evalnest.actors.redaction import Redaction
 from evalnest.journal import StoredItem
 from evalnest.kernel import Promise
 from evalnest.model import Case, Cause, Item, ItemResult, Outcome, Score
@@ -41,6 +42,9 @@ class Job(_Frozen, eq=False):
     """From its first call to its outcome."""
     retried: bool = False
     """Whether its batch was already lost to an outage once."""
+    redaction: Redaction | None = None
+    original: Item | None = None
+    """The item before `redaction` changed it. Only built-in checks, and functions that ask, see it."""
 
     def settled(self, outcome: Outcome, seconds: float | None = None) -> "Job":
         return Job(self.key, self.item, self.context, self.weight, (), outcome, seconds)
@@ -111,6 +115,8 @@ class Restore(_Frozen):
     """To the splitter: the journal already holds these views of one input. Score only what they lack."""
 
     stored: Sequence[StoredItem]
+    original: Item | None = None
+    """The input, if it is a recorded run, for checks that need what was redacted."""
 
 
 class Offer(_Frozen):

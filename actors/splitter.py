@@ -2,14 +2,16 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from contextvars import Context
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from attrs import evolve
+from msgspec.structs import replace
 
+from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.messages import (
     Admit,
+    Announce,
     Destination,
     Entry,
     Job,
@@ -19,15 +21,16 @@ from evalnest.actors.messages import (
     ToReporter,
     ToSplitter,
 )
-from evalnest.actors.redaction import REDACT_TIMEOUT, Redact, redacted
-from evalnest.actors.source import CompiledSource
+from evalnest.actors.redaction import REDACT_TIMEOUT, Redact, Redaction
 from evalnest.kernel import Mailbox, MailboxClosed, Ref, open_dispatcher
 from evalnest.model import Cause, Item, Outcome
 from evalnest.model.errors import describe
+from evalnest.model.events import ItemStarted
 from evalnest.model.results import Key, unmeasured
 from evalnest.model.splitting import Split, agent_views, splitter
 
 SAMPLED_OUT = Outcome({}, weight=0.0)
+NO_CHECKS = Outcome({})
 
 
 class SplitterActor:
@@ -43,7 +46,8 @@ class SplitterActor:
         pace: Callable[[], Awaitable[None]] | None = None,
         seed: Callable[[], str] = str,
     ) -> None:
-        self._branches, self._reporter, self._redact = branches, reporter, redact
+        self._branches, self._reporter = branches, reporter
+        self._redaction = None if redact is None else Redaction(redact)
         self._split, self._pace, self._seed = None if split is None else splitter(split), pace, seed
         self._entries: list[Entry] = []
         self._jobs: defaultdict[Destination, list[Job]] = defaultdict(list)
@@ -51,13 +55,21 @@ class SplitterActor:
     async def __call__(self, mailbox: Mailbox[ToSplitter]) -> None:
         async with open_dispatcher(concurrency=16, timeout=REDACT_TIMEOUT) as dispatcher:
             async for messages in mailbox.batches():
-                if self._redact is not None:
-                    messages = await redacted(messages, self._redact, dispatcher)
-                await self._admit_all(messages)
+                await self._admit_all(messages, await self._redacted(messages, dispatcher))
                 if self._pace is not None:
                     await self._pace()
 
-    async def _admit_all(self, messages: Sequence[ToSplitter]) -> None:
+    async def _redacted(self, messages: Sequence[ToSplitter], dispatcher: Dispatcher) -> dict[int, Item]:
+        """The redacted items, by position."""
+        if self._redaction is None:
+            return {}
+        admitted = [message for message in messages if isinstance(message, Admit)]
+        items = await self._redaction.items(
+            [(each.item, each.context) for each in admitted], dispatcher, self._seed()
+        )
+        return {message.position: item for message, item in zip(admitted, items, strict=True)}
+
+    async def _admit_all(self, messages: Sequence[ToSplitter], redacted: Mapping[int, Item]) -> None:
         self._entries, self._jobs = [], defaultdict(list)
         branches = self._branches()
         names = tuple(branch.name for branch in branches)
@@ -65,22 +77,45 @@ class SplitterActor:
             if isinstance(message, Restore):
                 self._restore(message, branches, names)
             elif message.branches is None:
-                self._admit(message, branches, names)
+                self._admit(message, redacted, branches, names)
             else:
-                self._admit(message, message.branches, tuple([branch.name for branch in message.branches]))
+                self._admit(
+                    message, redacted, message.branches, tuple([each.name for each in message.branches])
+                )
+        if redacted:  # an id may be redacted too, so the runner could not announce it
+            for entry in self._entries:
+                if entry.from_agent and not entry.key[1]:
+                    await self._reporter.send(Announce(ItemStarted(0, str(entry.item.id))))
         await self._reporter.send(Open(self._entries, len(messages)))
         for branch, jobs in self._jobs.items():
             await self._offer(branch, jobs)
 
-    def _admit(self, message: Admit, branches: Collection[Destination], names: tuple[str, ...]) -> None:
-        views, context = self._views(message.item, message.position), message.context
+    def _admit(
+        self,
+        message: Admit,
+        redacted: Mapping[int, Item],
+        branches: Collection[Destination],
+        names: tuple[str, ...],
+    ) -> None:
+        position, context = message.position, message.context
+        item = redacted.get(position, message.item)
+        views = self._views(item, position)
+        originals = self._originals(message.item if item is not message.item else None, views, position)
         for turn, view in enumerate(views):
-            key = message.position, turn
+            key = position, turn
             self._entries.append(
                 Entry(key, view, names, message.from_agent, context, message.ticket, len(views))
             )
             for branch in branches:
-                self._jobs[branch].append(self._job(branch.plan, key, view, context))
+                job = Job(key, view, context, redaction=self._redaction, original=originals.get(turn))
+                self._jobs[branch].append(self._sampled(job, branch.plan))
+
+    def _originals(self, original: Item | None, views: Sequence[Item], position: int) -> dict[int, Item]:
+        """The views before redaction, by turn, unless the hook changed the turns themselves."""
+        if original is None or original.redacted or not views[0].redacted:
+            return {}
+        unredacted = self._views(original, position)
+        return dict(enumerate(unredacted)) if len(unredacted) == len(views) else {}
 
     def _views(self, item: Item, position: int) -> Sequence[Item]:
         """The items to score. Whatever is wrong with one, it comes out as an unreadable item."""
@@ -92,42 +127,52 @@ class SplitterActor:
             try:
                 return (item,) if self._split is None else self._split(item)
             except Exception as error:
-                return (evolve(item, unreadable=f"the split function failed: {describe(error)}"),)
+                return (evolve(item, unreadable=f"the split function failed: {self._describe(error)}"),)
         except Exception as error:
-            return (Item(id=f"item-{position + 1}", unreadable=f"the item is malformed: {describe(error)}"),)
+            return (
+                Item(id=f"item-{position + 1}", unreadable=f"the item is malformed: {self._describe(error)}"),
+            )
 
     def _restore(self, message: Restore, branches: Collection[Destination], names: tuple[str, ...]) -> None:
-        for key, item, outcomes in message.stored:
-            finished = {}
+        views = [stored.item for stored in message.stored]
+        originals = self._originals(message.original, views, message.stored[0].key[0])
+        for stored in message.stored:
+            key, finished = stored.key, {}
+            job = Job(key, stored.item, redaction=self._redaction, original=originals.get(key[1]))
             for branch in branches:
-                outcome = outcomes.get(branch.name)
-                if outcome is None or outcome.leaves == ():  # it was never sampled
-                    self._jobs[branch].append(self._job(branch.plan, key, item, None))
+                outcome = stored.outcomes.get(branch.name)
+                if outcome is None or outcome.leaves == () or not branch.plan.applies_to(key):
+                    self._jobs[branch].append(self._sampled(job, branch.plan))
                 elif outcome.leaves is not None:
-                    self._jobs[branch].append(Job(key, item, None, outcome.weight, outcome.leaves))
+                    known = branch.plan.for_item(key).known_leaves(outcome)
+                    self._jobs[branch].append(replace(job, weight=outcome.weight, leaves=known))
                 else:
                     finished[branch.name] = outcome
-            self._entries.append(Entry(key, item, names, stored=finished))
+            self._entries.append(Entry(key, stored.item, names, stored=finished))
 
-    def _job(self, plan: CompiledSource, key: Key, item: Item, context: Context | None) -> Job:
-        """The item's job for one source. It has its outcome already if there is nothing to run."""
-        sample, weight = plan.source.sample, 1.0
+    def _sampled(self, job: Job, plan: CompiledSource) -> Job:
+        """The job with its weight, or with its outcome if there is nothing to run."""
+        item, sample = job.item, plan.source.sample
+        if not plan.applies_to(job.key):
+            return job.settled(NO_CHECKS)
         if item.unreadable is not None:
-            return Job(key, item, outcome=unmeasured(plan.keys, item.unreadable))
+            return job.settled(unmeasured(plan.for_item(job.key).keys, item.unreadable))
         if sample != 1:
             try:
                 chance = _probability(sample(item) if callable(sample) else sample)
             except Exception as error:
-                why = f"the sample function failed: {describe(error)}"
-                return Job(key, item, outcome=evolve(plan.skipped(Cause.ERROR, why), leaves=()))
-            if self._draw(plan.name, key) >= chance:
-                return Job(key, item, outcome=SAMPLED_OUT)
-            weight = 1 / chance
+                why = f"the sample function failed: {self._describe(error)}"
+                return job.settled(evolve(plan.skipped(Cause.ERROR, why), leaves=()))  # a resume draws again
+            if self._draw(plan.name, job.key) >= chance:
+                return job.settled(SAMPLED_OUT)
+            job = replace(job, weight=1 / chance)
         if item.error is not None and item.response is None and not item.response_messages:
-            return Job(
-                key, item, outcome=unmeasured(plan.keys, "the agent failed and left no response", weight)
-            )
-        return Job(key, item, context, weight)
+            why = "the agent failed and left no response"
+            return job.settled(unmeasured(plan.for_item(job.key).keys, why, job.weight))
+        return job
+
+    def _describe(self, error: Exception) -> str:
+        return describe(error) if self._redaction is None else self._redaction.error_text(describe(error))
 
     def _draw(self, source: str, key: Key) -> float:
         """Uniform in 0..1, and the same again when a run is resumed."""

@@ -63,7 +63,7 @@ from .model.events import (
     RunFinished,
     SourceSettled,
 )
-from .model.redaction import map_text
+from .model.redaction import map_text, redact_text
 from .reports import Gate, Report
 from .reports.comparison import Comparison, compare
 
@@ -135,6 +135,7 @@ __all__ = [
     "open_run",
     "open_service",
     "presets",
+    "redact_text",
     "stored_items",
     "verify",
     "write_cases",

@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import cached_property
 from typing import Any, ParamSpec, TypeVar
 
-from evalnest.actors.batch import BatchPipeline, BatchSettings
+from evalnest.actors.batch import BatchPipeline
+from evalnest.actors.settings import BatchSettings
 from evalnest.api.handle import PipelineHandle
 from evalnest.api.stored import StoredResults
 from evalnest.journal import JournalReader
@@ -25,7 +26,9 @@ class Run(PipelineHandle[BatchPipeline]):
         if settings.cluster is not None or settings.workers is not None:
             from evalnest.providers.dask.cluster import Cluster  # Dask is an extra
 
-            self._cluster = cluster = Cluster(settings.cluster, settings.workers)
+            self._cluster = cluster = Cluster(
+                settings.cluster, settings.workers, redacting=bool(settings.redact)
+            )
             factories = {"runner": cluster.runner, "evaluator": cluster.evaluator}
         super().__init__(BatchPipeline(settings, streaming=streaming, **factories))
         self._reader = super().events() if streaming else None

@@ -9,7 +9,7 @@ from typing import Any
 from attrs import evolve, frozen
 
 from evalnest.actors import CompiledSource, Source
-from evalnest.actors.batch import BatchSettings, Input
+from evalnest.actors.settings import BatchSettings, Input
 from evalnest.api import Run
 from evalnest.cli.options import Limits, Output
 from evalnest.cli.program import EXIT_CODES, INTERRUPTED

@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]  # it ships no types
 from attrs import fields
 
-from evalnest.actors.batch import BatchSettings
+from evalnest.actors.settings import BatchSettings
 from evalnest.actors.source import to_sources
 from evalnest.cli.batch import Batch
 from evalnest.model import Case, EvalnestError, InputError, Item, UsageError

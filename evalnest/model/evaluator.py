@@ -42,6 +42,7 @@ class Batched(Metric):
     threshold: float | None = field(default=None, validator=check_threshold)
     spread: bool = False
     """Whether each of its results is a top-level score of the source."""
+    version: str | None = None
 
     @property
     def batch_size(self) -> int:
@@ -57,7 +58,8 @@ class Batched(Metric):
 
     @property
     def fingerprint(self) -> str:
-        settings = getattr(self.evaluator, "fingerprint", None) or fingerprint(self.evaluator.evaluate)
+        stated = self.version or getattr(self.evaluator, "fingerprint", None)
+        settings = stated or fingerprint(self.evaluator.evaluate)
         return f"{self.name}({settings}, {self.declared}, {self.metric}, {self.threshold})"
 
     def read(self, answer: Any) -> Score:
@@ -112,11 +114,12 @@ def as_metric(
     name: str | None = None,
     metric: str | None = None,
     threshold: float | None = None,
+    version: str | None = None,
 ) -> Batched:
     """An evaluator as a metric, to be weighted in a `Composite` or listed beside other metrics.
 
     Where it gives several results per item, `metric` picks one. Otherwise the leaf is their mean, and passes
-    when all of them do.
+    when all of them do. `version` stands for its code and settings when a run is resumed.
     """
     if not callable(getattr(evaluator, "evaluate", None)):
         raise UsageError(f"{evaluator!r} is not an evaluator; it needs a method evaluate(items)")
@@ -127,4 +130,4 @@ def as_metric(
             "wrap it in evalnest.providers.maf.from_maf_evaluator()"
         )
     own_name = getattr(evaluator, "name", type(evaluator).__name__)
-    return Batched(name or metric or own_name, evaluator, metric, threshold)
+    return Batched(name or metric or own_name, evaluator, metric, threshold, version=version)

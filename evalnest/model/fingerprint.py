@@ -1,94 +1,238 @@
-"""Text that identifies settings and functions across processes, so that a resumed run can spot a change."""
+"""Digests of settings and of users' code, the same in every process, by which a resume notices a change.
+
+It errs towards "changed". A function of the user's counts by its code and by everything that it refers to,
+in any of the user's modules. Library code counts by its name, and a library's object by its attributes.
+"""
 
 import dis
 import functools
 import hashlib
+import importlib.util
 import re
+import sys
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from types import CodeType, FunctionType, MethodType
+from enum import Enum
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import attrs
 
+MAX_DEPTH = 64
+MAX_LIBRARY_DEPTH = 6
+"""How many library objects deep to look. A framework keeps an agent's settings within a few."""
+
 _SCALARS = (str, bytes, int, float)
-_CONSTANTS = (*_SCALARS, tuple, frozenset, re.Pattern, FunctionType, functools.partial)
-_MUTATORS = frozenset({"add", "append", "extend", "pop", "put", "setdefault", "update", "write"})
-_STORES = frozenset({"STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR"})
+_VALUE_MODULES = frozenset(
+    {"datetime", "decimal", "fractions", "string", "typing", "types", "uuid", "builtins"}
+)
+_CONNECTION_MODULES = frozenset(
+    {"aiohttp", "anthropic", "anyio", "botocore", "distributed", "httpx", "httpx2", "openai", "opentelemetry"}
+    | {"requests", "sqlalchemy", "trio", "urllib3"}
+)
+"""Their objects are clients and locks, which hold state and keys, and none of an agent's behaviour."""
+_SECRET_NAME = re.compile(r"(api_?key|secret|password|(?<![a-z])token|credentials?|authorization)$", re.I)
+_GENERATED_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}| at 0x[0-9a-f]+")
+_CLASS_DETAILS = frozenset({"__annotations__", "__doc__", "__pydantic_fields__"})
 
 
 def fingerprint(value: Any) -> str:
-    """A digest of `value`. A function counts by its code, and by the data and functions that it refers to."""
-    return hashlib.sha256(ascii(_outline(value, 12, set())).encode()).hexdigest()[:16]
+    """A digest of `value`, and of the code and data that it refers to."""
+    parts = fingerprint_parts(value)
+    return parts[""] if len(parts) == 1 else _digest(sorted(parts.items()))
 
 
-def _outline(value: Any, depth: int, seen: set[object]) -> Any:
-    if value is None or isinstance(value, _SCALARS):
-        return value
-    if depth == 0:
-        return None
-    inner = functools.partial(_outline, depth=depth - 1, seen=seen)
-    if isinstance(value, Mapping):
-        return sorted((str(key), ascii(inner(member))) for key, member in value.items())
-    if isinstance(value, list | tuple):
-        return [inner(member) for member in value]
-    if isinstance(value, set | frozenset):
-        return sorted(ascii(inner(member)) for member in value)
-    if isinstance(value, re.Pattern):
-        return value.pattern, value.flags
-    if isinstance(value, functools.partial):
-        return inner([value.func, value.args, value.keywords])
-    if isinstance(value, CodeType):
-        return inner([value.co_code, value.co_consts, value.co_names])
-    if attrs.has(type(value)):
-        return type(value).__name__, inner(attrs.astuple(value, recurse=False))
-    function, owner = (value.__func__, value.__self__) if isinstance(value, MethodType) else (value, None)
-    if not isinstance(function, FunctionType):
-        function, owner = type(value).__call__, value
-    if not isinstance(function, FunctionType) or (function, id(owner)) in seen:
-        return inner(getattr(value, "__dict__", {}).get("__wrapped__")) or type(value).__qualname__
-    seen.add((function, id(owner)))
-    return inner(
-        [function.__code__, function.__defaults__, function.__kwdefaults__, _settings(function, owner)]
-    )
+def fingerprint_parts(value: Any) -> dict[str, str]:
+    """A digest of `value` itself, under "", and one for each variable that it reads, under that name."""
+    walker, parts = _Walker(value), dict[str, str]()
+    while walker.waiting:
+        name, found = walker.waiting.popleft()
+        while name in parts:
+            name += "'"
+        parts[name] = _digest(walker.outline(found, 0, 0))
+    return parts
 
 
-def _settings(function: FunctionType, owner: object) -> dict[str, Any]:
-    """What a function reads besides its arguments: from its closure, its object and its module."""
-    code = function.__code__
-    steps = [step for each in _nested(code) for step in dis.get_instructions(each)]
-    names = {step.argval for step in steps if isinstance(step.argval, str)}
-    found = {f".{name}": value for name, value in getattr(owner, "__dict__", {}).items() if name in names}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # the cell is still empty
-            found[name] = cell.cell_contents
-    written = {
-        step.argval
-        for step in steps
-        if step.opname in _STORES or (step.opname == "STORE_DEREF" and step.argval in code.co_freevars)
-    }
-    shared = {
-        name: value
-        for name in names & function.__globals__.keys()
-        # Another module's function is a library's, and following it would never end.
-        if not callable(value := function.__globals__[name])
-        or getattr(value, "__module__", "") == function.__module__
-    }
-    if not written and not names & _MUTATORS:
-        return {name: _without_switches(value) for name, value in (found | shared).items()}
-    # It keeps counters, caches or logs, which change during a run. Only what cannot be one of those counts.
-    return {
-        name: value
-        for name, value in (found | {name: each for name, each in shared.items() if callable(each)}).items()
-        if isinstance(value, _CONSTANTS) and not isinstance(value, bool) and name.lstrip(".") not in written
-    }
+def _digest(outline: Any) -> str:
+    return hashlib.sha256(ascii(outline).encode()).hexdigest()[:16]
 
 
-def _without_switches(value: Any) -> Any:
-    """A flag in a mutable container is state that something else flips, such as "the service is down"."""
-    if isinstance(value, dict):
-        return {key: member for key, member in value.items() if not isinstance(member, bool)}
-    return [member for member in value if not isinstance(member, bool)] if isinstance(value, list) else value
+class _Walker:
+    """Turns values into plain outlines. Variables that functions read are queued, to be outlined apart."""
+
+    def __init__(self, root: Any) -> None:
+        self.waiting = deque([("", root)])
+        self._queued: set[object] = set()
+        self._seen: dict[int, object] = {}
+        self._open: set[int] = set()
+        self._own_packages: set[str] = set()
+
+    def outline(self, value: Any, depth: int, library_depth: int) -> Any:
+        if isinstance(value, Enum) and not isinstance(value, _SCALARS):
+            return type(value).__name__, value.name
+        if value is None or isinstance(value, _SCALARS):
+            return _GENERATED_ID.sub("", value) if library_depth and isinstance(value, str) else value
+        if depth > MAX_DEPTH or id(value) in self._open:
+            return None
+        self._open.add(id(value))
+        try:
+            return self._composite(value, functools.partial(self.outline, depth=depth + 1), library_depth)
+        except Exception:  # a proxy, or a container that another thread is changing
+            return type(value).__qualname__
+        finally:
+            self._open.discard(id(value))
+
+    def _composite(self, value: Any, outline: Any, library_depth: int) -> Any:
+        inner = functools.partial(outline, library_depth=library_depth)
+        if isinstance(value, dict) or (isinstance(value, Mapping) and _package(type(value)) != "os"):
+            members = [
+                (key, member)
+                for key, member in list(value.items())
+                if not library_depth or _counts(key, member)
+            ]
+            return sorted((_key(key, inner), ascii(inner(member))) for key, member in members)
+        if isinstance(value, list | tuple | deque):
+            return [inner(member) for member in list(value)]
+        if isinstance(value, set | frozenset):
+            return sorted(ascii(inner(member)) for member in list(value))
+        if isinstance(value, re.Pattern):
+            return value.pattern, value.flags
+        if isinstance(value, functools.partial):
+            return inner([value.func, value.args, value.keywords])
+        if isinstance(value, MethodType):
+            return inner([value.__func__, value.__self__])
+        if isinstance(value, property | staticmethod | classmethod | functools.cached_property):
+            return inner([getattr(value, name, None) for name in ("fget", "__func__", "func")])
+        if isinstance(value, CodeType):
+            return inner([value.co_code, value.co_consts, value.co_names, value.co_varnames])
+        if _package(type(value)) == "evalnest":
+            if isinstance(own := getattr(value, "fingerprint", None), str):
+                return own
+            if attrs.has(type(value)):
+                compared = [each.name for each in attrs.fields(type(value)) if each.eq]
+                return type(value).__name__, inner([getattr(value, name) for name in compared])
+        if id(value) in self._seen:
+            return getattr(value, "__qualname__", type(value).__qualname__)
+        self._seen[id(value)] = value
+        if isinstance(value, FunctionType):
+            return self._function(value, functools.partial(outline, library_depth=0), inner)
+        if isinstance(value, ModuleType):
+            return self._module(value)
+        if isinstance(value, type):
+            return self._class(value, functools.partial(outline, library_depth=0))
+        return self._object(value, outline, library_depth)
+
+    def _function(self, function: FunctionType, own: Any, inner: Any) -> Any:
+        code, module = function.__code__, function.__globals__.get("__name__", "")
+        if not self._own_packages and not module.startswith("evalnest."):
+            self._own_packages.add(module.partition(".")[0])  # it may be installed like a library
+        cells = {}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # the cell is still empty
+                cells[name] = cell.cell_contents
+        if not self._is_users(module):
+            return function.__qualname__, inner(cells), inner(getattr(function, "__wrapped__", None))
+        for name, found in cells.items():
+            self._queue(name, found, (id(function), name))
+        steps = [step for each in _nested(code) for step in dis.get_instructions(each)]
+        names = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+        for name in list(function.__globals__) if {"globals", "eval"} & {*names} else names:
+            if name in function.__globals__ and not name.startswith("__"):
+                label = name if module[:2] in ("", "__") else f"{module}.{name}"
+                self._queue(label, function.__globals__[name], (id(function.__globals__), name))
+        package = function.__globals__.get("__package__") or ""
+        for step in steps:
+            if step.opname == "IMPORT_NAME":  # it may not be loaded yet, so its files stand for it
+                self._queue_files(step.argval, package)
+        return own(
+            [code, function.__defaults__, function.__kwdefaults__, function.__annotations__, vars(function)]
+        )
+
+    def _module(self, module: ModuleType) -> str:
+        if self._is_users(module.__name__):
+            for name, found in list(vars(module).items()):
+                if not name.startswith("__"):
+                    self._queue(f"{module.__name__}.{name}", found, (id(vars(module)), name))
+        return module.__name__
+
+    def _class(self, kind: type, own: Any) -> Any:
+        if not self._is_users(kind.__module__):
+            return kind.__qualname__
+        members = {
+            name: member
+            for name, member in vars(kind).items()
+            if not name.startswith("__") or name in _CLASS_DETAILS or isinstance(member, FunctionType)
+        }
+        return kind.__qualname__, own([members, kind.__bases__])
+
+    def _object(self, value: Any, outline: Any, library_depth: int) -> Any:
+        kind, package = type(value), _package(type(value))
+        if self._is_users(kind.__module__):
+            return outline([kind, _attributes(value)], library_depth=0)
+        if wrapped := getattr(value, "__dict__", {}).get("__wrapped__"):  # as by functools.cache
+            return outline(wrapped, library_depth=library_depth)
+        if package == "types" and hasattr(value, "__dict__"):  # a SimpleNamespace
+            return outline(vars(value), library_depth=library_depth)
+        if package in _VALUE_MODULES or isinstance(value, PurePath):
+            return _GENERATED_ID.sub("", repr(value))
+        if (
+            package in sys.stdlib_module_names
+            or package in _CONNECTION_MODULES
+            or library_depth >= MAX_LIBRARY_DEPTH
+        ):
+            return kind.__qualname__
+        with suppress(TypeError, ValueError):  # an array
+            return hashlib.sha256(memoryview(value).tobytes()).hexdigest()
+        return kind.__qualname__, outline(_attributes(value), library_depth=library_depth + 1)
+
+    def _queue(self, name: str, value: Any, place: object) -> None:
+        if place not in self._queued and _counts(name, value):
+            self._queued.add(place)
+            self.waiting.append((name, value))
+
+    def _queue_files(self, module: str, package: str) -> None:
+        """Queue the source of a user's module or package, and of those that it imports in turn."""
+        for top in dict.fromkeys(name.partition(".")[0] for name in (module, package) if name):
+            if top in self._queued or not self._is_users(top):
+                continue
+            self._queued.add(top)
+            for file in _source_files(top):
+                with suppress(OSError, SyntaxError, ValueError):
+                    self.waiting.append((file.name, source := file.read_bytes()))
+                    for code in _nested(compile(source, file, "exec", dont_inherit=True)):
+                        for step in dis.get_instructions(code):
+                            if step.opname == "IMPORT_NAME":
+                                self._queue_files(step.argval, "")
+
+    def _is_users(self, module: str) -> bool:
+        top = module.partition(".")[0]
+        return (
+            top != "evalnest"
+            and top not in sys.stdlib_module_names - {"__main__"}
+            and (top in self._own_packages or not _is_installed(top))
+        )
+
+
+def _package(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
+
+
+def _key(key: Any, outline: Any) -> str:
+    return str(outline(key))
+
+
+def _counts(name: Any, value: Any) -> bool:
+    """Keys get replaced, which is the very reason for many a resume."""
+    return not (isinstance(name, str) and isinstance(value, str | None) and _SECRET_NAME.search(name))
+
+
+def _attributes(value: object) -> dict[str, Any]:
+    slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ())]
+    found = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
+    found |= getattr(value, "__dict__", {})
+    return {name: member for name, member in found.items() if _counts(name, member)}
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -96,3 +240,21 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _nested(constant)
+
+
+def _locations(top: str) -> list[Path]:
+    """Where a top-level module or package lies, found without importing it."""
+    with suppress(ImportError, ValueError):
+        if spec := importlib.util.find_spec(top):
+            return [Path(place) for place in spec.submodule_search_locations or filter(None, [spec.origin])]
+    return []
+
+
+def _source_files(top: str) -> list[Path]:
+    return sorted(
+        file for place in _locations(top) for file in (place.rglob("*.py") if place.is_dir() else [place])
+    )
+
+
+def _is_installed(top: str) -> bool:
+    return any(not {"site-packages", "dist-packages"}.isdisjoint(place.parts) for place in _locations(top))

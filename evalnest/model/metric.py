@@ -1,6 +1,9 @@
 """The metric contract: a tree whose leaves each say where they must run."""
 
 import functools
+import inspect
+import linecache
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -20,7 +23,7 @@ from evalnest.model.score import (
     State,
 )
 
-Result = Score | bool | float
+Result = Score | bool | float | tuple[bool | float, str]
 """What a user's function may return."""
 
 
@@ -73,10 +76,14 @@ class Function(Metric):
     name: str
     function: Callable[[Item], Any]
     threshold: float | None = field(default=None, validator=check_threshold)
+    version: str | None = None
+    original: bool = False
+    """Whether it gets the item as it was before redaction."""
 
     @property
     def fingerprint(self) -> str:
-        return f"{self.name}({fingerprint(self.function)}, {self.threshold})"
+        code = fingerprint(self.function) if self.version is None else f"version {self.version}"
+        return f"{self.name}({code}, {self.threshold}{', original' * self.original})"
 
 
 class Branch(Metric):
@@ -149,12 +156,38 @@ def excuse_missing_input(score: Score) -> Score:
 
 
 def function(
-    metric: Callable[[Item], Any], *, name: str | None = None, threshold: float | None = None
+    metric: Callable[[Item], Any],
+    *,
+    name: str | None = None,
+    threshold: float | None = None,
+    version: str | None = None,
+    original: bool = False,
 ) -> Metric:
-    """A plain function as a metric, under another name or with a pass mark other than 0.70."""
+    """A plain function as a metric, with options.
+
+    Args:
+        name: By default, the function's own.
+        threshold: The pass mark. By default 0.70.
+        version: Stands for its code, so that a resume scores again only when you change this.
+        original: Give it each item as it was before redaction.
+    """
     inner = metric.func if isinstance(metric, functools.partial) else metric
     own_name = getattr(inner, "name", None) or getattr(inner, "__name__", type(inner).__name__)
-    return Function(name or str(own_name).strip("<>"), metric, threshold)
+    return Function(name or str(own_name).strip("<>"), metric, threshold, version, original)
+
+
+def failed_assert(error: BaseException, metric: Callable[..., Any]) -> Score | None:
+    """The failing score for an `assert` in the metric's own body. One from deeper code is a fault."""
+    if not isinstance(error, AssertionError) or error.__traceback__ is None:
+        return None
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    while isinstance(metric := inspect.unwrap(metric), functools.partial):
+        metric = metric.func
+    body = metric if hasattr(metric, "__code__") else inspect.unwrap(type(metric).__call__)
+    if frame.f_code is not getattr(body, "__code__", None):
+        return None
+    source = linecache.getline(frame.f_code.co_filename, line).strip()
+    return Score(0.0, str(error) or (f"failed: {source}" if source else f"the assert at line {line} failed"))
 
 
 def to_metric(given: MetricLike) -> Metric:
@@ -177,13 +210,18 @@ def to_score(result: Any, name: str, threshold: float | None = None) -> Score:
         return _yes_or_no(name, result)
     if isinstance(result, Score):
         return _named(result, name, threshold)
+    if type(result) is tuple and len(result) == 2 and isinstance(result[1], str):
+        score = to_score(result[0], name, threshold)
+        return score if score.value is None else evolve(score, reason=result[1])
     if getattr(result, "shape", None) == ():  # a NumPy or PyTorch scalar
         return to_score(result.item(), name, threshold)
     if isinstance(result, (float, Number)) and not isinstance(result, complex):
         value = float(result)  # type: ignore[arg-type]  # every real number converts
         if 0 <= value <= 1:
             return Score(value, name=name, threshold=DEFAULT_THRESHOLD if threshold is None else threshold)
-    why = f"{name} returned {result!r:.80}; return a bool, a number in 0..1 or a Score"
+    shown = repr(result)  # whole or not at all, since half a secret would escape redaction
+    shown = shown if len(shown) <= 200 else f"a long {type(result).__name__}"
+    why = f"{name} returned {shown}; return a bool, a number in 0..1, either with a reason, or a Score"
     return Score.skipped(Cause.UNUSABLE, why, name=name)
 
 

@@ -1,46 +1,98 @@
-"""Changing every text in an item, as a redact hook must: a secret left in one field is still a leak."""
+"""Changing every text in an item or a score. A secret left in one field is still a leak."""
 
 from collections.abc import Callable, Mapping
+from enum import Enum
 from typing import Any
 
 import attrs
 
-from evalnest.model.conversation import ExpectedCall, Message, Step, ToolCall, ToolDefinition, Workflow
+from evalnest.model.errors import UsageError
 from evalnest.model.item import Item
 from evalnest.model.matchers import is_matcher
+from evalnest.model.score import Score
 
-_RECORDS = (Item, Message, ToolCall, ToolDefinition, ExpectedCall, Step, Workflow)
 _VIEWS = ("query", "response", "tool_calls")
-_TIES = {"id", "call_id", "role", "outcome", "name", "author", "executor", "edges", "start", "repetition"}
-_STRUCTURE = frozenset({*_TIES, "duration", "telemetry", "_original"})
-"""Fields that hold the conversation together or time it, and are not its content."""
+_STRUCTURED = (("query", "input"), ("response", "output"))
+_NOT_TEXT = frozenset({"role", "redacted", "_original"})
+
+
+@attrs.frozen
+class TextRule:
+    """A redact hook that can also be applied to any other text."""
+
+    change: Callable[[str], str]
+
+    def __call__(self, item: Item) -> Item:
+        return map_text(item, self.change)
+
+
+def redact_text(change: Callable[[str], str]) -> TextRule:
+    """A function from text to text as a `redact=` hook. It must be quick, and not async.
+
+    It is applied to every text of each item, and also to scores' reasons and to the text of exceptions.
+    """
+    if not callable(change) or not isinstance(change(""), str):
+        raise UsageError("redact_text takes a plain function that gets text and returns text")
+    return TextRule(change)
 
 
 def map_text(item: Item, change: Callable[[str], str]) -> Item:
-    """A copy of the item with `change` applied to every text but ids and the names of tools and agents.
+    """A copy of the item with `change` applied to every text in it, ids and names included.
 
-    Any other value, such as a number or an object in the metadata, becomes text if `change` alters its text.
+    A number or an object in the user's data, such as the metadata, becomes text if `change` alters its text.
     """
 
-    def visit(value: Any) -> Any:
+    def data(value: Any) -> Any:
         if isinstance(value, str):
             return change(value)
-        if value is None or isinstance(value, bool) or is_matcher(value):
+        if value is None or isinstance(value, bool):
             return value
+        if is_matcher(value):  # its keys and its kind are evalnest's own words
+            fields = {
+                key: member if key in ("$match", "code") else data(member) for key, member in value.items()
+            }
+            return value if fields == value else fields
         if isinstance(value, Mapping):
-            return {visit(key): visit(member) for key, member in value.items()}
+            return {data(key): data(member) for key, member in value.items()}
         if isinstance(value, list):
-            return [visit(member) for member in value]
+            return [data(member) for member in value]
         if type(value) in (tuple, frozenset):
-            return type(value)(map(visit, value))
-        if isinstance(value, _RECORDS):
-            content = [field.name for field in attrs.fields(type(value)) if field.name not in _STRUCTURE]
-            changes = {name: visit(getattr(value, name)) for name in content}
-            if isinstance(value, Item) and value.messages is not None:
-                changes |= dict.fromkeys(_VIEWS)  # They are read again from the changed messages.
-            return attrs.evolve(value, **changes)
+            return type(value)(map(data, value))
+        if type(value).__module__.startswith("evalnest.model.") and attrs.has(type(value)):
+            return record(value)
         changed = change(text := str(value))
         return value if changed == text else changed
 
-    redacted: Item = visit(item)
+    def record(value: Any) -> Any:
+        changes = {}
+        for field in attrs.fields(type(value)):
+            member = getattr(value, field.name)
+            # A number that is a field of ours is a count or a time, unless the field takes any data.
+            ours = isinstance(member, Enum) or (isinstance(member, int | float) and field.type is not Any)
+            if field.init and field.name not in _NOT_TEXT and not ours:
+                changes[field.alias] = data(member)
+        if isinstance(value, Item) and value.messages is not None:
+            changes |= dict.fromkeys(_VIEWS)  # They are read again from the changed messages.
+        if isinstance(value, Item):  # These two are the JSON text of the structured fields.
+            changes |= {text: None for text, whole in _STRUCTURED if getattr(value, whole) is not None}
+        return attrs.evolve(value, **changes)
+
+    redacted: Item = record(item)
     return redacted
+
+
+def map_score_text(score: Score, change: Callable[[str], str]) -> Score:
+    """The score with `change` applied to its reasons, evidence and warnings, at every depth."""
+    texts = [score.reason and change(score.reason), tuple(map(change, score.warnings))]
+    if texts == [score.reason, score.warnings] and not (score.evidence or score.children):
+        return score
+    evidence = [
+        attrs.evolve(each, **{name: change(text) for name, text in _texts(each) if name != "kind"})
+        for each in score.evidence
+    ]
+    children = [map_score_text(child, change) for child in score.children]
+    return attrs.evolve(score, reason=texts[0], warnings=texts[1], evidence=evidence, children=children)
+
+
+def _texts(record: Any) -> list[tuple[str, str]]:
+    return [(name, text) for name, text in attrs.asdict(record, recurse=False).items() if type(text) is str]

@@ -11,12 +11,13 @@ from typing import Any
 
 import trio
 
+from evalnest.actors.compiled import CompiledCases, CompiledSource
 from evalnest.actors.evaluator import EvaluatorActor
 from evalnest.actors.messages import Evaluated
-from evalnest.actors.source import CompiledSource
 from evalnest.kernel import ProcessRuntime, Promise, Ref, open_background
 from evalnest.model import UsageError
 from evalnest.model.errors import describe
+from evalnest.model.metric import Check
 from evalnest.providers.dask.evaluator import ClusterEvaluator
 from evalnest.providers.dask.link import CONNECT_TIMEOUT, MAX_SILENCE, Link, check_target, keep_link
 from evalnest.providers.dask.local import keep_local_cluster
@@ -29,7 +30,8 @@ log = logging.getLogger("evalnest")
 class Cluster:
     """Build a pipeline with the factories `runner` and `evaluator`, then run it through `serve`."""
 
-    def __init__(self, target: Any, workers: int | None) -> None:
+    def __init__(self, target: Any, workers: int | None, *, redacting: bool = False) -> None:
+        self._redacting = redacting
         self._link: Promise[Link] = Promise()
         self._schedulers: list[ShardScheduler[Any]] = []
         self._keep_link: Callable[..., Awaitable[None]]
@@ -49,7 +51,12 @@ class Cluster:
 
     def evaluator(self, plan: CompiledSource, breaker: Ref[Evaluated]) -> ClusterEvaluator | EvaluatorActor:
         runtime = plan.runtime()
-        if not isinstance(runtime, ProcessRuntime | None):  # any other runtime has a cluster of its own
+        # What was redacted must not leave this process, so the metrics that need it stay too.
+        needs_originals = self._redacting and any(
+            isinstance(leaf, Check) or getattr(leaf, "original", False) for leaf in plan.leaves
+        )
+        has_own_cluster = not isinstance(runtime, ProcessRuntime | None)
+        if needs_originals or has_own_cluster or isinstance(plan, CompiledCases):
             return EvaluatorActor(plan, breaker)
         self._schedulers.append(evaluator := ClusterEvaluator(plan, runtime, breaker))
         return evaluator

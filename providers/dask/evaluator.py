@@ -7,9 +7,9 @@ import trio
 from attrs import evolve
 from msgspec.structs import replace
 
+from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.evaluator import EvaluatorActor
 from evalnest.actors.messages import Evaluate, Evaluated, Job, JobResult
-from evalnest.actors.source import CompiledSource
 from evalnest.kernel import Mailbox, ProcessRuntime, Ref, WorkerLost
 from evalnest.llm.budget import CostBudget
 from evalnest.model import Cause, Score

@@ -9,13 +9,15 @@ from functools import cached_property, partial
 from typing import Any
 
 import trio
-from attrs import astuple, evolve, field, frozen
+from attrs import evolve, field, frozen
+from msgspec.structs import astuple
 
+from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.conversation import Agent
 from evalnest.actors.evaluator import EvaluatorActor
 from evalnest.actors.messages import Evaluate, Evaluated, Job, JobResult, RunCase
 from evalnest.actors.runner import RunnerActor
-from evalnest.actors.source import CompiledSource, Source
+from evalnest.actors.source import Source
 from evalnest.kernel import Mailbox, host_is_trio, open_background_sync
 from evalnest.llm.budget import CostBudget
 from evalnest.llm.client import ModelClient
@@ -140,7 +142,7 @@ class ScoreJobs(ShardProgram):
                     if trio.current_time() > deadline or any(result.failure for result in answer.results):
                         queue.clear()
             requests.close()
-        return [astuple(results[job], recurse=False)[1:] if job in results else None for job in shard.tasks]
+        return [astuple(results[job])[1:] if job in results else None for job in shard.tasks]
 
     def _leaves(self, shard: Shard) -> list[Metric]:
         """The leaves, with each judge held to the shard's part of its limits."""
