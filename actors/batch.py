@@ -21,7 +21,6 @@ from evalnest.actors.resume import RunIdentity, restored
 from evalnest.actors.runner import RunnerActor, RunnerFactory
 from evalnest.actors.settings import BatchSettings
 from evalnest.actors.source import to_sources
-from evalnest.datasets import LoadedCases
 from evalnest.journal import JournalReader, JournalWriter, Manifest, Record, StoredItem, run_record
 from evalnest.kernel import Actor, Child, Log, Ref, dispatch
 from evalnest.model import Case, Item, RunInfo, UsageError, codec
@@ -54,7 +53,7 @@ class BatchPipeline(Pipeline):
         self.settings = settings
         self._agent = None if settings.agent is None else AgentFunction(settings.agent)
         given = [settings.inputs] if isinstance(settings.inputs, Case | Item) else settings.inputs
-        self._whole = isinstance(given, Sequence | LoadedCases)
+        self._whole = isinstance(given, Sequence)
         self._inputs: Iterable[Case | Item] = map(self._checked, given)
         sources = to_sources(settings.sources)
         if self._whole:

@@ -26,7 +26,8 @@ _OWN_CAUSES = (Cause.OVERLOADED, Cause.CANCELLED, Cause.BUDGET_SPENT)
 """evalnest words these reasons itself. Any other skip may quote an exception or a server."""
 _SAFE_OPENING = re.compile(
     r"(skipped \([a-z ]+\): |the last call was )*"
-    r"(no answer in [\d.e+-]+ s$|the source's deadline of \S+ s passed$|HTTP \d{3}\b|[A-Z]\w*(Error|Exception)\b)?"
+    r"(no answer in [\d.e+-]+ s$|the source's deadline of \S+ s passed$"
+    r"|HTTP \d{3}\b|[A-Z]\w*(Error|Exception)\b)?"
 )
 
 

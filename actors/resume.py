@@ -22,7 +22,7 @@ METRICS = "metrics"
 
 
 class RunIdentity:
-    """What decides a batch's results. `fixed` cannot change; `subjects` are the agent and what is around it."""
+    """What decides a batch's results. `fixed` cannot change. `subjects` are the agent and its like."""
 
     def __init__(
         self,
@@ -33,8 +33,8 @@ class RunIdentity:
     ) -> None:
         self._fixed, self._subjects, self._version, self._plans = fixed, subjects, version, plans
         self._versions: Versions = {}
-        self._kept: dict[str, set[str]] = {}
-        """For each source whose metrics changed, the keys of those that did not."""
+        self._kept: dict[str, tuple[set[str], set[str]]] = {}
+        """For each source whose metrics changed, the keys of those that did not, and of those that did."""
         self.note_state()
 
     @property
@@ -68,8 +68,9 @@ class RunIdentity:
         changes = list(self._subject_changes(old, recorded="versions" in before.inputs))
         if changes and not allow_changes:
             raise JournalError(
-                f"cannot resume {folder}: {changes[0]}. Start a run in another folder. If old and new results may "
-                "be mixed, resume with allow_changed_agent=True or --allow-changed-agent, which the report records"
+                f"cannot resume {folder}: {changes[0]}. Start a run in another folder. If old and new "
+                "results may be mixed, resume with allow_changed_agent=True or --allow-changed-agent, "
+                "which the report records"
             )
         # A version 1 journal has only the metrics' own fingerprints.
         old.setdefault(
@@ -78,8 +79,8 @@ class RunIdentity:
         for plan in self._plans:
             was = before.sources[plan.name].metrics
             same = {key for key in plan.keys if key in was and self._is_same(old, METRICS, key)}
-            if same != {*plan.keys, *was}:
-                self._kept[plan.name] = same
+            if changed := {*plan.keys, *was} - same:
+                self._kept[plan.name] = same, changed
         for subject, parts in self._versions.items():
             for part, known in parts.items():
                 if self._is_same(old, subject, part):
@@ -89,7 +90,7 @@ class RunIdentity:
     def without_changed_scores(self, stored: StoredItem) -> dict[str, Outcome]:
         """New outcomes for the sources whose metrics changed, in which those metrics are yet to be scored."""
         return {
-            plan.name: _reopened(outcome, plan.for_item(stored.key), self._kept[plan.name])
+            plan.name: _reopened(outcome, plan.for_item(stored.key), *self._kept[plan.name])
             for plan in self._plans
             if plan.name in self._kept and (outcome := stored.outcomes.get(plan.name)) and outcome.weight
         }
@@ -120,7 +121,7 @@ class RunIdentity:
                 yield f"the {subject} changed" + (f" (in {named})" if named and subject in old else "")
 
 
-def _reopened(outcome: Outcome, plan: CompiledSource, same: set[str]) -> Outcome:
+def _reopened(outcome: Outcome, plan: CompiledSource, same: set[str], changed: set[str]) -> Outcome:
     # An evaluator that does not declare its metrics has scores under keys of its own choosing.
     undeclared = plan.open_ended and plan.evaluator_keys <= same
 
@@ -129,7 +130,7 @@ def _reopened(outcome: Outcome, plan: CompiledSource, same: set[str]) -> Outcome
         gaps = {key: Score.skipped(Cause.CANCELLED, why, name=key.partition(":")[2]) for key in plan.keys}
         gaps = {key: gap for key, gap in gaps.items() if key not in same}
         return gaps | {
-            key: each for key, each in scores.items() if key in same or (undeclared and key not in gaps)
+            key: each for key, each in scores.items() if key in same or (undeclared and key not in changed)
         }
 
     scores = kept(outcome.scores)

@@ -22,7 +22,7 @@ from evalnest.actors.messages import (
     ToSplitter,
 )
 from evalnest.actors.redaction import REDACT_TIMEOUT, Redact, Redaction
-from evalnest.kernel import Mailbox, MailboxClosed, Ref, open_dispatcher
+from evalnest.kernel import Dispatcher, Mailbox, MailboxClosed, Ref, open_dispatcher
 from evalnest.model import Cause, Item, Outcome
 from evalnest.model.errors import describe
 from evalnest.model.events import ItemStarted

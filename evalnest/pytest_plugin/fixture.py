@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evalnest.actors.batch import Inputs
+    from evalnest.actors.settings import Inputs
     from evalnest.actors.source import Sources
     from evalnest.reports import Report
 

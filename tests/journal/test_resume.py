@@ -50,7 +50,13 @@ def test_resume_retries_only_what_was_skipped(tmp_path):
         return 1 / (item.response not in down)
 
     def run(**options):
-        return evaluate_sync(list("abc"), [steady, flaky], agent=agent, journal=tmp_path, **options)
+        return evaluate_sync(
+            list("abc"),
+            [steady, metrics.function(flaky, version="1")],
+            agent=agent,
+            journal=tmp_path,
+            **options,
+        )
 
     first = run()
     down.clear()
@@ -79,9 +85,8 @@ def test_a_predicate_still_runs_after_a_resume(tmp_path):
         ({"inputs": ["a", "B"]}, "the inputs changed"),
         ({"repetitions": 2}, "the repetitions changed"),
         ({"split": "per_turn"}, "the split changed"),
-        ({"sources": [metrics.contains("b"), lambda item: 1]}, "'local:contains' has other settings or code"),
-        ({"sources": [metrics.contains("a"), lambda item: 0]}, "'local:lambda' has other settings or code"),
-        ({"sources": [metrics.contains("a")]}, "'local:lambda' was removed"),
+        ({"agent": lambda query: query}, "the agent changed.*allow_changed_agent"),
+        ({"version": "2"}, "the version changed"),
         ({"sources": Source("other", metrics.contains("a"))}, "source 'local' was removed"),
         ({"resume": False}, "already holds a run"),
     ],
@@ -159,15 +164,20 @@ def from_module(limit):
 
 @pytest.mark.parametrize(
     "make",
-    [at_most, AtMost, from_module, lambda n: none_of([n]), lambda n: logged(at_most(n))],
+    [
+        at_most,
+        AtMost,
+        from_module,
+        lambda n: none_of(["twelve chars"[:n] + "rs"]),
+        lambda n: logged(at_most(n)),
+    ],
 )
 def test_a_change_in_what_a_function_refers_to_is_a_change(tmp_path, make):
     def run(metric):
         return evaluate_sync([Item(response="twelve chars")], [metric], journal=tmp_path, resume=True)
 
     assert run(make(100)).verdict == run(make(100)).verdict == "pass"
-    with pytest.raises(JournalError, match="other settings or code"):
-        run(make(10))
+    assert run(make(10)).verdict == load_report(tmp_path).verdict == "fail"
 
 
 def test_resume_neither_undoes_redaction_nor_keeps_its_faults(tmp_path):
@@ -181,6 +191,7 @@ def test_resume_neither_undoes_redaction_nor_keeps_its_faults(tmp_path):
         seen.append(item.expected_calls[0].arguments["card"])
         return 1 / (not down)
 
+    flaky = metrics.function(flaky, version="1")
     evaluate_sync(items, [flaky], redact=redact, journal=tmp_path)
     down.clear()
     assert evaluate_sync(items, [flaky], redact=redact, journal=tmp_path, resume=True).verdict == "pass"
@@ -210,12 +221,16 @@ def test_a_host_that_shuts_down_is_not_recorded_as_failing_agents(tmp_path):
             begun.set()
             await asyncio.Event().wait()
 
-        task = asyncio.create_task(evaluate(["q"] * 4, [metrics.non_empty()], agent=agent, journal=tmp_path))
+        task = asyncio.create_task(
+            evaluate(["q"] * 4, [metrics.non_empty()], agent=agent, journal=tmp_path, version="1")
+        )
         await begun.wait()
         return task
 
     assert asyncio.run(main()).cancelled()
     assert (
-        evaluate_sync(["q"] * 4, [metrics.non_empty()], agent=str, journal=tmp_path, resume=True).verdict
+        evaluate_sync(
+            ["q"] * 4, [metrics.non_empty()], agent=str, journal=tmp_path, resume=True, version="1"
+        ).verdict
         == "pass"
     )
