@@ -174,3 +174,5 @@ class RunInfo:
     overrides: tuple[str, ...] = ()
     """The changes that a resume was told to accept."""
     stopped_early: EarlyStop | None = None
+    notes: tuple[str, ...] = ()
+    """What a reader should know of a stored run: that records were lost, erased or dropped by retention."""
