@@ -1,0 +1,128 @@
+"""How well an item's grounds support each claim: what code can tell, then what the model adds."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from evalnest.providers.local.claims import Sentence
+from evalnest.providers.local.grounds import INSTRUCTIONS, Grounds, Passage, Premise, terms
+from evalnest.providers.local.language import is_foreign
+from evalnest.providers.local.model import Inference, Pair
+from evalnest.providers.local.values import Value, ValueKind, could_be_computed, numbers, values
+from evalnest.providers.local.words import content_words
+
+RECIPE = 1
+"""Raise it with any change that moves scores, so that runs before and after are not compared."""
+
+# A logistic regression on people's labels, rounded. docs/groundedness.md has the method.
+_ENTAILMENT, _OVERLAP, _UNKNOWN_NAME, _CONTRADICTION, _INTERCEPT = 0.3, 3.5, -0.35, -1.0, -2.0
+_CERTAIN = 0.9
+_NAME = re.compile(r"(?<= )[\"“(]?([A-Z0-9][\w,.]*)")
+_YES_OR_NO = re.compile(r"(?:yes|no|yeah|nope)\W*", re.IGNORECASE)
+
+
+class Support(NamedTuple):
+    """What was found for one sentence."""
+
+    sentence: str
+    value: float | None
+    """From 0 to 1. None where the sentence cannot be judged."""
+    note: str = ""
+    premise: Premise | None = None
+    may_pass: bool = True
+    may_fail: bool = True
+
+
+class ClaimCheck:
+    """One response against its grounds. Give `results` the model's answers for `pairs`."""
+
+    def __init__(self, sentences: list[Sentence], grounds: Grounds) -> None:
+        self._sentences, self._grounds = sentences, grounds
+        self._by_code: list[Support] = []
+        self._for_model: list[tuple[Sentence, Premise]] = []
+        for sentence in dict.fromkeys(sentences):
+            if found := self._check_by_code(sentence):
+                self._by_code.append(found)
+            elif sentence.is_claim and not _YES_OR_NO.fullmatch(sentence.text):
+                premise = grounds.premise(sentence.hypothesis)
+                if is_foreign(sentence.text):
+                    self._by_code.append(Support(sentence.text, None, "it is not in English"))
+                elif not premise.best.is_record and is_foreign(premise.text):
+                    self._by_code.append(Support(sentence.text, None, "its evidence is not in English"))
+                else:
+                    self._for_model.append((sentence, premise))
+        if any(found.value == 0 and found.may_fail for found in self._by_code):
+            self._for_model = []  # nothing can be weaker
+        if not self._by_code and not self._for_model:
+            self._by_code = [Support(sentences[0].text, None, "a bare yes or no says nothing to look up")]
+
+    @property
+    def pairs(self) -> list[Pair]:
+        return [(premise.text, sentence.hypothesis) for sentence, premise in self._for_model]
+
+    def results(self, inferences: Mapping[Pair, Inference]) -> Iterator[Support]:
+        yield from self._by_code
+        for (sentence, premise), pair in zip(self._for_model, self.pairs, strict=True):
+            if pair in inferences:
+                yield self._weigh(sentence, premise, inferences[pair])
+            else:
+                yield Support(sentence.text, None, "it and its evidence are too long for the model")
+
+    def _check_by_code(self, sentence: Sentence) -> Support | None:
+        """Ids must be exact. So must amounts beside records, unless arithmetic could have given them."""
+        if sentence.is_code:
+            return Support(sentence.text, None, "it is a block of code")
+        if not self._grounds.has_records:
+            return None
+        for value in self._unknown(sentence) if sentence.is_claim else ():
+            if self._is_invented(value):
+                note = f"the {value.kind} {value.text} is nowhere in the evidence"
+                premise = self._grounds.premise(sentence.hypothesis)
+                return Support(sentence.text, 0.0, note, premise, may_fail=not self._grounds.is_partial)
+        for value in () if sentence.is_claim else self._unknown(sentence):
+            if value.kind in (ValueKind.ID, ValueKind.AMOUNT, ValueKind.CAPITALS):
+                return Support(sentence.text, None, f"the evidence does not state {value.text}")
+        return None
+
+    def _unknown(self, sentence: Sentence) -> list[Value]:
+        return [value for value in values(sentence.text) if value.key not in self._grounds.keys]
+
+    def _is_invented(self, value: Value) -> bool:
+        if value.key in self._grounds.users_keys:
+            return False
+        if value.kind is ValueKind.AMOUNT:
+            return not could_be_computed(value, self._operands - numbers([value.key]))
+        return value.kind is ValueKind.ID
+
+    @cached_property
+    def _operands(self) -> set:
+        stated = {v.key for each in self._sentences for v in values(each.text) if v.kind is ValueKind.AMOUNT}
+        return numbers(self._grounds.keys | self._grounds.users_keys | stated)
+
+    def _weigh(self, sentence: Sentence, premise: Premise, inference: Inference) -> Support:
+        grounds, words = self._grounds, content_words(sentence.text)
+        overlap = len(words & terms(premise.text)) / len(words) if words else inference.entailment
+        names = {name for name in _NAME.findall(sentence.text) if content_words(name) - grounds.index.keys()}
+        chance = min(max(inference.entailment, 1e-4), 1 - 1e-4)
+        log_odds = (
+            _ENTAILMENT * math.log(chance / (1 - chance))
+            + _OVERLAP * overlap
+            + _UNKNOWN_NAME * len(names)
+            + _CONTRADICTION * inference.contradiction
+            + _INTERCEPT
+        )
+        may_pass, may_fail, note = inference.entailment >= 0.5, True, ""
+        if unknown := self._unknown(sentence):
+            may_pass, note = False, f"the evidence does not state {unknown[0].text}"
+        if grounds.is_partial:
+            may_fail, note = False, "a tool's result was not captured"
+        elif _says_little(premise.best, grounds):
+            may_fail = False
+        return Support(sentence.text, 1 / (1 + math.exp(-log_odds)), note, premise, may_pass, may_fail)
+
+
+def _says_little(best: Passage, grounds: Grounds) -> bool:
+    """The model often misses what follows from records and rules, so its doubt there is no failure."""
+    return best.is_record or best.source == INSTRUCTIONS
