@@ -1,20 +1,36 @@
 """The well-known shapes of a tool result that reports an error without flagging it."""
 
+import ast
 import re
+from typing import Any
 
 from evalnest.transcripts.coerce import decoded
 
 REFUSAL = "Tool execution was not approved."
 """What the OpenAI Agents SDK answers to a call that a person turned down."""
 
+_DENIAL = re.compile(
+    r"""Tool\ execution\ (?:was\ not\ approved|for\ \S+\ was\ manually\ rejected)  # OpenAI Agents SDK
+    | The\ tool\ call\ was\ denied\.  # Pydantic AI
+    | Error:\ Tool\ call\ invocation\ was\ rejected\ by\ user  # Agent Framework
+    | User\ rejected\ the\ tool\ call\ for  # LangChain
+    | Tool\ (?:call\ )?execution\ denied\.  # Vercel AI SDK
+    """,
+    re.VERBOSE,
+).match
 _OPENING = re.compile(
-    r"""(?:Error|ERROR)(?![\w-]) | error:  # The word itself, not "Errors: 0" or "Error-free".
+    r"""(?:Error|ERROR)(?![\w-])  # The word itself, not "Errors: 0", "Error-free" or "Error rates fell".
+        (?!\ (?:rates?|handling|budgets?|bars?|counts?|logs?|margins?|corrections?|codes)\b)
+    | error:
+    | (?:Uncaught\ )?(?:\w{1,40}\.){0,8}(?:[A-Z]\w{0,60})?(?:Error|Exception)
+        (?::|\(['")]|\ \[\w+\]:|$)  # As in "KeyError: 7" and "AI_NoSuchToolError: ...".
+    | Exception\ in\ thread\ " | \[(?:ERROR|Error|error)\] | <(?:tool_use_)?error>(?!\s*</) | MCP\ error\ -?\d
     | Traceback\ \(most\ recent\ call\ last\)
     | An\ error\ occurred\ while\ (?:running\ the\ tool|parsing\ tool\ arguments)  # OpenAI Agents SDK
     | An\ error\ occurred\ while\ invoking\ the\ function  # Semantic Kernel
     | The\ tool\ call\ (?:with\ name\ `[^`]*`\ is\ not\ part\ of|arguments\ are\ malformed)
     | Tool\ '[^']*'\ (?:timed\ out\ after|not\ found\.)
-    | \{'error':\ (?!None|False|''|0[,}]|\{\}|\[\])  # That SDK writes a returned dict as Python does.
+    | \{'error':\ ['"](?!['"]|[Nn]one)  # A dict as Python writes it, which may hold more than literals.
     """,
     re.VERBOSE,
 ).match
@@ -22,15 +38,55 @@ _ENDINGS = (
     "Fix the errors and try again.",  # Pydantic AI
     "Please revise the arguments to match the function signature.",  # Semantic Kernel
 )
+_NO_ERROR = re.compile(r"(?i)(?:error: *)?(?:none|null|false|no errors?|ok|0)?\.?").fullmatch
+_MAY_REPORT = re.compile(
+    r"""(?:rrors?|rror_?[mM]essage|uccess|["']ok)["']\s*:|["'](?i:error|fail(?:ed|ure)?)["']"""
+).search
+_ENVELOPE = {"status", "message", "msg", "detail", "details", "reason", "code", "data", "result"}
+_LONGEST_LITERAL = 10_000
+
+
+def looks_denied(result: str) -> bool:
+    """Whether a framework wrote this in place of a call that a person turned down."""
+    return _DENIAL(result) is not None
 
 
 def looks_like_error(result: str) -> bool:
     text = result.strip()
-    if _OPENING(text) or text.endswith(_ENDINGS):
+    if _OPENING(text):
+        return not _NO_ERROR(text)
+    if text.endswith(_ENDINGS):
         return True
-    if 'rror"' not in text or text[0] != "{":
-        return False
+    return text.startswith("{") and _MAY_REPORT(text) is not None and _reports_error(_object(text))
+
+
+def _object(text: str) -> dict[Any, Any]:
     data = decoded(text)
-    return isinstance(data, dict) and bool(
-        data.get("error") or data.get("isError") is True
-    )  # The latter is MCP's.
+    if isinstance(data, str) and len(text) <= _LONGEST_LITERAL:
+        try:
+            data = ast.literal_eval(text)  # Several frameworks write a returned dict as Python does.
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return {}
+    return {str(key).lower(): value for key, value in data.items()} if isinstance(data, dict) else {}
+
+
+def _reports_error(data: dict[str, Any]) -> bool:
+    """Only the top level counts, since a record further down may describe someone else's failure."""
+    error = data.get("error")
+    if error and not (isinstance(error, str) and _NO_ERROR(error)):
+        return True
+    if data.get("iserror") is True or data.get("is_error") is True:  # MCP's and Anthropic's
+        return True
+    if data.get("success") is False or data.get("ok") is False:
+        return True
+    status = str(data.get("status", data.get("type"))).lower()
+    if status == "error":
+        return True
+    # A payment or a job that was looked up may have failed, or list errors, while the look-up worked.
+    bare = all(key in _ENVELOPE or key.startswith("error") for key in data)
+    if not bare or data.get("data") or data.get("result"):
+        return False
+    errors = data.get("errors")
+    return status in ("fail", "failed", "failure") or bool(
+        (isinstance(errors, list) and errors) or data.get("error_message") or data.get("errormessage")
+    )

@@ -1,12 +1,13 @@
 """A score that the record already holds, such as a benchmark's reward or a person's rating."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 from evalnest.metrics.code.scoring import ScoreFactory, show, texts
 from evalnest.model import Item, Score, UsageError
 from evalnest.model.metric import Check
+from evalnest.model.paths import look_up as look_up
+from evalnest.model.paths import steps_of
 
 _FLAGS = {"true": True, "yes": True, "pass": True, "false": False, "no": False, "fail": False}
 _MOST_REMEMBERED = 256
@@ -30,7 +31,7 @@ def field(
         raise UsageError(
             f"scale={scale!r} must be (lowest, highest); to reverse it, set higher_is_better=False"
         )
-    label = name or texts(path.split("."), f"each part of the path {path!r}")[-1]
+    label = name or texts(steps_of(path), f"each part of the path {path!r}")[-1]
     mark = ScoreFactory(label, threshold)
     absent = mark.not_measured(f"the record has no value at {path}")
     # Most recorded scores take a few values. The type is in the key, since True == 1.
@@ -58,28 +59,7 @@ def field(
                 seen[key] = score
         return score
 
-    return Check(label, run, (path, scale, higher_is_better, threshold))
-
-
-def look_up(data: Any, path: str) -> Any:
-    """A key may itself hold dots, as the columns of a flattened table do."""
-    while True:
-        head, dot, rest = path.partition(".")
-        if isinstance(data, dict | Mapping):
-            if path in data:
-                return data[path]
-            # A header's letter case is an accident of typing.
-            spelled = (
-                head if head in data else next((k for k in data if str(k).lower() == head.lower()), head)
-            )
-            data = data.get(spelled)
-        elif isinstance(data, list | tuple) and head.isdecimal() and int(head) < len(data):
-            data = data[int(head)]
-        else:
-            return None
-        if not dot:
-            return data
-        path = rest
+    return Check(label, run, (path, scale, higher_is_better, threshold), reads=frozenset({"metadata"}))
 
 
 def _number(given: Any, lowest: float, highest: float) -> float | None:
