@@ -1,35 +1,41 @@
 """A run's failures as cases to run again."""
 
+from attrs import evolve
+
 from evalnest.actors.pipeline import Folder
 from evalnest.api.stored import load_report
-from evalnest.model import Case, Item, Verdict
+from evalnest.model import Case, Verdict
 from evalnest.reports import Report
 
 
 def export_failures(results: Report | Folder, path: Folder) -> int:
-    """Write the failed items of a report or journal as cases, for `load_cases`. Returns how many."""
+    """Write the failed cases of a report or journal, for `load_cases`. Returns how many.
+
+    A case that failed in several repetitions is written once.
+    """
     from evalnest.datasets import write_cases
 
-    report = results if isinstance(results, Report) else load_report(results, lazy=True)
-    failed = (result.item for result in report.items if result.verdict is Verdict.FAIL)
-    cases = [_as_case(item) for item in failed if item.query is not None]
+    cases, _ = failed_cases(results)
     write_cases(cases, path)
     return len(cases)
 
 
-def _as_case(item: Item) -> Case:
-    before = item.query_messages
-    asked = max((index for index, message in enumerate(before) if message.role == "user"), default=0)
-    return Case(
-        str(item.query),
-        # The system prompt belongs to the agent, and the fixed agent will bring its own.
-        history=[message for message in before[:asked] if message.role != "system"] or None,
-        followups=[each.text for each in item.response_messages if each.role == "user" and each.text],
-        id=item.id,
-        context=item.context,
-        expected_output=item.expected_output,
-        expected_calls=item.expected_calls,
-        tools=item.tools,
-        tags=item.tags,
-        metadata=item.metadata,
-    )
+def failed_cases(results: Report | Folder) -> tuple[list[Case], int]:
+    """The cases, and the number of failed items that have nothing to run again."""
+    from evalnest.datasets.cases import as_case
+
+    report = results if isinstance(results, Report) else load_report(results, lazy=True)
+    cases: dict[object, Case] = {}
+    lost = 0
+    for position, result in enumerate(report.items):
+        item = result.item
+        if result.verdict is not Verdict.FAIL:
+            continue
+        if item.query is None and not item.goal:
+            lost += 1
+        elif (key := item.case or position) not in cases:
+            # `-m field:PATH` names its score after the column that it read.
+            scored = {name.rpartition(":")[2] for name in result.scores}
+            kept = {name: value for name, value in item.metadata.items() if name not in scored}
+            cases[key] = as_case(evolve(item, metadata=kept))
+    return list(cases.values()), lost

@@ -67,6 +67,7 @@ def _as_data(item: "Item") -> dict[str, Any]:
         "messages": item.messages and len(item.messages),
         "context": item.context,
         "expected_output": item.expected_output,
+        "references": item.references or None,
         "expected_calls": item.expected_calls
         and [{"name": call.name, "arguments": call.arguments} for call in item.expected_calls],
         "tools": item.tools and [tool.name for tool in item.tools],

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import secrets
+import shlex
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import TypeVar
@@ -11,8 +12,10 @@ from attrs import evolve
 
 from evalnest.cli.options import InputOptions
 from evalnest.cli.screen import warn
-from evalnest.datasets import load_items, load_tools
+from evalnest.datasets import load_tools
 from evalnest.datasets.inputs import Pipe, find_inputs
+from evalnest.datasets.loading import read_items
+from evalnest.datasets.unused import Notes, recorded_scores
 from evalnest.journal import JournalReader, journal_file
 from evalnest.metrics.catalogue import fitting
 from evalnest.model import Item, Metric, UsageError
@@ -34,6 +37,7 @@ class Recordings:
         self._tools = None if reading.tools is None else load_tools(reading.tools)
         self.piped = any(isinstance(file, Pipe) for file in self._files)
         self.paths = [*[file.name for file in self._files], *filter(None, [reading.tools])]
+        self._notes = Notes()
         self._rest = self._read()
         self._first = list(islice(self._rest, 1))
 
@@ -45,11 +49,8 @@ class Recordings:
         """The code metrics that fit the data. It reads whole files, since a tool error may come last."""
         self._first += islice(self._rest, SAMPLE)
         whole = self.piped or len(self._first) <= SAMPLE
-        readable = (item for item in (self._first if whole else self._read()) if item.unreadable is None)
-        chosen: dict[str, Metric] = {}
-        while sample := list(islice(readable, SAMPLE)):
-            chosen |= {metric.name: metric for metric in fitting(sample)}
-        return list(chosen.values()) or fitting(())
+        _name_scores(self._first)
+        return fitting(self._first if whole else self._read())
 
     def fingerprint(self) -> str:
         """A hash of the inputs' bytes and of the options that they are read with."""
@@ -65,7 +66,7 @@ class Recordings:
     def _read(self) -> Iterator[Item]:
         files, fields, format, _ = self._reading
         if self._journal is None:
-            yield from load_items(*files, fields=fields, format=format, tools=self._tools)
+            yield from read_items(tuple(files), fields, format, self._tools, self._notes)
             return
         from evalnest.api import stored_items
 
@@ -85,6 +86,20 @@ def reporting_unreadable(inputs: Iterable[T]) -> Iterator[T]:
         yield each
     if bad > MAX_REPORTED:
         warn(f"warning: {bad - MAX_REPORTED:,} more records cannot be read")
+
+
+def _name_scores(items: Iterable[Item]) -> None:
+    """Without `-m`, the scores that a file already holds are not used, and a pass says nothing of them."""
+    values: dict[str, list[float]] = {}
+    for item in items:
+        for path, value in recorded_scores(item.metadata):
+            values.setdefault(path, []).append(value)
+    options = [
+        shlex.quote(f"field:{path}" + ("" if 0 <= min(seen) <= max(seen) <= 1 else ":WORST..BEST"))
+        for path, seen in islice(values.items(), 10)
+    ]
+    if options:
+        warn(f"warning: the recorded scores are not used; to use them, add -m {' -m '.join(options)}")
 
 
 def _stored_run(reading: InputOptions) -> JournalReader | None:

@@ -1,71 +1,62 @@
-"""Reading a record as a case, and writing cases as JSON Lines."""
+"""A record or a recorded run as a case, and a case as the item that no agent has answered yet."""
 
-import json
-import os
-import tempfile
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
-from evalnest.datasets.columns import Columns, list_keys
-from evalnest.datasets.inputs import PathLike
-from evalnest.datasets.records import split_record
+from attrs import evolve
+
+from evalnest.datasets.case_keys import refuse_near_misses
+from evalnest.datasets.columns import Columns
+from evalnest.datasets.records import missing_field, split_record
 from evalnest.datasets.type_inference import infer_types
-from evalnest.model import Case, InputError, Message, UsageError
-from evalnest.model.codec import from_data, to_data
-from evalnest.transcripts import read_item, read_messages, to_chat, tools_to_chat
+from evalnest.datasets.unused import is_score
+from evalnest.model import Case, InputError, Item, Message
+from evalnest.model.codec import from_data
+from evalnest.transcripts import is_transcript, read_item, read_messages
 
-_EXACT = "evalnest_messages"
+EXACT_MESSAGES = "evalnest_messages"
 """The key for a history that Chat Completions cannot express, such as one with an error flag."""
+EXACT_INPUT = "evalnest_input"
+"""The key for a structured query that would be taken for messages."""
+
+_SHARED = (
+    *("context", "expected_output", "references", "expected_calls", "expected_state"),
+    *("tools", "tags", "goal"),
+)
 
 
-def read_case(record: Any, columns: Columns, *, untyped: bool) -> Case:
+def read_case(record: Any, columns: Columns, *, untyped: bool, origin: str) -> Case:
     """Raises `InputError`. The case has an id only if the record gave one."""
     if isinstance(record, str):
-        return Case(str(record))
+        return Case(str(record), origin=origin)
     if not isinstance(record, dict):
-        return Case(**_user_turns(infer_types(record, transcript=True)))
+        return Case(**user_turns(infer_types(record, transcript=True), prompt=False), origin=origin)
     fields, rest = split_record(record, columns.layout(tuple(record)), untyped)
-    fields["metadata"] = rest | fields.get("metadata", {})
+    refuse_near_misses(rest, fields)
+    fields |= {"metadata": rest | fields.get("metadata", {}), "origin": origin}
     if (case := fields.pop("case", None)) is not None and fields.setdefault("id", case) != case:
         fields["metadata"]["case"] = case
     if "history" in fields:
         fields["history"] = _read_history(fields["history"])
     messages, query = fields.pop("messages", None), fields.pop("query", None)
-    if isinstance(query, str):
-        if messages:
-            fields.setdefault("history", _before(query, read_messages(messages)))
-        return Case(query, **fields)
-    if query is None and not messages:
-        raise InputError(
-            f"no query among the fields {list_keys(record)}; say where it is with --field query=PATH"
-        )
-    return Case(**_user_turns(messages if query is None else query) | fields)
+    if query is None and messages:
+        # With an expected answer, a last user turn is the question that it answers.
+        return Case(**user_turns(messages, prompt="expected_output" in fields) | fields)
+    if query is None and "goal" not in fields:
+        raise missing_field("query", record, "--field query=PATH")
+    if isinstance(query, dict) and EXACT_INPUT in query:
+        return Case(query[EXACT_INPUT], **fields)
+    if isinstance(query, list | dict) and is_transcript(query):
+        return Case(**user_turns(query, prompt=True) | fields)
+    if messages and isinstance(query, str):
+        fields.setdefault("history", _before(query, read_messages(messages)))
+    return Case(query, **fields)
 
 
-def write_cases(cases: Iterable[Case], path: PathLike) -> None:
-    """Write JSON Lines that `load_cases` reads back whole. `path` is replaced at once, or not at all.
+def user_turns(conversation: Any, *, prompt: bool) -> dict[str, Any]:
+    """A case's fields from a conversation. The user's turns are played again, from the first.
 
-    Only its owner can read the file. Raises `UsageError` for an expectation that is not plain data.
+    A `prompt` that ends on the user is not: that turn is the query, and all before it is history.
     """
-    target = Path(path).resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".", suffix=".part")
-    try:
-        # A lone surrogate comes out as its JSON escape.
-        with open(descriptor, "w", encoding="utf-8", errors="backslashreplace", newline="\n") as stream:
-            for case in cases:
-                stream.write(json.dumps(_case_record(case), ensure_ascii=False, default=str) + "\n")
-            stream.flush()
-            os.fsync(descriptor)
-        os.replace(draft, target)
-    except BaseException:
-        os.unlink(draft)
-        raise
-
-
-def _user_turns(conversation: Any) -> dict[str, Any]:
-    """The case's fields from a conversation. If the user spoke last, all before that is history."""
     if (
         isinstance(conversation, list)
         and conversation
@@ -77,17 +68,53 @@ def _user_turns(conversation: Any) -> dict[str, Any]:
     if messages[-1:] == (Message("assistant", None),):  # It stands for the reply that is still to come.
         messages = messages[:-1]
     turns = [index for index, message in enumerate(messages) if message.role == "user"]
-    if turns and turns[-1] == len(messages) - 1:
+    if prompt and turns and turns[-1] == len(messages) - 1:
         del turns[:-1]
     texts = [messages[index].text for index in turns]
     if not texts or None in texts:
         raise InputError("the messages lack the text of a user turn; add it, or give a query")
-    return {
-        "query": texts[0],
-        "followups": texts[1:],
-        "history": messages[: turns[0]] or None,
-        "tools": item.tools,
-    }
+    history = messages[: turns[0]]
+    if any(message.role == "assistant" for message in messages[turns[0] :]):
+        history = _without_prompt(history)
+    return {"query": texts[0], "followups": texts[1:], "history": history or None, "tools": item.tools}
+
+
+def as_case(item: Item) -> Case:
+    """The case that plays a recorded run again, without the old agent's prompt and scores."""
+    before = item.query_messages
+    asked = max((index for index, message in enumerate(before) if message.role == "user"), default=0)
+    later = [each.text for each in item.response_messages if each.role == "user" and each.text]
+    return Case(
+        item.query if item.input is None else item.input,
+        history=_without_prompt(before[:asked]) or None,
+        # A simulated user's words answered the old agent. It plays the goal afresh.
+        followups=later if item.goal is None or item.user_telemetry is None else (),
+        id=item.case or item.id,
+        injection=item.injection and evolve(item.injection, delivered=False),
+        metadata={key: value for key, value in item.metadata.items() if not is_score(key, value)},
+        **{name: getattr(item, name) for name in _SHARED},
+    )
+
+
+def as_item(case: Case) -> Item:
+    """What is known of a case before it runs. No answer and no call is recorded."""
+    messages = list(case.history or ())
+    start = len(messages) + 1
+    for turn in (case.query, *case.followups):
+        messages += (Message("user", turn), Message("assistant", None))
+    return Item(
+        id=case.id,
+        messages=messages,
+        start=start,
+        calls_recorded=False,
+        metadata={**case.metadata, "metrics": case.metrics} if case.metrics else case.metadata,
+        **{name: getattr(case, name) for name in _SHARED},
+    )
+
+
+def _without_prompt(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """The system prompt of a log is the old agent's, and the agent under test brings its own."""
+    return tuple(message for message in messages if message.role != "system")
 
 
 def _before(query: str, messages: tuple[Message, ...]) -> tuple[Message, ...] | None:
@@ -95,52 +122,17 @@ def _before(query: str, messages: tuple[Message, ...]) -> tuple[Message, ...] | 
     asked = [
         index for index, message in enumerate(messages) if (message.role, message.text) == ("user", query)
     ]
+    if asked and asked[-1] < len(messages) - 1:
+        return _without_prompt(messages[: asked[-1]]) or None
     return (messages[: asked[-1]] if asked else messages) or None
 
 
 def _read_history(history: Any) -> tuple[Message, ...]:
-    if not (isinstance(history, dict) and _EXACT in history):
+    if not (isinstance(history, dict) and EXACT_MESSAGES in history):
         return read_messages(history)
     try:
-        return from_data(history[_EXACT], tuple[Message, ...])
+        return from_data(history[EXACT_MESSAGES], tuple[Message, ...])
     except Exception as error:  # cattrs lets through whatever the damaged data caused.
-        raise InputError(f"history: {_EXACT} is damaged ({error!r}); write the cases again") from error
-
-
-def _history_data(history: tuple[Message, ...]) -> Any:
-    chat = to_chat(history)
-    if read_messages(chat) == history:
-        return chat
-    return {_EXACT: [to_data(message) for message in history]}
-
-
-def _case_record(case: Case) -> dict[str, Any]:
-    if not isinstance(case, Case):
-        raise UsageError(f"write_cases takes Case objects, not {type(case).__name__}")
-    record = {
-        "id": case.id,
-        "query": case.query,
-        "followups": case.followups or None,
-        "expected_output": case.expected_output,
-        "expected_calls": None if case.expected_calls is None else _expected_data(case),
-        "context": case.context,
-        "tags": case.tags or None,
-        "history": None if case.history is None else _history_data(case.history),
-        "tools": None if case.tools is None else tools_to_chat(case.tools),
-        "case_metadata": dict(case.metadata) or None,
-    }
-    return {name: value for name, value in record.items() if value is not None}
-
-
-def _expected_data(case: Case) -> Any:
-    def refuse(value: object) -> None:
-        raise UsageError(
-            f"the case {case.id or case.query!r:.60} expects {value!r:.60}, which a file cannot hold; "
-            "use plain data or a matcher"
-        )
-
-    calls = [
-        {"name": call.name} | ({} if call.arguments is None else {"arguments": dict(call.arguments)})
-        for call in case.expected_calls or ()
-    ]
-    return json.loads(json.dumps(calls, default=refuse))
+        raise InputError(
+            f"history: {EXACT_MESSAGES} is damaged ({error!r}); write the cases again"
+        ) from error

@@ -20,9 +20,10 @@ _SHARED = {
     "query": "query user_input question input prompt instruction",
     "context": "retrieved_contexts retrieval_context contexts context",
     "expected_output": "expected_output ground_truth reference expected_response expected_answer "
-    "reference_answer ground_truths expected",
+    "reference_answer expected target",
+    "references": "references ground_truths expected_outputs reference_answers targets",
     "expected_calls": "expected_calls expected_tool_calls expected_tools reference_tool_calls "
-    "expected_actions",
+    "expected_actions expected_trajectory",
     "tools": "tools tool_definitions",
     "tags": "tags tag",
 }
@@ -34,8 +35,12 @@ CASE_NAMES = _SHARED | {
     "expected_output": _SHARED["expected_output"] + " answer",  # No agent has answered yet.
     "followups": "followups",
     "metadata": "case_metadata",
+    **{
+        name: name
+        for name in ("goal", "persona", "approvals", "faults", "injection", "expected_state", "metrics")
+    },
 }
-CONTENT = frozenset({"messages", "query", "response", "tool_calls"})
+CONTENT = frozenset({"messages", "query", "response", "tool_calls", "goal"})
 """The fields that make a record a run or a case."""
 ABSENT: Any = object()
 
@@ -68,6 +73,7 @@ class Layout:
 class Columns:
     def __init__(self, names: Mapping[str, str], paths: Mapping[str, str] | None) -> None:
         self.paths = dict(paths or {})
+        self.of_cases = "followups" in names
         for field, path in self.paths.items():
             if field not in names:
                 raise UsageError(f"--field {field!r} is unknown; use one of {', '.join(sorted(names))}")

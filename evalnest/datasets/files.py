@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from copy import copy
 from itertools import chain
 from typing import Any
 
+from evalnest.datasets.case_keys import meant_field
 from evalnest.datasets.columns import Columns
 from evalnest.datasets.inputs import NOT_UTF8, File, whole_text
-from evalnest.datasets.json_syntax import read_json
-from evalnest.datasets.limits import Record, UnreadableFile
-from evalnest.datasets.table_syntax import read_table
+from evalnest.datasets.limits import SUITES, LocatedList, Record, UnreadableFile
+from evalnest.datasets.syntax.json_text import read_json
+from evalnest.datasets.syntax.table import read_table
 from evalnest.model import InputError
 from evalnest.transcripts import holds_spans, is_message, is_transcript
+from evalnest.transcripts.coerce import several
 
 _SYNTAX_BY_SUFFIX = {
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
@@ -19,14 +22,13 @@ _SYNTAX_BY_SUFFIX = {
     **dict.fromkeys((".yaml", ".yml"), "yaml"),
 }
 _YAML_OPENING = re.compile(r"---|%YAML|-\s|[\w-]+:\s")
-_SUITES = ("cases", "tests", "test_cases", "goldens")
-"""These hold the records even beside a `prompt` or an `input`, which is then the whole file's."""
 _WRAPPERS = (
-    *_SUITES,
+    *SUITES,
     *("items", "records", "rows", "data", "dataset", "examples", "samples"),
     *("runs", "results", "conversations"),
 )
 _INHERITED = ("tools", "tool_definitions", "tags", "context")
+_INHERITED_BY_CASES = ("metrics", "goal", "persona", "approvals", "faults", "expected_state")
 
 
 class Dataset:
@@ -47,6 +49,8 @@ class Dataset:
             plain = type(data) is dict and "messages" in data and type(data.get("id")) not in (list, dict)
             if plain or (members := self._members(data)) is None:
                 yield line, data
+            elif isinstance(members, LocatedList):
+                yield from zip(members.lines, members, strict=True)
             else:
                 yield from ((f"{line}: record {number}", member) for number, member in enumerate(members, 1))
 
@@ -80,7 +84,7 @@ class Dataset:
             return read_json(head, lines, named_as_lines=self.file.suffix in (".jsonl", ".ndjson"))
         if syntax == "table":
             return read_table(chain(head, lines), self._columns.is_field, tabs=self.file.suffix != ".csv")
-        from evalnest.datasets.yaml_syntax import read_yaml
+        from evalnest.datasets.syntax.yaml_text import read_yaml
 
         return read_yaml(whole_text(chain(head, lines)))
 
@@ -103,17 +107,36 @@ class Dataset:
             return [{key: value for key, value in data.items() if key != "item"} | data["item"]]
         for name in _WRAPPERS:
             if isinstance(members := data.get(name), list) and not is_transcript(members):
-                shared = {key: data[key] for key in _INHERITED if key in data}
-                return [shared | member if isinstance(member, dict) else member for member in members]
+                shared = {key: value for key, value in data.items() if self._is_inherited(key)}
+                inheriting = copy(members)  # With its lines, if it has any.
+                inheriting[:] = [_inherit(shared, member) for member in members]
+                return inheriting
         return None
 
+    def _is_inherited(self, key: str) -> bool:
+        # A misspelt key is passed on too, to be refused with the first case.
+        return key in _INHERITED or (
+            self._columns.of_cases and (key in _INHERITED_BY_CASES or meant_field(key) is not None)
+        )
+
     def _is_suite(self, data: dict[str, Any]) -> bool:
-        for name in _SUITES:
-            if type(members := data.get(name)) is list and members and type(members[0]) is dict:
+        for name in SUITES:
+            if isinstance(members := data.get(name), list) and members and type(members[0]) is dict:
                 # A coding task has `tests` too, each with an `input`. It also has an id or an answer.
-                own = self._columns.layout(tuple(data)).fields - {"query", "tools", "tags", "context"}
+                own = self._columns.layout(tuple(data)).fields - {"query", *_INHERITED, *_INHERITED_BY_CASES}
                 return not own and any(map(self._columns.is_field, members[0]))
         return False
+
+
+def _inherit(shared: dict[str, Any], member: Any) -> Any:
+    """A record has the whole file's values where it has none of its own, and the checks of both."""
+    if shared and isinstance(member, str):
+        member = {"query": member}
+    if not (shared and isinstance(member, dict)):
+        return member
+    if shared.get("metrics") and member.get("metrics"):
+        return shared | member | {"metrics": [*several(shared["metrics"]), *several(member["metrics"])]}
+    return shared | member
 
 
 def _transposed(data: dict[str, Any]) -> list[Any] | None:

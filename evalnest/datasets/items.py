@@ -6,13 +6,13 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.datasets import values
-from evalnest.datasets.columns import Columns, Layout, list_keys, plain_name
-from evalnest.datasets.records import split_record
+from evalnest.datasets.columns import Columns, Layout, plain_name
+from evalnest.datasets.records import missing_field, split_record
 from evalnest.datasets.type_inference import infer_types
 from evalnest.model import InputError, Item, Message
 from evalnest.model.views import call_messages
 from evalnest.transcripts import is_transcript, read_item, read_messages
-from evalnest.transcripts.coerce import fields_of, first, several
+from evalnest.transcripts.coerce import as_text, fields_of, first, several
 
 # Where a logged exchange keeps its conversation.
 _REQUESTS = frozenset(
@@ -31,6 +31,11 @@ def read_record(record: Any, columns: Columns, format: str | None, *, untyped: b
     if untyped and fields == {"response": ""}:  # A row of units or notes, which records no run.
         raise InputError("the row has no query and no response; fill it in or delete it")
     fields["metadata"] = rest
+    if rest and "id" in fields and "case" not in fields and type(rest.get("epoch")) is int:
+        fields["case"] = fields.pop("id")  # Inspect's word for a repetition.
+    for half in ("query", "response"):
+        if type(given := fields.get(half)) in (list, dict) and not is_transcript(given):
+            fields[half] = as_text(given)
     calls = fields.pop("tool_calls", None)
     if "messages" in fields:
         item = _from_messages(fields, layout, format)
@@ -39,20 +44,18 @@ def read_record(record: Any, columns: Columns, format: str | None, *, untyped: b
             f"the record has no messages at {columns.paths['messages']!r}; add them or remove it"
         )
     elif (logged := _logged_exchange(record, layout, untyped)) is not None:
-        given = {
+        beside = {
             name: value for name, value in fields.items() if name not in ("query", "response", "history")
         }
-        given["metadata"] = {key: value for key, value in rest.items() if key not in _LOGGED}
-        item = read_item(logged, format=format, **given)
+        beside["metadata"] = {key: value for key, value in rest.items() if key not in _LOGGED}
+        item = read_item(logged, format=format, **beside)
     elif "history" in fields or any(type(fields.get(half, "")) is not str for half in ("query", "response")):
         item = _from_halves(fields, format)
     elif "query" in fields or "response" in fields or calls is not None or _holds_scores(fields, columns):
         return Item(tool_calls=calls, **fields)
     else:
-        raise InputError(
-            f"no messages, query or response among the fields {list_keys(record)}; say where they are "
-            "with --field messages=PATH, or with --field query=PATH --field response=PATH"
-        )
+        options = "--field messages=PATH, or with --field query=PATH --field response=PATH"
+        raise missing_field("messages, query or response", record, options)
     if calls is not None and not item.tool_calls and item.messages is not None:
         messages = (*item.query_messages, *call_messages(calls), *item.response_messages)
         return evolve(item, messages=messages, calls_recorded=True)
@@ -63,8 +66,12 @@ def _from_messages(fields: dict[str, Any], layout: Layout, format: str | None) -
     raw, rest, query = fields.pop("messages"), fields["metadata"], fields.pop("query", None)
     if "history" in fields:
         rest["history"] = fields.pop("history")
-    if "context" not in fields and (layout.in_turns or isinstance(raw, dict)):
-        fields["context"] = _turns_context(raw)
+    if (layout.in_turns or isinstance(raw, dict)) and (retrieved := _turns_context(raw)):
+        # What was retrieved comes before a record's `context`, which DeepEval uses for background.
+        named = [column for column in layout.columns if column.field == "context"]
+        if "context" in fields and all(plain_name(c.key) == "context" and not c.chosen for c in named):
+            rest["context"] = fields.pop("context")
+        fields.setdefault("context", retrieved)
     holder = "request"
     if isinstance(raw, list):
         holder = "messages"

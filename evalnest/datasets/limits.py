@@ -14,8 +14,17 @@ MAX_ALIASED = 5_000_000
 TOO_LARGE = f"over the limit of {MAX_SIZE:,} characters; save it as JSON Lines, one run a line"
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
 
+SUITES = ("cases", "tests", "test_cases", "goldens")
+"""These keys hold the records even beside a `prompt` or an `input`, which is then the whole file's."""
+
 Record = tuple[int, Any]
 """The line on which a record starts, and its data, or else the `InputError` that says why it has none."""
+
+
+class LocatedList(list[Any]):
+    """The records under a key such as `cases`, with the line of each."""
+
+    lines: list[int]
 
 
 class UnreadableFile(Exception):

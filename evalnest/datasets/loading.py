@@ -17,6 +17,7 @@ from evalnest.datasets.items import read_record
 from evalnest.datasets.preflight import LOOKAHEAD, Kind, preflight
 from evalnest.datasets.records import identity
 from evalnest.datasets.type_inference import infer_types
+from evalnest.datasets.unused import Notes
 from evalnest.model import Case, InputError, Item, ToolDefinition, UsageError
 from evalnest.transcripts import holds_spans, read_tools, read_traces
 from evalnest.transcripts.messages import check_format
@@ -39,6 +40,17 @@ def load_items(
     What is wrong with a whole input raises `InputError` here. A bad record among good ones comes out as an
     item whose `unreadable` says where and why.
     """
+    return read_items(paths, fields, format, tools, Notes())
+
+
+def read_items(
+    paths: tuple[PathLike, ...],
+    fields: Mapping[str, str] | None,
+    format: str | None,
+    tools: PathLike | Iterable[Any] | None,
+    notes: Notes,
+) -> Iterator[Item]:
+    """`load_items`, for a caller that reads its inputs twice and wants each warning once."""
     if format is not None:
         check_format(format)
     columns = Columns(ITEM_NAMES, fields)
@@ -62,6 +74,8 @@ def load_items(
                 item = read(data, dataset)
             except InputError as error:
                 item = Item(unreadable=f"{dataset.file.name}:{place}: {error}", **identity(data, columns))
+            if item.metadata:
+                notes.name_unused(dataset.file.name, item)
             yield item
 
     def read_all(inputs: Iterable[tuple[Dataset, Kind]]) -> Iterator[tuple[str, Iterator[Item]]]:
@@ -75,29 +89,41 @@ def load_items(
     return _with_ids(read_all(zip(datasets, preflight(datasets, columns, read), strict=True)), tools)
 
 
-def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> Iterator[Case]:
+class LoadedCases(Iterator[Case]):
+    """Cases that come from files. They are finite, so a run reads and checks them all before it starts."""
+
+    def __init__(self, cases: Iterator[Case]) -> None:
+        self._cases = cases
+
+    def __next__(self) -> Case:
+        return next(self._cases)
+
+
+def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> LoadedCases:
     """Read cases from files, folders or "-" (standard input). JSON Lines and tables stream.
 
     A bad record raises `InputError`: here if it is among a file's first 1,000, and otherwise when reached.
     """
-    columns = Columns(CASE_NAMES, fields)
+    columns, notes = Columns(CASE_NAMES, fields), Notes()
     datasets = [Dataset(file, columns) for file in find_inputs(paths)]
 
-    def read(data: Any, dataset: Dataset) -> Case:
+    def read(data: Any, dataset: Dataset, origin: str = "") -> Case:
         if isinstance(data, InputError):
             raise data
         try:
-            return read_case(data, columns, untyped=dataset.untyped)
+            return read_case(data, columns, untyped=dataset.untyped, origin=origin)
         except UsageError as error:
             raise InputError(str(error)) from None
 
     def read_each(dataset: Dataset, kind: Kind, *, again: bool = False) -> Iterator[Case]:
         prefix = _id_prefix("case", dataset, paths)
         for number, (place, data) in enumerate(_records(dataset, kind, again=again), 1):
+            origin = f"{dataset.file.name}:{place}"
             try:
-                case = read(data, dataset)
+                case = read(data, dataset, origin)
             except InputError as error:
-                raise InputError(f"{dataset.file.name}:{place}: {error}") from None
+                raise InputError(f"{origin}: {error}") from None
+            notes.name_unused(dataset.file.name, case)
             yield case if case.id is not None else evolve(case, id=f"{prefix}{number}")
 
     inputs = list(zip(datasets, preflight(datasets, columns, read), strict=True))
@@ -109,7 +135,7 @@ def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> Ite
             raise InputError(f"{name}:1: {_EMPTY}")
         if not isinstance(dataset.file, Pipe):  # Better to stop now than after the agent has been paid for.
             deque(islice(read_each(dataset, kind, again=True), LOOKAHEAD), maxlen=0)
-    return chain.from_iterable(starmap(read_each, inputs))
+    return LoadedCases(chain.from_iterable(starmap(read_each, inputs)))
 
 
 def load_tools(path: PathLike) -> tuple[ToolDefinition, ...]:

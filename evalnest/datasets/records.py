@@ -3,10 +3,12 @@
 import math
 from typing import Any
 
-from evalnest.datasets.columns import ABSENT, Columns, FieldColumn, Layout, follow, without
+from evalnest.datasets.case_keys import OTHER_DATA
+from evalnest.datasets.columns import ABSENT, Columns, FieldColumn, Layout, follow, list_keys, without
 from evalnest.datasets.type_inference import UntypedCell, infer_types, parse_literal
-from evalnest.datasets.values import READERS, label
+from evalnest.datasets.values import READERS, answers, label
 from evalnest.model import InputError
+from evalnest.transcripts import is_transcript
 
 _LISTS = frozenset({"messages", "history", "expected_calls", "tool_calls", "tools"})
 _READY = {"id": int, "case": int, "messages": list, "query": str, "response": str, "expected_output": str}
@@ -19,7 +21,7 @@ def split_record(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The fields that have a value, and the rest. `untyped` says that it came from a table or from YAML."""
     fields: dict[str, Any] = {}
-    rest = record.copy()
+    rest, listed = record.copy(), None
     for column in layout.columns:
         field, value = column.field, record[column.key]
         if type(value) is _READY.get(field) and value and not (untyped or column.below):
@@ -33,17 +35,24 @@ def split_record(
                 continue
             if untyped and field in _LISTS and not isinstance(value, str):
                 value = infer_types(value, transcript=field in ("messages", "history"))
-            elif column.key == "ground_truths" and len(answers := _answers(value)) == 1:
-                value = answers[0]
+            elif field == "expected_output":
+                listed = answers(value)
             try:
-                if (value := READERS[field](value)) is not None:
-                    fields[field] = value
+                value = READERS[field](value)
+                if value is OTHER_DATA and column.chosen:
+                    raise InputError(f"it is not in the form of {field}")
             except InputError as error:
                 raise InputError(f"{'.'.join((column.key, *column.below))}: {error}") from None
+            if value is OTHER_DATA:
+                continue
+            if value is not None:
+                fields[field] = value
         if not column.below:
             rest.pop(column.key, None)
         elif column.key in rest:
             rest[column.key] = without(rest[column.key], column.below)
+    if listed or "references" in fields:
+        _settle_references(fields, listed, answered="response" in layout.fields or "messages" in fields)
     if "instruction" in rest and any(column == _INPUT for column in layout.columns):
         _join_instruction(fields, rest)
     if untyped:
@@ -52,6 +61,24 @@ def split_record(
             for key, value in rest.items()
         }
     return fields, rest
+
+
+def _settle_references(fields: dict[str, Any], listed: tuple[str, ...] | None, *, answered: bool) -> None:
+    """A list of expected outputs is several right answers, unless the agent's answer is a list too."""
+    further = fields.pop("references", ())
+    response = fields.get("response")
+    gave_list = isinstance(parse_literal(response) if isinstance(response, str) else response, list)
+    if listed and not answered:  # Which of the two it is shows only once the agent has run.
+        further = (*listed, *further)
+    elif listed and not (gave_list and not is_transcript(response)):
+        fields["expected_output"], further = listed[0], (*listed[1:], *further)
+    elif further and "expected_output" not in fields:
+        fields["expected_output"], further = further[0], further[1:]
+    fields["references"] = further
+
+
+def missing_field(what: str, record: dict[str, Any], option: str) -> InputError:
+    return InputError(f"no {what} among the fields {list_keys(record)}; say where to look with {option}")
 
 
 def _join_instruction(fields: dict[str, Any], rest: dict[str, Any]) -> None:
@@ -86,12 +113,8 @@ def _only_shares_a_name(column: FieldColumn, value: Any) -> bool:
     """Whether a column only shares a usual name, as a count of `tool_calls` or a `conversation` id does."""
     if column.field in ("messages", "history") and isinstance(value, str):
         return column.key != "messages" and not value.lstrip().startswith(("[", "{"))
-    if column.field in _LISTS:
-        return not isinstance(value, list | dict) and isinstance(infer_types(value), int | float)
-    # Of several right answers, no single one is the expected output.
-    return column.key == "ground_truths" and len(_answers(value)) != 1
-
-
-def _answers(value: Any) -> list[Any]:
-    data = parse_literal(value) if type(value) is UntypedCell else value
-    return data if isinstance(data, list) else [value]
+    return (
+        column.field in _LISTS
+        and not isinstance(value, list | dict)
+        and isinstance(infer_types(value), int | float)
+    )

@@ -8,7 +8,7 @@ import json
 import re
 from typing import Any
 
-from evalnest.datasets.json_syntax import parse_json
+from evalnest.datasets.syntax.json_text import parse_json
 from evalnest.model import InputError
 
 # No leading zeros and at most 18 digits: anything else is a code, which a number would spoil.

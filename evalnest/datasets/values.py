@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from evalnest.datasets import case_keys
+from evalnest.datasets.case_keys import OTHER_DATA
 from evalnest.datasets.type_inference import UntypedCell, infer_types, parse_literal
 from evalnest.model import ExpectedCall, InputError, ToolCall, ToolDefinition, ToolOutcome
 from evalnest.transcripts import is_transcript, read_tools
@@ -18,6 +20,7 @@ _ARGUMENT_KEYS = (
 )
 _RESULT_KEYS = ("result", "output", "tool_result")
 _PASSAGE_KEYS = ("text", "content", "page_content", "context")
+_ADDRESSES = ("http://", "https://")
 _SEPARATOR = re.compile(r"[,;|\n]")
 _TOOL_NAME = re.compile(r"[\w.:/-]+")
 
@@ -36,11 +39,27 @@ def text(value: Any) -> str:
 
 
 def speech(value: Any) -> Any:
-    """A query or a response: text, or the messages that Foundry and Ragas put there."""
+    """A query or a response: text, structured data, or the messages that Foundry and Ragas put there."""
     if type(value) is str:
         return value
     data = parse_literal(value) if type(value) is UntypedCell else infer_types(value, transcript=True)
-    return data if isinstance(data, list | dict) and is_transcript(data) else text(value)
+    if isinstance(data, list | dict) and is_transcript(data):
+        return data
+    return infer_types(value) if isinstance(value, list | dict) else text(value)
+
+
+def answers(value: Any) -> tuple[str, ...] | None:
+    """Several right answers, or None where the value is no list of plain ones."""
+    data = _list_in_cell(value)
+    if isinstance(data, list) and not any(each is None or isinstance(each, list | dict) for each in data):
+        return tuple(map(text, data))
+    return None
+
+
+def references(value: Any) -> Any:
+    # Citations go by the same name, as objects or addresses.
+    found = (text(value),) if not isinstance(_list_in_cell(value), list | dict) else answers(value)
+    return OTHER_DATA if found is None or any(each.startswith(_ADDRESSES) for each in found) else found
 
 
 def conversation(value: Any) -> Any:
@@ -126,11 +145,13 @@ READERS: Mapping[str, Callable[[Any], Any]] = {
     "followups": followups,
     "context": context,
     "expected_output": text,
+    "references": references,
     "expected_calls": expected_calls,
     "tool_calls": tool_calls,
     "tools": tools,
     "tags": tags,
     "metadata": metadata,
+    **case_keys.READERS,
 }
 
 

@@ -9,6 +9,7 @@ from evalnest.transcripts.builder import PendingMessage, TranscriptBuilder, read
 from evalnest.transcripts.coerce import Fields, decoded, fields_of, first, several
 from evalnest.transcripts.formats.content import (
     flagged_outcome,
+    or_error,
     read_content,
     read_invocation,
     read_tool_message,
@@ -66,8 +67,8 @@ def read_plain(builder: TranscriptBuilder, messages: Iterable[Any]) -> Iterator[
 def read(builder: TranscriptBuilder, message: Fields) -> None:
     role, content, name = role_of(message["role"]), message.get("content"), message.get("name")
     if role == "tool":
-        id = first(message, "tool_call_id", "toolCallId")
-        read_tool_message(builder, id, content, name, flagged_outcome(message))
+        id, name = first(message, "tool_call_id", "toolCallId"), name or message.get("function")
+        read_tool_message(builder, id, or_error(content, message), name, flagged_outcome(message))
         return
     draft = builder.begin(role, name)
     builder.reasoning(first(message, "reasoning_content", "reasoning"))
@@ -93,7 +94,9 @@ def _calls(builder: TranscriptBuilder, given: Any) -> tuple[PendingCall, ...]:
     calls = []
     for call in given if type(given) is list else several(decoded(given)):
         call = call if type(call) is dict else fields_of(call)
-        if function := call.get("function"):
+        if type(function := call.get("function")) is str:  # Inspect
+            name, arguments = function, read_arguments(call.get("arguments"))
+        elif function:
             function = function if type(function) is dict else fields_of(function)
             name, arguments = function.get("name"), read_arguments(function.get("arguments"))
         elif custom := fields_of(call.get("custom")):

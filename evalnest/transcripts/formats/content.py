@@ -56,7 +56,9 @@ def _read_call(builder: TranscriptBuilder, block: Fields) -> None:
     call = {**block, **fields_of(block.get("function"))}
     name, arguments = first(call, "name", "toolName"), first(call, "input", "arguments", "args")
     hosted = str(call.get("type")).startswith(("server_", "mcp_"))
-    builder.call(name, arguments, first(call, *_IDS), hosted=hosted)
+    builder.call(name, arguments, first(call, *_IDS), hosted=hosted or "tool_type" in call)
+    if "tool_type" in call:  # Inspect keeps a hosted call and its result in one block.
+        read_result_block(builder, call)
 
 
 def read_invocation(builder: TranscriptBuilder, part: Fields) -> None:
@@ -70,13 +72,24 @@ def read_invocation(builder: TranscriptBuilder, part: Fields) -> None:
 
 
 def flagged_outcome(result: Fields) -> ToolOutcome | None:
+    if error := result.get("error"):
+        # Inspect reports a call that a person turned down as an error of this type.
+        return ToolOutcome.NOT_RUN if fields_of(error).get("type") == "approval" else ToolOutcome.ERROR
     if any(result.get(flag) is True for flag in _ERROR_FLAGS):
         return ToolOutcome.ERROR
     return _STATUS.get(str(result.get("status")))
 
 
+def or_error(content: Any, result: Fields) -> Any:
+    """A result's content or, where it has none, the text of its `error` field."""
+    error = result.get("error")
+    if content or not error or error is True:
+        return content
+    return as_text(fields_of(error).get("message") or error)
+
+
 def read_result_block(builder: TranscriptBuilder, block: Fields, id: Any = None) -> None:
-    content = first(block, "content", "tool_result", "output", "result", "response")
+    content = or_error(first(block, "content", "tool_result", "output", "result", "response"), block)
     outcome, kind = flagged_outcome(block), str(fields_of(content).get("type"))
     if block.get("type") == "tool-result" and "output" in block and kind in _WRAPPED:
         outcome, content = _WRAPPED[kind], first(fields_of(content), "value", "reason")

@@ -2,7 +2,7 @@
 
 from evalnest.transcripts.builder import TranscriptBuilder, read_arguments, role_of
 from evalnest.transcripts.coerce import Fields, fields_of, first, several
-from evalnest.transcripts.formats.content import read_content, result_content
+from evalnest.transcripts.formats.content import flagged_outcome, or_error, read_content, result_content
 from evalnest.transcripts.formats.pydantic_ai import is_output_tool, read_answer
 
 
@@ -27,7 +27,9 @@ def read(builder: TranscriptBuilder, message: Fields) -> None:
             draft.keep_empty = False
             if not is_output_tool(part.get("name")):
                 text, extras = result_content(first(part, "response", "result", "server_tool_call_response"))
-                builder.result(part.get("id"), text, part.get("name"), extras=extras)
+                builder.result(
+                    part.get("id"), or_error(text, part), part.get("name"), flagged_outcome(part), extras
+                )
         else:
             read_content(builder, [given])
 

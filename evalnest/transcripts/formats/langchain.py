@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from evalnest.model import ToolOutcome
 from evalnest.transcripts.builder import TranscriptBuilder, role_of
 from evalnest.transcripts.coerce import Fields, fields_of, first, several
 from evalnest.transcripts.formats.chat import read_calls
-from evalnest.transcripts.formats.content import read_content, read_tool_message
+from evalnest.transcripts.formats.content import flagged_outcome, or_error, read_content, read_tool_message
 from evalnest.transcripts.formats.responses import read_tool_item
 from evalnest.transcripts.usage import read_usage
 
@@ -27,8 +26,8 @@ def read(builder: TranscriptBuilder, message: Fields) -> None:
         return
     role = role_of(body.get("role") if kind == "chat" else kind)
     if role == "tool":
-        outcome = ToolOutcome.ERROR if body.get("status") == "error" else None
-        read_tool_message(builder, body.get("tool_call_id"), body.get("content"), body.get("name"), outcome)
+        content = or_error(body.get("content"), body)
+        read_tool_message(builder, body.get("tool_call_id"), content, body.get("name"), flagged_outcome(body))
         return
     builder.begin(role, body.get("name"))
     provider = fields_of(body.get("additional_kwargs"))

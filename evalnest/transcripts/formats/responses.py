@@ -6,7 +6,7 @@ from evalnest.model import ToolOutcome
 from evalnest.transcripts.builder import TranscriptBuilder
 from evalnest.transcripts.coerce import Fields, as_data, fields_of, first, several
 from evalnest.transcripts.formats import chat
-from evalnest.transcripts.formats.content import reasoning_text, result_content
+from evalnest.transcripts.formats.content import or_error, reasoning_text, result_content
 
 _GAPS = ("item_reference", "compaction")
 _OTHERS = ("program", "mcp_list_tools", "mcp_approval_request", "mcp_approval_response", "additional_tools")
@@ -53,8 +53,8 @@ def read_tool_item(builder: TranscriptBuilder, item: Fields) -> None:
         id = first(item, "call_id", "callId") or (
             item.get("id") if kind == "local_shell_call_output" else None
         )
-        text, extras = result_content("" if output is None else output)
-        failed = item.get("status") == "failed"
+        text, extras = result_content(or_error("" if output is None else output, item))
+        failed = item.get("status") == "failed" or item.get("error")
         builder.result(id, text, item.get("name"), ToolOutcome.ERROR if failed else None, extras)
     elif kind.endswith("_call") or kind == "program":
         name, id = item.get("name") or kind.removesuffix("_call"), first(item, "call_id", "callId")

@@ -1,17 +1,19 @@
 """YAML, built from the parser's events: no tag makes an object, and limits apply before memory is spent."""
 
+from contextlib import suppress
 from typing import Any
 
 import yaml
 from attrs import define
 
-from evalnest.datasets.limits import MAX_ALIASED, TOO_DEEP, Record, UnreadableFile
-from evalnest.datasets.type_inference import Scalar
+from evalnest.datasets.limits import MAX_ALIASED, SUITES, TOO_DEEP, LocatedList, Record, UnreadableFile
+from evalnest.datasets.type_inference import Scalar, infer_types
 from evalnest.model.frozen import MAX_DEPTH
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _CORE = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {None, "!", *(_CORE + name for name in ("str", "int", "float", "bool", "null", "seq", "map"))}
+_NUMBERS = {_CORE + "int": int, _CORE + "float": float}
 
 
 @define
@@ -37,6 +39,23 @@ def read_yaml(text: str) -> list[Record]:
         position = text.find(chr(error.character)) if isinstance(error.character, int) else 0
         cause = "YAML allows no control characters; remove it, or escape it inside double quotes"
         raise UnreadableFile(text.count("\n", 0, max(position, 0)) + 1, cause) from None
+
+
+def yaml_member(record: dict[str, Any]) -> str:
+    """One member of a list, spelled so that `read_yaml` gives each value its type again."""
+    return yaml.dump([record], Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=110)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_data(self, data: Any) -> Any:
+        node = super().represent_data(data)
+        if isinstance(node, yaml.ScalarNode) and data is not None:
+            read = infer_types(Scalar(node.value))
+            if type(read) is not type(data):
+                node.value, node.style = str(data), '"'
+            elif not node.value.isprintable():  # Other styles change some of Unicode's line breaks.
+                node.style = "|" if node.value.replace("\n", "").isprintable() else '"'
+        return node
 
 
 def _fix(nearby: str) -> str:
@@ -87,13 +106,16 @@ class _YamlBuilder:
             if isinstance(event, yaml.CollectionEndEvent):
                 break
             member = self._node(event, depth + 1)
+            if depth == 0 and isinstance(event, yaml.SequenceStartEvent) and _names_suite(node.data):
+                member.data = LocatedList(member.data)
+                member.data.lines = self._member_lines
             node.data.append(member.data)
             node.size += member.size
             node.height = max(node.height, member.height + 1)
             lines.append(_line(event))
         if isinstance(start, yaml.MappingStartEvent):
             node.data = _mapping(node.data, lines)
-        elif depth == 0:
+        elif depth <= 1:
             self._member_lines = lines
         return node
 
@@ -113,8 +135,15 @@ class _YamlBuilder:
         return node
 
 
-def _scalar(event: Any) -> str | None:
+def _names_suite(keys_and_values: list[Any]) -> bool:
+    return len(keys_and_values) % 2 == 1 and keys_and_values[-1] in SUITES
+
+
+def _scalar(event: Any) -> Any:
     text: str = event.value
+    if event.tag in _NUMBERS:
+        with suppress(ValueError):
+            return _NUMBERS[event.tag](text)
     if event.tag in ("!", _CORE + "str") or (event.style and event.tag is None):
         return text
     return None if text in _NULLS else Scalar(text)

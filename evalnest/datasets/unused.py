@@ -1,0 +1,90 @@
+"""Names what a file holds for evaluation and evalnest does not use, so that no report seems to cover it."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from evalnest.datasets.columns import plain_name
+from evalnest.model import Case, Item
+
+log = logging.getLogger("evalnest")
+
+_REFERENCE = re.compile(
+    r"(expected|gold|golden|correct|ideal|true|right|target|reference|groundtruth|accepted|acceptable)"
+    r"(answer|output|response|result|text|completion|label)s?|gold|ideal|solution|answers?|expected.*"
+)
+_CALLS = re.compile(r"(expected|gold|golden|reference).*(call|tool|action|trajectory|function).*")
+_SCORE = re.compile(r"scores?|rewards?|rewardinfo|ratings?|grade|passed|(is)?correct|success|verdict")
+_CASE_KEYS = ("goal", "persona", "approvals", "faults", "metrics")
+_MOST_NOTES = 100
+
+
+class Notes:
+    """Logs each warning once, however often its inputs are read."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def add(self, file: str, note: str) -> None:
+        if len(self._said) < _MOST_NOTES and (line := f"{file}: {note}") not in self._said:
+            self._said.add(line)
+            log.warning("%s", line)
+
+    def name_unused(self, file: str, task: Item | Case) -> None:
+        """Mention the metadata that looks like an expectation which the task lacks."""
+        for key, field in _suspects(tuple(task.metadata)):
+            value = task.metadata[key]
+            if value in (None, ""):
+                continue
+            if field in _CASE_KEYS:
+                if isinstance(task, Case):
+                    self.add(file, f"{key!r} is not in the form of a case's {field}, and is only metadata")
+            elif getattr(task, field) is None:
+                self.add(file, f"{key!r} is not checked; if it is what you expect, add --field {field}={key}")
+
+
+def recorded_scores(metadata: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The dotted path and the value of each score that an earlier evaluation left in a record."""
+    for key, value in metadata.items():
+        if not is_score(key, value):
+            continue
+        if not isinstance(value, Mapping):
+            yield f"{prefix}{key}", value
+        elif plain_name(key) == "rewardinfo":
+            yield from recorded_scores(value, f"{prefix}{key}.")
+        else:
+            yield from ((f"{prefix}{key}.{name}", each) for name, each in value.items() if _is_figure(each))
+
+
+def is_score(key: Any, value: Any) -> bool:
+    if not (_is_figure(value) or isinstance(value, Mapping)):
+        return False
+    exact, suffixed = _score_name(str(key))
+    return exact or (suffixed and _is_figure(value) and 0 <= value <= 10)  # Not a `credit_score` of 700.
+
+
+def _is_figure(value: Any) -> bool:
+    return isinstance(value, int | float)
+
+
+@lru_cache(maxsize=1024)
+def _score_name(key: str) -> tuple[bool, bool]:
+    name = plain_name(key)
+    return bool(_SCORE.fullmatch(name)), name.endswith(("score", "rating", "reward"))
+
+
+@lru_cache(maxsize=1024)
+def _suspects(keys: tuple[str, ...]) -> list[tuple[str, str]]:
+    """Each key that looks like a field, with that field."""
+    found = []
+    for key in keys:
+        name = plain_name(str(key))
+        if name in _CASE_KEYS:
+            found.append((key, name))
+        elif _CALLS.fullmatch(name):
+            found.append((key, "expected_calls"))
+        elif _REFERENCE.fullmatch(name):
+            found.append((key, "expected_output"))
+    return found
