@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
@@ -42,7 +43,8 @@ class Notes:
                 if isinstance(task, Case):
                     self.add(file, f"{key!r} is not in the form of a case's {field}, and is only metadata")
             elif getattr(task, field) is None:
-                self.add(file, f"{key!r} is not checked; if it is what you expect, add --field {field}={key}")
+                option = shlex.quote(f"{field}={key}")
+                self.add(file, f"{key!r} is not checked; if it is what you expect, add --field {option}")
 
 
 def recorded_scores(metadata: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

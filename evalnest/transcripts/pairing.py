@@ -22,6 +22,7 @@ class PendingCall:
     outcome: ToolOutcome = ToolOutcome.UNKNOWN
     inferred: bool = False
     duration: float | None = None
+    injected: bool = False
 
     @classmethod
     def reopen(cls, call: ToolCall) -> "PendingCall":
@@ -40,7 +41,14 @@ class PendingCall:
 
     def finish(self) -> ToolCall:
         return ToolCall(
-            self.name, self.arguments, self.id, self.result, self.outcome, self.inferred, self.duration
+            self.name,
+            self.arguments,
+            self.id,
+            self.result,
+            self.outcome,
+            self.inferred,
+            self.duration,
+            self.injected,
         )
 
 

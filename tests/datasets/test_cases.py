@@ -27,7 +27,8 @@ def test_a_list_of_texts_is_a_list_of_queries(save):
 
 def test_messages_give_the_users_side(save, chat):
     more = {"role": "user", "content": "And back?"}
-    records = [{"messages": [*chat, more]}, {"messages": [*chat, more, chat[3]]}, {"turns": ["One", "Two"]}]
+    log = [{"role": "system", "content": "Old prompt"}, *chat, more]
+    records = [{"messages": [*chat, more], "expected": "Done"}, {"messages": log}, {"turns": ["One", "Two"]}]
     prompt, replay, script = load_cases(save("a.jsonl", records))
     assert (prompt.query, len(prompt.history), prompt.followups) == ("And back?", 4, ())
     assert (replay.query, replay.history, replay.followups) == ("Fly me to Oslo", None, ("And back?",))

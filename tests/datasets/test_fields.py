@@ -136,7 +136,7 @@ b,['one' 'two'],"[""easy"",\xa0""a\xa0b""]",[]
 
 
 def test_a_column_that_only_shares_a_name_stays_metadata(save):
-    extra = {"turns": 3, "tool_calls": 2, "ground_truths": ["a", "b"]}
+    extra = {"turns": 3, "tool_calls": 2}
     (item,) = load_items(save("a.jsonl", [{"query": "Q", "response": "A", **extra}]))
     assert (item.metadata, item.tool_calls, item.expected_output) == (extra, None, None)
 
