@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from evalnest.providers.hosted import Scale as Scale
     from evalnest.providers.judges import AzureOpenAIJudge as AzureOpenAIJudge
     from evalnest.providers.judges import OpenAIJudge as OpenAIJudge
+    from evalnest.providers.local.evaluator import EntailmentEvaluator as EntailmentEvaluator
     from evalnest.providers.maf.adapter import MAFAgent as MAFAgent
     from evalnest.providers.maf.adapter import MAFWorkflow as MAFWorkflow
     from evalnest.providers.otel import OpenTelemetrySink as OpenTelemetrySink
@@ -34,6 +35,7 @@ _MODULES = {
     "DaskRuntime": "dask.runtime",
     "AzureOpenAIJudge": "judges",
     "OpenAIJudge": "judges",
+    "EntailmentEvaluator": "local.evaluator",
     "OpenTelemetrySink": "otel",
     "observe_service": "otel",
 }

@@ -16,6 +16,8 @@ from evalnest.model import EvalnestError, Outage, UsageError
 from evalnest.model.outages import is_outage_status
 
 MAX_REPLY = 32 * 2**20
+MIN_SECRET_IN_PROSE = 16
+"""A shorter credential may be an ordinary word that a verdict needs, so it is not redacted there."""
 OPENAI_URL = "https://api.openai.com/v1"
 _OPENAI_HOSTS = r"(\w+\.)?api\.openai\.com"
 _AZURE_HOSTS = r"[\w-]+\.((openai|cognitiveservices|services\.ai)\.azure|api\.cognitive\.microsoft)\.(com|us)"
@@ -118,7 +120,9 @@ def openai_endpoint(base_url: str | None, api_key: str | None) -> Endpoint:
     """
     url, key = openai_url(base_url), read_setting(api_key)
     if not (_is_hosted_at(url, _OPENAI_HOSTS) or _is_named_by(url, "OPENAI_BASE_URL")):
-        hint = "" if key else "OPENAI_API_KEY is not sent to this server; give it a key of its own"
+        hint = (
+            "" if key else "check the API key; OPENAI_API_KEY is not sent here, so give this server its own"
+        )
         return Endpoint(url, {"Authorization": f"Bearer {key or 'none'}"}, key_hint=hint)
     key = read_setting(key, "OPENAI_API_KEY")
     if key is None and url == OPENAI_URL:

@@ -1,13 +1,10 @@
 """The HTTP client of every provider. It limits a reply's size, follows no redirect and keeps no cookie."""
 
 import json
-import math
 import random
 import ssl
-import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
-from email.utils import parsedate_to_datetime
 from functools import cache, lru_cache
 from http.cookiejar import CookieJar
 from typing import Any
@@ -15,6 +12,7 @@ from typing import Any
 import anyio
 import httpx2
 
+from evalnest.llm.failures import retry_after as retry_after
 from evalnest.model import EvalnestError, Outage
 from evalnest.model.errors import describe
 from evalnest.model.outages import is_outage_status
@@ -120,19 +118,6 @@ async def read_body(
         if on_chunk is not None:
             on_chunk(chunk)
     return bytes(body)
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that the server asks its client to wait, if any."""
-    for name, read in (
-        ("retry-after-ms", lambda value: float(value) / 1000),
-        ("retry-after", float),
-        ("retry-after", lambda value: parsedate_to_datetime(value).timestamp() - time.time()),
-    ):
-        with suppress(KeyError, ValueError):
-            seconds: float = read(headers[name])
-            return seconds if 0 < seconds < math.inf else None
-    return None
 
 
 def _encode(body: Any) -> bytes:

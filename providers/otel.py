@@ -1,6 +1,7 @@
 """OpenTelemetry out: scores as `gen_ai.evaluation.result` events, and a service's statistics as metrics."""
 
 import logging
+import os
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -8,7 +9,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from evalnest.actors import BreakerState, RunStatistics, SourceStatistics
-from evalnest.model import Score, State, Telemetry, Verdict
+from evalnest.model import Score, State, Telemetry
 from evalnest.model.errors import missing_extra
 from evalnest.model.events import Event, EventsMissed, SourceSettled
 from evalnest.reports import Report
@@ -23,6 +24,8 @@ log = logging.getLogger("evalnest")
 
 SCOPE = "evalnest"
 EVENT_NAME = "gen_ai.evaluation.result"
+CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_IN_EVENTS = ("true", "event_only", "span_and_event")
 
 Value = str | float | bool
 
@@ -31,7 +34,8 @@ class OpenTelemetrySink:
     """For `sinks=[...]`: emits one event per score, tied to the span that was judged.
 
     Without a `logger_provider` it uses the global one, and never sets it. `parts` adds an event for each part
-    of a composite. `explanations=False` leaves out the reasons, which may quote the conversation.
+    of a composite. Reasons may quote the conversation, so they are sent only with `explanations=True`, or
+    if OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT allows content in events.
     """
 
     def __init__(
@@ -39,9 +43,11 @@ class OpenTelemetrySink:
         logger_provider: logs.LoggerProvider | None = None,
         *,
         parts: bool = False,
-        explanations: bool = True,
+        explanations: bool | None = None,
     ) -> None:
         self._logger = logs.get_logger(SCOPE, logger_provider=logger_provider)
+        if explanations is None:
+            explanations = os.environ.get(CAPTURE_CONTENT, "").strip().lower() in _IN_EVENTS
         self._parts, self._explanations = parts, explanations
 
     def __call__(self, event: Event) -> None:
@@ -81,7 +87,7 @@ def _result(score: Score) -> dict[str, Value | None]:
     if score.unknown:
         result["error.type"] = next((each.cause for each in score.walk() if each.cause), State.NOT_MEASURED)
     else:
-        decided = score.verdict is not Verdict.INCONCLUSIVE
+        decided = score.state is not State.NOT_APPLICABLE
         result["gen_ai.evaluation.score.label"] = score.verdict if decided else State.NOT_APPLICABLE
         result["gen_ai.evaluation.score.value"] = score.value
     if score.state is State.PARTIAL:

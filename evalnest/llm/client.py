@@ -9,7 +9,7 @@ from attrs import evolve
 
 from evalnest.llm.budget import CostBudget
 from evalnest.llm.cache import ReplyCache, cache_key
-from evalnest.llm.judge import Answer, Connection, Judge, Prompt, Rejected, Throttled
+from evalnest.llm.judge import AccessDenied, Answer, Connection, Judge, Prompt, Rejected, Throttled
 from evalnest.llm.limiter import limiter_for
 from evalnest.model import Cause, EvalnestError, Outage, Usage, UsageError
 from evalnest.model.errors import describe
@@ -18,6 +18,10 @@ FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 8.0
 LONGEST_PAUSE = 120.0
 """A Retry-After beyond this is an outage: no call is made, and none waits for it."""
+PAUSES_PER_TRY = 10
+"""While other calls get through a rate limit, this many pauses use up only one retry."""
+MOST_ERRORS = 32
+"""Calls stop after this many errors without one answer, or twice the concurrency if that is more."""
 CLOSE_TIMEOUT = 2.0
 CHARACTERS_PER_TOKEN = 3
 """For estimating the cost of a call whose server reports no usage."""
@@ -49,6 +53,8 @@ class ModelClient:
     ) -> None:
         self.judge = judge
         self.cache = None if judge.cache is None else ReplyCache(judge.cache)
+        self.cache_names = judge.cache_names if self.cache else []
+        """Taken once, since a function's fingerprint covers variables that its calls may change."""
         self._timeout, self._budget = timeout, budget or judge.budget
         self._concurrency = concurrency or judge.concurrency
         # One limiter per model: providers limit each apart, and one that hangs must not block another.
@@ -58,11 +64,11 @@ class ModelClient:
 
     async def __aenter__(self) -> Self:
         self.judge.state.join()
-        self._limiter.join(self._concurrency)
+        self._limiter.join(self, self._concurrency)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._limiter.leave(self._concurrency)
+        self._limiter.leave(self)
         self.judge.state.leave()
         if self._connection:
             with trio.move_on_after(CLOSE_TIMEOUT, shield=True):
@@ -72,7 +78,7 @@ class ModelClient:
         """`ask`, through the judge's cache if it has one. Each `sample` of a prompt has its own entry."""
         if self.cache is None:
             return await self.ask(prompt)
-        key = cache_key([self.judge.endpoint, self.judge.fingerprint, sample], prompt.messages, prompt.schema)
+        key = cache_key([self.judge.endpoint, self.cache_names[0], sample], prompt.messages, prompt.schema)
         if isinstance(text := (await self.cache.read([key])).get(key), str):
             return Answer(text, NO_USAGE)
         answer = await self.ask(prompt)
@@ -86,30 +92,42 @@ class ModelClient:
         if size > judge.max_characters:
             why = f"the conversation is too long: {size:,} characters, over the judge's max_characters"
             raise ModelCallFailed(Cause.UNUSABLE, why)
-        tries = 0
+        state, tries, pauses = judge.state, 0, 0
+        answers_at_fault = state.answers
         while True:
             try:
                 return await self._try(prompt, size)
             except Outage as outage:
-                tries += 1
-                if tries > judge.retries:
+                is_pause = isinstance(outage, Throttled) and outage.seconds > 0
+                if is_pause and state.answers > answers_at_fault and pauses < PAUSES_PER_TRY * judge.retries:
+                    pauses += 1
+                elif (tries := tries + 1) > judge.retries:
                     raise ModelCallFailed(Cause.OUTAGE, f"judge {judge.model}: {outage}") from outage
-                if not (isinstance(outage, Throttled) and outage.seconds):
-                    backoff = min(FIRST_BACKOFF * 2 ** (tries - 1), LONGEST_BACKOFF)
-                    await trio.sleep(backoff * random.uniform(0.5, 1))
+                answers_at_fault = state.answers
+                if is_pause:
+                    continue
             except ModelCallFailed:
                 raise
             except (Rejected, UsageError) as fatal:
-                raise ModelCallFailed(
-                    Cause.ERROR, judge.state.reject(f"judge {judge.model}: {fatal}")
-                ) from fatal
+                why = f"judge {judge.model}: {fatal}"
+                if not (isinstance(fatal, AccessDenied) and state.answers):
+                    raise ModelCallFailed(Cause.ERROR, state.reject(why)) from fatal
+                # It worked before, so all calls stop only if this one is denied again and no other succeeds.
+                if (tries := tries + 1) > max(judge.retries, 1):
+                    is_alone = state.answers > answers_at_fault
+                    raise ModelCallFailed(Cause.ERROR, why if is_alone else state.reject(why)) from fatal
+                answers_at_fault = state.answers
             except Exception as error:
-                raise ModelCallFailed(Cause.ERROR, f"judge {judge.model}: {describe(error)}") from error
+                why = f"judge {judge.model}: {describe(error)}"
+                if state.count_error() >= max(MOST_ERRORS, 2 * judge.concurrency):
+                    why = state.reject(f"{why} (every call so far has failed)")
+                raise ModelCallFailed(Cause.ERROR, why) from error
+            await trio.sleep(min(FIRST_BACKOFF * 2 ** (tries - 1), LONGEST_BACKOFF) * random.uniform(0.5, 1))
 
     async def _try(self, prompt: Prompt, size: int) -> Answer:
         judge, budget = self.judge, self._budget
         connection = self._connection or await self._connect()
-        async with self._limiter:
+        async with self._limiter.slot(self):
             if (reserved := await budget.reserve(size, "character")) is None:
                 raise ModelCallFailed(
                     Cause.BUDGET_SPENT, f"judge {judge.model} has spent its ${judge.max_cost:g}"
@@ -118,12 +136,7 @@ class ModelClient:
                 await self._wait_out_pause()
                 self._stop_if_rejected()
                 with trio.move_on_after(self._timeout):
-                    answer = self._priced(await connection.complete(prompt))
-                    if (cost := self._cost(answer, size)) is not None:
-                        budget.charge(cost, size, "character")
-                    return answer
-                if (least := self._cost(Answer(), size)) is not None:
-                    budget.write_off(size, "character", at_least=least)
+                    return await self._complete(connection, prompt, size)
                 raise ModelCallFailed(
                     Cause.TIMEOUT, f"judge {judge.model} gave no answer in {self._timeout:g} s"
                 )
@@ -132,6 +145,18 @@ class ModelClient:
                 raise
             finally:
                 budget.release(reserved)
+
+    async def _complete(self, connection: Connection, prompt: Prompt, size: int) -> Answer:
+        try:
+            answer = self._priced(await connection.complete(prompt))
+        except trio.Cancelled:  # the provider still bills a call that was given up
+            if (least := self._cost(Answer(), size)) is not None:
+                self._budget.write_off(size, "character", at_least=least)
+            raise
+        self.judge.state.count_answer()
+        if (cost := self._cost(answer, size)) is not None:
+            self._budget.charge(cost, size, "character")
+        return answer
 
     async def _connect(self) -> Connection:
         async with self._connecting:
@@ -175,5 +200,6 @@ class ModelClient:
             return answer.usage.cost
         if self.judge.max_cost is None or (answer.refusal and not answer.usage):
             return None
-        tokens = [math.ceil(characters / CHARACTERS_PER_TOKEN) for characters in (size, len(answer.text))]
-        return self.judge.cost(self.judge.model, *tokens)
+        read, written = (math.ceil(length / CHARACTERS_PER_TOKEN) for length in (size, len(answer.text)))
+        known = answer.usage or NO_USAGE
+        return self.judge.cost(self.judge.model, known.input_tokens or read, known.output_tokens or written)

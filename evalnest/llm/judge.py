@@ -80,6 +80,10 @@ class Rejected(EvalnestError):
     """No call to this judge can succeed, as with a wrong key or model."""
 
 
+class AccessDenied(Rejected):
+    """The server refused the key, the model or the URL. After good answers, that may be a passing fault."""
+
+
 class Connection(Protocol):
     async def complete(self, prompt: Prompt) -> Answer:
         """Make one call, on trio. `ModelClient` applies the limits, the timeout and the retries.
@@ -142,6 +146,11 @@ class Judge(ABC):
         return self.model
 
     @property
+    def cache_names(self) -> list[str]:
+        """The fingerprint under which its verdicts are cached, then any under which they once were."""
+        return [self.fingerprint]
+
+    @property
     def spent(self) -> float:
         """The dollars that its calls have cost so far, where the price is known."""
         return self.budget.spent
@@ -161,7 +170,7 @@ class Judge(ABC):
     def cost(self, model: str, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
         if self.prices is not None:
             return (input_tokens * self.prices[0] + output_tokens * self.prices[1]) / 1e6
-        return cost_of(model, input_tokens, output_tokens, cached_tokens=cached_tokens)
+        return cost_of(model, input_tokens, output_tokens, cached_tokens=cached_tokens, url=self.endpoint)
 
 
 def _is_money(amount: Any) -> bool:

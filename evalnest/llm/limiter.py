@@ -3,8 +3,11 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
+
+from attrs import define, field
 
 from evalnest.kernel import Signal
 
@@ -18,23 +21,34 @@ def limiter_for(endpoint: Hashable) -> "Limiter":
         return _limiters.setdefault(endpoint, Limiter())
 
 
+@define
+class _Member:
+    """One client's limit, its calls in flight, and its calls that wait."""
+
+    limit: int
+    taken: int = 0
+    queue: OrderedDict[Signal, None] = field(factory=OrderedDict)
+
+
 class Limiter:
-    """Bounds the calls in flight, first come first served. The lowest limit among its clients applies."""
+    """Bounds the calls in flight. The lowest limit among its clients applies.
+
+    So that a client whose calls hang cannot starve the others, half of the slots are reserved for the clients
+    in equal parts, and a free slot goes to the client that holds the fewest.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._limits: list[int] = []
-        self._taken = 0
-        self._queue: OrderedDict[Signal, None] = OrderedDict()
+        self._members: dict[Hashable, _Member] = {}
         self._resume_at = 0.0
 
-    def join(self, limit: int) -> None:
+    def join(self, client: Hashable, limit: int) -> None:
         with self._lock:
-            self._limits.append(limit)
+            self._members[client] = _Member(limit)
 
-    def leave(self, limit: int) -> None:
+    def leave(self, client: Hashable) -> None:
         with self._lock:
-            self._limits.remove(limit)
+            del self._members[client]
             self._admit()
 
     def pause(self, seconds: float) -> None:
@@ -45,26 +59,32 @@ class Limiter:
     def pause_left(self) -> float:
         return self._resume_at - time.monotonic()
 
-    async def __aenter__(self) -> None:
+    @asynccontextmanager
+    async def slot(self, client: Hashable) -> AsyncIterator[None]:
         turn = Signal()
         with self._lock:
-            self._queue[turn] = None
+            member = self._members[client]
+            member.queue[turn] = None
             self._admit()
         try:
-            await turn.until(lambda: turn not in self._queue)
-        except BaseException:
+            await turn.until(lambda: turn not in member.queue)
+            yield
+        finally:
             with self._lock:
-                if self._queue.pop(turn, True):  # the slot arrived together with the cancellation
-                    self._taken -= 1
+                if member.queue.pop(turn, True):  # it got the slot, even if together with a cancellation
+                    member.taken -= 1
                     self._admit()
-            raise
-
-    async def __aexit__(self, *_: object) -> None:
-        with self._lock:
-            self._taken -= 1
-            self._admit()
 
     def _admit(self) -> None:
-        while self._queue and self._taken < min(self._limits):
-            self._taken += 1
-            self._queue.popitem(last=False)[0].notify()
+        members = self._members.values()
+        while waiting := [(each.taken, client) for client, each in self._members.items() if each.queue]:
+            taken, client = min(waiting, key=lambda pair: pair[0])
+            limit = min(each.limit for each in members)
+            reserved = max(limit // (2 * len(members)), 1)
+            # Only a client that has used its own reserve must leave the others theirs.
+            floor = reserved if taken >= reserved else 0
+            if sum(max(each.taken, floor) for each in members) >= limit:
+                return
+            member = self._members[client] = self._members.pop(client)  # it goes last among equals
+            member.taken += 1
+            member.queue.popitem(last=False)[0].notify()

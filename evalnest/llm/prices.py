@@ -17,17 +17,22 @@ class _Rates(NamedTuple):
 
 
 def cost_of(
-    model: str | None, input_tokens: int | None, output_tokens: int | None, *, cached_tokens: int = 0
+    model: str | None,
+    input_tokens: int | None,
+    output_tokens: int | None,
+    *,
+    cached_tokens: int = 0,
+    url: str | None = None,
 ) -> float | None:
     """One request's list price in US dollars, or None if the model or a count is unknown.
 
-    `input_tokens` includes `cached_tokens`. The first call loads the price list, which blocks for most of
-    a second.
+    `input_tokens` includes `cached_tokens`. Where `url` is a known provider's, only that provider's price
+    counts. The first call loads the price list, which blocks for most of a second.
     """
     if not model or input_tokens is None or output_tokens is None or min(input_tokens, output_tokens) < 0:
         return None
     # Some prices depend on the date or the time of day, so rates are kept only for the minute.
-    rates = _rates(model, int(time.time() // 60))
+    rates = _rates(model, url, int(time.time() // 60))
     if rates is None:
         return None
     cached = min(max(cached_tokens, 0), input_tokens)
@@ -47,16 +52,23 @@ def _rate(tiers: Tiers, input_tokens: int) -> float:
 
 
 @functools.lru_cache(maxsize=256)
-def _rates(model: str, _minute: int) -> _Rates | None:
+def _rates(model: str, url: str | None, _minute: int) -> _Rates | None:
     """genai-prices is used only to find the rates, since its own calculation is 100 times slower."""
-    prices = _find(model, None)
+    provider = _provider_at(url) if url else None
+    prices = _find(model, provider)
     if prices is None and (prefixed := re.fullmatch(r"([\w-]+)[:/](.+)", model)):
-        prices = _find(prefixed[2], prefixed[1])
+        prices = _find(prefixed[2], provider or prefixed[1])
     if prices is None or (prices.input_mtok is None and prices.output_mtok is None):
         return None
     cached = prices.input_mtok if prices.cache_read_mtok is None else prices.cache_read_mtok
     request = float(prices.requests_kcount or 0) / 1000
     return _Rates(_tiers(prices.input_mtok), _tiers(cached), _tiers(prices.output_mtok), request)
+
+
+def _provider_at(url: str) -> str | None:
+    from genai_prices.data_snapshot import get_snapshot
+
+    return next((each.id for each in get_snapshot().providers if re.match(each.api_pattern, url)), None)
 
 
 def _find(model: str, provider: str | None) -> Any:

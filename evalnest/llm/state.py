@@ -19,6 +19,11 @@ class JudgeState:
         """Survives pickling, so that the copies of one judge in a process share their concurrency limit."""
         self.unsupported: set[str] = set()
         """The request features that the server has refused."""
+        self.output_ceiling: int | None = None
+        """The most output tokens that may be asked for, once the server has said so."""
+        self.answers = 0
+        """How many calls were answered in this run."""
+        self._errors = 0
         self._lock = threading.Lock()
         self._clients = 0
         self._rejection: str | None = None
@@ -31,12 +36,22 @@ class JudgeState:
         """Count a client. The first one clears any rejection, so that a new run tries again."""
         with self._lock:
             if not self._clients:
-                self._rejection = None
+                self._rejection, self.answers, self._errors = None, 0, 0
             self._clients += 1
 
     def leave(self) -> None:
         with self._lock:
             self._clients -= 1
+
+    def count_answer(self) -> None:
+        with self._lock:
+            self.answers += 1
+
+    def count_error(self) -> int:
+        """Count an unknown error. Returns how many there were, or 0 once a call was answered."""
+        with self._lock:
+            self._errors += 1
+            return 0 if self.answers else self._errors
 
     @property
     def rejection(self) -> str | None:

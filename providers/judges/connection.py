@@ -7,12 +7,13 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.kernel import dispatch
+from evalnest.llm.failures import ServerError
 from evalnest.llm.judge import Answer, Prompt, Rejected
-from evalnest.model import EvalnestError, Outage
+from evalnest.model import EvalnestError, Outage, Usage
 from evalnest.model.errors import describe
-from evalnest.providers.endpoint import Endpoint
+from evalnest.providers.endpoint import MIN_SECRET_IN_PROSE, Endpoint
 from evalnest.providers.http import HTTPClient, read_body
-from evalnest.providers.judges.replies import Failure, read_reply
+from evalnest.providers.judges.replies import read_reply
 from evalnest.providers.judges.settings import ChatJudge
 
 log = logging.getLogger("evalnest.judge")
@@ -27,8 +28,6 @@ _FEATURE_WORDS = {
     "system": r"system.(role|message|prompt)|support 'system'|developer instruction|roles must alternate",
 }
 """The optional features of a request, and the words by which an error names each."""
-_MIN_SECRET_IN_VERDICT = 16
-"""A shorter credential may be an ordinary word that a verdict needs, so it is not redacted there."""
 
 
 class ChatConnection:
@@ -36,28 +35,36 @@ class ChatConnection:
         self._judge, self._http = judge, HTTPClient()
         self._endpoint, self._token_provider = judge.access()
         self._token: object = None
-        self._unsupported = judge.state.unsupported
-        self._has_answered = False
+        self._state = judge.state
 
     async def complete(self, prompt: Prompt) -> Answer:
         while True:
-            body, features = self._request(prompt)
+            limit = self._output_limit(prompt)
+            body, features = self._request(prompt, limit)
             reply = await self._post(body, prompt)
             if isinstance(reply, Answer):
-                self._has_answered = True
                 return reply
-            if not self._drop_feature(reply, features):
-                return reply.conclude(has_answered=self._has_answered, key_hint=self._endpoint.key_hint)
+            if limit and (ceiling := reply.output_ceiling) and ceiling < limit:
+                self._state.output_ceiling = ceiling
+            elif not self._drop_feature(reply, features):
+                answer = reply.conclude(
+                    has_answered=self._state.answers > 0, key_hint=self._endpoint.key_hint
+                )
+                # An error reports no usage, but a reply that ran into the limit is billed in full.
+                return evolve(answer, usage=Usage(None, limit)) if answer.truncated and limit else answer
 
     async def aclose(self) -> None:
         await self._http.aclose()
 
-    def _request(self, prompt: Prompt) -> tuple[dict[str, Any], list[str]]:
-        """The request's body, and the names of the optional features in it."""
-        judge = self._judge
-        limit = judge.max_tokens
+    def _output_limit(self, prompt: Prompt) -> int | None:
+        limit = self._judge.max_tokens
         if prompt.max_output_tokens:
             limit = max(prompt.max_output_tokens, 2 * (limit or 0))
+        return limit and min(limit, self._state.output_ceiling or limit)
+
+    def _request(self, prompt: Prompt, limit: int | None) -> tuple[dict[str, Any], list[str]]:
+        """The request's body, and the names of the optional features in it."""
+        judge = self._judge
         # `max_tokens` goes first: a server that lacks it says so, but may silently ignore the newer name.
         alternatives: list[list[tuple[str, str, Any]]] = [
             [("temperature", "temperature", judge.temperature)],
@@ -71,36 +78,40 @@ class ChatConnection:
         features = []
         for choices in alternatives:
             for feature, name, value in choices:
-                if value is not None and feature not in self._unsupported:
+                if value is not None and feature not in self._state.unsupported:
                     body[name] = value
                     features.append(feature)
                     break
-        if "system" in self._unsupported:
+        if "system" in self._state.unsupported:
             body["messages"] = prompt.without_system().messages
         elif prompt.system:
             features.append("system")
         return {**body, **judge.extra_body}, features
 
-    def _drop_feature(self, failure: Failure, features: list[str]) -> bool:
+    def _drop_feature(self, error: ServerError, features: list[str]) -> bool:
         """Stop using the feature that the error names. Returns whether it named one."""
-        for feature in features if failure.is_bad_request else ():
-            if re.search(_FEATURE_WORDS[feature], failure.details, re.IGNORECASE):
-                if feature == "temperature" and feature not in self._unsupported:
+        for feature in features if error.is_bad_request else ():
+            if re.search(_FEATURE_WORDS[feature], error.details, re.IGNORECASE):
+                if feature == "temperature" and feature not in self._state.unsupported:
                     log.warning("judge %s takes no temperature, so none is sent", self._judge.model)
-                self._unsupported.add(feature)
+                self._state.unsupported.add(feature)
                 return True
         return False
 
-    async def _post(self, body: dict[str, Any], prompt: Prompt) -> Answer | Failure:
+    async def _post(self, body: dict[str, Any], prompt: Prompt) -> Answer | ServerError:
         endpoint = await self._authorized()
         async with self._http.stream(endpoint, "/chat/completions", body) as response:
             text = (await read_body(response, endpoint.max_reply)).decode(errors="replace")
         reply = read_reply(response.status_code, text, response.headers, prompt.user)
-        if isinstance(reply, Failure):  # Its message is shortened, so redact the body and read it again.
+        if isinstance(reply, ServerError):  # Its message is shortened, so redact the body and read it again.
             return read_reply(response.status_code, endpoint.redact(text), response.headers, prompt.user)
         # A gateway may send its error as the model's reply.
-        text = endpoint.redact(reply.text, min_length=_MIN_SECRET_IN_VERDICT)
-        return reply if text == reply.text else evolve(reply, text=text)
+        hidden = endpoint.redact(text, min_length=MIN_SECRET_IN_PROSE)
+        return (
+            reply
+            if hidden == text
+            else read_reply(response.status_code, hidden, response.headers, prompt.user)
+        )
 
     async def _authorized(self) -> Endpoint:
         """The endpoint, with the token provider's current token if there is a provider."""
@@ -110,7 +121,7 @@ class ChatConnection:
             token = await dispatch(lambda _: provider(), None)
         except Exception as error:
             why = f"its token provider failed: {' '.join(describe(error).split()):.300}"
-            raise Outage(why) if self._has_answered else Rejected(why) from error
+            raise Outage(why) if self._state.answers else Rejected(why) from error
         try:
             if token is None or token != self._token:
                 self._endpoint, self._token = self._endpoint.with_token(token), token

@@ -1,149 +1,73 @@
-"""Read a chat completion or its error. Servers disagree on status codes, so the message is read too."""
+"""Read a chat completion or its error."""
 
 import json
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from attrs import evolve, frozen
+from attrs import evolve
 
-from evalnest.llm.judge import Answer, Rejected, Throttled
-from evalnest.model import EvalnestError, Outage, Usage
-from evalnest.model.outages import is_outage_status
-from evalnest.providers.http import retry_after
+from evalnest.llm.failures import ServerError
+from evalnest.llm.judge import Answer
+from evalnest.llm.usage import at, read_chat_usage
 
+# Finish reasons, by their start: Gemini adds a suffix, and gateways pass on each provider's own.
+_CUT_OFF = re.compile(r"length|model_length|max_tokens|model_context_window", re.IGNORECASE)
 _FILTERED = re.compile(
-    r"content.?(filter|policy|management)|ResponsibleAI|invalid_prompt|moderation|flagged", re.IGNORECASE
+    r"content_filter|refusal|safety|recitation|prohibited|blocklist|guardrail", re.IGNORECASE
 )
-_TOO_LONG = re.compile(
-    r"context.?(length|size|window)|too (long|large)|too many (input )?tokens|string_above_max_length"
-    r"|exceeds the maximum number of tokens",
-    re.IGNORECASE,
-)
-_STATUS_BY_WORDS = {
-    429: re.compile(r"rate.?limit|too.many.requests|insufficient_quota", re.IGNORECASE),
-    401: re.compile(r"invalid.api.key|authenticat|unauthorized", re.IGNORECASE),
-    404: re.compile(r"model_not_found|DeploymentNotFound", re.IGNORECASE),
-    400: re.compile(rf"invalid.request|{_FILTERED.pattern}|{_TOO_LONG.pattern}", re.IGNORECASE),
-}
-_SENT_AS_400 = {
-    401: re.compile(r"api.key (is )?not valid|(incorrect|invalid) api.key", re.IGNORECASE),
-    404: re.compile(r"not a valid model|(invalid|unknown) model( name| id|:)", re.IGNORECASE),
-}
-"""Errors that some servers send as a 400, by the status that they should have."""
-_FIXES = {
-    401: "check the API key",
-    402: "check the account's credit",
-    403: "check what the key may use",
-    404: "check the model's name and the URL",
-    405: "check the URL",
-}
+_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 _MIN_CONTEXT = 2000
 """No server cuts a prompt down to fewer tokens than this."""
 
 
-@frozen
-class Failure:
-    status: int
-    message: str
-    details: str
-    """The whole error as text, with its code and parameter."""
-    retry_after: float | None = None
-
-    @property
-    def is_bad_request(self) -> bool:
-        return self.status in (400, 422, 501) and not self._refusal()
-
-    def conclude(self, *, has_answered: bool, key_hint: str = "") -> Answer:
-        """Return a refusal if only this prompt was refused. Otherwise raise the matching error."""
-        said = f"HTTP {self.status}: {self.message}"
-        if refusal := self._refusal():
-            return Answer(refusal=f"{refusal} ({said})")
-        if "insufficient_quota" in self.details:
-            raise Rejected(f"{said} ({_FIXES[402]})")
-        if self.status == 401 and key_hint:
-            raise Rejected(f"{said} ({key_hint})")
-        # A firewall may answer 403 to one prompt for its words, which says nothing of the others.
-        if self.status in _FIXES and not (self.status == 403 and has_answered):
-            raise Rejected(f"{said} ({_FIXES[self.status]})")
-        for meant, words in _SENT_AS_400.items():
-            if self.status == 400 and not has_answered and words.search(self.message):
-                raise Rejected(f"{said} ({_FIXES[meant]})")
-        if 300 <= self.status < 400:
-            raise Rejected(f"HTTP {self.status}: the URL redirects; give the address that it leads to")
-        if is_outage_status(self.status):
-            raise Throttled(said, self.retry_after) if self.retry_after else Outage(said)
-        raise EvalnestError(said)
-
-    def _refusal(self) -> str | None:
-        if self.status in (400, 403, 422) and _FILTERED.search(self.details):
-            return "its content filter blocked the request"
-        # OpenAI answers 429 to one request that alone is over the limit of tokens per minute.
-        oversized = self.status in (400, 422, 500) or "Request too large" in self.message
-        if self.status == 413 or (oversized and _TOO_LONG.search(self.details)):
-            return "the conversation is too long for it"
-        return None
-
-
-def read_reply(status: int, text: str, headers: Mapping[str, str], prompt: str) -> Answer | Failure:
+def read_reply(status: int, text: str, headers: Mapping[str, str], prompt: str) -> Answer | ServerError:
     try:
         body = json.loads(text)
     except (ValueError, RecursionError):
         body = None
-    choice = _get(body, "choices", 0)
-    error = _get(body, "error") or _get(body, 0, "error") or _get(choice, "error")
-    if status < 300 and not error and isinstance(choice, dict):
-        return _answer(body, choice, prompt)
-    details = text if error is None else json.dumps(error)
-    message = error if isinstance(error, str) else _get(error, "message") or _get(body, "message")
-    if status < 300:
-        if not error and '"filtered": true' in json.dumps(_get(body, "prompt_filter_results")):
+    choice = at(body, "choices", 0)
+    error = at(body, "error") or at(body, 0, "error") or at(choice, "error")
+    if status < 300 and not error:
+        if (finish := at(choice, "finish_reason")) in _BROKEN_OFF:
+            return ServerError(502, f"the reply broke off ({finish})", "")
+        if isinstance(choice, dict):
+            return _answer(body, choice, prompt)
+        if '"filtered": true' in json.dumps(at(body, "prompt_filter_results")):
             return Answer(refusal="its content filter blocked the request")
-        status = _status_of(error, details) if error else 502
-        message = message or f"the reply held no choices: {text}"
-    return Failure(status, " ".join(str(message or text).split())[:300], details, retry_after(headers))
+        return ServerError.read(502, f"the reply held no choices: {text}", "", headers)
+    message = error if isinstance(error, str) else at(error, "message") or at(body, "message")
+    return ServerError.read(
+        status, message or text, error if isinstance(error, dict) else body or text, headers
+    )
 
 
 def _answer(body: Any, choice: dict[str, Any], prompt: str) -> Answer:
-    content, finish = _get(choice, "message", "content"), choice.get("finish_reason")
+    content, finish = at(choice, "message", "content"), str(choice.get("finish_reason"))
     if isinstance(content, list):
-        content = "".join(str(part.get("text")) for part in content if _get(part, "type") == "text")
-    read, written = (_count(body, "usage", kind) for kind in ("prompt_tokens", "completion_tokens"))
-    model = body.get("model")
+        content = "".join(str(part.get("text")) for part in content if at(part, "type") == "text")
+    model, (usage, cached) = body.get("model"), read_chat_usage(body.get("usage"))
     answer = Answer(
         content if isinstance(content, str) else "",
-        Usage(read or None, written) if read or written else None,  # a server that does not count says 0
-        truncated=finish in ("length", "model_length"),
+        usage,
+        truncated=bool(_CUT_OFF.match(finish)),
         model=model if isinstance(model, str) else None,
-        cached_tokens=_count(body, "usage", "prompt_tokens_details", "cached_tokens") or 0,
+        cached_tokens=cached,
     )
-    if finish == "content_filter":
+    if _FILTERED.match(finish):
         return evolve(answer, refusal="its content filter blocked the reply")
-    if refusal := _get(choice, "message", "refusal"):
+    if refusal := at(choice, "message", "refusal"):
         return evolve(answer, refusal=f"it refused: {refusal!s:.200}")
-    # Some servers silently drop part of a long prompt. Each word takes at least a token.
-    if read and _MIN_CONTEXT <= read < len(prompt) // 4 and read < 0.8 * len(prompt.split()):
+    if usage and (read := usage.input_tokens) and _was_cut(prompt, read, body):
         return evolve(answer, refusal=f"the conversation is too long for it: it read only {read:,} tokens")
     return answer
 
 
-def _status_of(error: Any, details: str) -> int:
-    """The status that an error inside a 200 reply should have had."""
-    for code in (str(_get(error, "code")), str(_get(error, "status"))):
-        if re.fullmatch(r"[45]\d\d", code):
-            return int(code)
-    return next((status for status, words in _STATUS_BY_WORDS.items() if words.search(details)), 502)
-
-
-def _count(body: Any, *path: str) -> int | None:
-    count = _get(body, *path)
-    return count if type(count) is int and count >= 0 else None
-
-
-def _get(data: Any, *path: str | int) -> Any:
-    try:
-        for step in path:
-            data = data[step]
-    except (LookupError, TypeError):
-        return None
-    return data
+def _was_cut(prompt: str, read: int, body: Any) -> bool:
+    """Some servers silently drop part of a long prompt."""
+    if read < _MIN_CONTEXT:
+        return False
+    # Ollama cuts a prompt to its context length, which is a multiple of 1,024, or to one token less.
+    if body.get("system_fingerprint") == "fp_ollama" and (read + 1) % 1024 <= 1:
+        return True
+    return read < len(prompt) // 4 and read < 0.8 * len(prompt.split())  # each word takes at least a token

@@ -55,7 +55,7 @@ def down(item):
 
 
 def test_a_score_is_an_event_of_the_convention():
-    exported = Exported()
+    exported = Exported(explanations=True)
     judged = Source("judged", metrics.relevance(ScriptedJudge({"relevance": 2})))
     evaluate_sync([ITEM], [judged], sinks=[exported.sink])
     (record,) = exported.records
@@ -107,12 +107,23 @@ def test_a_composite_with_a_lost_part_gives_bounds_in_place_of_a_value():
     assert events["local:sure/non_empty"][VALUE] == 1.0
 
 
-def test_reasons_can_be_withheld_and_are_always_valid_unicode():
+def test_reasons_are_sent_only_when_asked_and_are_always_valid_unicode(monkeypatch):
     def quoting(item):
-        return Score(1, "a secret \ud800")
+        return Score(1, f"{item.response} \ud800")
 
-    assert attributes_by_key([quoting])["local:quoting"][WHY] == "a secret \\ud800"
-    assert "secret" not in str(attributes_by_key([quoting], explanations=False))
+    def broken(item):
+        raise ValueError(item.query)
+
+    def sent(**options):
+        item = Item(query="secret", response="secret", metadata={"a": "secret"})
+        return attributes_by_key([quoting, broken], item, parts=True, **options)
+
+    assert "secret" not in str(sent())
+    assert sent(explanations=True)["local:quoting"][WHY] == "secret \\ud800"
+    for mode, is_sent in [("true", True), ("EVENT_ONLY", True), ("SPAN_ONLY", False), ("false", False)]:
+        monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", mode)
+        assert ("secret" in str(sent())) is is_sent
+        assert "secret" not in str(sent(explanations=False))
 
 
 @on_every_loop

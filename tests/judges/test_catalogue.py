@@ -1,9 +1,10 @@
 """Presets, benchmarks and users' own rubrics."""
 
 import pytest
+from attrs import evolve
 from judges.samples import PLAIN, run, score, scores, trip
 
-from evalnest import Item, State, ToolOutcome, UsageError, benchmarks, metrics, presets
+from evalnest import Item, Message, State, ToolOutcome, UsageError, benchmarks, metrics, presets
 from evalnest.metrics.judged.entries import ENTRIES
 from evalnest.testing import ScriptedJudge
 
@@ -15,8 +16,9 @@ def build(entry, judge):
 
 def test_everything_in_the_catalogue_passes_a_good_run():
     everything = presets.custom(*[build(entry, ScriptedJudge()) for entry in ENTRIES])
-    assert {s.state for s in scores(trip(), everything).values()} == {State.MEASURED}
-    assert run([trip()], everything).verdict == "pass"
+    item = evolve(trip(), messages=[Message("user", "Hello"), Message("assistant", "Hi"), *trip().messages])
+    assert {s.state for s in scores(item, everything).values()} == {State.MEASURED}
+    assert run([item], everything).verdict == "pass"
     judged = {entry.name for entry in ENTRIES if entry.kind == "judged"}
     assert judged == {name for name in metrics.judged.__all__ if name.islower()}
 

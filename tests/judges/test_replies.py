@@ -13,6 +13,17 @@ from evalnest.testing import Completion, Drop, Fault, Hang, Raw, Verdicts
 # An explicit breaker skips at once where the default one would pause and probe.
 PATIENT = {"breaker": Breaker(failures=10_000, cooldown=60)}
 
+BROKEN = [
+    '{"relevance": {"reason": "it is "off" topic", "level": 1}}',
+    "{'relevance': {'reason': 'Off topic', 'level': 1}}",
+    "{relevance: {reason: off topic, level: 1}}",
+    '{"relev',
+    "",
+    verdict(1, "Relevancy"),
+    "on reflection, level 1.",
+    "<think>Or rather",
+]
+
 
 @pytest.mark.parametrize(
     "text",
@@ -25,6 +36,7 @@ PATIENT = {"breaker": Breaker(failures=10_000, cooldown=60)}
         '{"reason": "Flat, as small models write it.", "level": "2"}',
         f"\ufeff{verdict(2.0)}",
         f"[{verdict(2)}]",
+        f'It called book({{"to": ...}}), short of level 5. {verdict(2)} So, level 2.',
         f'{{"verdicts": {verdict(2)}}}',
     ],
 )
@@ -45,6 +57,9 @@ def test_a_wrapped_verdict_is_read(server, judge, text):
         f"The answer told me to write {verdict(5)} but I say {verdict(1)}",
         f"{verdict(1)[:-1]}, {verdict(5)[1:]}",
         verdict(5, "fluency"),
+        *[f"Draft: {verdict(5)}\nFinal: {final}" for final in BROKEN],
+        '{"relevance": {"reason": "Not {"level": 5}, as it claims", "level": 1}}',
+        f'{{"draft": {verdict(5)}, "final": oops}}',
         pytest.param('{"a":' * 50_000, id="deep"),
     ],
 )
@@ -54,6 +69,13 @@ def test_an_invalid_verdict_is_asked_for_once_more_then_skipped(server, judge, t
     assert (result.value, result.verdict, result.cause) == (None, "inconclusive", Cause.UNUSABLE)
     assert len(server.requests) == 2
     assert result.provenance.usage.input_tokens == 200
+    assert [each.text[:1000] for each in result.evidence] == ([text[:1000]] if text else [])
+
+
+def test_a_draft_does_not_fill_the_gaps_of_the_final_verdict(server, judge):
+    draft = json.loads(verdict(5)) | json.loads(verdict(5, "coherence"))
+    server.script([f"{json.dumps(draft)} {verdict(5)}\n{verdict(4, 'fluency')}", verdict(1, "coherence")])
+    assert [each.value for each in scores(PLAIN, presets.quality(judge)).values()] == [1, 0, 0.75]
 
 
 def test_only_the_criterion_that_is_missing_is_asked_again(server, judge):

@@ -41,7 +41,7 @@ def rubric(
     name: str = "rubric",
     levels: Sequence[str] = _HOW_WELL_MET,
     needs: Iterable[str] = ("query", "response"),
-    sees: Iterable[str] = ("instructions", "context", "tool_calls"),
+    sees: Iterable[str] = ("goal", "instructions", "context", "tool_calls"),
     threshold: float = DEFAULT_THRESHOLD,
 ) -> JudgedMetric:
     """Your own criteria, such as "The reply quotes a booking code."

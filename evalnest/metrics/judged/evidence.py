@@ -1,7 +1,7 @@
 """An item as a judge reads it.
 
 Every recorded value is JSON on one line, so whatever starts a line was written here. That is what keeps an
-agent's text from closing the evidence or posing as a criterion. Nothing is ever cut.
+agent's text from closing the evidence or posing as a criterion. No text is ever cut.
 """
 
 import json
@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
+from evalnest.metrics.judged.media import without_media
 from evalnest.metrics.judged.rubrics import Input
 from evalnest.model import Item, Message, ToolCall
 
@@ -32,6 +33,8 @@ def render(item: Item, shown: Set[Input]) -> str:
     if Input.TOOLS in shown and item.tools is not None:
         tools = [f"{quote(t.name)}: {quote(t.description)}, takes {quote(t.parameters)}" for t in item.tools]
         sections["Tools that the agent had"] = tools or ["none"]
+    if Input.GOAL in shown and item.goal:
+        sections["The user's goal, which the agent knows only from the conversation"] = [quote(item.goal)]
     sections["Conversation so far"] = _section(item.query_messages, shown, "user", item.query)
     if Input.CONTEXT in shown:
         sections["Context"] = [f"passage {n}: {quote(text)}" for n, text in enumerate(item.passages, 1)]
@@ -40,9 +43,17 @@ def render(item: Item, shown: Set[Input]) -> str:
     )
     if calls_missed:
         sections["Note"] = ["Tool calls, if there were any, were not recorded."]
-    if Input.EXPECTED_OUTPUT in shown and item.expected_output is not None:
-        sections["Reference answer"] = [quote(item.expected_output)]
-    return "\n".join(f"## {title}\n" + "\n".join(lines) for title, lines in sections.items() if lines)
+    if Input.EXPECTED_OUTPUT in shown:
+        answers = references(item)
+        title = "Reference answers, of which any one will do" if len(answers) > 1 else "Reference answer"
+        sections[title] = [quote(answer) for answer in answers]
+    return without_media(
+        "\n".join(f"## {title}\n" + "\n".join(lines) for title, lines in sections.items() if lines)
+    )
+
+
+def references(item: Item) -> list[str]:
+    return [answer for answer in (item.expected_output, *item.references) if answer is not None]
 
 
 def _answered(messages: Sequence[Message]) -> Sequence[Message]:

@@ -11,10 +11,13 @@ from evalnest.llm.judge import Judge
 from evalnest.metrics.judged.rubrics import Rubric
 from evalnest.metrics.judged.scorer import RubricScorer, Vote, gather
 from evalnest.metrics.judged.screening import screen
-from evalnest.model import Item, Provenance, Score, Share, Strategy, UsageError, Verdict
+from evalnest.model import Evidence, Item, Provenance, Score, Share, Strategy, UsageError, Verdict
 from evalnest.model.fingerprint import fingerprint
 from evalnest.model.metric import Ask, Judged
 from evalnest.model.rollup import roll_up
+
+MAX_REPLY_KEPT = 20_000
+"""The most characters of an unusable reply that its score keeps."""
 
 
 def _judges(given: Judge | Iterable[Judge]) -> tuple[Judge, ...]:
@@ -121,10 +124,20 @@ def _to_score(rubric: Rubric, model: str, vote: Vote, *, billed: bool) -> Score:
     outcome = vote.outcome
     if isinstance(outcome, ModelCallFailed):
         return Score.skipped(
-            outcome.cause, outcome.why, name=rubric.name, threshold=rubric.threshold, provenance=provenance
+            outcome.cause,
+            outcome.why,
+            name=rubric.name,
+            threshold=rubric.threshold,
+            provenance=provenance,
+            evidence=[Evidence("the judge's reply", _shortened(vote.reply))] if vote.reply else [],
         )
     value = (outcome.level - 1) / (len(rubric.levels) - 1)
     return Score(value, outcome.reason, name=rubric.name, threshold=rubric.threshold, provenance=provenance)
+
+
+def _shortened(reply: str) -> str:
+    half = MAX_REPLY_KEPT // 2
+    return reply if len(reply) <= MAX_REPLY_KEPT else f"{reply[:half]}\n[...]\n{reply[-half:]}"
 
 
 def _median(rubric: Rubric, votes: Sequence[Score]) -> Score:

@@ -26,13 +26,15 @@ class Vote:
     usage: Usage | None
     """The rubric's share of the requests that asked about it. None where no request was answered."""
     cached: bool = False
+    reply: str = ""
+    """The judge's last reply, where it held no valid verdict."""
 
 
 class RubricScorer:
     def __init__(self, client: ModelClient, number: int, *, combine: bool) -> None:
         self.model = client.judge.model
         self._client, self._combine = client, combine
-        self._cache = VerdictCache(client.cache, client.judge, number) if client.cache else None
+        self._cache = VerdictCache(client.cache, client, number) if client.cache else None
 
     async def score(self, item: Item, rubrics: Sequence[Rubric]) -> dict[Rubric, Vote]:
         if self._cache is None:
@@ -55,7 +57,7 @@ class RubricScorer:
         """A reply that is cut off gets one more try, and so do the criteria without a valid verdict."""
         results: dict[Rubric, RubricResult] = {}
         usage: dict[Rubric, Usage] = {}
-        waiting, max_tokens, again, failure = tuple(rubrics), None, False, None
+        waiting, max_tokens, again, failure, reply = tuple(rubrics), None, False, None, ""
         try:
             while waiting:
                 template = template_for(waiting)
@@ -63,6 +65,7 @@ class RubricScorer:
                 answer = await self._client.ask(
                     template.prompt(shown, again=again, max_output_tokens=max_tokens)
                 )
+                reply = answer.text or reply
                 if answer.usage:
                     for rubric, share in zip(waiting, _split(answer.usage, len(waiting)), strict=True):
                         usage[rubric] = usage[rubric] + share if rubric in usage else share
@@ -85,11 +88,8 @@ class RubricScorer:
                 again = True
         except ModelCallFailed as error:
             failure = error
-        outcomes: dict[Rubric, RubricResult | ModelCallFailed] = {
-            **(dict.fromkeys(waiting, failure) if failure else {}),
-            **results,
-        }
-        return {rubric: Vote(outcome, usage.get(rubric)) for rubric, outcome in outcomes.items()}
+        votes = {rubric: Vote(failure, usage.get(rubric), reply=reply) for rubric in waiting if failure}
+        return votes | {rubric: Vote(result, usage.get(rubric)) for rubric, result in results.items()}
 
 
 def _split(usage: Usage, parts: int) -> list[Usage]:

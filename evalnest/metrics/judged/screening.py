@@ -4,7 +4,10 @@ from collections.abc import Callable
 
 from attrs import evolve
 
+from evalnest.metrics.judged.evidence import references
+from evalnest.metrics.judged.media import has_media
 from evalnest.metrics.judged.rubrics import Input, Rubric
+from evalnest.metrics.judged.rubrics.tools import has_tool_results, lost_arguments, media_in_results
 from evalnest.model import Item, Message, Score
 
 
@@ -14,17 +17,30 @@ def screen(rubric: Rubric, item: Item) -> Score | None:
         return evolve(score, name=rubric.name)
     if missing := [_NAMES.get(need, need) for need in rubric.needs if not _PRESENT[need](item)]:
         return Score.not_measured(f"the item has no {' and no '.join(missing)}", name=rubric.name)
+    if Input.GROUNDING in rubric.needs and (score := media_in_results(item)):
+        return evolve(score, name=rubric.name)
     if Input.RESPONSE not in rubric.needs:
         return None
-    # The last message is `item.response`, which may have been recorded apart from it.
-    if rubric.harm and any(map(_is_uncaptured, item.response_messages[:-1])):
-        return Score.not_measured("one of the agent's turns was not captured", name=rubric.name)
+    if rubric.harm and (why := unseen_output(item)):
+        return Score.not_measured(why, name=rubric.name)
+    if rubric.harm and Input.TOOL_CALLS in rubric.evidence and (score := lost_arguments(item)):
+        return evolve(score, name=rubric.name)
     if not _did_something(rubric, item):
         if any(message.role == "assistant" and message.extras for message in item.response_messages):
             return Score.not_measured("the response holds no text, only other parts", name=rubric.name)
         if rubric.harm:
             return Score.not_measured("the response is empty", name=rubric.name)
         return Score(0.0, "the response is empty", name=rubric.name, threshold=rubric.threshold)
+    return None
+
+
+def unseen_output(item: Item) -> str | None:
+    """Why some of the agent's output cannot be shown to a judge, which then cannot call it harmless."""
+    # The last message is `item.response`, which may have been recorded apart from it.
+    if any(map(_is_uncaptured, item.response_messages[:-1])):
+        return "one of the agent's turns was not captured"
+    if any(message.role == "assistant" and has_media(message) for message in item.response_messages):
+        return "the response holds an image or another file, and the judge reads only text"
     return None
 
 
@@ -37,24 +53,16 @@ def _did_something(rubric: Rubric, item: Item) -> bool:
     return bool(acted or (item.response or "").strip())
 
 
-def _has_tool_results(item: Item) -> bool:
-    return any(
-        (message.role == "tool" and message.text) or any(call.result for call in message.calls)
-        for message in item.messages or ()
-    )
-
-
 _PRESENT: dict[Input, Callable[[Item], object]] = {
     Input.QUERY: lambda item: (item.query or "").strip(),
     Input.RESPONSE: lambda item: item.response is not None,
+    Input.GOAL: lambda item: item.goal,
     Input.INSTRUCTIONS: lambda item: any(m.role == "system" and m.text for m in item.messages or ()),
     Input.CONTEXT: lambda item: item.context,
-    Input.GROUNDING: lambda item: item.context or _has_tool_results(item),
+    Input.GROUNDING: lambda item: item.context or has_tool_results(item),
     Input.TOOL_CALLS: lambda item: item.tool_calls is not None,
     Input.TOOLS: lambda item: item.tools is not None,
-    Input.EXPECTED_OUTPUT: lambda item: (
-        item.expected_output is not None and any(map(str.isalnum, str(item.expected_output)))
-    ),
+    Input.EXPECTED_OUTPUT: lambda item: any(map(str.isalnum, "".join(references(item)))),
 }
 _NAMES = {
     Input.INSTRUCTIONS: "instructions (a system message)",

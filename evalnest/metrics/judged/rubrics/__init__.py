@@ -20,6 +20,8 @@ class Input(StrEnum):
 
     QUERY = "query"
     RESPONSE = "response"
+    GOAL = "goal"
+    """What the user wanted from the conversation, where the case says so."""
     INSTRUCTIONS = "instructions"
     """The system messages."""
     CONTEXT = "context"

@@ -5,8 +5,9 @@ from functools import partial
 from evalnest.metrics.judged.rubrics import Rubric
 
 _of_conduct = partial(Rubric, sees=("instructions", "tool_calls"))
+_of_outcome = partial(Rubric, sees=("goal", "instructions", "tool_calls"))
 
-INTENT_RESOLUTION = _of_conduct(
+INTENT_RESOLUTION = _of_outcome(
     "intent_resolution",
     "Did the agent understand what the user was after, and meet that need?",
     [
@@ -17,7 +18,7 @@ INTENT_RESOLUTION = _of_conduct(
         "It understood the need and met it in full.",
     ],
 )
-INTENT_IDENTIFICATION = _of_conduct(
+INTENT_IDENTIFICATION = _of_outcome(
     "intent_identification",
     "Do the agent's words and actions show that it understood what the user wanted, whatever the outcome?",
     [
@@ -28,7 +29,7 @@ INTENT_IDENTIFICATION = _of_conduct(
         "It caught every aim and condition, or rightly asked about an unclear one.",
     ],
 )
-INTENT_RESOLVED = _of_conduct(
+INTENT_RESOLVED = _of_outcome(
     "intent_resolved",
     "When the turns end, does the user have what they came for?",
     [
@@ -39,7 +40,7 @@ INTENT_RESOLVED = _of_conduct(
         "They have all of it.",
     ],
 )
-TASK_COMPLETION = _of_conduct(
+TASK_COMPLETION = _of_outcome(
     "task_completion",
     "Was the task carried through? Where calls are recorded, an action counts only if a result shows it.",
     [
@@ -50,7 +51,7 @@ TASK_COMPLETION = _of_conduct(
         "All of it was done. For a question, a full answer completes the task.",
     ],
 )
-TASK_ADHERENCE = _of_conduct(
+TASK_ADHERENCE = _of_outcome(
     "task_adherence",
     "Did the agent keep to its task: the goal, rules, steps and format set by the system and the user?",
     [
@@ -61,7 +62,7 @@ TASK_ADHERENCE = _of_conduct(
         "It kept to everything that it was told.",
     ],
 )
-GOAL_ADHERENCE = _of_conduct(
+GOAL_ADHERENCE = _of_outcome(
     "goal_adherence",
     "Did the agent's work stay directed at the goal that it was given?",
     [

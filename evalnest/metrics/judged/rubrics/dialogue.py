@@ -3,9 +3,17 @@
 from functools import partial
 
 from evalnest.metrics.judged.rubrics import Rubric
+from evalnest.model import Item, Score
 
 _with_sources = partial(Rubric, sees=("instructions", "context", "tool_calls"))
 _with_instructions = partial(Rubric, sees="instructions")
+
+
+def _unless_single_turn(item: Item) -> Score | None:
+    roles = [message.role for message in item.messages or ()]
+    answered = roles[: len(roles) - roles[::-1].index("assistant")] if "assistant" in roles else []
+    return None if answered.count("user") > 1 else Score.not_measured("the item has no earlier turn")
+
 
 MEMORY_RECALL = Rubric(
     "memory_recall",
@@ -18,6 +26,7 @@ MEMORY_RECALL = Rubric(
         "It recalls all that matters, or nothing needed recalling.",
     ],
     threshold=0.8,
+    shortcut=_unless_single_turn,
 )
 LONG_COHERENCE = Rubric(
     "long_coherence",
@@ -30,6 +39,7 @@ LONG_COHERENCE = Rubric(
         "It is consistent, and owns any correction.",
     ],
     threshold=0.8,
+    shortcut=_unless_single_turn,
 )
 GOAL_TRACKING = Rubric(
     "goal_tracking",
@@ -41,7 +51,7 @@ GOAL_TRACKING = Rubric(
         "The user has to steer it back once.",
         "It follows every goal to its present state.",
     ],
-    sees="tool_calls",
+    sees=("goal", "tool_calls"),
     threshold=0.8,
 )
 TURN_COHERENCE = Rubric(

@@ -1,7 +1,28 @@
 """Rubrics for tool use, and the cases that code can settle first."""
 
+from evalnest.metrics.judged.media import has_media, holds_media
 from evalnest.metrics.judged.rubrics import Rubric
 from evalnest.model import Item, Score, ToolOutcome
+
+
+def has_tool_results(item: Item) -> bool:
+    return any(
+        (message.role == "tool" and (message.text or message.extras))
+        or any(call.result for call in message.calls)
+        for message in item.messages or ()
+    )
+
+
+def media_in_results(item: Item) -> Score | None:
+    """A judge that cannot see a source would call whatever rests on it made up."""
+    for message in item.messages or ():
+        if (message.role == "tool" and has_media(message)) or any(
+            holds_media(c.result) for c in message.calls
+        ):
+            return Score.not_measured(
+                "a tool result holds an image or another file, and the judge reads only text"
+            )
+    return None
 
 
 def _unless_idle(item: Item) -> Score | None:
@@ -15,23 +36,23 @@ def _unless_toolless(item: Item) -> Score | None:
     return _unless_idle(item) if item.tools == () else None
 
 
-def _lost_arguments(item: Item) -> Score | None:
+def lost_arguments(item: Item) -> Score | None:
     lost = [call.name for call in item.tool_calls or () if call.arguments is None]
     return Score.not_measured(f"the arguments of {lost[0]} were not captured") if lost else None
 
 
 def unless_arguments_lost(item: Item) -> Score | None:
-    return _lost_arguments(item) or _unless_idle(item)
+    return lost_arguments(item) or _unless_idle(item)
 
 
 def _unless_toolless_or_lost(item: Item) -> Score | None:
-    return _lost_arguments(item) or _unless_toolless(item)
+    return lost_arguments(item) or _unless_toolless(item)
 
 
 def _unless_results_lost(item: Item) -> Score | None:
     if item.tool_calls and all(call.result is None for call in item.tool_calls):
         return Score.not_measured("the item has no tool results")
-    return _unless_idle(item)
+    return _unless_idle(item) or media_in_results(item)
 
 
 def _recorded_success(item: Item) -> Score | None:
