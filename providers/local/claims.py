@@ -10,12 +10,15 @@ from evalnest.providers.local.words import lines, sentences, tokens
 
 _MARKER = re.compile(r"\s*(?:(?P<heading>#{1,6})|[-*+•>]|\d{1,3}[.)])\s+")
 _MARKUP = re.compile(
-    r"\*+(?=\S)(?<![\w*]\*)|(?<=\S)\*+(?!\w)|`|\]\([^()\s]*\)|\[\^?\d+(?:, ?\d+)*\]|【[^【】]*】"
+    r"\*{2,}|(?<!\w)\*(?=\w)|(?<=\w)\*(?!\w)|`"  # emphasis
+    r"|\[\^?\d{1,3}(?:, ?\d{1,3})*\]|【[^【】]*】"  # citations
+    r"|\[(?=[^][]*\]\()|\]\([^()\s]*\)"  # the brackets and address of a link
 )
 _OPENING = re.compile(
     r"""(?:(?:hi|hello|hey|sure|certainly|of\ course|absolutely|ok(?:ay)?|alright|great|perfect|oh|well|now
     |unfortunately|however|thanks|thank\ you|sorry|i(?:'m|\ am)\ sorry|i\ apologi[sz]e|good\ news)
     \s*[,!:]\s*(?:but\ )?|(?:please\ )?note\ that\ |i(?:'m|\ am)\ afraid\ (?:that\ )?
+    |i\ can\ (?:confirm|see|tell\ you)\ (?:that\ )?
     |(?:according\ to|based\ on)\ the\ (?:provided\ )?(?:context|documents?|information|sources?)
     (?:\ provided)?,\ )+""",
     re.VERBOSE | re.IGNORECASE,
@@ -27,10 +30,13 @@ _COURTESY = re.compile(
     |(?:thanks(?!\ to)|thank\ you|you(?:'re|\ are)\ (?:very\ )?welcome|safe\ travels|have\ an?\ |enjoy\ your
         |(?:i\ )?hope\ (?:this|that|you)|(?:i(?:'m|\ am)\ )?(?:glad|happy|here)\ to|i(?:'m|\ am)\ (?:\w+\ )?sorry
         |sorry\ (?:for|about|to)|i\ (?:apologi[sz]e|understand|appreciate)
-        |please|kindly|let\ me|let's|feel\ free|(?:just\ )?(?:one|a)\ moment|here(?:'s|\ is|\ are|\ they\ are)\b.*:$
-        |if\ (?:you|there|so)\b.{0,200}\b(?:let\ me\ know|feel\ free|please|hesitate|just\ ask|i\ can|i'll)
-        |(?:to\ [^,]{1,80},\ )?(?:i|we)(?:'ll|'d|\ will|\ would|\ need|\ can(?:not|'t)?|\ could(?:n't|\ not)|\ won't
-            |(?:'m|\ am|\ was|\ are)\ (?:unable|not\ able|not\ sure)|\ (?:don't|do\ not)\ (?:know|have|see))
+        |(?:(?:if|to|once|before)\ [^,]{1,80},\ )?
+            (?:please|kindly|let\ me|let's|feel\ free|(?:just\ )?(?:one|a)\ moment
+            |here(?:'s|\ is|\ are|\ they\ are)\b.*:$|we(?:'ll|\ will)?\ need
+            |i(?:'ll|'d|\ will|\ would|\ need|\ can(?:not|'t)?|\ could(?:n't|\ not)|\ won't
+                |(?:'m|\ am|\ was)\ (?:unable|not\ able|not\ sure)|\ (?:don't|do\ not)\ (?:know|have|see)))
+        |if\ (?:you|there)\b.{0,200}\b(?:let\ me\ know|feel\ free|hesitate|just\ ask|here\ to\ help)
+        |i(?:'ve|\ have)?\ (?:found|retrieved|located)\ (?:the\ details\ of\ )?your(?:\ [a-z]+){1,2}\W*$
         |the\ (?:provided\ )?(?:context|documents?|sources?|text)\ (?:provided\ )?do(?:es)?(?:n't|\ not)
             \ (?:say|mention|contain|specify|provide|include|state)
     )(?!\w(?<!\ \w))""",

@@ -1,23 +1,30 @@
 """What a response may rest on, and the part of it that bears on one claim."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 from evalnest.model import Item, ToolCall, ToolOutcome
 from evalnest.providers.local import records
 from evalnest.providers.local.records import Record
-from evalnest.providers.local.values import known_keys
-from evalnest.providers.local.words import content_words, lines, sentences
+from evalnest.providers.local.values import ValueKind, known_keys, values
+from evalnest.providers.local.words import MAX_WORDS, content_words, lines, sentences
 
 PREMISE_WORDS = 100
 """How much evidence the model reads for one claim."""
 REPEAT_WEIGHT = 0.15
 """What a word counts for once an earlier passage has covered it."""
+RULE_WEIGHT = 0.5
+"""Instructions name every subject in general terms, and must not crowd out the facts."""
+MAX_CANDIDATES = 30
+MAX_ALIKE = 4
+"""A word that more statements of a record share points to none of them."""
 MAX_ARGUMENT_WORDS = 4
 INSTRUCTIONS = "the instructions"
+_DATA_START = re.compile(r"""(?=\[*\{["']|\[["'])""")
 
 
 class Passage(NamedTuple):
@@ -27,14 +34,25 @@ class Passage(NamedTuple):
     parts: tuple[str, ...]
     is_record: bool = False
 
-    def quote(self, wanted: frozenset[str]) -> str:
-        """A record is cut down to what it is about and the statements that share the most with a claim."""
+    def quote(self, claim: str) -> str:
+        """A record is cut down to what it is about, and the statements that bear on the claim.
+
+        Those are the ones with its values and the ones that its words point to, which may hold other values.
+        """
         if not self.is_record:
             return self.parts[0]
-        shared = [len(wanted & terms(part)) + (at == 0) for at, part in enumerate(self.parts)]
-        kept, room = [], PREMISE_WORDS
-        for at in sorted(range(len(shared)), key=lambda at: -shared[at]):
-            if shared[at] and (room := room - len(self.parts[at].split())) >= 0:
+        keys = known_keys(claim)
+        words = {word for word in content_words(claim) if word.isalpha()}
+        shared = [words & content_words(part) for part in self.parts]
+        rank = [2 * bool(keys & known_keys(part)) for part in self.parts]
+        kinds = Counter(map(frozenset, shared))
+        for at, found in enumerate(shared):
+            if found and kinds[frozenset(found)] <= MAX_ALIKE and not any(found < other for other in kinds):
+                rank[at] += 1
+        rank[0] += 4
+        kept, room = [], MAX_WORDS
+        for at in sorted(range(len(rank)), key=lambda at: -rank[at]):
+            if rank[at] and (room := room - len(self.parts[at].split())) >= 0:
                 kept.append(at)
         return ", ".join(self.parts[at] for at in sorted(kept))
 
@@ -97,40 +115,56 @@ class Grounds:
     def has_records(self) -> bool:
         return any(passage.is_record for passage in self.passages)
 
-    def premise(self, claim: str) -> Premise:
-        """The passages that together cover most of the claim's rarer words, in their own order."""
-        wanted = terms(claim)
+    def premise(self, claim: str, subject: str = "") -> Premise:
+        """The passages that together cover most of the claim's rarer words, in their own order.
+
+        A claim about a `subject` is held against the records that have the subject's ids, if any has.
+        """
+        claim = f"{subject} {claim}"
         shared: defaultdict[int, dict[str, float]] = defaultdict(dict)
-        for term in sorted(wanted & self.index.keys()):
+        for term in sorted(terms(claim) & self.index.keys()):
             rarity = math.log(1 + len(self.passages) / len(self.index[term]))
             for position in self.index[term]:
-                shared[position][term] = rarity
+                is_rule = self.passages[position].source == INSTRUCTIONS
+                shared[position][term] = rarity * (RULE_WEIGHT if is_rule else 1)
         covered: set[str] = set()
 
         def gain(position: int) -> tuple[float, int]:
             found = shared.get(position, {}).items()
             return sum([rarity * (REPEAT_WEIGHT if t in covered else 1) for t, rarity in found]), -position
 
-        short = len(self.passages) <= PREMISE_WORDS and not self.has_records and self._fits_whole()
-        candidates = range(len(self.passages)) if short else sorted(shared, key=gain)[-PREMISE_WORDS:] or [0]
-        quotes = {position: self.passages[position].quote(wanted) for position in candidates}
+        if self._fits_whole:
+            return Premise(_joined(each.parts[0] for each in self.passages), self.passages[max(shared or [0], key=gain)])
+        candidates = self._records_of(subject) or list(shared) or [0]
         chosen: dict[int, str] = {}
         room = PREMISE_WORDS
-        while quotes := {at: quote for at, quote in quotes.items() if len(quote.split()) <= room}:
-            best = max(quotes, key=gain)
-            # Records look alike, so one that adds nothing only offers the model a wrong value to match.
-            if chosen and self.has_records and shared[best].keys() <= covered:
+        for _ in range(MAX_CANDIDATES):
+            if not candidates:
                 break
-            chosen[best] = quotes.pop(best)
-            room -= len(chosen[best].split())
-            covered.update(shared.get(best, ()))
-        text = " ".join(
-            q if q.endswith((".", "!", "?", '"', "”")) else f"{q}." for _, q in sorted(chosen.items())
-        )
-        return Premise(text, self.passages[next(iter(chosen))])
+            best = max(candidates, key=gain)
+            candidates.remove(best)
+            # Records look alike, so one that adds little only offers the model a wrong value to match.
+            new = shared[best].keys() - covered
+            if chosen and self.has_records and len(new) < 2 and all(map(str.isalpha, new)):
+                break
+            quote = self.passages[best].quote(claim)
+            if len(quote.split()) <= room:
+                chosen[best], room = quote, room - len(quote.split())
+                covered |= new
+        return Premise(_joined(chosen[at] for at in sorted(chosen)), self.passages[next(iter(chosen))])
 
+    @cached_property
     def _fits_whole(self) -> bool:
-        return sum(len(passage.parts[0].split()) for passage in self.passages) <= PREMISE_WORDS
+        return not self.has_records and sum(len(each.parts[0].split()) for each in self.passages) <= PREMISE_WORDS
+
+    def _records_of(self, subject: str) -> list[int]:
+        ids = [terms(value.text) for value in values(subject) if value.kind is ValueKind.ID]
+        holders = [set.intersection(*[set(self.index.get(term, ())) for term in each]) for each in ids if each]
+        return [at for at in sorted(set[int]().union(*holders)) if self.passages[at].is_record]
+
+
+def _joined(quotes: Iterable[str]) -> str:
+    return " ".join(each if each.endswith((".", "!", "?", '"', "”")) else f"{each}." for each in quotes)
 
 
 def terms(text: str) -> frozenset[str]:
@@ -153,20 +187,24 @@ def _request(call: ToolCall) -> tuple[str, ...]:
     return (f"tool: {records.spaced(call.name)}", *short)
 
 
+def _pieces(text: str) -> Iterator[Record | str]:
+    """The records and the prose in a text that is JSON, or holds JSON on some of its lines."""
+    if (data := records.parse(text)) is not None:
+        yield from [data] if isinstance(data, str) and " " in data else records.records(data)
+        return
+    for line in lines(text):
+        label, *rest = _DATA_START.split(line, maxsplit=1)
+        data = records.parse(rest[0]) if rest else None
+        if data is None or len(label.split()) > records.MAX_FIELD_WORDS:
+            yield line
+        else:
+            yield from records.records(data, label.strip(" :"))
+
+
 def _read(text: str, source: str, request: tuple[str, ...] = ()) -> Iterator[Passage]:
-    whole = records.parse(text)
-    for line in [text] if whole is not None else lines(text):
-        data = whole if whole is not None else records.parse(line) if line.startswith(("{", "[")) else None
-        for each in (
-            [line]
-            if data is None
-            else [data]
-            if isinstance(data, str) and " " in data
-            else records.records(data)
-        ):
-            if isinstance(each, Record):
-                yield Passage(
-                    source, (*each.statements, *[r for r in request if r not in each.statements]), True
-                )
-            else:
-                yield from (Passage(source, (s,)) for part in lines(each) for s in sentences(part))
+    for piece in _pieces(text):
+        if isinstance(piece, Record):
+            asked = [each for each in request if each not in piece.statements]
+            yield Passage(source, (*piece.statements, *asked), is_record=True)
+        else:
+            yield from (Passage(source, (each,)) for line in lines(piece) for each in sentences(line))

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from evalnest.providers.local.claims import Sentence
 from evalnest.providers.local.grounds import INSTRUCTIONS, Grounds, Passage, Premise, terms
 from evalnest.providers.local.language import is_foreign
 from evalnest.providers.local.model import Inference, Pair
-from evalnest.providers.local.values import Value, ValueKind, could_be_computed, numbers, values
+from evalnest.providers.local.values import Value, ValueKind, could_be_computed, known_keys, numbers, values
 from evalnest.providers.local.words import content_words
 
 RECIPE = 1
@@ -18,7 +19,6 @@ RECIPE = 1
 
 # A logistic regression on people's labels, rounded. docs/groundedness.md has the method.
 _ENTAILMENT, _OVERLAP, _UNKNOWN_NAME, _CONTRADICTION, _INTERCEPT = 0.3, 3.5, -0.35, -1.0, -2.0
-_CERTAIN = 0.9
 _NAME = re.compile(r"(?<= )[\"“(]?([A-Z0-9][\w,.]*)")
 _YES_OR_NO = re.compile(r"(?:yes|no|yeah|nope)\W*", re.IGNORECASE)
 
@@ -46,11 +46,9 @@ class ClaimCheck:
             if found := self._check_by_code(sentence):
                 self._by_code.append(found)
             elif sentence.is_claim and not _YES_OR_NO.fullmatch(sentence.text):
-                premise = grounds.premise(sentence.hypothesis)
-                if is_foreign(sentence.text):
-                    self._by_code.append(Support(sentence.text, None, "it is not in English"))
-                elif not premise.best.is_record and is_foreign(premise.text):
-                    self._by_code.append(Support(sentence.text, None, "its evidence is not in English"))
+                premise = grounds.premise(sentence.text, sentence.subject)
+                if why := _cannot_judge(sentence, premise):
+                    self._by_code.append(Support(sentence.text, None, why))
                 else:
                     self._for_model.append((sentence, premise))
         if any(found.value == 0 and found.may_fail for found in self._by_code):
@@ -74,20 +72,23 @@ class ClaimCheck:
         """Ids must be exact. So must amounts beside records, unless arithmetic could have given them."""
         if sentence.is_code:
             return Support(sentence.text, None, "it is a block of code")
-        if not self._grounds.has_records:
-            return None
-        for value in self._unknown(sentence) if sentence.is_claim else ():
-            if self._is_invented(value):
-                note = f"the {value.kind} {value.text} is nowhere in the evidence"
-                premise = self._grounds.premise(sentence.hypothesis)
-                return Support(sentence.text, 0.0, note, premise, may_fail=not self._grounds.is_partial)
-        for value in () if sentence.is_claim else self._unknown(sentence):
-            if value.kind in (ValueKind.ID, ValueKind.AMOUNT, ValueKind.CAPITALS):
-                return Support(sentence.text, None, f"the evidence does not state {value.text}")
+        grounds, unknown = self._grounds, self._unknown(sentence)
+        if not sentence.is_claim:
+            news = [value.text for value in unknown if value.key not in grounds.users_keys]
+            return Support(sentence.text, None, f"the evidence does not state {news[0]}") if news else None
+        for value in filter(self._is_invented, unknown if grounds.has_records else ()):
+            note = f"the {value.kind} {value.text} is nowhere in the evidence"
+            premise = grounds.premise(sentence.text, sentence.subject)
+            return Support(sentence.text, 0.0, note, premise, may_fail=not grounds.is_partial)
         return None
 
     def _unknown(self, sentence: Sentence) -> list[Value]:
-        return [value for value in values(sentence.text) if value.key not in self._grounds.keys]
+        return [
+            value
+            for value in values(sentence.text)
+            if value.key not in self._grounds.keys
+            and (value.kind is not ValueKind.CAPITALS or content_words(value.text) - self._grounds.index.keys())
+        ]
 
     def _is_invented(self, value: Value) -> bool:
         if value.key in self._grounds.users_keys:
@@ -97,7 +98,7 @@ class ClaimCheck:
         return value.kind is ValueKind.ID
 
     @cached_property
-    def _operands(self) -> set:
+    def _operands(self) -> set[Decimal]:
         stated = {v.key for each in self._sentences for v in values(each.text) if v.kind is ValueKind.AMOUNT}
         return numbers(self._grounds.keys | self._grounds.users_keys | stated)
 
@@ -116,13 +117,28 @@ class ClaimCheck:
         may_pass, may_fail, note = inference.entailment >= 0.5, True, ""
         if unknown := self._unknown(sentence):
             may_pass, note = False, f"the evidence does not state {unknown[0].text}"
+        elif premise.best.is_record and (elsewhere := _values_not_in(premise, sentence)):
+            may_pass, note = False, f"the records that match it do not state {elsewhere[0].text}"
         if grounds.is_partial:
             may_fail, note = False, "a tool's result was not captured"
-        elif _says_little(premise.best, grounds):
+        elif _says_little(premise.best):
             may_fail = False
         return Support(sentence.text, 1 / (1 + math.exp(-log_odds)), note, premise, may_pass, may_fail)
 
 
-def _says_little(best: Passage, grounds: Grounds) -> bool:
+def _cannot_judge(sentence: Sentence, premise: Premise) -> str | None:
+    if is_foreign(sentence.text):
+        return "it is not in English"
+    if not premise.best.is_record and is_foreign(premise.text):
+        return "its evidence is not in English"
+    return None
+
+
+def _values_not_in(premise: Premise, sentence: Sentence) -> list[Value]:
+    stated = known_keys(premise.text)
+    return [v for v in values(sentence.text) if v.key not in stated and v.kind is not ValueKind.CAPITALS]
+
+
+def _says_little(best: Passage) -> bool:
     """The model often misses what follows from records and rules, so its doubt there is no failure."""
     return best.is_record or best.source == INSTRUCTIONS

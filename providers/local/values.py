@@ -26,6 +26,8 @@ _VALUE = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _CODE = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{5,}|.+@.+")
+_SPELLED = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
+_SPELLED_NUMBER = re.compile(rf"\b(?:{'|'.join(_SPELLED)})\b")
 _MAX_DIGITS = 28
 MAX_MULTIPLE = 9
 
@@ -78,7 +80,7 @@ def values(text: str) -> Iterator[Value]:
 
 def known_keys(text: str) -> set[str]:
     """The keys of the values that `text` states, with the parts of its ids: `card_7447` gives `7447` too."""
-    keys = set()
+    keys = {str(_SPELLED.index(word) + 1) for word in _SPELLED_NUMBER.findall(text.lower())}
     for value in values(text):
         keys.add(value.key)
         if value.kind is ValueKind.ID:
