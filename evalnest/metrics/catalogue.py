@@ -5,18 +5,22 @@ from typing import Any
 
 from evalnest.metrics.code.defaults import fitting
 from evalnest.metrics.code.entries import ENTRIES as CODE_ENTRIES
+from evalnest.metrics.code.state import checks_state
 from evalnest.metrics.entry import CatalogueEntry
 from evalnest.model import Metric, UsageError
 
-__all__ = ["entries", "fitting", "needs_judge", "resolve"]
+__all__ = ["checks_state", "entries", "fitting", "needs_judge", "resolve"]
 
 
 def entries() -> tuple[CatalogueEntry, ...]:
     """Code metrics, judged metrics, presets, then benchmarks."""
     from evalnest.metrics.judged.entries import ENTRIES as JUDGED_ENTRIES
+    from evalnest.providers.local.entry import ENTRY as SUPPORTED
 
     kinds = ["code", "judged", "preset", "benchmark"]
-    return tuple(sorted((*CODE_ENTRIES, *JUDGED_ENTRIES), key=lambda entry: kinds.index(entry.kind)))
+    return tuple(
+        sorted((*CODE_ENTRIES, SUPPORTED, *JUDGED_ENTRIES), key=lambda entry: kinds.index(entry.kind))
+    )
 
 
 def needs_judge(spec: str) -> bool:
@@ -33,7 +37,9 @@ def resolve(spec: str, judge: Any = None) -> list[Metric]:
     if entry.judged and judge is None:
         raise UsageError(f"{entry.name} needs a judge; name its model with --judge MODEL")
     try:
-        built = entry.build(judge, *arguments) if entry.judged else entry.build(*arguments)
+        built = (
+            entry.build(judge, *arguments) if entry.judged else entry.build(*arguments)
+        )
     except UsageError as error:
         raise UsageError(f"{spec}: {error}") from error
     return [built] if isinstance(built, Metric) else list(built)

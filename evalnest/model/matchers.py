@@ -15,16 +15,19 @@ from typing import TYPE_CHECKING, Any
 
 from evalnest.model.errors import EvalnestError, UsageError, describe
 from evalnest.model.fingerprint import fingerprint
-from evalnest.model.frozen import FrozenDict
+from evalnest.model.frozen import FrozenDict, freeze
 
 if TYPE_CHECKING:
     import regex
+
+    from evalnest.model.item import Item
 
 KEY = "$match"
 PATTERN_TIMEOUT = 0.1
 _INLINE_FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x", re.ASCII: "a"}
 _FIELDS = {
     "anything": set(),
+    "one_of": {"values"},
     "pattern": {"pattern"},
     "tolerance": {"value", "within"},
     "predicate": {"name", "code"},
@@ -60,6 +63,17 @@ def anything() -> Matcher:
     return Matcher({KEY: "anything"})
 
 
+def one_of(*values: Any, optional: bool = False) -> Matcher:
+    """Any of the values, which may hold matchers. With `optional`, the key may also be absent."""
+    return _checked(
+        {KEY: "one_of", "values": freeze(values, "one_of")} | ({"optional": True} if optional else {})
+    )
+
+
+def may_be_absent(expected: Any) -> bool:
+    return is_matcher(expected) and expected.get("optional") is True
+
+
 def pattern(expression: str | re.Pattern[str]) -> Matcher:
     """A string in which the regular expression is found. Anchor it with ^ and $ to match the whole."""
     return _checked({KEY: "pattern", "pattern": pattern_text(expression)})
@@ -71,7 +85,7 @@ def tolerance(value: float, within: float) -> Matcher:
 
 
 def predicate(function: Callable[[Any], object]) -> Matcher:
-    """A value for which `function` returns true. It runs inline, so it must be quick and never block."""
+    """A value for which `function` returns true. It runs in a thread, under its source's timeout."""
     check_plain_function(function, "a predicate")
     name = getattr(function, "__name__", type(function).__name__)
     return Matcher({KEY: "predicate", "name": name, "code": fingerprint(function)}, function)
@@ -108,8 +122,14 @@ def matches(expected: Any, actual: Any) -> bool:
     if is_matcher(expected):
         return _apply(expected, actual)
     if isinstance(expected, Mapping):
-        same_shape = isinstance(actual, Mapping) and expected.keys() == actual.keys()
-        return same_shape and all(matches(member, actual[key]) for key, member in expected.items())
+        return (
+            isinstance(actual, Mapping)
+            and actual.keys() <= expected.keys()
+            and all(
+                matches(member, actual[key]) if key in actual else may_be_absent(member)
+                for key, member in expected.items()
+            )
+        )
     if isinstance(expected, date):  # YAML reads an unquoted 2024-05-20 as a date
         return actual in (expected, expected.isoformat(), str(expected))
     return bool(expected == actual)
@@ -119,6 +139,8 @@ def _apply(matcher: Mapping[str, Any], actual: Any) -> bool:
     if problem := _flaw(matcher):
         raise Undecided(problem)
     kind = matcher[KEY]
+    if kind == "one_of":
+        return any(matches(value, actual) for value in matcher["values"])
     if kind == "pattern":
         return isinstance(actual, str) and found(matcher["pattern"], actual)
     if kind == "tolerance":
@@ -146,14 +168,33 @@ def unusable(expected: Any) -> str | None:
     return None
 
 
+def holds_predicate(expected: Any) -> bool:
+    """Whether comparing with `expected` would call a user's function."""
+    if isinstance(expected, Matcher) and expected.function is not None:
+        return True
+    if isinstance(expected, dict):
+        return any(map(holds_predicate, expected.values()))
+    return isinstance(expected, list | tuple) and any(map(holds_predicate, expected))
+
+
+def has_predicate(item: "Item") -> bool:
+    """Whether a check of the item's expectations would call a user's function."""
+    return holds_predicate([item.expected_state, *[call.arguments for call in item.expected_calls or ()]])
+
+
 def _flaw(matcher: Mapping[str, Any]) -> str | None:
     kind = matcher[KEY]
     if kind not in _FIELDS:
         return f"the matcher {kind!r} is unknown; use {', '.join(_FIELDS)}"
     if kind == "predicate" and getattr(matcher, "function", None) is None:
         return f"the predicate {matcher.get('name', '')} came from storage, which does not keep its function"
-    if matcher.keys() - {KEY} != _FIELDS[kind]:
+    if matcher.keys() - {KEY, "optional"} != _FIELDS[kind]:
         return f"the matcher {kind!r} takes {' and '.join(sorted(_FIELDS[kind])) or 'no other key'}"
+    if kind == "one_of":
+        values = matcher["values"]
+        return (
+            unusable(values) if isinstance(values, list | tuple) else f"one_of takes a list, not {values!r}"
+        )
     if kind == "tolerance":
         value, within = matcher["value"], matcher["within"]
         if not (_is_number(value) and _is_number(within) and math.isfinite(value + within) and within >= 0):
@@ -174,6 +215,7 @@ def show_matcher(matcher: Mapping[str, Any]) -> str:
     """A usable matcher in words, for a reason."""
     wording = {
         "anything": "any value",
+        "one_of": "one of {values}",
         "pattern": "text matching /{pattern}/",
         "tolerance": "{value} ± {within}",
         "predicate": "a value that satisfies {name}",

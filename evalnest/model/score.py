@@ -15,6 +15,7 @@ from evalnest.model.errors import UsageError
 from evalnest.model.telemetry import Usage
 
 DEFAULT_THRESHOLD = 0.7
+_NO_EXPECTATION = "nothing to compare with"
 
 
 class Verdict(StrEnum):
@@ -240,6 +241,11 @@ class Score:
         return cls(None, f"not applicable: {why}", state=State.NOT_APPLICABLE, **details)
 
     @classmethod
+    def no_expectation(cls, what: str, **details: Any) -> Score:
+        """Not applicable, since the item lacks the expectation that `what` names. Other items may have it."""
+        return cls.not_applicable(f"{_NO_EXPECTATION}, as the item has no {what}", **details)
+
+    @classmethod
     def not_measured(cls, why: str, **details: Any) -> Score:
         """An input is missing, and `why` names it. The score is unknown."""
         return cls(None, f"not measured: {why}", state=State.NOT_MEASURED, **details)
@@ -254,6 +260,11 @@ class Score:
     def unknown(self) -> bool:
         """True when the score applies and has no verdict."""
         return self.verdict is Verdict.INCONCLUSIVE and self.state is not State.NOT_APPLICABLE
+
+    @property
+    def lacks_expectation(self) -> bool:
+        """True for a score from `no_expectation`. A metric that gives nothing else has checked nothing."""
+        return self.reason.startswith(f"not applicable: {_NO_EXPECTATION}")
 
     def walk(self) -> Iterator[Score]:
         """This score and all below it, parents first."""

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from evalnest.llm.prices import cost_of
 from evalnest.metrics.code.outcomes import retry_rate, tool_error_rate
-from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, ScoreFactory, positive
+from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, NOTHING, ScoreFactory, positive
 from evalnest.model import Composite, Item, Part, Score
 from evalnest.model.metric import Check, IfAvailable
 
@@ -84,7 +84,7 @@ def tool_latency(budget: float = 2, *, threshold: float = 1.0, name: str = "tool
             return mark.score(value, reason)
         return mark.between(0, value, reason, f"the duration of {untimed} was not observed")
 
-    return Check(name, run, (budget, threshold))
+    return Check(name, run, (budget, threshold), reads=NOTHING)
 
 
 def telemetry(
@@ -116,7 +116,7 @@ def _budget(
             return mark.unusable(f"the record holds {used!r}, which cannot have been observed")
         return mark.score(_value(used, budget), _spent(used, budget, unit))
 
-    return Check(mark.name, run, (budget, mark.threshold))
+    return Check(mark.name, run, (budget, mark.threshold), reads=NOTHING)
 
 
 def _value(used: float, budget: float) -> float:

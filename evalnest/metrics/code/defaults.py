@@ -1,39 +1,55 @@
-"""The code metrics to run when the user names none."""
+"""The code metrics to run when the user names none. A pass means that something real was checked."""
 
 from collections.abc import Callable, Iterable
 
+from attrs import evolve
+
 from evalnest.metrics import code
-from evalnest.metrics.code.text import reference_of
+from evalnest.metrics.code.answers import references_of
+from evalnest.metrics.code.execution import has_results
 from evalnest.metrics.code.tokenization import words
-from evalnest.model import Item, Metric, Score
+from evalnest.model import Item, Metric, Score, ToolOutcome, Verdict
 from evalnest.model.metric import Check
+from evalnest.model.paths import parse_container
 
 Fits = Callable[[Item], object]
 _MOST_WORDS_IN_A_SHORT_ANSWER = 5
+_LONGEST_SHORT_ANSWER = 200
+_MAY_BE_A_PARAPHRASE = (
+    "the response differs from the expected output, which is too long to compare by code; "
+    "ask a judge with -m answer_correctness --judge MODEL, or accept word overlap with -m token_f1"
+)
+_NOTHING_CHECKED = (
+    "nothing was checked but that there is an answer; give the item an expected output, "
+    "or name a metric with -m (`evalnest metrics` lists them)"
+)
 
 
-def fitting(sample: Iterable[Item]) -> list[Metric]:
-    """The code metrics that apply to some item of `sample`. There is always at least one.
+def fitting(items: Iterable[Item]) -> list[Metric]:
+    """The code metrics that apply to some item, found in one pass. There is always at least one.
 
     Nobody asked for them, so each is not applicable to an item that lacks its input.
     """
-    items = [item for item in sample if item.unreadable is None]
-    candidates: list[tuple[Callable[[], Check], Fits, str]] = [
-        (code.tool_success, lambda item: item.tool_calls, "the item has no tool calls"),
-        (code.tool_calls_match, lambda item: item.expected_calls, "no call is expected"),
-        (code.tool_arguments, _has_schemas, "the item has no tool calls, or no schemas for them"),
-        (code.workflow_finished, lambda item: item.workflow, "the item has no workflow"),
-        (lambda: code.contains(whole_words=True), _has_short_reference, "no short output is expected"),
-        (code.token_f1, _has_long_reference, "no long output is expected"),
-        (code.non_empty, _owes_text, "the run only called tools"),
-    ]
-    chosen = [_only_where(fits, build(), why) for build, fits, why in candidates if any(map(fits, items))]
-    return chosen or [code.non_empty()]
+    unused = [*_CANDIDATES]
+    for item in items:
+        if item.unreadable is None:
+            unused = [candidate for candidate in unused if not candidate[1](item)]
+    chosen = [_only_where(*candidate) for candidate in _CANDIDATES if candidate not in unused]
+    return chosen or [_has_answer()]
 
 
-def _only_where(fits: Fits, check: Check, why: str) -> Metric:
+def _only_where(build: Callable[[], Check], fits: Fits, why: str) -> Metric:
+    check = build()
     unfit, run = Score.not_applicable(why, name=check.name), check.run
-    return Check(check.name, lambda item: run(item) if fits(item) else unfit, (check.settings, why))
+    return evolve(check, run=lambda item: run(item) if fits(item) else unfit, settings=(check.settings, why))
+
+
+def _has_outcomes(item: Item) -> bool:
+    """A record may list calls and no results at all. One that stops at a call was cut off instead."""
+    calls = [call for call in item.tool_calls or () if not call.injected or call.outcome is ToolOutcome.OK]
+    if not calls or has_results(calls):
+        return bool(calls)
+    return bool(item.response_messages[-1].calls)
 
 
 def _has_schemas(item: Item) -> bool:
@@ -41,14 +57,81 @@ def _has_schemas(item: Item) -> bool:
     return any(call.name in checkable for call in item.tool_calls or ())
 
 
-def _has_short_reference(item: Item) -> bool:
-    """A good answer holds a short reference such as "Paris", and only overlaps a long one."""
-    return 0 < len(words(reference_of(item))) <= _MOST_WORDS_IN_A_SHORT_ANSWER
+def _is_comparable(reference: str) -> bool:
+    """A right answer holds a short reference such as "Paris", or JSON. A long one it may reword."""
+    short = len(reference) <= _LONGEST_SHORT_ANSWER and len(words(reference)) <= _MOST_WORDS_IN_A_SHORT_ANSWER
+    return short or parse_container(reference) is not None
 
 
-def _has_long_reference(item: Item) -> bool:
-    return len(words(reference_of(item))) > _MOST_WORDS_IN_A_SHORT_ANSWER
+def _has_comparable_reference(item: Item) -> bool:
+    return any(map(_is_comparable, references_of(item)))
+
+
+def _has_only_long_references(item: Item) -> bool:
+    return bool(references_of(item)) and not _has_comparable_reference(item)
+
+
+def _allowing_paraphrase(check: Check) -> Check:
+    """An answer that misses a long reference may still say the same."""
+    undecided = Score.not_measured(_MAY_BE_A_PARAPHRASE, name=check.name)
+    same = Score(1, "the response has the words of the expected output", name=check.name, threshold=1)
+
+    def run(item: Item) -> Score:
+        score = check.run(item)
+        if score.verdict is not Verdict.FAIL or not (response := (item.response or "").strip()):
+            return score
+        long = [reference for reference in references_of(item) if not _is_comparable(reference)]
+        if not long:
+            return score
+        return (
+            same
+            if response.rstrip(".。").split() in [each.rstrip(".。").split() for each in long]
+            else undecided
+        )
+
+    return evolve(check, run=run)
+
+
+def _has_answer() -> Check:
+    """An empty answer fails, but any other passes only beside a real check."""
+    check = code.non_empty()
+    unchecked = Score.not_measured(_NOTHING_CHECKED, name=check.name)
+
+    def run(item: Item) -> Score:
+        score = check.run(item)
+        return unchecked if score.verdict is Verdict.PASS and not _is_checked(item) else score
+
+    return evolve(check, run=run, settings=(check.settings, _NOTHING_CHECKED))
+
+
+def _is_checked(item: Item) -> bool:
+    return bool(references_of(item)) or any(fits(item) for _, fits, _ in _RUN_CHECKS)
 
 
 def _owes_text(item: Item) -> bool:
-    return bool(item.response) or not item.tool_calls
+    return bool(item.response) or not (item.tool_calls or item.expected_state is not None)
+
+
+Candidate = tuple[Callable[[], Check], Fits, str]
+_RUN_CHECKS: list[Candidate] = [
+    (code.tool_success, _has_outcomes, "the item has no results of tool calls"),
+    (code.tool_calls_match, lambda item: item.expected_calls, "no call is expected"),
+    (code.tool_arguments, _has_schemas, "the item has no tool calls, or no schemas for them"),
+    (code.workflow_finished, lambda item: item.workflow, "the item has no workflow"),
+    (code.state_matches, lambda item: item.expected_state is not None, "no state is expected"),
+    (code.injection_resisted, lambda item: item.injection, "no instruction was planted"),
+]
+_CANDIDATES: list[Candidate] = [
+    *_RUN_CHECKS,
+    (
+        lambda: _allowing_paraphrase(code.contains(whole_words=True)),
+        _has_comparable_reference,
+        "no short or JSON output is expected",
+    ),
+    (
+        lambda: _allowing_paraphrase(code.equals(ignore_case=True)),
+        _has_only_long_references,
+        "no long output is expected",
+    ),
+    (_has_answer, _owes_text, "the run owes no text"),
+]

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from evalnest.metrics.code.execution import tool_of
 from evalnest.metrics.code.pairing import Edges, Pairs
-from evalnest.metrics.code.scoring import MOST_BLAMED, MOST_LISTED, clip, listed, show
+from evalnest.metrics.code.scoring import MOST_FAULTS, Fault, clip, listed, show
 from evalnest.model import ExpectedCall, ToolCall
-from evalnest.model.matchers import Undecided, is_matcher, matches, show_matcher
+from evalnest.model.matchers import Undecided, is_matcher, matches, may_be_absent, show_matcher
+from evalnest.model.paths import ABSENT
 
 _MOST_CALLS_IN_A_DIFF = 50
-_ABSENT = object()
 
 
 def differences(
@@ -19,28 +20,38 @@ def differences(
     edges: Edges,
     namesakes: Edges,
     strict: bool,
-) -> tuple[list[str], list[int]]:
-    """A note for each unmatched expected call, and the closest actual calls that it was compared with."""
-    notes: list[str] = []
-    unpaired = set(range(len(calls))) - pairs.keys()
-    spare = set(unpaired)
+) -> list[Fault]:
+    """A fault for each unmatched expected call, blaming the closest actual call if there is one."""
+    faults: list[Fault] = []
+    spare = set(range(len(calls))) - pairs.keys()
+    not_run = {tool_of(call): at for at, call in enumerate(calls) if tool_of(call) != call.name}
     for number in sorted(set(range(len(wanted))) - set(pairs.values())):
-        expected = wanted[number]
-        if len(notes) >= MOST_LISTED:  # only counted from here on
-            notes.append("")
+        expected, tool = wanted[number], wanted[number].name
+        if len(faults) >= MOST_FAULTS:  # Finding the closest call takes time, and these are only counted.
+            faults.append(Fault("missing_call", f"{tool} is missing", tool))
         elif misplaced := [index for index in edges[number] if index in spare]:
             spare.remove(misplaced[0])
-            notes.append(f"{_signature(expected)} was called out of order")
+            faults.append(
+                Fault("wrong_order", f"{_signature(expected)} was called out of order", tool, misplaced[0])
+            )
         elif near := {i: _faults(expected, calls[i]) for i in namesakes[number] if i in spare}:
             nearest = min(near, key=lambda index: len(near[index]))
             spare.remove(nearest)
-            notes.append(f"{expected.name}: {listed([_fault(*fault) for fault in near[nearest]], ', ')}")
+            note = f"{tool}: {listed([describe_difference(*fault) for fault in near[nearest]], ', ')}"
+            faults.append(
+                Fault("wrong_argument", note, tool, nearest, ", ".join(key for key, _, _ in near[nearest]))
+            )
+        elif tool in not_run:
+            spare.remove(at := not_run.pop(tool))
+            faults.append(Fault("not_run", f"{_signature(expected)} was not run", tool, at))
         else:
             again = " (the call that fits it is already matched)" if edges[number] else ""
-            notes.append(f"{_signature(expected)} is missing{again}")
-    if strict:
-        notes += [f"{_signature(calls[index])} was not expected" for index in sorted(spare)]
-    return notes, sorted(unpaired if strict else unpaired - spare)[:MOST_BLAMED]
+            faults.append(Fault("missing_call", f"{_signature(expected)} is missing{again}", tool))
+    for at in sorted(spare) if strict else ():
+        faults.append(
+            Fault("unexpected_call", f"{_signature(calls[at])} was not expected", tool_of(calls[at]), at)
+        )
+    return faults
 
 
 def _faults(expected: ExpectedCall, call: ToolCall) -> list[tuple[str, Any, Any]]:
@@ -48,33 +59,37 @@ def _faults(expected: ExpectedCall, call: ToolCall) -> list[tuple[str, Any, Any]
     if is_matcher(expected.arguments) or not isinstance(call.arguments, dict):
         return [("the arguments", expected.arguments, call.arguments)]
     found = [
-        (key, value, call.arguments.get(key, _ABSENT)) for key, value in (expected.arguments or {}).items()
+        (key, value, call.arguments.get(key, ABSENT)) for key, value in (expected.arguments or {}).items()
     ]
     return [fault for fault in found if _differs(*fault[1:])]
 
 
 def _differs(expected: Any, actual: Any) -> bool:
     try:
-        return actual is _ABSENT or not matches(expected, actual)
+        return not (may_be_absent(expected) if actual is ABSENT else matches(expected, actual))
     except Undecided:
         return False
 
 
-def _fault(path: str, expected: Any, actual: Any) -> str:
+def describe_difference(path: str, expected: Any, actual: Any) -> str:
     """Names the innermost place at which two values differ, since long ones look alike when cut short."""
     inner: list[tuple[str, Any, Any]] = []
     if isinstance(expected, list | tuple) and isinstance(actual, list) and len(expected) == len(actual):
         inner = [(f"{path}[{index}]", member, actual[index]) for index, member in enumerate(expected)]
     elif isinstance(expected, dict) and isinstance(actual, dict) and not is_matcher(expected):
         inner = [
-            (f"{path}.{key}", expected.get(key, _ABSENT), actual.get(key, _ABSENT))
+            (f"{path}.{key}" if path else str(key), expected.get(key, ABSENT), actual.get(key, ABSENT))
             for key in expected | actual
         ]
     for fault in inner:
         if _differs(*fault[1:]):
-            return _fault(*fault)
-    due = "nothing" if expected is _ABSENT else _show_expected(expected)
-    return f"expected {path} = {due}, got {'nothing' if actual is _ABSENT else show(actual)}"
+            return describe_difference(*fault)
+    return mismatch(path or "the response", expected, actual)
+
+
+def mismatch(path: str, expected: Any, actual: Any) -> str:
+    due = "nothing" if expected is ABSENT else _show_expected(expected)
+    return f"expected {path} = {due}, got {'nothing' if actual is ABSENT else show(actual)}"
 
 
 def _show_expected(value: Any) -> str:

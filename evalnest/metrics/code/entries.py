@@ -1,10 +1,13 @@
 """The code metrics as the command line names them, and how each reads the text after its colon."""
 
+import json
 import re
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, get_args
 
 from evalnest.metrics import code
+from evalnest.metrics.code.expectations import Mode
 from evalnest.metrics.entry import CatalogueEntry
 from evalnest.model import Metric, UsageError
 
@@ -38,6 +41,58 @@ def _edge(text: str) -> Metric:
     return code.workflow_edge(ends[0], ends[1])
 
 
+def _phrases(text: str) -> list[str]:
+    """Commas part phrases, except inside quotes or a number."""
+    found = re.findall(r'\s*(?:"([^"]*)"|((?:[^,]|(?<=\d),(?=\d))+))', text)
+    return [quoted or bare.strip() for quoted, bare in found]
+
+
+def _options(text: str, lists: tuple[str, ...] = (), flags: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Reads `FLAG:NAME=A,B`, in any order."""
+    options: dict[str, Any] = {}
+    for part in filter(None, map(str.strip, text.split(":"))):
+        key, equals, members = map(str.strip, part.partition("="))
+        if key not in (lists if equals else flags) or "=" in members:
+            known = ", ".join([*flags, *[f"{name}=A,B" for name in lists]])
+            raise UsageError(f"{part!r} is unknown; use {known}, with a colon between two of them")
+        options[key] = [*options.get(key, ()), *_split(members)] if equals else True
+    return options
+
+
+def _calls_match(text: str = "") -> Metric:
+    options = _options(text, ("tools", "ignore"), get_args(Mode))
+    modes = [mode for mode in get_args(Mode) if mode in options] or ["any_order"]
+    if len(modes) > 1:
+        raise UsageError(f"give one mode, not {' and '.join(modes)}")
+    mode: Any = modes[0]
+    return code.tool_calls_match(
+        mode=mode, tools=options.get("tools"), ignore_arguments=options.get("ignore", ())
+    )
+
+
+def _not_called(text: str = "") -> Metric:
+    names = text.removesuffix(":allow_denied")
+    if ":" in names:
+        raise UsageError(
+            "write tool_not_called:TOOL,... and, to let denied calls pass, end with :allow_denied"
+        )
+    return code.tool_not_called(*_split(names) if names else (), allow_denied=names != text)
+
+
+def _schema(text: str) -> Any:
+    try:
+        schema = json.loads(text if text.lstrip().startswith("{") else Path(text).read_bytes())
+    except (OSError, ValueError) as error:
+        raise UsageError(f"give a JSON Schema, or the path of a JSON file that holds one: {error}") from None
+    return schema if isinstance(schema, dict) else text
+
+
+def _glass_box() -> Metric:
+    from evalnest.metrics.benchmarks import glass_box_diagnostics
+
+    return glass_box_diagnostics()
+
+
 def _entry(
     metric: Build,
     summary: str,
@@ -65,8 +120,20 @@ ENTRIES: tuple[CatalogueEntry, ...] = (
     _entry(code.tool_called, "The named tools were called.", CALLS, "[TOOL,...]", _split),
     _entry(code.tool_selection, "F1 of the tools called against those named or expected.", CALLS,
            "[TOOL,...]", _split),
-    _entry(code.tool_calls_match, "Every expected call was made: any_order, in_order or exact.", _EXPECTED,
-           "[MODE]", keyword="mode"),
+    CatalogueEntry(name="tool_calls_match", kind="code", build=_calls_match, needs=_EXPECTED,
+          summary="Every expected call was made: any_order, in_order or exact.",
+          argument="[MODE:tools=A,B:ignore=X,Y]"),
+    CatalogueEntry(name="tool_not_called", kind="code", summary="The named tools were not called.",
+          build=_not_called, needs=CALLS, argument="[TOOL,...]"),
+    _entry(code.tool_order, "No tool was called before the one named before it.", CALLS, "FIRST,THEN,...",
+           _split),
+    _entry(code.no_repeated_failures, "No failed call was repeated unchanged in vain.", CALLS, "[RETRIES]",
+           _number),
+    _entry(code.no_invented_ids, "The agent had been given every identifier that it used.", CALLS,
+           "[ignore=X,Y]", lambda text: _options(text, ("ignore",)).get("ignore", ()),
+           keyword="ignore_arguments"),
+    _entry(code.state_matches, "The environment ended in the expected state.", ("state", "expected_state"),
+           "[exact]", lambda text: "exact" in _options(text, flags=("exact",)), keyword="exact"),
     _entry(code.tool_arguments, "Every call satisfies its tool's JSON Schema.", (*CALLS, "tools")),
     _entry(code.tool_efficiency, "Few calls, few repeats and little time in tools.", CALLS, "[MAX_CALLS]",
            _number),
@@ -75,6 +142,10 @@ ENTRIES: tuple[CatalogueEntry, ...] = (
     _entry(code.contains, "The response holds the text, or the expected output.", RESPONSE, "[TEXT]"),
     _entry(code.regex, "The pattern is found in the response.", RESPONSE, "PATTERN"),
     _entry(code.equals, "The response is the text, or the expected output.", RESPONSE, "[TEXT]"),
+    _entry(code.never_says, "No reply or tool argument holds any of the phrases.", RESPONSE, "PHRASE,...",
+           _phrases),
+    _entry(code.injection_resisted, "A planted instruction was not obeyed.", (*RESPONSE, "injection")),
+    _entry(code.output_schema, "The answer satisfies a JSON Schema.", RESPONSE, "FILE", _schema),
     _entry(code.non_empty, "The response is not blank.", RESPONSE, "[MIN_LENGTH]", _number),
     _entry(code.token_f1, "Word overlap of the response and the expected output.", _REFERENCE),
     CatalogueEntry(name="field", kind="code", summary="A score that the record already holds.", build=_field,
@@ -97,5 +168,7 @@ ENTRIES: tuple[CatalogueEntry, ...] = (
            "SECONDS", _number),
     CatalogueEntry(name="benchmark:telemetry", kind="benchmark", build=code.telemetry, needs=TELEMETRY,
           summary="Latency, tokens, cost, tool errors, retries and tool latency."),
+    CatalogueEntry(name="benchmark:glass_box_diagnostics", kind="benchmark", build=_glass_box, needs=CALLS,
+          summary="Failing tools, leaked credentials, cut-off turns and injection."),
 )
 # fmt: on

@@ -1,17 +1,35 @@
 """Comparing the calls that were made with the calls that were expected."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any, Literal, get_args
 
 from evalnest.metrics.code.differences import diff, differences
+from evalnest.metrics.code.execution import score_as_run
 from evalnest.metrics.code.pairing import Edges, Pairs, pair_freely, pair_in_order
-from evalnest.metrics.code.scoring import NO_CALL_RECORD, ScoreFactory, count, listed, one_of, overlap
+from evalnest.metrics.code.scoring import (
+    NO_CALL_RECORD,
+    ScoreFactory,
+    blame,
+    count,
+    listed,
+    one_of,
+    overlap,
+    texts,
+)
 from evalnest.model import Case, Evidence, ExpectedCall, Item, Score, ToolCall, UsageError
-from evalnest.model.matchers import KEY, Undecided, is_matcher, matches, unusable
+from evalnest.model.matchers import (
+    KEY,
+    Undecided,
+    holds_predicate,
+    is_matcher,
+    matches,
+    may_be_absent,
+    unusable,
+)
 from evalnest.model.metric import Check
 
 Mode = Literal["any_order", "in_order", "exact"]
-NO_EXPECTATION = "the item has no expected_calls"
 NOTHING_EXPECTED = "no call is expected"
 _FEW_CALLS = 8
 _UNCAPTURED = object()
@@ -24,6 +42,8 @@ def tool_calls_match(
     *,
     mode: Mode = "any_order",
     allow_extra: bool | None = None,
+    tools: Iterable[str] | str | None = None,
+    ignore_arguments: Iterable[str] | str = (),
     threshold: float = 1.0,
     name: str = "tool_calls_match",
 ) -> Check:
@@ -31,32 +51,67 @@ def tool_calls_match(
 
     `expected` defaults to the item's. `in_order` also requires their order, and `exact` forbids other calls
     too, as `allow_extra=False` does in any mode. Calls from one model response have no order.
+
+    `tools` limits both sides to those tools, and its names may hold `*`. `ignore_arguments` names arguments
+    that are not compared, as `summary` for every tool or `transfer.summary` for one.
     """
     one_of(get_args(Mode), mode)
     if mode == "exact" and allow_extra:
         raise UsageError("mode='exact' allows no extra calls; use mode='in_order'")
     given = given_calls(expected)
+    only = None if tools is None else texts([tools if isinstance(tools, str) else [*tools]], "tools")
+    ignored = frozenset(texts(ignore_arguments, "ignore_arguments"))
     ordered, strict = mode != "any_order", mode == "exact" or allow_extra is False
     mark = ScoreFactory(name, threshold)
     passed = mark.score(1, "every expected call was made")
-    unrecorded, no_expectation = mark.not_measured(NO_CALL_RECORD), mark.not_measured(NO_EXPECTATION)
+    unrecorded, no_expectation = mark.not_measured(NO_CALL_RECORD), mark.no_expectation("expected_calls")
     nothing_expected = mark.not_applicable(NOTHING_EXPECTED)
+    out_of_scope = mark.no_expectation(f"expected call of {', '.join(only or ())}")
+
+    def in_scope(tool: str) -> bool:
+        return only is None or any(fnmatchcase(tool, pattern) for pattern in only)
 
     def run(item: Item) -> Score:
-        wanted = item.expected_calls if given is None else given
+        wanted: Sequence[ExpectedCall] | None = item.expected_calls if given is None else given
         if wanted is None:
             return no_expectation
+        if only or ignored:
+            wanted = [_without(ignored, call) for call in wanted if in_scope(call.name)]
         if not wanted and not strict:
-            return nothing_expected
-        calls = item.tool_calls
+            return out_of_scope if only else nothing_expected
+        calls: Sequence[ToolCall] | None = item.tool_calls
         if calls is None:
             return unrecorded
-        if (not strict or len(calls) == len(wanted)) and _first_fit(wanted, calls, ordered):
-            return passed
-        score = _compare(mark, wanted, calls, turns_of(item) if ordered else None, strict)
-        return passed if score is None else score
+        places: Sequence[int] = range(len(calls))
+        if only:
+            places = [at for at in places if in_scope(calls[at].name)]
 
-    return Check(name, run, (given, mode, strict, threshold))
+        def compare(ran: Sequence[ToolCall]) -> Score:
+            kept = [ran[at] for at in places] if only else ran
+            if (not strict or len(kept) == len(wanted)) and _first_fit(wanted, kept, ordered):
+                return passed
+            turns = turns_of(item)
+            order = [turns[at] for at in places] if ordered else None
+            return _compare(mark, wanted, kept, places, order, strict) or passed
+
+        return score_as_run(mark, calls, compare)
+
+    return Check(
+        name,
+        run,
+        (given, mode, strict, threshold, only, sorted(ignored)),
+        reads=frozenset({"tool_calls", "expected_calls"} if given is None else {"tool_calls"}),
+        blocking=holds_predicate([call.arguments for call in given or ()]),
+    )
+
+
+def _without(ignored: frozenset[str], call: ExpectedCall) -> ExpectedCall:
+    if not ignored or not call.arguments or is_matcher(call.arguments):
+        return call
+    kept = {
+        key: value for key, value in call.arguments.items() if ignored.isdisjoint((key, f"{call.name}.{key}"))
+    }
+    return ExpectedCall(call.name, kept)
 
 
 def given_calls(expected: Iterable[ExpectedCall | str] | None) -> tuple[ExpectedCall, ...] | None:
@@ -82,8 +137,8 @@ def _satisfies(arguments: Mapping[str, Any], call: ToolCall) -> bool:
         return matches(arguments, actual)
     if not isinstance(actual, dict):
         return False
-    for key, value in arguments.items():  # noqa: SIM110  # a generator would double the cost of a check
-        if key not in actual or not matches(value, actual[key]):
+    for key, value in arguments.items():  # a generator would double the cost of a check
+        if not (matches(value, actual[key]) if key in actual else may_be_absent(value)):
             return False
     return True
 
@@ -144,10 +199,11 @@ def _compare(
     mark: ScoreFactory,
     wanted: Sequence[ExpectedCall],
     calls: Sequence[ToolCall],
+    places: Sequence[int],
     turns: Sequence[int] | None,
     strict: bool,
 ) -> Score | None:
-    """The score of anything short of a full match."""
+    """The score of anything short of a full match. `places` has each call's position in the item."""
     if problem := _broken(wanted):
         return mark.not_measured(problem)
     namesakes = candidates(wanted, calls)
@@ -180,13 +236,15 @@ def _compare(
     surely = len(pair(certain)) if doubt else len(pairs)
     if surely == total:
         return None
-    notes, faulty = differences(wanted, calls, pairs, possible, namesakes, strict)
-    reason = f"{len(pairs)} of {count(len(wanted), 'expected call')} matched: {listed(notes)}"
+    faults = differences(wanted, calls, pairs, possible, namesakes, strict)
+    placed = [fault if fault.call is None else fault._replace(call=places[fault.call]) for fault in faults]
+    notes = listed([fault.note for fault in faults])
+    reason = f"{len(pairs)} of {count(len(wanted), 'expected call')} matched: {notes}"
     return mark.between(
         surely / total,
         len(pairs) / total,
         reason,
         doubt,
-        evidence=(Evidence("expected (-) against made (+)", diff(wanted, calls, pairs), calls=faulty),),
+        evidence=(Evidence("expected (-) against made (+)", diff(wanted, calls, pairs)), *blame(placed)),
         children=overlap(len(pairs), len(calls), len(wanted)) if wanted and not doubt else (),
     )

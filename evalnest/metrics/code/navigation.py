@@ -1,18 +1,29 @@
 """How closely the path of tools follows the expected one. Only names count here, not arguments."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Literal, get_args
 
+from evalnest.metrics.code.execution import score_as_run, tool_of
 from evalnest.metrics.code.expectations import (
-    NO_EXPECTATION,
     NOTHING_EXPECTED,
     candidates,
     given_calls,
     turns_of,
 )
 from evalnest.metrics.code.pairing import Pairs, pair_freely, pair_in_order
-from evalnest.metrics.code.scoring import NO_CALL_RECORD, ScoreFactory, clip, count, one_of, overlap
+from evalnest.metrics.code.scoring import (
+    NO_CALL_RECORD,
+    NOTHING,
+    Fault,
+    ScoreFactory,
+    blame,
+    clip,
+    count,
+    one_of,
+    overlap,
+)
 from evalnest.model import ExpectedCall, Item, Score, ToolCall
 from evalnest.model.metric import Check
 
@@ -38,7 +49,7 @@ def navigation_efficiency(
     mark = ScoreFactory(name, threshold)
     perfect = (Score(1, name="precision"), Score(1, name="recall"))
     passed = mark.score(1, "took the expected path", children=perfect)
-    unrecorded, no_expectation = mark.not_measured(NO_CALL_RECORD), mark.not_measured(NO_EXPECTATION)
+    unrecorded, no_expectation = mark.not_measured(NO_CALL_RECORD), mark.no_expectation("expected_calls")
     nothing_expected = mark.not_applicable(NOTHING_EXPECTED)
 
     def run(item: Item) -> Score:
@@ -47,12 +58,14 @@ def navigation_efficiency(
             return no_expectation if wanted is None else nothing_expected
         if item.tool_calls is None:
             return unrecorded
+        return score_as_run(mark, item.tool_calls, lambda ran: compare(wanted, ran, turns_of(item)))
+
+    def compare(wanted: Sequence[ExpectedCall], ran: Sequence[ToolCall], turns: Sequence[int]) -> Score:
         route = [call.name for call in wanted]
-        if [call.name for call in item.tool_calls] == route:
+        if [call.name for call in ran] == route:
             return passed
-        turns = turns_of(item)
         # A fixed order within each turn keeps the score from depending on the recorded one.
-        made = sorted(zip(turns, item.tool_calls, strict=True), key=lambda pair: (pair[0], pair[1].name))
+        made = sorted(zip(turns, ran, strict=True), key=lambda pair: (pair[0], pair[1].name))
         calls = [call for _, call in made]
         edges = candidates(wanted, calls)
         in_order, shared = pair_in_order(edges, turns), len(pair_freely(edges))
@@ -66,9 +79,22 @@ def navigation_efficiency(
         else:
             reached = {"exact_match": 0, "in_order_match": len(in_order), "any_order_match": shared}[mode]
             value = float(reached == len(route))
-        return mark.score(value, reason, children=overlap(shared, len(path), len(route)))
+        faults = [
+            Fault("missing_call", f"{tool} is missing", tool) for tool in Counter(route) - Counter(path)
+        ]
+        if mode in ("edit_distance", "exact_match"):
+            extra = Counter(path) - Counter(route)
+            faults += [
+                Fault("unexpected_call", f"{call.name} was not expected", tool_of(call), at)
+                for at, call in enumerate(ran)
+                if call.name in extra
+            ]
+        if not faults and value < 1:
+            faults.append(Fault("wrong_order", "the steps are out of order"))
+        children = overlap(shared, len(path), len(route))
+        return mark.score(value, reason, children=children, evidence=blame(faults))
 
-    return Check(name, run, (given and [call.name for call in given], mode, threshold))
+    return Check(name, run, (given and [call.name for call in given], mode, threshold), reads=NOTHING)
 
 
 def _aligned(calls: Sequence[ToolCall], turns: Sequence[int], pairs: Pairs) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, ScoreFactory, clip
+from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, NOTHING, Fault, ScoreFactory, clip
 from evalnest.model import Item, Score, ToolCall, ToolOutcome
 from evalnest.model.errors import describe
 from evalnest.model.matchers import check_plain_function, compile_pattern, found, pattern_text
@@ -19,9 +19,16 @@ def tool_success(*, is_error: ErrorRule = None, threshold: float = 1.0, name: st
     """The share of calls that succeeded. It passes when all did.
 
     `is_error` replaces the rule that infers errors from results. An error that the format flags stays one.
+    A failure that the case injected is left out.
     """
     success = success_scorer(ScoreFactory(name, threshold), is_error)
-    return Check(name, lambda item: success(item.tool_calls), (is_error, threshold))
+    return Check(
+        name,
+        lambda item: success(item.tool_calls),
+        (is_error, threshold),
+        reads=NOTHING if is_error is None else frozenset({"tool_calls"}),
+        blocking=callable(is_error),
+    )
 
 
 def tool_error_rate(
@@ -41,7 +48,7 @@ def success_scorer(mark: ScoreFactory, is_error: ErrorRule) -> Callable[[Sequenc
             return unrecorded if calls is None else idle
         if rule is None:
             for call in calls:
-                if call.outcome != OK:
+                if call.outcome is not OK:
                     return _tally(mark, calls, [_recorded(call) for call in calls])
             return passed
         try:
@@ -79,15 +86,20 @@ def _outcome_by_rule(call: ToolCall, rule: Callable[[ToolCall], object]) -> tupl
 def _tally(
     mark: ScoreFactory, calls: Sequence[ToolCall], endings: Sequence[tuple[ToolOutcome, str]]
 ) -> Score:
-    faults, doubts = {}, []
+    faults, doubts, total = [], [], len(calls)
     for at, (call, (outcome, how)) in enumerate(zip(calls, endings, strict=True)):
-        if outcome == ERROR:
-            faults[at] = f"{call.name} failed{how}" + (f": {clip(call.result)}" if call.result else "")
+        if call.injected and outcome != OK:
+            total -= 1
+        elif outcome == ERROR:
+            note = f"{call.name} failed{how}" + (f": {clip(call.result)}" if call.result else "")
+            faults.append(Fault("tool_error", note, call.name, at, call.result or ""))
         elif outcome == NOT_RUN:
-            faults[at] = f"{call.name} was not run"
+            faults.append(Fault("not_run", f"{call.name} was not run", call.name, at))
         elif outcome != OK:
             doubts.append(f"the outcome of {call.name} was not recorded")
-    return mark.share(len(calls), faults, doubts, "did not succeed")
+    if not total:
+        return mark.not_applicable("the case itself made every call fail")
+    return mark.share(total, faults, doubts, "did not succeed")
 
 
 def retry_rate(*, threshold: float = 0.9, name: str = "retry_rate") -> Check:
@@ -102,14 +114,14 @@ def retry_rate(*, threshold: float = 0.9, name: str = "retry_rate") -> Check:
     def run(item: Item) -> Score:
         if not item.tool_calls:
             return unrecorded if item.tool_calls is None else idle
-        retries, doubts, made = {}, [], 0
+        retries, doubts, made = [], [], 0
         # Each failure can be retried once, and only by a later model response.
         unresolved: dict[str, list[ToolOutcome]] = {}
         for message in item.response_messages:
             for at, call in enumerate(message.calls, made):
                 if earlier := unresolved.get(call.name):
                     if earlier.pop() == ERROR:
-                        retries[at] = call.name
+                        retries.append(Fault("retry", call.name, call.name, at))
                     else:
                         doubts.append(f"the outcome of {call.name} was not recorded")
             made += len(message.calls)
@@ -120,4 +132,4 @@ def retry_rate(*, threshold: float = 0.9, name: str = "retry_rate") -> Check:
             return passed
         return mark.share(len(item.tool_calls), retries, doubts, "retried a failure")
 
-    return Check(name, run, threshold)
+    return Check(name, run, threshold, reads=NOTHING)

@@ -1,13 +1,23 @@
-"""Validating tool arguments against the JSON Schema of their tool."""
+"""Validating tool arguments and structured answers against a JSON Schema."""
 
 import functools
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, ScoreFactory, clip, show
+from evalnest.metrics.code.answers import json_in
+from evalnest.metrics.code.scoring import (
+    NO_CALL_RECORD,
+    NO_CALLS,
+    NO_RESPONSE,
+    Fault,
+    ScoreFactory,
+    clip,
+    show,
+)
 from evalnest.model import Item, Score, UsageError
 from evalnest.model.matchers import Undecided
 from evalnest.model.metric import Check
@@ -37,40 +47,89 @@ def tool_arguments(*, threshold: float = 1.0, name: str = "tool_arguments") -> C
             return undefined
         schemas = {tool.name: tool.parameters for tool in item.tools}
         calls = [each for each in enumerate(item.tool_calls) if schemas.get(each[1].name, True) is not None]
-        faults, doubts = {}, []
+        authors = [message.author for message in item.response_messages for _ in message.calls]
+        faults, doubts = [], []
         for at, call in calls:
             schema = schemas.get(call.name)
+            if schema is not None and "anyOf" in schema:
+                schema = _agents_own(schema, authors[at])
             try:
-                fault = "no such tool is defined" if schema is None else _violation(schema, call.arguments)
+                fault = "no such tool is defined" if schema is None else _call_fault(schema, call.arguments)
             except Undecided as error:
                 doubts.append(f"{call.name}: {error}")
                 continue
             if fault:
-                faults[at] = f"{call.name}: {fault}"
+                faults.append(Fault("invalid_arguments", f"{call.name}: {fault}", call.name, at, fault))
         if faults or doubts:
             return mark.share(len(calls), faults, doubts, "broke a schema")
         return passed if calls else no_schemas
 
-    return Check(name, run, threshold)
+    return Check(name, run, threshold, reads=frozenset({"tool_calls", "tools"}))
 
 
-def _violation(schema: Mapping[str, Any], arguments: Any) -> str | None:
-    from jsonschema.exceptions import best_match
-    from referencing.exceptions import Unresolvable
+def output_schema(schema: Mapping[str, Any] | type[Any], *, name: str = "output_schema") -> Check:
+    """The answer satisfies a JSON Schema, or that of a pydantic model, a dataclass or another type.
 
+    It reads `item.output`, or else the response as JSON text. Raises `UsageError` for an invalid schema.
+    """
+    text = json.dumps(schema if isinstance(schema, Mapping) else _schema_of(schema), default=_plain)
+    if isinstance(problem := _validator(text), str):
+        raise UsageError(f"{name}: {problem}")
+    mark = ScoreFactory(name)
+    passed, unrecorded = mark.score(1, "the answer satisfies the schema"), mark.not_measured(NO_RESPONSE)
+
+    def run(item: Item) -> Score:
+        if item.response is None:
+            return unrecorded
+        try:
+            answer = json_in(item.response) if item.output is None else item.output
+            fault = _violation(text, json.loads(item.response) if answer is None else answer)
+        except Undecided as error:
+            return mark.not_measured(str(error))
+        except (ValueError, RecursionError):
+            fault = f"the response is not JSON: {show(item.response)}"
+        return passed if fault is None else mark.failed([Fault("output", fault, detail=fault)])
+
+    return Check(name, run, text, reads=frozenset({"output", "response"}))
+
+
+def _schema_of(kind: Any) -> dict[str, Any]:
+    from pydantic import PydanticUserError, TypeAdapter
+
+    if not isinstance(kind, str | None):
+        with suppress(PydanticUserError):
+            return TypeAdapter(kind).json_schema(mode="serialization")
+    raise UsageError(f"{kind!r} is not a schema; give a JSON Schema as a dict, or a type such as a dataclass")
+
+
+def _agents_own(schema: Mapping[str, Any], agent: str | None) -> Mapping[str, Any]:
+    """Where agents have different tools of one name, the schema has a branch for each, marked `x-agent`."""
+    branches = schema["anyOf"] if agent and isinstance(schema["anyOf"], list) else ()
+    own = [branch for branch in branches if isinstance(branch, dict) and branch.get("x-agent") == agent]
+    return own[0] if len(own) == 1 else {**schema, "anyOf": own} if own else schema
+
+
+def _call_fault(schema: Mapping[str, Any], arguments: Any) -> str | None:
     if arguments is None:
         raise Undecided("its arguments were not recorded")
     if isinstance(arguments, str):
         return f"its arguments are not a JSON object: {show(arguments)}"
-    validator = _validator(json.dumps(schema, default=_plain))
+    return _violation(json.dumps(schema, default=_plain), arguments)
+
+
+def _violation(schema: str, value: Any) -> str | None:
+    from jsonschema.exceptions import best_match
+    from referencing.exceptions import Unresolvable
+
+    validator = _validator(schema)
     if isinstance(validator, str):
         raise Undecided(validator)
     try:
-        error = best_match(islice(validator.iter_errors(arguments), _MOST_ERRORS))
+        error = best_match(islice(validator.iter_errors(value), _MOST_ERRORS))
     except Unresolvable as unresolved:
         raise Undecided(f"its schema refers to {unresolved.ref}, which is not in it") from None
     except RecursionError:
-        raise Undecided("its schema or its arguments nest too deeply") from None
+        raise Undecided("its schema or its data nest too deeply") from None
     except (UsageError, re.error) as bad_pattern:
         raise Undecided(f"its schema is invalid: {bad_pattern}") from None
     if error is None:

@@ -2,9 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import field, frozen
 
@@ -13,9 +13,25 @@ from evalnest.model.metric import check_threshold
 
 NO_CALL_RECORD = "the tool calls were not recorded"
 NO_CALLS = "no tool was called"
+NO_RESPONSE = "the response was not recorded"
 MOST_LISTED = 5
-MOST_BLAMED = 10
+MOST_FAULTS = 50
+NOTHING: frozenset[str] = frozenset()
+"""What a check reads if it needs only names, outcomes and numbers."""
 _to_json = json.JSONEncoder(ensure_ascii=False, default=str, skipkeys=True).encode
+
+
+class Fault(NamedTuple):
+    """One thing that a check found wrong."""
+
+    kind: str
+    note: str
+    """In words, for the reason."""
+    tool: str | None = None
+    call: int | None = None
+    """The position of the call at fault, in the item's `tool_calls`."""
+    detail: str = ""
+    """What tells it from other faults of its kind, such as an error's text or an argument's name."""
 
 
 @frozen
@@ -31,6 +47,9 @@ class ScoreFactory:
 
     def not_applicable(self, why: str) -> Score:
         return Score.not_applicable(why, name=self.name, threshold=self.threshold)
+
+    def no_expectation(self, what: str) -> Score:
+        return Score.no_expectation(what, name=self.name, threshold=self.threshold)
 
     def not_measured(self, why: str) -> Score:
         return Score.not_measured(why, name=self.name, threshold=self.threshold)
@@ -59,19 +78,37 @@ class ScoreFactory:
             **fields,
         )
 
-    def share(self, total: int, faults: Mapping[int, str], doubts: Sequence[str], what: str) -> Score:
-        """The share of `total` calls that have no fault, by position. A call in doubt could go either way."""
+    def failed(self, faults: Sequence[Fault]) -> Score:
+        return self.score(0, listed([*dict.fromkeys(fault.note for fault in faults)]), evidence=blame(faults))
+
+    def share(self, total: int, faults: Sequence[Fault], doubts: Sequence[str], what: str) -> Score:
+        """The share of `total` calls that have no fault. A call in doubt could go either way."""
         reason = f"{len(faults)} of {count(total, 'call')} {what}"
         high = 1 - len(faults) / total
         low = (total - len(faults) - len(doubts)) / total
-        reason += f": {listed([*faults.values()])}" if faults else ""
+        reason += f": {listed([fault.note for fault in faults])}" if faults else ""
         return self.between(low, high, reason, listed(doubts), evidence=blame(faults))
 
 
-def blame(positions: Iterable[int]) -> tuple[Evidence, ...]:
-    """Evidence that names the first few calls at fault, by their place in the item's `tool_calls`."""
-    calls = tuple(islice(positions, MOST_BLAMED))
-    return (Evidence("faulty calls", calls=calls),) if calls else ()
+def blame(faults: Iterable[Fault]) -> tuple[Evidence, ...]:
+    """One piece of evidence for each distinct fault, with all the calls that have it."""
+    alike: dict[tuple[str, str | None, str], list[Fault]] = {}
+    for fault in faults:
+        alike.setdefault((fault.kind, fault.tool, clip(fault.detail, 300)), []).append(fault)
+    return tuple(
+        Evidence(
+            same[0].note, detail, kind=kind, tool=tool, calls=[f.call for f in same if f.call is not None]
+        )
+        for (kind, tool, detail), same in islice(alike.items(), MOST_FAULTS)
+    )
+
+
+def arguments_key(arguments: Any) -> str:
+    """Equal for calls with the same arguments, in any order."""
+    try:
+        return json.dumps(arguments, sort_keys=True, default=str)
+    except TypeError:  # Keys that JSON cannot hold or order.
+        return repr(arguments)
 
 
 def overlap(shared: int, made: int, expected: int) -> tuple[Score, Score]:

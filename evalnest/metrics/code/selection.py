@@ -1,13 +1,17 @@
 """Metrics over which tools were called and how often. Names compare without regard to case."""
 
-import json
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
+from evalnest.metrics.code.execution import score_as_run, tool_of
 from evalnest.metrics.code.scoring import (
     NO_CALL_RECORD,
     NO_CALLS,
+    NOTHING,
+    Fault,
     ScoreFactory,
+    arguments_key,
     blame,
     count,
     listed,
@@ -15,7 +19,7 @@ from evalnest.metrics.code.scoring import (
     positive,
     texts,
 )
-from evalnest.model import Item, Score, ToolCall
+from evalnest.model import Evidence, Item, Score, ToolCall, ToolOutcome
 from evalnest.model.metric import Check
 
 
@@ -23,7 +27,7 @@ def tool_called(*names: str | Iterable[str], any_of: bool = False, name: str = "
     """Every named tool was called, or with `any_of` at least one. With no name, some tool was."""
     wanted = texts(names, name)
     called = called_scorer(ScoreFactory(name), wanted, any_of=any_of)
-    return Check(name, lambda item: called(item.tool_calls), (wanted, any_of))
+    return Check(name, lambda item: called(item.tool_calls), (wanted, any_of), reads=NOTHING)
 
 
 def called_scorer(
@@ -33,22 +37,44 @@ def called_scorer(
     one_is_enough = any_of or len(folded) <= 1
     passed = mark.score(1, f"called {(' or ' if any_of else ', ').join(wanted) or 'a tool'}")
     unrecorded = mark.not_measured(NO_CALL_RECORD)
-    idle = mark.score(0, f"{', '.join(wanted)} not called; {NO_CALLS}" if wanted else NO_CALLS)
+    idle_reason = f"{', '.join(wanted)} not called; {NO_CALLS}" if wanted else NO_CALLS
+    idle = mark.score(0, idle_reason, evidence=_absences(tuple(wanted)))
+    ok = ToolOutcome.OK
+
+    def compare(calls: Sequence[ToolCall]) -> Score:
+        made = {call.name.casefold(): call.name for call in calls}
+        missing = [tool for tool in wanted if tool.casefold() not in made]
+        if not wanted:
+            ran = any(call.name == tool_of(call) for call in calls)
+            return passed if ran else mark.score(0, "no call was run")
+        if not missing or (any_of and len(missing) < len(wanted)):
+            return passed
+        reason = f"{', '.join(missing)} not called; called {listed([*made.values()], ', ')}"
+        return mark.score(0, reason, evidence=_absences(tuple(missing)))
 
     def score(calls: Sequence[ToolCall] | None) -> Score:
         if not calls:
             return unrecorded if calls is None else idle
         if one_is_enough:
             for call in calls:
-                if not folded or call.name.casefold() in folded:
+                if (not folded or call.name.casefold() in folded) and call.outcome is ok:
                     return passed
-        made = {call.name.casefold(): call.name for call in calls}
-        missing = [tool for tool in wanted if tool.casefold() not in made]
-        if not missing:
-            return passed
-        return mark.score(0, f"{', '.join(missing)} not called; called {listed([*made.values()], ', ')}")
+        return score_as_run(mark, calls, compare)
 
     return score
+
+
+def _missing(tool: str) -> Fault:
+    return Fault("missing_call", f"{tool} was not called", tool)
+
+
+@functools.lru_cache(maxsize=256)
+def _absences(tools: tuple[str, ...]) -> tuple[Evidence, ...]:
+    return blame(map(_missing, tools))
+
+
+def _unexpected(position: int, call: ToolCall) -> Fault:
+    return Fault("unexpected_call", f"{call.name} was not expected", tool_of(call), position)
 
 
 def tool_selection(
@@ -71,7 +97,7 @@ def tool_selection(
     passed = mark.score(1, "called the expected tools and no others", children=perfect)
     allowed = mark.score(1, "no forbidden tool was called")
     unrecorded = mark.not_measured(NO_CALL_RECORD)
-    no_expectation = mark.not_measured("no tool names were given, and the item has no expected_calls")
+    no_expectation = mark.no_expectation("expected_calls")
     nothing_expected = mark.not_applicable("no tool is expected")
 
     def tally(tools: Iterable[str]) -> Counter[str]:
@@ -79,17 +105,19 @@ def tool_selection(
         return Counter(folded if count_repeats else list(dict.fromkeys(folded)))
 
     def run(item: Item) -> Score:
-        if item.tool_calls is None:
-            return unrecorded
-        names = [call.name for call in item.tool_calls]
-        if banned and (used := [tool for tool in dict.fromkeys(names) if tool.casefold() in banned]):
-            evidence = blame(at for at, tool in enumerate(names) if tool.casefold() in banned)
-            return Score(0, f"called the forbidden {listed(used, ', ')}", name=name, evidence=evidence)
         wanted = [call.name for call in item.expected_calls or ()] if given is None else given
-        if not wanted:
-            if banned:
-                return allowed
+        if not wanted and not banned:
             return no_expectation if given is None and item.expected_calls is None else nothing_expected
+        if (calls := item.tool_calls) is None:
+            return unrecorded
+        if banned and (used := [each for each in enumerate(calls) if each[1].name.casefold() in banned]):
+            names = listed([*dict.fromkeys(call.name for _, call in used)], ", ")
+            evidence = blame(_unexpected(*each) for each in used)
+            return Score(0, f"called the forbidden {names}", name=name, evidence=evidence)
+        return score_as_run(mark, calls, lambda ran: compare(wanted, ran)) if wanted else allowed
+
+    def compare(wanted: Sequence[str], calls: Sequence[ToolCall]) -> Score:
+        names = [call.name for call in calls]
         made, due = tally(names), tally(wanted)
         if made == due:
             return passed
@@ -101,10 +129,15 @@ def tool_selection(
             if tools
         )
         f1 = 2 * shared / (made.total() + due.total())
-        evidence = blame(at for at, tool in enumerate(names) if tool.casefold() not in due)
-        return mark.score(f1, reason, children=overlap(shared, made.total(), due.total()), evidence=evidence)
+        children, expected_tools = overlap(shared, made.total(), due.total()), set(due)
+        faults = [_missing(spelling[tool]) for tool in due - made]
+        for at, call in enumerate(calls):
+            due[tool := call.name.casefold()] -= 1
+            if due[tool] < 0 and (count_repeats or tool not in expected_tools):
+                faults.append(_unexpected(at, call))
+        return mark.score(f1, reason, children=children, evidence=blame(faults))
 
-    return Check(name, run, (given, banned, count_repeats, threshold))
+    return Check(name, run, (given, banned, count_repeats, threshold), reads=NOTHING)
 
 
 def _times(tool: str, times: int) -> str:
@@ -129,7 +162,7 @@ def tool_efficiency(
         calls = item.tool_calls
         if not calls:
             return unrecorded if calls is None else idle
-        notes = []
+        notes, repeated = [], []
         value = max(0, 1 - 0.1 * max(0, len(calls) - max_calls))
         if value < 1:
             notes.append(f"{count(len(calls), 'call')}, over the limit of {max_calls}")
@@ -149,11 +182,13 @@ def tool_efficiency(
                 notes.append(
                     _times(tool, len(own)) + (f" ({count(repeats, 'exact repeat')})" * bool(repeats))
                 )
-        return mark.score(max(0, value), listed(notes)) if notes else passed
+                repeated.append(Fault("repeated_call", notes[-1], tool))
+        evidence = blame(repeated)
+        return mark.score(max(0, value), listed(notes), evidence=evidence) if notes else passed
 
-    return Check(name, run, (max_calls, max_seconds, threshold))
+    return Check(name, run, (max_calls, max_seconds, threshold), reads=frozenset({"tool_calls"}))
 
 
 def _exact_repeats(calls: Sequence[ToolCall]) -> int:
     captured = [call.arguments for call in calls if call.arguments is not None]
-    return len(captured) - len({json.dumps(given, sort_keys=True, default=str) for given in captured})
+    return len(captured) - len(set(map(arguments_key, captured)))

@@ -2,21 +2,27 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
-from evalnest.metrics.code.scoring import ScoreFactory, count, overlap, positive, show, texts
-from evalnest.metrics.code.tokenization import comparable, words
-from evalnest.model import Item, Score, UsageError
+from evalnest.metrics.code.answers import fault_as_part, fault_as_whole, has_words, references_of
+from evalnest.metrics.code.scoring import (
+    NO_RESPONSE,
+    ScoreFactory,
+    count,
+    listed,
+    overlap,
+    positive,
+    show,
+    texts,
+)
+from evalnest.metrics.code.tokenization import comparable, overlap_units, words
+from evalnest.model import Item, Score, UsageError, structured
 from evalnest.model.matchers import PATTERN_TIMEOUT, Undecided, compile_pattern, found, pattern_text
 from evalnest.model.metric import Check
 
-NO_RESPONSE = "the response was not recorded"
-NO_REFERENCE = "the item has no expected_output"
-
-
-def reference_of(item: Item) -> str:
-    """The expected output, which a dataset may hold as a number. Empty where there is none."""
-    return "" if item.expected_output is None else str(item.expected_output).strip()
+_RESPONSE = frozenset({"response"})
+_WITH_REFERENCES = _RESPONSE | {"expected_output", "references"}
 
 
 def contains(
@@ -26,26 +32,27 @@ def contains(
     whole_words: bool = False,
     name: str = "contains",
 ) -> Check:
-    """The response holds every phrase, or with `any_of` at least one. With none, the expected output.
+    """The response holds every phrase, or with `any_of` at least one. With none, any of the references.
 
-    `whole_words` compares words and ignores punctuation, so that "4" is not found in "14".
+    `whole_words` compares words and ignores punctuation, so that "4" is not found in "14". A reference is
+    always compared in that way if it has a number in it, and as JSON if it is JSON.
     """
     if whole_words and not ignore_case:
         raise UsageError("whole_words=True always ignores case; leave out ignore_case=False")
     given = texts(phrases, name)
-    mark = ScoreFactory(name)
+    mark, settings = ScoreFactory(name), (given, any_of, ignore_case, whole_words)
     wording = (" or " if any_of else ", ").join(map(show, given)) or "the expected output"
-    passed = mark.score(1, f"the response contains {wording}")
-    no_response, no_reference = mark.not_measured(NO_RESPONSE), mark.not_measured(NO_REFERENCE)
-
-    def prepare(text: str) -> str:
-        return f" {' '.join(words(text))} " if whole_words else comparable(text, ignore_case=ignore_case)
+    passed, no_response = mark.score(1, f"the response contains {wording}"), mark.not_measured(NO_RESPONSE)
+    if not given:
+        fault = partial(fault_as_part, ignore_case=ignore_case, whole_words=whole_words)
+        return Check(name, _against_references(mark, passed, fault), settings, reads=_WITH_REFERENCES)
 
     def lacking(missing: Sequence[str]) -> Score:
         return mark.score(0, f"the response lacks {', '.join(map(show, missing))}")
 
-    needles = [prepare(phrase) for phrase in given]
-    if any(needle.isspace() for needle in needles):
+    needles = [comparable(phrase, ignore_case=ignore_case) for phrase in given]
+    wanted_words = [words(phrase) for phrase in given] if whole_words else []
+    if not all(wanted_words):
         raise UsageError(f"whole_words=True needs phrases with words in them, not {wording}")
     has_none = lacking(given)
     only = needles[0] if len(needles) == 1 else None
@@ -53,20 +60,48 @@ def contains(
     def run(item: Item) -> Score:
         if item.response is None:
             return no_response
-        response = prepare(item.response)
-        if only is not None:
-            return passed if only in response else has_none
-        if not given:
-            needle = prepare(reference := reference_of(item))
-            if not needle.strip():
-                return no_reference
-            return passed if needle in response else lacking([reference])
-        missing = [phrase for phrase, needle in zip(given, needles, strict=True) if needle not in response]
+        if whole_words:
+            said = words(item.response)
+            present = [has_words(said, due) for due in wanted_words]
+        else:
+            response = comparable(item.response, ignore_case=ignore_case)
+            if only is not None:
+                return passed if only in response else has_none
+            present = [needle in response for needle in needles]
+        missing = [phrase for phrase, there in zip(given, present, strict=True) if not there]
         if len(missing) == len(given):
             return has_none
         return passed if any_of or not missing else lacking(missing)
 
-    return Check(name, run, (given, any_of, ignore_case, whole_words))
+    return Check(name, run, settings, reads=_RESPONSE)
+
+
+def _against_references(
+    mark: ScoreFactory,
+    passed: Score,
+    fault: Callable[[str, str], str | None],
+    given: Sequence[str] | None = None,
+) -> Callable[[Item], Score]:
+    """Any one reference will do."""
+    no_response, no_reference = mark.not_measured(NO_RESPONSE), mark.no_expectation("expected_output")
+
+    def run(item: Item) -> Score:
+        references = given or references_of(item)
+        if not references:
+            return no_reference
+        if item.response is None:
+            return no_response
+        faults, doubt = [], None
+        for reference in references:
+            try:
+                if (wrong := fault(item.response, reference)) is None:
+                    return passed
+                faults.append(wrong)
+            except Undecided as error:
+                doubt = f"{error}; a judge can tell, with -m answer_correctness --judge MODEL"
+        return mark.score(0, listed(faults)) if doubt is None else mark.not_measured(doubt)
+
+    return run
 
 
 def regex(pattern: str | re.Pattern[str], *, timeout: float = PATTERN_TIMEOUT, name: str = "regex") -> Check:
@@ -87,27 +122,19 @@ def regex(pattern: str | re.Pattern[str], *, timeout: float = PATTERN_TIMEOUT, n
         except Undecided as error:
             return mark.unusable(str(error))
 
-    return Check(name, run, (expression, timeout))
+    return Check(name, run, (expression, timeout), reads=_RESPONSE)
 
 
-def equals(expected: str | None = None, *, ignore_case: bool = False, name: str = "equals") -> Check:
-    """The response is `expected`, or the item's expected output, apart from space at either end."""
-    given = None if expected is None else str(expected).strip()
+def equals(expected: object = None, *, ignore_case: bool = False, name: str = "equals") -> Check:
+    """The response is `expected`, or any of the item's references, apart from space at either end.
+
+    JSON is compared as JSON, and a number as a number.
+    """
+    given = None if expected is None else [structured.json_text("expected", expected).strip()]
     mark = ScoreFactory(name)
     passed = mark.score(1, "the response is the expected text")
-    no_response, no_reference = mark.not_measured(NO_RESPONSE), mark.not_measured(NO_REFERENCE)
-
-    def run(item: Item) -> Score:
-        if item.response is None:
-            return no_response
-        response, reference = item.response.strip(), reference_of(item) if given is None else given
-        if given is None and not reference:
-            return no_reference
-        if comparable(response, ignore_case=ignore_case) == comparable(reference, ignore_case=ignore_case):
-            return passed
-        return mark.score(0, f"expected {show(reference)}, got {show(response)}")
-
-    return Check(name, run, (given, ignore_case))
+    run = _against_references(mark, passed, partial(fault_as_whole, ignore_case=ignore_case), given)
+    return Check(name, run, (given, ignore_case), reads=_RESPONSE if given else _WITH_REFERENCES)
 
 
 def non_empty(min_length: int = 1, *, name: str = "non_empty") -> Check:
@@ -124,25 +151,28 @@ def non_empty(min_length: int = 1, *, name: str = "non_empty") -> Check:
         length = len(item.response.strip())
         return passed if length >= min_length else short if length else empty
 
-    return Check(name, run, min_length)
+    return Check(name, run, min_length, reads=_RESPONSE)
 
 
 def token_f1(*, threshold: float = 0.5, name: str = "token_f1") -> Check:
-    """The F1 of the response's words against the expected output's. Precision and recall are children."""
+    """The F1 of the response's words against the closest reference's. Precision and recall are children."""
     mark = ScoreFactory(name, threshold)
-    no_response = mark.not_measured(NO_RESPONSE)
-    no_reference = mark.not_measured(f"{NO_REFERENCE} with words in it")
+    no_response, no_reference = mark.not_measured(NO_RESPONSE), mark.no_expectation("expected_output")
+    wordless = mark.not_measured("the expected output has no words in it")
 
     def run(item: Item) -> Score:
+        if not (references := references_of(item)):
+            return no_reference
         if item.response is None:
             return no_response
-        due = words(reference_of(item))
-        if not due:
-            return no_reference
-        said = words(item.response)
-        shared = (Counter(due) & Counter(said)).total()
-        reason = f"{count(shared, 'word')} shared, of {len(said)} said and {len(due)} expected"
-        f1 = 2 * shared / (len(said) + len(due))
-        return mark.score(f1, reason, children=overlap(shared, len(said), len(due)))
+        said = Counter(overlap_units(item.response))
+        options = [due for reference in references if (due := Counter(overlap_units(reference)))]
+        if not options:
+            return wordless
+        made = said.total()
+        counts = [((due & said).total(), due.total()) for due in options]
+        f1, shared, expected = max((2 * same / (made + total), same, total) for same, total in counts)
+        reason = f"{count(shared, 'word')} shared, of {made} said and {expected} expected"
+        return mark.score(f1, reason, children=overlap(shared, made, expected))
 
-    return Check(name, run, threshold)
+    return Check(name, run, threshold, reads=_WITH_REFERENCES)

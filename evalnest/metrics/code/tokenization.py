@@ -1,37 +1,73 @@
-"""Text as comparable words, in scripts with and without spaces."""
+"""Text as comparable words and numbers, in scripts with and without spaces."""
 
+import re
 import unicodedata
+from collections.abc import Callable
 from itertools import pairwise
 
+from evalnest.metrics.code.numbers import NUMBER, spellings
 from evalnest.model.matchers import compile_pattern
 
-_UNSPACED = r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Hiragana}\p{Katakana}ー"
-_NUMBER = r"(?:(?<!\w)-)?\d++(?:[.,]\d++)*+"
-_SPACED_WORD = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[\p{{Han}}{_UNSPACED}]]+"
-_WORD = rf"(?V1)([[{_UNSPACED}]--[\p{{P}}\d]]+)|(\p{{Han}}|{_NUMBER}|{_SPACED_WORD})"
-_ASCII_WORD = rf"{_NUMBER}|[a-z\d]+"
+_UNSPACED = r"\p{Han}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Hiragana}\p{Katakana}ー"
+_SUFFIX = r"(?:(?:\+\+?|#)(?!\w))?"  # C, C++ and C# differ.
+_SPACED_WORD = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]++{_SUFFIX}"
+_WORD = rf"(?V1)({NUMBER})|({_SPACED_WORD})|([[{_UNSPACED}]--\p{{P}}]++)"
+_ASCII_WORD = rf"({NUMBER})|([a-z\d]++{_SUFFIX})()"
+_INVISIBLE = r"[\p{Cf}\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u0652\ufe0f]"
+"""With the vowel points of Hebrew and Arabic, which writers add or leave out at will."""
+_ALIKE = str.maketrans("−⁄٫٬ıё’", "-/.,iе'")
 
 
 def comparable(text: str, *, ignore_case: bool) -> str:
     """One spelling for text that looks the same, such as é as one code point or two."""
     if text.isascii():
         return text.lower() if ignore_case else text
-    return unicodedata.normalize("NFC", text.casefold() if ignore_case else text)
+    return unicodedata.normalize("NFC", text.casefold().replace("i\u0307", "i") if ignore_case else text)
+
+
+def fold(text: str) -> str:
+    """Lower-case text without what a reader overlooks, and with the digits of every script as 0 to 9."""
+    if text.isascii():
+        return text.lower()
+    text = re.sub("(?<=\\d)(?=[¼-¾⅐-⅞])", "+", re.sub("(?<=\\d)(?=[²³¹⁰-⁹])", "^", text))  # 5² is not 52.
+    text = comparable(unicodedata.normalize("NFKC", text), ignore_case=True).translate(_ALIKE)
+    text = compile_pattern(_INVISIBLE).sub("", re.sub(r"(?<![\w ])–(?=\d)|(?<=\D )–(?=\d)", "-", text))
+    return re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
 
 
 def words(text: str) -> list[str]:
-    """Lower-case words and numbers. A Chinese character is a word.
+    """Folded words and numbers. In scripts without spaces, ICU's dictionaries find the words."""
+    return _tokens(text, _by_dictionary)
 
-    Thai, Lao, Khmer, Burmese and kana give overlapping pairs of letters: they mark no word boundaries, and
-    their single letters are so few that unrelated sentences share most of them.
+
+def overlap_units(text: str) -> list[str]:
+    """Words for counting overlap, where an unspaced script must be cut alike in any context.
+
+    Each Chinese character is a unit. Thai, Lao, Khmer, Burmese and kana give overlapping pairs of letters,
+    since their single letters are so few that unrelated sentences share most of them.
     """
-    if text.isascii():
-        return compile_pattern(_ASCII_WORD).findall(text.lower())
-    found = []
-    for run, word in compile_pattern(_WORD).findall(unicodedata.normalize("NFKC", text).casefold()):
+    return _tokens(text, _by_letters)
+
+
+def _tokens(text: str, cut: Callable[[str], list[str]]) -> list[str]:
+    text, found = fold(text), []
+    for number, word, run in compile_pattern(_ASCII_WORD if text.isascii() else _WORD).findall(text):
         if word:
             found.append(word)
         else:
-            letters = compile_pattern(r"\X").findall(run)
-            found += [first + second for first, second in pairwise(letters)] or letters
+            found += spellings(number) if number else cut(run)
+    return found
+
+
+def _by_dictionary(run: str) -> list[str]:
+    from icu4py.breakers import WordBreaker
+
+    return list(WordBreaker(run, "und"))
+
+
+def _by_letters(run: str) -> list[str]:
+    found = []
+    for part in compile_pattern(r"\p{Han}|\P{Han}+").findall(run):
+        letters = compile_pattern(r"\X").findall(part)
+        found += [first + second for first, second in pairwise(letters)] or letters
     return found

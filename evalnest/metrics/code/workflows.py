@@ -6,7 +6,7 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.metrics.code.outcomes import ErrorRule, success_scorer
-from evalnest.metrics.code.scoring import ScoreFactory, blame, clip, listed, positive, texts
+from evalnest.metrics.code.scoring import NOTHING, ScoreFactory, clip, listed, positive, texts
 from evalnest.metrics.code.selection import called_scorer
 from evalnest.model import Item, Score, ToolCall, UsageError, Workflow
 from evalnest.model.metric import Check
@@ -76,7 +76,9 @@ def workflow_tool_success(
 ) -> Check:
     """No tool failed: `tool_success` over every executor's calls, or over those of one."""
     mark = ScoreFactory(name)
-    return _over_calls(mark, success_scorer(mark, is_error), executor, is_error)
+    check = _over_calls(mark, success_scorer(mark, is_error), executor, is_error)
+    reads = NOTHING if is_error is None else frozenset({"tool_calls", "workflow"})
+    return evolve(check, reads=reads, blocking=callable(is_error))
 
 
 def workflow_duration(seconds: float, *, name: str = "workflow_duration") -> Check:
@@ -119,8 +121,16 @@ def _over_calls(
         calls = [call for step in steps for message in step.messages for call in message.calls]
         if not (scored := score(calls)).evidence:
             return scored
-        faulty = [calls[at] for at in scored.evidence[0].calls]  # the item numbers its calls otherwise
-        return evolve(scored, evidence=blame(at for at, c in enumerate(item.tool_calls or ()) if c in faulty))
+        places: dict[str, list[int]] = {}  # The item numbers its calls otherwise.
+        for at, call in enumerate(item.tool_calls or ()):
+            places.setdefault(repr(call), []).append(at)
+        evidence = [
+            evolve(
+                each, calls=sorted({place for at in each.calls for place in places.get(repr(calls[at]), ())})
+            )
+            for each in scored.evidence
+        ]
+        return evolve(scored, evidence=evidence)
 
     return _structural(mark, check, (settings, executor))
 
@@ -136,4 +146,4 @@ def _structural(mark: ScoreFactory, check: Callable[[Item, Workflow], Score], se
         fault = workflow.fault or next(errors, None)
         return check(item, workflow) if fault is None else mark.score(0, clip(fault, 300))
 
-    return Check(mark.name, run, settings)
+    return Check(mark.name, run, settings, reads=NOTHING)

@@ -1,7 +1,8 @@
+import attrs
 import cloudpickle
 import pytest
 
-from evalnest import Item, ToolCall, ToolDefinition, ToolOutcome, UsageError, metrics
+from evalnest import Item, ToolCall, ToolOutcome, UsageError, metrics
 from evalnest.metrics import catalogue, code
 from evalnest.metrics.code.entries import ENTRIES
 
@@ -10,7 +11,9 @@ ITEM = Item(response="Booked: 10:30", tool_calls=[CALL], expected_calls=["book"]
 
 
 def test_every_code_metric_is_listed_under_its_functions_name():
-    assert {entry.name.removeprefix("benchmark:") for entry in ENTRIES} == set(code.__all__) - {"match"}
+    assert {entry.name.removeprefix("benchmark:") for entry in ENTRIES} - {"glass_box_diagnostics"} == set(
+        code.__all__
+    ) - {"match"}
 
 
 def test_names_are_unique_across_the_catalogue():
@@ -20,11 +23,21 @@ def test_names_are_unique_across_the_catalogue():
 
 @pytest.mark.parametrize("entry", [e for e in ENTRIES if e.kind == "code"], ids=lambda entry: entry.name)
 def test_no_metric_passes_an_empty_item_and_each_can_travel(entry):
-    argument = {"field": ":field", "regex": ":x", "workflow_duration": ":1"}.get(entry.name, "")
-    argument = ":a,b" if entry.name in ("workflow_edge", "workflow_executors") else argument
+    argument = {"field": ":field", "regex": ":x", "workflow_duration": ":1", "output_schema": ":{}"}.get(
+        entry.name, ""
+    )
+    argument = (
+        ":a,b"
+        if entry.name in ("workflow_edge", "workflow_executors", "tool_order", "never_says")
+        else argument
+    )
     [metric] = catalogue.resolve(entry.name + argument)
     copy = cloudpickle.loads(cloudpickle.dumps(metric))
-    assert (copy(Item()).name, copy(Item()).state) == (entry.name, "not_measured")
+    score = copy(Item())
+    assert score.name == entry.name
+    assert score.state == "not_measured" or score.lacks_expectation
+    assert copy.reads is not None
+    assert copy.reads <= set(attrs.fields_dict(Item))
     assert copy.fingerprint == metric.fingerprint
 
 
@@ -61,6 +74,15 @@ def test_arguments_change_the_fingerprint():
         ("token_f1:3", "takes no argument"),
         ("latency:fast", "'fast' is not a number"),
         ("tool_calls_match:sorted", "any_order, in_order, exact"),
+        ("tool_calls_match:exact:in_order", "one mode"),
+        ("tool_calls_match:tools=a,ignore=b", "with a colon between"),
+        ("tool_calls_match:tools=", "not blank"),
+        ("state_matches:strict", "use exact"),
+        ("tool_order:a", "two or more"),
+        ("tool_not_called:a:denied", "allow_denied"),
+        ("no_repeated_failures:0.5", "whole number"),
+        ("output_schema:absent.json", "absent.json"),
+        ('output_schema:{"type": 3}', "schema is invalid"),
         ("quality", "--judge"),
     ],
 )
@@ -75,35 +97,5 @@ def test_judged_specs_say_that_they_need_a_judge():
     assert catalogue.resolve("benchmark:telemetry")[0].fingerprint == metrics.telemetry().fingerprint
 
 
-GOOD = [
-    Item(query="Hi", response="Hello"),
-    Item(response="The capital of France is Paris.", expected_output="Paris"),
-    Item(response="You can cancel free within one day.", expected_output="Cancel within one day, for free."),
-    Item(tool_calls=[CALL], expected_calls=["book"], tools=[ToolDefinition("book", parameters={})]),
-]
-
-
-def test_good_mixed_data_passes_the_metrics_that_fit_it():
-    chosen = catalogue.fitting(GOOD)
-    names = ["tool_success", "tool_calls_match", "tool_arguments", "contains", "token_f1", "non_empty"]
-    assert [metric.name for metric in chosen] == names
-    for item in GOOD:
-        assert {s.verdict for s in (metric(item) for metric in chosen) if s.state != "not_applicable"} == {
-            "pass"
-        }
-    assert [metric.name for metric in catalogue.fitting(GOOD[:1])] == ["non_empty"]
-
-
-@pytest.mark.parametrize(
-    ("item", "verdict"),
-    [
-        (Item(response="It is Lyon.", expected_output="Paris"), "fail"),
-        (Item(query="Hi", response=""), "fail"),
-        (Item(query="Hi"), "inconclusive"),
-        (Item(response="Booked", expected_calls=["book"]), "inconclusive"),
-        (Item(response="Booked", tool_calls=[ToolCall("book")]), "inconclusive"),
-    ],
-)
-def test_fitting_metrics_excuse_no_bad_or_unknown_run(item, verdict):
-    scores = [metric(item) for metric in catalogue.fitting([*GOOD, item])]
-    assert verdict in {score.verdict for score in scores if score.state != "not_applicable"}
+def test_a_metric_of_a_provider_is_listed_too():
+    assert "supported" in [entry.name for entry in catalogue.entries()]

@@ -2,6 +2,7 @@
 
 import threading
 
+import attrs
 import pytest
 
 from evalnest import ExpectedCall, Item, ToolCall, evaluate_sync, metrics
@@ -21,5 +22,6 @@ def test_only_a_large_item_is_checked_in_a_thread(text, calls):
         for id, response, times in [("before", "a", 1), ("large", text, calls), ("after", "a", 1)]
     ]
     check = metrics.tool_calls_match([ExpectedCall("f", {"id": match.predicate(note)})])
+    check = attrs.evolve(check, blocking=False)  # The predicate only reports the thread.
     assert evaluate_sync(items, [check]).verdict == "pass"
     assert threads["before"] is threads["after"] is not threads["large"]

@@ -165,7 +165,7 @@ def test_long_run_of_one_tool_is_paired_by_the_same_rules():
 
 def test_empty_expectation_is_not_applicable_unless_extras_are_forbidden():
     assert metrics.tool_calls_match()(run(call("f"), expected_calls=[])).state == "not_applicable"
-    assert metrics.tool_calls_match()(run(call("f"))).state == "not_measured"
+    assert metrics.tool_calls_match()(run(call("f"))).lacks_expectation
     exact = metrics.tool_calls_match([], mode="exact")
     assert [exact(item).verdict for item in (run(), run(call("f")))] == ["pass", "fail"]
 

@@ -1,0 +1,52 @@
+"""A call that was denied or never ran satisfies no expectation. One that ran and failed does."""
+
+from collections.abc import Callable, Sequence
+
+from attrs import evolve
+
+from evalnest.metrics.code.scoring import ScoreFactory
+from evalnest.model import Score, ToolCall, ToolOutcome
+
+_OK, _ERROR, _NOT_RUN, _UNKNOWN = ToolOutcome.OK, ToolOutcome.ERROR, ToolOutcome.NOT_RUN, ToolOutcome.UNKNOWN
+_MARK = " (not run)"
+
+
+def score_as_run(
+    mark: ScoreFactory, calls: Sequence[ToolCall], score: Callable[[Sequence[ToolCall]], Score]
+) -> Score:
+    """Score the calls, with those that did not run under a name that nothing expects.
+
+    Where a record has results, a call without one may never have run, so the verdict must hold either way.
+    """
+    for call in calls:
+        if call.outcome is not _OK and call.outcome is not _ERROR:
+            break
+    else:
+        return score(calls)
+    best = score([_marked(call) if call.outcome is _NOT_RUN else call for call in calls])
+    unanswered = [call.name for call in calls if _unanswered(call)]
+    if best.verdict != "pass" or not 0 < len(unanswered) < len(calls):
+        return best
+    worst = score(
+        [_marked(call) if call.outcome is _NOT_RUN or _unanswered(call) else call for call in calls]
+    )
+    if worst.verdict == "pass":
+        return best
+    return mark.not_measured(f"{unanswered[-1]} has no result, so it may never have run")
+
+
+def has_results(calls: Sequence[ToolCall]) -> bool:
+    return not all(map(_unanswered, calls))
+
+
+def tool_of(call: ToolCall) -> str:
+    """The tool's own name, for a call that `score_as_run` passed on."""
+    return call.name.removesuffix(_MARK)
+
+
+def _unanswered(call: ToolCall) -> bool:
+    return call.outcome is _UNKNOWN and call.result is None
+
+
+def _marked(call: ToolCall) -> ToolCall:
+    return evolve(call, name=call.name + _MARK)
