@@ -1,11 +1,15 @@
 """Format numbers and users' text, the same way in every report, message and summary."""
 
+import json
 import math
 import re
+from collections.abc import Collection
+from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
 
 from evalnest.model import Score, Usage
+from evalnest.model.results import EarlyStop
 
 LINE = 300
 MAX_LISTED_CASES = 100
@@ -37,6 +41,15 @@ def passage(given: object, limit: int) -> str:
         tail = limit // 4
         text = f"{text[: limit - tail]}\n[… {len(text) - limit:,} characters left out …]\n{text[-tail:]}"
     return visible(text)
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    try:
+        return json.dumps(value, ensure_ascii=False, default=str)
+    except (TypeError, ValueError):  # keys that JSON cannot hold, or a cycle
+        return repr(value)
 
 
 def web_link(url: str | None) -> str | None:
@@ -71,6 +84,16 @@ def count(amount: int, noun: str) -> str:
 def counts(**amounts: int) -> str:
     """The amounts that are not zero, as in "3 failed, 1 not applicable"."""
     return ", ".join(f"{amount:,} {kind.replace('_', ' ')}" for kind, amount in amounts.items() if amount)
+
+
+def few(names: Collection[str]) -> str:
+    first = ", ".join(islice(names, 5)) or "none"
+    return first if len(names) <= 5 else f"{first} and {len(names) - 5} more"
+
+
+def early_stop(stop: EarlyStop) -> str:
+    sure = "certain" if stop.confidence == 1 else f"known with {percent(stop.confidence)} confidence"
+    return f"stopped early with {count(stop.remaining, 'case')} left, its verdict being {sure}"
 
 
 def duration(seconds: float) -> str:

@@ -1,6 +1,8 @@
 """The `compare` command."""
 
+import os
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,9 +11,21 @@ from evalnest.cli.program import EXIT_CODES
 from evalnest.cli.screen import Screen
 
 
+def _rise(text: str) -> float:
+    """A share, or a percentage. Unlike other shares, it may pass 1."""
+    try:
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a share; write 0.2 or 20%") from None
+
+
+def _rise_option(name: str, what: str) -> options.Decorator:
+    help = f"How far {what} may rise, as in 20%."
+    return click.option(f"--max-{name}-rise", type=_rise, metavar="SHARE", help=help)
+
+
 @click.command()
-@click.argument("base", type=options.path)
-@click.argument("new", type=options.path)
+@click.argument("runs", nargs=-1, required=True, metavar="BASE NEW...")
 @click.option(
     "-m",
     "--metric",
@@ -31,6 +45,12 @@ from evalnest.cli.screen import Screen
     help="How often chance alone may fail the comparison. By default 0.05.",
 )
 @click.option(
+    "--max-broke", type=click.IntRange(0), metavar="N", help="The most cases that may pass less often."
+)
+@_rise_option("cost", "the agent's cost per item")
+@_rise_option("token", "the agent's tokens per item")
+@_rise_option("latency", "the agent's p50 and p95 latency")
+@click.option(
     "--to",
     type=options.path,
     multiple=True,
@@ -39,28 +59,40 @@ from evalnest.cli.screen import Screen
 )
 @options.json_option
 def compare(
-    base: Path,
-    new: Path,
-    metrics: tuple[str, ...],
-    margin: float,
-    alpha: float,
-    to: tuple[Path, ...],
-    as_json: bool,
+    runs: tuple[str, ...], metrics: tuple[str, ...], to: tuple[Path, ...], as_json: bool, **limits: Any
 ) -> int:
-    """Tell whether a run is worse than a baseline.
+    """Tell whether runs are worse than a baseline, and which of them are best.
 
-    BASE and NEW are folders of runs, or JSON reports. They are paired by case.
+    Each run is a folder or a JSON report, and NAME=PATH gives it a name. They are paired by case.
     """
     import evalnest
     from evalnest.api import load_report
     from evalnest.cli.results import check_targets, print_summary, save
 
-    check_targets(to, [str(base), str(new)], comparison=True)
-    before, after = load_report(base, lazy=True), load_report(new, lazy=True)
-    comparison = evalnest.compare(before, after, margin=margin, alpha=alpha, metrics=metrics or None)
+    if len(runs) < 2:
+        raise click.UsageError("name the baseline, and at least one run to compare with it")
+    paths = _by_name(runs)
+    check_targets(to, list(map(str, paths.values())), comparison=True)
+    reports = {name: load_report(path, lazy=True) for name, path in paths.items()}
+    comparison = evalnest.compare(reports, metrics=metrics or None, **limits)
     if as_json:
         Screen().json(comparison.summary(), indent=2)
     else:
         print_summary(comparison, Screen())
     save(comparison, to, quiet=as_json)
     return EXIT_CODES[comparison.verdict]
+
+
+def _by_name(runs: tuple[str, ...]) -> dict[str, Path]:
+    """A run goes by its given name, or by the last part of its path where that tells it from the others."""
+    given = []
+    for run in runs:
+        name, equals, rest = run.partition("=")
+        named = name and equals and not os.path.exists(os.path.expanduser(run))
+        given.append((name if named else "", options.path(rest if named else run)))
+    short = [name or path.name.removesuffix(".json") for name, path in given]
+    paths: dict[str, Path] = {}
+    for place, (name, path) in enumerate(given):
+        name = name or (short[place] if short[place] and short.count(short[place]) == 1 else str(path))
+        paths[f"{name} ({place + 1})" if name in paths else name] = path
+    return paths

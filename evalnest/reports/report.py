@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
-from evalnest.analysis.gate import Gate, GateResult, check
+from evalnest.analysis.gate import Gate, GateResult
+from evalnest.analysis.gate_check import check
 from evalnest.model import ItemResult, RunInfo, SourceResult, UsageError, Verdict
 from evalnest.reports.summary import summarize
 from evalnest.stats.run import RunStats

@@ -15,7 +15,6 @@ from evalnest.stats.failure_groups import FailureGroup
 from evalnest.stats.intervals import Estimate
 from evalnest.stats.metrics import MetricStats
 from evalnest.stats.run import RunStats
-from evalnest.stats.tally import UsageTotals
 
 MAX_GROUPS = 20
 _RUN_FACTS = ("audit_hash", "parameters", "commit", "retried", "overrides", "stopped_early", "notes")
@@ -34,7 +33,7 @@ def summarize(run: RunStats, gate: GateResult) -> dict[str, Any]:
     summary["failure_groups"] = [_failure_group(group) for group in run.failure_groups[:MAX_GROUPS]]
     for name, totals in (("agent_usage", run.tally.agent_usage), ("user_usage", run.tally.user_usage)):
         if totals:
-            summary[name] = _usage(totals)
+            summary[name] = asdict(totals) | asdict(totals.usage)
     if usage:
         summary["judge_usage"] = asdict(functools.reduce(operator.add, usage.values()))
     if run.overall.pass_k:
@@ -60,11 +59,6 @@ def _failure_group(group: FailureGroup) -> dict[str, Any]:
         "cases": group.cases,
         "examples": [{"item": example.item, "reason": example.reason} for example in group.examples],
     }
-
-
-def _usage(totals: UsageTotals) -> dict[str, Any]:
-    unreported = {} if totals.items_with_tokens else {"input_tokens": None, "output_tokens": None}
-    return asdict(totals) | unreported | {"cost": round(totals.cost, 10) if totals.items_with_cost else None}
 
 
 def _group(overall: MetricStats, metrics: Mapping[str, MetricStats]) -> dict[str, Any]:

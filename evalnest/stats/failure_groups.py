@@ -1,6 +1,6 @@
 """The failure groups of a run, counted in bounded memory."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
 from attrs import Factory, define
@@ -89,6 +89,12 @@ class FailureTable:
             self._groups.setdefault(key, FailureGroup(key)).merge(group)
         if len(self._groups) > MAX_GROUPS:
             self._shrink()
+
+    def rename(self, renamed: Callable[[str], str]) -> None:
+        """Give each group's metric the key that `renamed` returns for it."""
+        for group in self._groups.values():
+            group.key = group.key._replace(metric=renamed(group.key.metric))
+        self._groups = {group.key: group for group in self._groups.values()}
 
     def to_data(self) -> list[Any]:
         return [

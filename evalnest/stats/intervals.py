@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from statistics import NormalDist
 
 from attrs import astuple, define, frozen
@@ -99,6 +100,11 @@ class Moments:
 def share(part: float, whole: float) -> float:
     """Divide and round, so that floating-point error cannot make a mean of 0.7 miss a limit of 0.7."""
     return round(part / whole, 10)
+
+
+def quantile(ordered: Sequence[float], share: float) -> float:
+    """The least value that `share` of the values do not exceed."""
+    return ordered[math.ceil(share * len(ordered)) - 1]
 
 
 def wilson(rate: float, size: float) -> Interval:

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Self
 
 from attrs import Factory, astuple, define, evolve, fields, frozen
@@ -102,8 +102,9 @@ class MetricAccumulator:
     def merge(self, other: "MetricAccumulator") -> None:
         for name in (*_SUMS, "verdicts", "values"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
-        both = {case: self.cases[case].plus(other.cases[case]) for case in self.cases.keys() & other.cases}
-        self.cases |= other.cases | both
+        cases = self.cases
+        both = {case: cases[case].plus(trials) for case, trials in other.cases.items() if case in cases}
+        cases |= other.cases | both
 
     def to_data(self) -> dict[str, Any]:
         """Most cases have the same few histories, so each history is written once."""
@@ -238,6 +239,12 @@ class MetricTable:
         ):
             for key, accumulator in theirs.items():
                 mine[key].merge(accumulator)
+
+    def rename(self, renamed: Callable[[str], str]) -> None:
+        self._metrics, self._source_failures = (
+            defaultdict(MetricAccumulator, {renamed(key): each for key, each in accumulators.items()})
+            for accumulators in (self._metrics, self._source_failures)
+        )
 
     def to_data(self) -> dict[str, Any]:
         return {

@@ -1,7 +1,7 @@
 """The statistics of a whole run, which follow from its tally."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Self, overload
 
 from attrs import frozen
@@ -73,6 +73,17 @@ class RunStats:
             for tag, table in sorted(self.tally.tags.items(), key=lambda pair: str(pair[0]))
         }
 
+    def tagged(self, tag: str) -> "RunStats | None":
+        """The statistics of the items that have `tag`. None if there are none, or they were not counted."""
+        items = _Picked(self.items, lambda result: result if tag in result.item.tags else None)
+        if tag in self.tally.tags:
+            tally = self.tally.of_tag(tag)
+        elif self.tally.tags_left_out and len(self.items) >= self.overall.total and items:
+            tally = Tally(items)
+        else:
+            return None
+        return RunStats(items, self.sources, self.info, tally=tally)
+
     @cached_property
     def failure_groups(self) -> list[FailureGroup]:
         """The run's failures by metric, kind, tool and error text. The group with the most items is first."""
@@ -113,20 +124,26 @@ class RunStats:
     def agents(self) -> dict[str, Self]:
         """For each agent of a workflow, the statistics of its own parts."""
         return {
-            name: type(self)(_AgentResults(self.items, name), self.sources, self.info, tally=tally)
+            name: type(self)(
+                _Picked(self.items, partial(_part_of, name)), self.sources, self.info, tally=tally
+            )
             for name, tally in self.tally.agents.items()
         }
 
 
-class _AgentResults(Sequence[ItemResult]):
-    """One agent's results, picked out of the items only when someone reads them."""
+def _part_of(agent: str, result: ItemResult) -> ItemResult | None:
+    return result.agents.get(agent)
 
-    def __init__(self, items: Sequence[ItemResult], agent: str) -> None:
-        self._items, self._agent = items, agent
+
+class _Picked(Sequence[ItemResult]):
+    """The results of one agent or tag, picked out of the items only when someone reads them."""
+
+    def __init__(self, items: Sequence[ItemResult], pick: Callable[[ItemResult], ItemResult | None]) -> None:
+        self._items, self._pick = items, pick
 
     @cached_property
     def _parts(self) -> list[ItemResult]:
-        return [item.agents[self._agent] for item in self._items if self._agent in item.agents]
+        return list(filter(None, map(self._pick, self._items)))
 
     def __len__(self) -> int:
         return len(self._parts)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
-from attrs import astuple, define, frozen
+from attrs import astuple, define, evolve, frozen
 
 from evalnest.analysis.failures import failures_of
 from evalnest.model import ItemResult, Score, ToolCall, Usage, Verdict
@@ -62,6 +62,11 @@ class UsageTotals:
             self.cost += usage.cost
             self.items_with_cost += 1
 
+    @property
+    def usage(self) -> Usage:
+        tokens = (self.input_tokens, self.output_tokens) if self.items_with_tokens else (None, None)
+        return Usage(*tokens, round(self.cost, 10) if self.items_with_cost else None)
+
     def __add__(self, other: "UsageTotals") -> "UsageTotals":
         return UsageTotals(*[a + b for a, b in zip(astuple(self), astuple(other), strict=True)])
 
@@ -90,6 +95,7 @@ class Tally:
         self.judges: defaultdict[str, set[JudgeVersion]] = defaultdict(set)
         self.examples: defaultdict[tuple[str | None, Verdict], list[Example]] = defaultdict(list)
         """The first few failed and inconclusive items, by metric key, or by None for items' verdicts."""
+        self.tag_examples: defaultdict[tuple[str, Verdict], list[Example]] = defaultdict(list)
         self.failures = FailureTable()
         self.tools: dict[str, ToolCounts] = {}
         for result in results:
@@ -109,6 +115,8 @@ class Tally:
                         continue
                     self.tags[tag] = MetricTable()
                 self.tags[tag].add(result, item.case, error is not None, weights)
+                if not passed and len(kept := self.tag_examples[tag, result.verdict]) < MAX_EXAMPLES:
+                    kept.append(_explain(result))
         for key, score in result.scores.items():
             if score.children or score.provenance is not None:
                 self._add_provenance(key, score)
@@ -132,6 +140,14 @@ class Tally:
         """A snapshot that later results do not change."""
         return copy.deepcopy(self)
 
+    def of_tag(self, tag: str) -> "Tally":
+        """The verdicts, metrics and examples of one of `tags`, for reading only."""
+        part = Tally()
+        part.table = self.tags[tag]
+        for verdict in (Verdict.FAIL, Verdict.INCONCLUSIVE):
+            part.examples[None, verdict] = self.tag_examples.get((tag, verdict), [])
+        return part
+
     def merge(self, other: "Tally") -> None:
         """Count all that `other` has counted. It stays as it is, and the two share nothing."""
         self.table.merge(other.table)
@@ -152,6 +168,23 @@ class Tally:
             mine.calls += theirs.calls
             mine.failed += theirs.failed
 
+    def rename_source(self, old: str, new: str) -> None:
+        """Count all of the source `old` under `new`, a name that is not yet in use."""
+
+        def renamed(key: str) -> str:
+            return new + key[len(old) :] if source_of(key) == old else key
+
+        for table in (self.table, *self.tags.values(), self.failures):
+            table.rename(renamed)
+        for part in self.agents.values():
+            part.rename_source(old, new)
+        self.usage = {renamed(source): spent for source, spent in self.usage.items()}
+        self.judges = defaultdict(set, {renamed(key): judges for key, judges in self.judges.items()})
+        kept = {(key and renamed(key), verdict): each for (key, verdict), each in self.examples.items()}
+        self.examples = defaultdict(list, kept)
+        for examples in (*self.examples.values(), *self.tag_examples.values()):
+            examples[:] = [evolve(each, key=each.key and renamed(each.key)) for each in examples]
+
     def to_data(self) -> dict[str, Any]:
         """Plain JSON data, in the form that `TALLY_VERSION` names."""
         return {
@@ -163,10 +196,8 @@ class Tally:
             "agent_usage": list(astuple(self.agent_usage)),
             "user_usage": list(astuple(self.user_usage)),
             "judges": {key: sorted(map(list, judges), key=str) for key, judges in self.judges.items()},
-            "examples": [
-                [key, verdict.value, [list(astuple(each)) for each in examples]]
-                for (key, verdict), examples in self.examples.items()
-            ],
+            "examples": _examples_data(self.examples),
+            "tag_examples": _examples_data(self.tag_examples),
             "failures": self.failures.to_data(),
             "tools": {name: [each.calls, each.failed] for name, each in self.tools.items()},
         }
@@ -183,8 +214,9 @@ class Tally:
         tally.user_usage = UsageTotals(*data["user_usage"])
         for key, judges in data["judges"].items():
             tally.judges[key] = {JudgeVersion(*judge) for judge in judges}
-        for key, verdict, examples in data["examples"]:
-            tally.examples[key, Verdict(verdict)] = [Example(*each) for each in examples]
+        for mine, name in ((tally.examples, "examples"), (tally.tag_examples, "tag_examples")):
+            for key, verdict, examples in data[name]:
+                mine[key, Verdict(verdict)] = [Example(*each) for each in examples]
         tally.failures = FailureTable.from_data(data["failures"])
         tally.tools = {name: ToolCounts(*counts) for name, counts in data["tools"].items()}
         return tally
@@ -235,6 +267,16 @@ class Tally:
                 self.tags.setdefault(tag, MetricTable()).merge(table)
         self.tags_left_out |= other.tags_left_out or len(self.tags) > MAX_TAGS
         self.tags = dict(list(self.tags.items())[:MAX_TAGS])
+        for kind, examples in other.tag_examples.items():
+            if kind[0] in self.tags:
+                self.tag_examples[kind] = [*self.tag_examples[kind], *examples][:MAX_EXAMPLES]
+
+
+def _examples_data(examples: Mapping[Any, list[Example]]) -> list[Any]:
+    return [
+        [key, verdict.value, [list(astuple(each)) for each in kept]]
+        for (key, verdict), kept in examples.items()
+    ]
 
 
 def _explain(result: ItemResult) -> Example:

@@ -1,76 +1,175 @@
 """Build a comparison's view."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from attrs import evolve
 
+from evalnest.analysis import resources
+from evalnest.analysis.changed_cases import CaseAnswer, ChangedCase
 from evalnest.analysis.comparison import RunDifferences
-from evalnest.analysis.difference import CaseChange, Difference
+from evalnest.analysis.difference import Difference
 from evalnest.analysis.gate import ENDINGS, GateResult
+from evalnest.analysis.variants import BASELINE, NEW, ComparedRun, cost_measure
 from evalnest.formatting import count, line, number, percent
 from evalnest.model import Verdict
-from evalnest.reports.render.overview import checks, overview, provenance
-from evalnest.reports.render.tables import MAX_ROWS, NAME, truncated
-from evalnest.reports.render.view import TONES, Gauge, Table, TableCell, Tone, View
+from evalnest.reports.comparison import Comparison
+from evalnest.reports.render.overview import checks, overview, provenance, run_notes
+from evalnest.reports.render.tables import MAX_ROWS, NAME, UNKNOWN, mean_cell, rate_cell, truncated
+from evalnest.reports.render.view import (
+    TONES,
+    AnswerView,
+    ChangeList,
+    ChangeView,
+    Gauge,
+    Table,
+    TableCell,
+    Tone,
+    View,
+)
+from evalnest.stats.intervals import Estimate
+from evalnest.stats.metrics import MetricStats
 from evalnest.stats.run import RunStats
 
 MAX_CASES = 100
+"""For each list of a comparison of two runs. More runs share it."""
+_NONE = TableCell("–", tone="idle")
 
 
-def view_of(subject: RunStats | RunDifferences, gate: GateResult) -> View:
+def view_of(subject: RunStats | Comparison, gate: GateResult) -> View:
     return overview(subject, gate) if isinstance(subject, RunStats) else changes(subject, gate)
 
 
-def changes(comparison: RunDifferences, gate: GateResult) -> View:
-    base, new = comparison.base.info, comparison.new.info
-    names = [line(info.subject or info.id, NAME) for info in (new, base)]
-    broke, fixed = comparison.broke, comparison.fixed
-    cases = [_cases("Cases that got worse", broke, "fail"), _cases("Cases that got better", fixed, "pass")]
-    beyond = " beyond the margin" if comparison.margin else ""
+def changes(comparison: Comparison, gate: GateResult) -> View:
+    runs = list(comparison.runs.values())
+    baseline, *others = (line(run.name, NAME) for run in runs)
+    limits = [finding for pair in comparison.differences.values() for finding in pair.limits]
     return View(
         title="Comparison",
-        subject=" against ".join(names) if all(names) and len(set(names)) == 2 else "",
+        subject="" if (baseline, *others) == (BASELINE, NEW) else f"{', '.join(others)} against {baseline}",
         facts=[f"margin {comparison.margin:g}", f"false alarms at most {percent(comparison.alpha)}"],
         verdict=gate.verdict,
         headline=f"The comparison {ENDINGS[gate.verdict]}",
-        lead=f"Of {count(comparison.cases, 'shared case')}, {len(broke):,} got worse and {len(fixed):,} "
-        "got better."
-        + (f" No regression{beyond} stands out from chance." if gate.verdict is Verdict.PASS else ""),
-        # The table shows the differences that passed.
-        checks=[check for check in checks(gate) if check.verdict is not Verdict.PASS],
+        lead=_lead(comparison, gate.verdict),
+        # The table shows the tests that passed.
+        checks=[
+            check
+            for check in checks(gate)
+            if check.verdict is not Verdict.PASS or any(check.text.endswith(each.text) for each in limits)
+        ],
+        notes=[
+            *_conclusions(comparison),
+            *[f"{line(run.name, NAME)}: {note}" for run in runs for note in run_notes(run.stats.info)],
+        ],
         problems=[line(warning, 500) for warning in comparison.warnings],
-        metrics=_differences(comparison),
-        tables=[table for table in cases if table.rows],
+        metrics=_table(comparison),
+        changes=list(_change_lists(comparison)),
         provenance=[
-            (f"{run} {name.lower()}", value)
-            for run, info in (("Baseline", base), ("New", new))
-            for name, value in provenance(info)
+            (f"{line(run.name, NAME)}: {name.lower()}", value)
+            for run in runs
+            for name, value in provenance(run.stats.info)
         ],
     )
 
 
-def _differences(comparison: RunDifferences) -> Table:
-    rows = [comparison.overall, *comparison.metrics.values()]
-    ends = [abs(end) for row in rows for end in row.change.interval or ()]
-    reach = 1.1 * max([0.05, comparison.margin, *ends])
-    table = Table(
-        "Differences",
-        ["Measure", "Verdict", "Base", "New", "Change", "Interval", "", "Cases"],
-        [_difference(row, reach) for row in rows],
-        f"Changes are paired by case. Each interval is at {percent(comparison.confidence)}, which allows for "
-        "the number of measures tested.",
-        labels=2,
+def _lead(comparison: Comparison, verdict: Verdict) -> str:
+    pairs = list(comparison.differences.values())
+    if len(pairs) == 1:
+        worse, better = map(len, pairs[0].moves)
+        lead = f"Of {count(pairs[0].cases, 'shared case')}, {worse:,} got worse and {better:,} got better."
+    else:
+        held = sum(pair.verdict is Verdict.PASS for pair in pairs)
+        lead = f"{held} of {len(pairs)} runs passed against the baseline."
+    beyond = " beyond the margin" if comparison.margin else ""
+    return f"{lead} No regression{beyond} stands out from chance." if verdict is Verdict.PASS else lead
+
+
+def _conclusions(comparison: Comparison) -> Iterator[str]:
+    """Which runs no other beats, and which the data cannot tell apart."""
+    runs, names = comparison.runs, list(comparison.runs)
+    price = cost_measure({name: run.use for name, run in runs.items()})
+    if price or len(runs) > 2:
+        on = "quality alone, as not every run reports its cost" if price is None else f"quality and {price}"
+        yield line(f"Unbeaten on {on}: {', '.join(comparison.best) or 'none'}.")
+    ties = [
+        f"{name} from {' or '.join(later)}"
+        for place, name in enumerate(names)
+        if (later := [other for other in runs[name].tied_with if names.index(other) > place])
+    ]
+    if len(runs) > 2 and all(len(run.tied_with) == len(runs) - 1 for run in runs.values()):
+        yield "On quality, the data cannot tell any two of the runs apart."
+    elif ties:
+        yield line(f"On quality, the data cannot tell {'; '.join(ties)}.", 1000)
+
+
+def _table(comparison: Comparison) -> Table:
+    runs, pairs = list(comparison.runs.values()), list(comparison.differences.values())
+    moved = [row for pair in pairs for row in (pair.overall, *pair.metrics.values())]
+    reach = 1.1 * max(
+        [0.05, comparison.margin, *[abs(end) for row in moved for end in row.change.interval or ()]]
     )
-    return truncated(table, MAX_ROWS)
+
+    def change_row(rows: Sequence[Difference | None]) -> list[TableCell]:
+        cells = [_NONE if row is None else _change(row, reach) for row in rows]
+        return [TableCell("change", tone="idle"), TableCell(), *cells]
+
+    rows = [
+        [TableCell("verdict"), TableCell("baseline", tone="idle"), *map(_verdict, pairs)],
+        [TableCell("pass rate"), *[_pass_rate(run.stats.overall) for run in runs]],
+        change_row([pair.overall for pair in pairs]),
+        *[_use_row(name, runs) for name in resources.FIGURES if any(run.use[name].measured for run in runs)],
+    ]
+    for key in reversed({key: None for run in runs for key in run.stats.metrics}):
+        means = [_mean(run.stats.metrics.get(key)) for run in runs]
+        rows[3:3] = (
+            [TableCell(line(key, NAME)), *means],
+            change_row([pair.metrics.get(key) for pair in pairs]),
+        )
+    levels = sorted({percent(pair.confidence) for pair in pairs})
+    note = (
+        "Each figure has its 95% interval. Changes are from the baseline, paired by case. Their intervals are at "
+        f"{' or '.join(levels)}, which allows for the number of tests."
+    )
+    head = ["Measure", *[line(run.name, 40) for run in runs]]
+    return truncated(Table("Runs", head, rows, note, stacked=True), MAX_ROWS)
 
 
-def _difference(row: Difference, reach: float) -> list[TableCell]:
+def _verdict(pair: RunDifferences) -> TableCell:
+    return TableCell(pair.verdict.value, count(pair.cases, "shared case"), TONES[pair.verdict])
+
+
+def _pass_rate(stats: MetricStats) -> TableCell:
+    cell = rate_cell(stats.pass_rate, percent)
+    note = _measured(stats.pass_rate.as_range(), percent, stats.passed + stats.failed, stats.total)
+    return evolve(cell, note=note)
+
+
+def _mean(stats: MetricStats | None) -> TableCell:
+    if stats is None:
+        return _NONE
+    applying = stats.total - stats.not_applicable
+    return evolve(mean_cell(stats), note=_measured(stats.mean, number, stats.measured, applying))
+
+
+def _measured(estimate: Estimate, show: Callable[[float], str], measured: int, total: int) -> str:
+    interval = "–".join(map(show, estimate.interval or ()))
+    part = f"{measured:,} of {total:,} measured" if measured < total else ""
+    return ", ".join(filter(None, [interval, part]))
+
+
+def _change(row: Difference, reach: float) -> TableCell:
     def place(change: float) -> float:
         return min(1.0, max(0.0, 0.5 + change / reach / 2))
 
-    change, unknown = row.change, TableCell("unknown", tone="unknown")
-    tone: Tone = TONES[row.verdict] if row.gated else "idle"
+    change = row.change
+    tone: Tone = "idle" if not row.gated else "" if row.verdict is Verdict.PASS else TONES[row.verdict]
+    if row.gated and change.interval and change.interval[0] > 0:
+        tone = "pass"
     lost = change.low < change.high
+    notes = [
+        " to ".join(f"{end:+.3f}" for end in change.interval or ()),
+        f"{change.low:+.3f} to {change.high:+.3f} with unknowns" if lost else "",
+        "" if row.gated else "not tested",
+    ]
     gauge = Gauge(
         value=None if change.value is None else place(change.value),
         interval=change.interval and (place(change.interval[0]), place(change.interval[1])),
@@ -78,24 +177,42 @@ def _difference(row: Difference, reach: float) -> list[TableCell]:
         mark=0.5,
         tone=tone,
     )
-    note = f"{change.low:+.3f} to {change.high:+.3f} with unknowns" if lost else ""
-    return [
-        TableCell(line(row.name, NAME)),
-        TableCell(row.verdict.value if row.gated else "not tested", tone=tone),
-        *[unknown if mean is None else TableCell(number(mean, digits=3)) for mean in (row.base, row.new)],
-        evolve(unknown if change.value is None else TableCell(f"{change.value:+.3f}"), note=note),
-        TableCell(" to ".join(f"{end:+.3f}" for end in change.interval or ()) or "–", tone="idle"),
-        TableCell(chart=gauge),
-        TableCell(f"{row.cases:,}"),
-    ]
+    cell = UNKNOWN if change.value is None else TableCell(f"{change.value:+.3f}", tone=tone)
+    return evolve(cell, note=", ".join(filter(None, notes)), chart=gauge)
 
 
-def _cases(title: str, cases: Sequence[CaseChange], tone: Tone) -> Table:
-    rows = [
-        [TableCell(line(case, NAME)), TableCell(percent(base)), TableCell(percent(new), tone=tone)]
-        for case, base, new in cases[:MAX_CASES]
-    ]
-    note = "The share of each case's runs that passed."
-    if len(cases) > MAX_CASES:
-        note += f" These are the {MAX_CASES} largest of {len(cases):,} changes."
-    return Table(title, ["Case", "Base", "New"], rows, note, brief=3)
+def _use_row(name: str, runs: Sequence[ComparedRun]) -> list[TableCell]:
+    cells = [TableCell(resources.LABELS[name])]
+    for run in runs:
+        use, total = run.use[name], run.stats.overall.total
+        rise = None if run.differences is None else run.differences.resources[name].rise
+        notes = [
+            "" if rise is None else resources.shown_rise(rise),
+            f"{use.measured:,} of {total:,} measured" if use.measured < total else "",
+        ]
+        note = ", ".join(filter(None, notes))
+        cells.append(UNKNOWN if use.value is None else TableCell(resources.shown(name, use.value), note))
+    return cells
+
+
+def _change_lists(comparison: Comparison) -> Iterator[ChangeList]:
+    baseline, pairs = next(iter(comparison.runs)), comparison.differences
+    kinds: list[tuple[str, Tone]] = [("worse", "fail"), ("better", "pass")]
+    for name, pair in pairs.items():
+        examples = pair.examples(max(10, MAX_CASES // len(pairs)))
+        for (word, tone), cases, moves in zip(kinds, examples, pair.moves, strict=True):
+            if cases:
+                title = f"Cases that got {word}" + (f" in {line(name, NAME)}" if len(pairs) > 1 else "")
+                yield ChangeList(title, tone, [_case(case, baseline, name) for case in cases], len(moves))
+
+
+def _case(case: ChangedCase, baseline: str, name: str) -> ChangeView:
+    def answer(run: str, given: CaseAnswer) -> AnswerView:
+        value = percent(given.value) if case.metric is None else number(given.value)
+        text = "(no answer)" if given.response is None else given.response or "(empty)"
+        return AnswerView(line(run, 40), line(given.item, NAME), value, text, given.reason)
+
+    metric = line(case.metric or "pass rate", NAME)
+    return ChangeView(
+        line(case.case, NAME), case.query or "", metric, answer(baseline, case.base), answer(name, case.new)
+    )

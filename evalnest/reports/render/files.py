@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from importlib import import_module
 from pathlib import Path
 
-from evalnest.analysis.comparison import RunDifferences
 from evalnest.analysis.gate import GateResult
 from evalnest.model import UsageError
+from evalnest.reports.comparison import Comparison
 from evalnest.stats.run import RunStats
 
 # Modules are named, not imported, so that a format's libraries load only when it is used.
@@ -22,7 +22,7 @@ _REPORT_FORMATS = {
 }
 _COMPARISON_FORMATS = {suffix: _REPORT_FORMATS[suffix] for suffix in (".html", ".pdf", ".md", ".json")}
 
-Renderer = Callable[[RunStats | RunDifferences, GateResult], Iterable[str | bytes]]
+Renderer = Callable[[RunStats | Comparison, GateResult], Iterable[str | bytes]]
 
 
 def check_path(path: str | os.PathLike[str], *, comparison: bool = False) -> None:
@@ -30,13 +30,13 @@ def check_path(path: str | os.PathLike[str], *, comparison: bool = False) -> Non
     _renderer(Path(path), comparison)
 
 
-def write(subject: RunStats | RunDifferences, gate: GateResult, path: str | os.PathLike[str]) -> None:
+def write(subject: RunStats | Comparison, gate: GateResult, path: str | os.PathLike[str]) -> None:
     """Save `subject` in the format that the suffix of `path` names, creating folders as needed.
 
     Raises `UsageError` for an unknown suffix or a place that cannot be written. Whatever goes wrong, a
     file that was at `path` stays as it was.
     """
-    render = _renderer(Path(path), isinstance(subject, RunDifferences))
+    render = _renderer(Path(path), not isinstance(subject, RunStats))
     target = Path(path).expanduser().resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:

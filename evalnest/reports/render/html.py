@@ -7,10 +7,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from evalnest.analysis.comparison import RunDifferences
 from evalnest.analysis.gate import GateResult
 from evalnest.formatting import line, passage
 from evalnest.model import ItemResult, Verdict
+from evalnest.reports.comparison import Comparison
 from evalnest.reports.render import charts, selection, transcripts, trees
 from evalnest.reports.render.changes import view_of
 from evalnest.reports.render.view import TONES, Bar
@@ -23,7 +23,7 @@ _SHARED_PROMPT = 400
 _MAX_PROMPTS = 20
 
 
-def render(subject: RunStats | RunDifferences, gate: GateResult) -> Iterator[str]:
+def render(subject: RunStats | Comparison, gate: GateResult) -> Iterator[str]:
     environment = Environment(
         loader=PackageLoader("evalnest.reports"),
         autoescape=True,
@@ -37,7 +37,7 @@ def render(subject: RunStats | RunDifferences, gate: GateResult) -> Iterator[str
     environment.tests["bar"] = lambda chart: isinstance(chart, Bar)
     environment.globals.update(TONES=TONES, trees=trees, transcripts=transcripts)
     view = view_of(subject, gate)
-    if isinstance(subject, RunDifferences):
+    if isinstance(subject, Comparison):
         yield environment.get_template("page.html").render(view=view, anchors={})
         return
     distributions = charts.Distributions(subject)

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator
 
-from evalnest.analysis.comparison import RunDifferences
 from evalnest.analysis.gate import GateResult
 from evalnest.model.codec import to_data, to_json
+from evalnest.reports.comparison import Comparison
 from evalnest.reports.summary import summarize
 from evalnest.stats.run import RunStats
 
@@ -14,8 +14,8 @@ VERSION = 1
 REPORT_FORMAT, _COMPARISON = "evalnest.report", "evalnest.comparison"
 
 
-def render(subject: RunStats | RunDifferences, gate: GateResult) -> Iterator[str]:
-    if isinstance(subject, RunDifferences):
+def render(subject: RunStats | Comparison, gate: GateResult) -> Iterator[str]:
+    if isinstance(subject, Comparison):
         yield json.dumps({"format": _COMPARISON, "version": VERSION, "summary": subject.summary()}, indent=2)
         yield "\n"
         return

@@ -1,24 +1,27 @@
 """GitHub-flavoured Markdown that fits in a pull-request comment."""
 
+import html
 import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from evalnest.analysis.comparison import RunDifferences
 from evalnest.analysis.gate import GateResult
 from evalnest.formatting import count, line
 from evalnest.model import Verdict
+from evalnest.reports.comparison import Comparison
 from evalnest.reports.render import selection, trees
 from evalnest.reports.render.changes import view_of
 from evalnest.reports.render.tables import truncated
-from evalnest.reports.render.view import Table, TableCell, View
+from evalnest.reports.render.view import ChangeList, Table, TableCell, View
 from evalnest.stats.run import RunStats
 
 MAX_BYTES = 60_000
 """GitHub refuses a comment of more than 65,536 characters."""
 MAX_ROWS = 30
 MAX_ITEMS = 20
+MAX_GROUPS = 10
+MAX_CHANGES = 10
 _MAX_REASONS = 3
 _ICONS = {Verdict.PASS: "✅", Verdict.FAIL: "❌", Verdict.INCONCLUSIVE: "❔"}
 # A backslash does not stop GitHub from linking a URL, an @name or a #number, but a code span does.
@@ -28,18 +31,20 @@ _MARKUP = re.compile(
 )
 
 
-def render(subject: RunStats | RunDifferences, gate: GateResult) -> Iterator[str]:
+def render(subject: RunStats | Comparison, gate: GateResult) -> Iterator[str]:
     view = view_of(subject, gate)
     tables = [
         _table(truncated(table, MAX_ROWS), folded=table is not view.metrics) for table in view.all_tables
     ]
     problems = "\n".join(f"- ⚠️ {_text(problem)}" for problem in view.problems)
     items = _items(subject) if isinstance(subject, RunStats) else ""
-    closing = " · ".join(f"{name}: {_code(value)}" for name, value in view.provenance)
+    closing = " · ".join(f"{_text(name)}: {_code(value)}" for name, value in view.provenance)
     opening = _opening(view)
     yield opening
     room, dropped = MAX_BYTES - len((opening + closing).encode()) - 200, 0
-    for block in filter(None, [_checks(view), tables[0], problems, items, *tables[1:]]):
+    changes = map(_changes, view.changes)
+    blocks = [_checks(view), _groups(view), tables[0], problems, *changes, items, *tables[1:]]
+    for block in filter(None, blocks):
         if (size := len(block.encode()) + 2) > room:
             dropped += 1
         else:
@@ -64,11 +69,32 @@ def _text(text: str) -> str:
 
 def _opening(view: View) -> str:
     facts = " · ".join(map(_text, filter(None, [view.title, view.subject, *view.facts])))
-    return f"## {_ICONS[view.verdict]} {view.headline}\n\n{facts}\n\n{view.lead}\n"
+    notes = "".join(f"\n{_text(note)}\n" for note in view.notes)
+    return f"## {_ICONS[view.verdict]} {view.headline}\n\n{facts}\n\n{view.lead}\n{notes}"
 
 
 def _checks(view: View) -> str:
     return "\n".join(f"- **{check.verdict}**: {_text(check.text)}" for check in view.checks)
+
+
+def _groups(view: View) -> str:
+    if not view.groups:
+        return ""
+    lines = ["### Largest failure groups", ""]
+    for group in view.groups[:MAX_GROUPS]:
+        lines.append(f"- {_text(group.title)}, **{group.size}**")
+        lines += [f"  - {_code(line(each.item, 100))} {_text(each.reason)}" for each in group.examples[:2]]
+    more = view.group_count - MAX_GROUPS
+    return "\n".join([*lines, f"- and {count(more, 'smaller group')}"] if more > 0 else lines)
+
+
+def _changes(listed: ChangeList) -> str:
+    lines = []
+    for each in listed.cases[:MAX_CHANGES]:
+        lines.append(f"- {_code(each.case)} {_text(each.move)}")
+        said = [("query", each.query), *[(answer.run, answer.text) for answer in (each.base, each.new)]]
+        lines += [f"  - {_text(who)}: {_code(line(text, 200))}" for who, text in said if text]
+    return _folded(listed.title, "\n".join([*lines, "", _text(listed.others(MAX_CHANGES))]).strip())
 
 
 def _cell(cell: TableCell) -> str:
@@ -91,7 +117,7 @@ def _table(table: Table, *, folded: bool) -> str:
 
 
 def _folded(title: str, body: str) -> str:
-    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
+    return f"<details><summary>{html.escape(title)}</summary>\n\n{body}\n\n</details>"
 
 
 def _items(run: RunStats) -> str:

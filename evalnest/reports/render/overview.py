@@ -4,9 +4,19 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from evalnest.analysis.gate import ENDINGS, Finding, GateResult
-from evalnest.formatting import count, counts, duration, line, percent, spending, web_link
+from evalnest.formatting import (
+    as_text,
+    count,
+    counts,
+    duration,
+    early_stop,
+    line,
+    percent,
+    spending,
+    web_link,
+)
 from evalnest.model import RunInfo, SourceResult, SourceStatus, Verdict
-from evalnest.reports.render import selection, tables
+from evalnest.reports.render import groups, selection, tables
 from evalnest.reports.render.view import Bar, SourceView, TableCell, Tone, View
 from evalnest.stats.metrics import source_of
 from evalnest.stats.run import RunStats
@@ -35,11 +45,14 @@ def overview(run: RunStats, gate: GateResult) -> View:
         lead=_lead(run),
         outcomes=Bar(overall.passed, overall.failed, overall.unknown) if overall.total else None,
         checks=checks(gate),
+        notes=[*_stop_note(run), *_lost_sources(run), *run_notes(info)],
+        groups=groups.failure_groups(run),
+        group_count=len(run.failure_groups),
         problems=[f"{source.name}: {problem}" for source in sources for problem in source.problems],
         metrics=tables.metrics(run.metrics),
         sources=sources,
         tables=[table for table in tables.breakdowns(run) if table.rows],
-        appendix=[table for table in tables.judging(run) if table.rows],
+        appendix=[table for table in tables.appendix(run) if table.rows],
         provenance=provenance(info),
     )
 
@@ -58,9 +71,45 @@ def checks(gate: GateResult) -> list[Finding]:
     return shown
 
 
+def run_notes(info: RunInfo) -> list[str]:
+    """How the run differs from one that went straight from start to end."""
+    notes = [*info.notes]
+    if info.retried:
+        notes.append(f"a resume tried {count(info.retried, 'case')} again")
+    notes += [f"a resume was told to accept a change: {change}" for change in info.overrides]
+    return [_sentence(note) for note in notes[:MAX_CHECKS]]
+
+
 def provenance(info: RunInfo) -> list[tuple[str, str]]:
-    facts = {"Run": info.id, "Started": _time(info.started), "Audit hash": info.audit_hash}
-    return [(name, line(value)) for name, value in facts.items() if value]
+    facts = {
+        "Run": info.id,
+        "Started": _time(info.started),
+        "Commit": info.commit,
+        "Parameters": _parameters(info),
+        "Audit hash": info.audit_hash,
+    }
+    return [(name, line(value, 1000)) for name, value in facts.items() if value]
+
+
+def _parameters(info: RunInfo) -> str:
+    return ", ".join(f"{name}={line(as_text(value), 100)}" for name, value in info.parameters.items())
+
+
+def _sentence(text: str) -> str:
+    return line(f"{text[:1].upper()}{text[1:]}".removesuffix(".") + ".", 500)
+
+
+def _stop_note(run: RunStats) -> Iterator[str]:
+    if (stop := run.info.stopped_early) is not None:
+        yield f"The run {early_stop(stop)}. The figures are of the cases that ran."
+
+
+def _lost_sources(run: RunStats) -> Iterator[str]:
+    """An optional source holds up no verdict, so nothing else at the top would mention its loss."""
+    for name, source in run.sources.items():
+        if source.skipped and not source.required:
+            lost = f"lost measurements on {source.skipped:,} of {count(source.submitted, 'item')}"
+            yield f"The optional source {line(name, 100)} {lost}."
 
 
 def _time(stamp: str | None) -> str:
@@ -80,8 +129,15 @@ def _facts(run: RunStats) -> Iterator[str]:
         yield count(len(run.tally.table.items.cases), "case") + flaky
     if info.duration is not None:
         yield duration(info.duration)
-    if not info.complete:
+    if info.stopped_early is not None:
+        yield "stopped early"
+    elif not info.complete:
         yield "not complete"
+    if info.parameters:
+        yield line(_parameters(info), 200)
+    if info.commit:
+        revision, dash, dirty = info.commit.partition("-")
+        yield line(f"commit {revision[:7]}{dash}{dirty}")
 
 
 def _lead(run: RunStats) -> str:
@@ -117,7 +173,7 @@ def _source(run: RunStats, name: str) -> SourceView:
         problems=_problems(run, source, list(own)),
         run_id=line(source.run_id or ""),
         url=web_link(source.report_url),
-        metrics=tables.metrics({key.partition(":")[2] or key: figures for key, figures in own.items()}),
+        metrics=tables.metrics(own, short=True),
     )
 
 

@@ -6,20 +6,22 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from evalnest.analysis.comparison import RunDifferences
 from evalnest.analysis.gate import GateResult
 from evalnest.formatting import count, line, passage
 from evalnest.model import ItemResult, State
+from evalnest.reports.comparison import Comparison
 from evalnest.reports.render import selection, transcripts, trees
 from evalnest.reports.render.changes import view_of
 from evalnest.reports.render.pdf_pages import SOFT, Pages
-from evalnest.reports.render.view import TONES, Bar, Table, TableCell, Tone, View
+from evalnest.reports.render.view import TONES, Bar, ChangeList, Table, TableCell, Tone, View
 from evalnest.stats.run import RunStats
 
 MAX_ITEMS = 30
 MAX_SCORES = 20
 """The limit for one item."""
 MAX_CALLS = 3
+MAX_GROUPS = 15
+MAX_CHANGES = 20
 _TEXT = 600
 _INK = {"pass": "#16703f", "fail": "#b8232f", "unknown": "#855800", "idle": SOFT, "": "#1a1f29"}
 _FILL = {"pass": "#74c69a", "fail": "#d9404b", "unknown": "#dfa62a", "idle": "#dde1e7"}
@@ -28,7 +30,7 @@ _LEADING = 0.5
 """Millimetres of line height for each point of font size."""
 
 
-def render(subject: RunStats | RunDifferences, gate: GateResult) -> Iterator[bytes]:
+def render(subject: RunStats | Comparison, gate: GateResult) -> Iterator[bytes]:
     view = view_of(subject, gate)
     with tempfile.TemporaryDirectory() as folder:
         pages = Pages(Path(folder), line(" · ".join(filter(None, [view.title, view.subject])), 60))
@@ -37,8 +39,11 @@ def render(subject: RunStats | RunDifferences, gate: GateResult) -> Iterator[byt
         pages.add_page()
         layout = _Layout(pages)
         layout.verdict(view)
+        layout.groups(view)
         for table in view.all_tables:
             layout.table(table.without_charts())
+        for listed in view.changes:
+            layout.changes(listed)
         if isinstance(subject, RunStats):
             layout.items(subject)
         if view.provenance:
@@ -83,6 +88,8 @@ class _Layout:
         if view.outcomes:
             self._bar(view.outcomes, pages.l_margin + 6, pages.epw - 12)
         pages.set_y(top + height + 3)
+        for note in view.notes:
+            self.text(note)
         for check in view.checks:
             pages.ln(1)
             self._labelled(check.verdict, TONES[check.verdict], check.text, 24)
@@ -94,6 +101,22 @@ class _Layout:
         if view.sources:
             rows = [[TableCell(each.name), each.status, TableCell(each.counts)] for each in view.sources]
             self.table(Table("Sources", ["Source", "Status", "Items and cost"], rows, labels=3))
+
+    def groups(self, view: View) -> None:
+        rows = [[TableCell(each.title), TableCell(each.size)] for each in view.groups[:MAX_GROUPS]]
+        note = f"{len(rows)} of {view.group_count:,}." if view.group_count > len(rows) else ""
+        self.table(Table("Largest failure groups", ["Failure", "Size"], rows, note))
+
+    def changes(self, listed: ChangeList) -> None:
+        self.heading(listed.title)
+        for each in listed.cases[:MAX_CHANGES]:
+            self._room(20)
+            self._pages.ln(1)
+            self.text(f"{each.case}  ·  {each.move}", 9, listed.tone, bold=True)
+            self.text(line(each.query), 8, "idle", at=4)
+            for answer in (each.base, each.new):
+                self.text(f"{answer.run}: {line(answer.text)}", 8, at=4)
+        self.text(listed.others(MAX_CHANGES), 8, "idle")
 
     def table(self, table: Table) -> None:
         if not table.rows:

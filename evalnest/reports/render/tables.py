@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from attrs import evolve
 
 from evalnest.formatting import count, counts, line, money, number, percent
-from evalnest.model import Usage
 from evalnest.reports.render.trees import shown_value
 from evalnest.reports.render.view import Bar, Gauge, Table, TableCell, Tone
 from evalnest.stats.intervals import Estimate
 from evalnest.stats.metrics import MetricStats
 from evalnest.stats.run import GroupStats, RunStats
+from evalnest.stats.tally import ToolCounts, UsageTotals
 
 MAX_ROWS = 200
 MAX_CASES = 60
 MAX_METRIC_COLUMNS = 4
 MAX_K = 10
 NAME = 100
-_UNKNOWN, _NOT_APPLICABLE = TableCell("unknown", tone="unknown"), TableCell("n/a", tone="idle")
+UNKNOWN, _NOT_APPLICABLE = TableCell("unknown", tone="unknown"), TableCell("n/a", tone="idle")
 
 
 def truncated(table: Table, most: int) -> Table:
@@ -28,16 +28,17 @@ def truncated(table: Table, most: int) -> Table:
     return evolve(table, rows=table.rows[:most], note=note)
 
 
-def metrics(figures: Mapping[str, MetricStats]) -> Table:
+def metrics(figures: Mapping[str, MetricStats], *, short: bool = False) -> Table:
+    """A `short` table leaves the source out of each name."""
     head = ["Metric", "Mean", "95% interval", "", "Measured", "Passed", "Failed", "Unknown", "N/A", ""]
     rows = [
         [
-            TableCell(line(key, NAME)),
-            _mean_cell(each),
+            TableCell(line((short and key.partition(":")[2]) or key, NAME)),
+            mean_cell(each),
             _interval(each.mean),
             TableCell() if each.coverage is None else _gauge(each.mean),
             TableCell(f"{each.measured:,} of {each.total:,}"),
-            *_outcomes(each),
+            *_outcomes(each, key),
             _amount(each.not_applicable),
             _bar(each),
         ]
@@ -47,7 +48,7 @@ def metrics(figures: Mapping[str, MetricStats]) -> Table:
 
 
 def breakdowns(run: RunStats) -> Iterator[Table]:
-    """The tables by repetition, case, agent and tag. Some may have no rows."""
+    """The tables by repetition, case, agent, tag and tool. Some may have no rows."""
     yield _repetitions(run)
     yield _pass_k_by_metric(run.metrics)
     yield _flaky(run)
@@ -55,14 +56,15 @@ def breakdowns(run: RunStats) -> Iterator[Table]:
     note = "Each agent of the workflow, scored on its own part of each item."
     yield _groups("Agents", "Agent", agents, note)
     yield _groups("Tags", "Tag", run.tags, "Further tags were not counted." * run.tally.tags_left_out)
+    yield _tools(run.tally.tools)
 
 
-def judging(run: RunStats) -> list[Table]:
-    """The tables of judges and their cost. They may have no rows."""
-    return [_judges(run), _judging_cost(run.usage)]
+def appendix(run: RunStats) -> list[Table]:
+    """The tables of judges and of cost. They may have no rows."""
+    return [_judges(run), _cost(run)]
 
 
-def _mean_cell(figures: MetricStats) -> TableCell:
+def mean_cell(figures: MetricStats) -> TableCell:
     if figures.total and figures.coverage is None:
         return _NOT_APPLICABLE
     mean = figures.mean
@@ -72,7 +74,7 @@ def _mean_cell(figures: MetricStats) -> TableCell:
     return TableCell(number(mean.value), bounds if mean.low < mean.high else "")
 
 
-def _rate_cell(rate: Estimate, show: Callable[[float], str]) -> TableCell:
+def rate_cell(rate: Estimate, show: Callable[[float], str]) -> TableCell:
     """A lost measurement hides passes more often than failures, so a rate over the rest would mislead."""
     value = rate.as_range().value
     return _range(rate, show) if value is None else TableCell(show(value))
@@ -80,7 +82,7 @@ def _rate_cell(rate: Estimate, show: Callable[[float], str]) -> TableCell:
 
 def _range(estimate: Estimate, show: Callable[[float], str]) -> TableCell:
     wide_open = (estimate.low, estimate.high) == (0, 1)
-    return _UNKNOWN if wide_open else TableCell(f"{show(estimate.low)}–{show(estimate.high)}", tone="unknown")
+    return UNKNOWN if wide_open else TableCell(f"{show(estimate.low)}–{show(estimate.high)}", tone="unknown")
 
 
 def _interval(estimate: Estimate) -> TableCell:
@@ -96,8 +98,9 @@ def _amount(amount: int, tone: Tone = "") -> TableCell:
     return TableCell(f"{amount:,}", tone=tone if amount else "idle")
 
 
-def _outcomes(figures: MetricStats) -> list[TableCell]:
-    return [_amount(figures.passed), _amount(figures.failed, "fail"), _amount(figures.unknown, "unknown")]
+def _outcomes(figures: MetricStats, key: str | None = None) -> list[TableCell]:
+    failed = evolve(_amount(figures.failed, "fail"), metric=key if figures.failed else None)
+    return [_amount(figures.passed), failed, _amount(figures.unknown, "unknown")]
 
 
 def _bar(figures: MetricStats) -> TableCell:
@@ -112,7 +115,7 @@ def _repetitions(run: RunStats) -> Table:
             *[
                 cell
                 for estimate in (row.all_pass.as_range(), row.any_pass.as_range())
-                for cell in (_rate_cell(estimate, _three_decimals), _interval(estimate), _gauge(estimate))
+                for cell in (rate_cell(estimate, _three_decimals), _interval(estimate), _gauge(estimate))
             ],
         ]
         for row in overall.pass_k
@@ -130,7 +133,7 @@ def _pass_k_by_metric(figures: Mapping[str, MetricStats]) -> Table:
     rows = [
         [
             TableCell(line(key, NAME)),
-            *[_rate_cell(row.all_pass, _three_decimals) for row in each.pass_k[:most]],
+            *[rate_cell(row.all_pass, _three_decimals) for row in each.pass_k[:most]],
             *[_NOT_APPLICABLE] * (most - len(each.pass_k)),
         ]
         for key, each in figures.items()
@@ -169,7 +172,7 @@ def _groups(title: str, noun: str, groups: Mapping[str, GroupStats], note: str) 
     rows = [
         [
             TableCell(line(name, NAME)),
-            _rate_cell(group.overall.pass_rate, percent),
+            rate_cell(group.overall.pass_rate, percent),
             *_outcomes(group.overall),
             _bar(group.overall),
             *[_counted_mean(group.metrics.get(key)) for key in keys],
@@ -188,7 +191,7 @@ def _short_names(keys: Sequence[str]) -> list[str]:
 def _counted_mean(figures: MetricStats | None) -> TableCell:
     if figures is None or figures.coverage is None:
         return _NOT_APPLICABLE
-    return evolve(_mean_cell(figures), note=f"{figures.measured:,} measured")
+    return evolve(mean_cell(figures), note=f"{figures.measured:,} measured")
 
 
 def _judges(run: RunStats) -> Table:
@@ -212,13 +215,40 @@ def _rubric(leaf: str, versions: set[str]) -> str:
     return f"{leaf} {'/'.join(sorted(versions))}".strip()
 
 
-def _judging_cost(usage: Mapping[str, Usage]) -> Table:
+def _tools(tools: Mapping[str, ToolCounts]) -> Table:
     rows = [
         [
-            TableCell(line(source, NAME)),
-            *[_UNKNOWN if n is None else _amount(n) for n in (spent.input_tokens, spent.output_tokens)],
-            _UNKNOWN if spent.cost is None else TableCell(money(spent.cost)),
+            TableCell(line(name, NAME)),
+            _amount(each.calls),
+            _amount(each.failed, "fail"),
+            TableCell(chart=Bar(0, each.failed, 0, each.calls - each.failed)),
         ]
-        for source, spent in usage.items()
+        for name, each in sorted(tools.items(), key=lambda pair: (-pair[1].failed, -pair[1].calls, pair[0]))
     ]
-    return Table("Cost of judging", ["Source", "Input tokens", "Output tokens", "Cost"], rows)
+    return truncated(Table("Tools", ["Tool", "Calls", "Failed", ""], rows), MAX_ROWS)
+
+
+def _cost(run: RunStats) -> Table:
+    spenders = [
+        (name, totals.usage, _reporting(totals, run.overall.total))
+        for name, totals in (
+            ("the agent", run.tally.agent_usage),
+            ("the simulated user", run.tally.user_usage),
+        )
+        if totals
+    ]
+    spenders += [(f"judging by {source}", spent, "") for source, spent in run.usage.items()]
+    rows = [
+        [
+            TableCell(line(name, NAME), note),
+            *[UNKNOWN if n is None else _amount(n) for n in (spent.input_tokens, spent.output_tokens)],
+            UNKNOWN if spent.cost is None else TableCell(money(spent.cost)),
+        ]
+        for name, spent, note in spenders
+    ]
+    return Table("Cost", ["Spent on", "Input tokens", "Output tokens", "Cost"], rows, brief=4)
+
+
+def _reporting(totals: UsageTotals, items: int) -> str:
+    fewest = min(filter(None, [totals.items_with_tokens, totals.items_with_cost]))
+    return f"{fewest:,} of {items:,} items measured" if fewest < items else ""

@@ -1,4 +1,4 @@
-"""A short summary for a console. It reads no item, and ends with the verdict."""
+"""A short summary for a console. A report's reads no item. It ends with the verdict."""
 
 from collections.abc import Iterator
 
@@ -8,26 +8,30 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
+from evalnest.formatting import count, line
 from evalnest.model import Verdict
 from evalnest.reports.comparison import Comparison
 from evalnest.reports.render.changes import changes
 from evalnest.reports.render.overview import overview
 from evalnest.reports.render.tables import truncated
-from evalnest.reports.render.view import TONES, Table, View
+from evalnest.reports.render.view import TONES, ChangeList, Table, TableCell, View
 from evalnest.reports.report import Report
 
 MAX_ROWS = 10
+MAX_GROUPS = 8
+"""At two lines each, they fit on a screen of 24."""
+MAX_CHANGES = {"fail": 5, "pass": 2}
 _STYLES = {"pass": "green", "fail": "red", "unknown": "yellow", "idle": "dim", "": ""}
-_ASCII = str.maketrans({"–": "-", "·": "|", "…": "...", "›": ">"})
+_ASCII = str.maketrans({"–": "-", "·": "|", "…": "...", "›": ">", "→": "->"})
 
 
 def print_report(report: Report, console: Console) -> None:
-    """Print the metrics, the sources' problems, the verdict and a few failures."""
+    """Print the largest failure groups, the metrics, the sources' problems and the verdict."""
     _Printer(console).view(overview(report, report.check()))
 
 
 def print_comparison(comparison: Comparison, console: Console) -> None:
-    """Print the differences, the cases that changed, the warnings and the verdict."""
+    """Print the table of runs, the cases that changed, the warnings and the verdict."""
     _Printer(console).view(changes(comparison, comparison.check()))
 
 
@@ -39,14 +43,18 @@ class _Printer:
 
     def view(self, view: View) -> None:
         self._line(self._text(" · ".join(filter(None, [view.title, view.subject, *view.facts])), "bold"))
+        if view.groups:
+            self._groups(view)
         if view.metrics.rows:
             self._console.print()
             self._table(view.metrics.without_charts())
-        for table in view.tables:
+        for table in (*view.tables, *view.appendix):
             if table.brief:
                 self._console.print()
                 self._line(self._text(table.title, "bold"))
                 self._table(truncated(evolve(table, note=""), MAX_ROWS).without_charts(table.brief))
+        for listed in view.changes:
+            self._changes(listed)
         self._console.print()
         for problem in view.problems:
             self._line(self._text(f"! {problem}", "yellow"))
@@ -54,6 +62,8 @@ class _Printer:
             self._console.print()
         headline = self._text(f"{view.headline}. ", f"bold {_STYLES[TONES[view.verdict]]}")
         self._line(Text.assemble(headline, self._text(view.lead)))
+        for note in view.notes:
+            self._line(self._text(note), 2)
         for check in view.checks:
             if check.verdict is not Verdict.PASS or view.verdict is Verdict.PASS:
                 label = self._text(f"{check.verdict}: ", _STYLES[TONES[check.verdict]])
@@ -66,6 +76,32 @@ class _Printer:
         for name, value in view.provenance:
             if name.lower().endswith("audit hash"):
                 self._console.print(self._text(f"{name}: {value}", "dim"), soft_wrap=True)
+
+    def _groups(self, view: View) -> None:
+        self._console.print()
+        self._line(self._text("Largest failure groups", "bold"))
+        for group in view.groups[:MAX_GROUPS]:
+            self._line(Text.assemble(self._text(group.title, "red"), self._text(f", {group.size}")))
+            self._cut(f"{group.examples[0].item}: {group.examples[0].reason}", "dim")
+        if (more := view.group_count - MAX_GROUPS) > 0:
+            self._line(self._text(f"and {count(more, 'smaller group')}", "dim"))
+
+    def _changes(self, listed: ChangeList) -> None:
+        self._console.print()
+        self._line(self._text(listed.title, "bold"))
+        for each in listed.cases[: MAX_CHANGES[listed.tone]]:
+            move = self._text(f"  {each.move}", _STYLES[listed.tone])
+            self._line(Text.assemble(self._text(each.case, "bold"), move))
+            if each.query:
+                self._cut(f"query: {each.query}", "dim")
+            for answer in (each.base, each.new):
+                self._cut(f"{answer.run}: {answer.text}")
+        if others := listed.others(MAX_CHANGES[listed.tone]):
+            self._line(self._text(others, "dim"))
+
+    def _cut(self, text: str, style: str = "") -> None:
+        """One indented line."""
+        self._line(self._text(line(text, max(self._console.width - 5, 20)), style), 2)
 
     def _text(self, text: str, style: str = "") -> Text:
         encoding = self._console.encoding
@@ -89,7 +125,11 @@ class _Printer:
                 break
         else:
             for label, *cells in table.rows:
-                figures = [f"{name} {cell.text}" for name, cell in zip(table.head[1:], cells, strict=True)]
+                figures = [
+                    f"{name} {cell.text}" + (f" ({cell.note})" if cell.note and table.stacked else "")
+                    for name, cell in zip(table.head[1:], cells, strict=True)
+                    if cell.text
+                ]
                 self._line(
                     Text.assemble(self._text(label.text, "bold"), self._text(f": {', '.join(figures)}"))
                 )
@@ -103,11 +143,16 @@ class _Printer:
                 self._text(table.head[index]), justify="left" if index < table.labels else "right"
             )
         for row in table.rows:
-            grid.add_row(*[self._text(row[index].text, _STYLES[row[index].tone]) for index in columns])
+            grid.add_row(*[self._cell(row[index], table.stacked) for index in columns])
         return grid
 
+    def _cell(self, cell: TableCell, stacked: bool) -> Text:
+        notes = cell.note.split(", ") if stacked and cell.note else []
+        lines = [self._text(cell.text, _STYLES[cell.tone]), *[self._text(note, "dim") for note in notes]]
+        return Text("\n").join(lines)
+
     def _notes(self, table: Table) -> Iterator[str]:
-        for row in table.rows:
+        for row in () if table.stacked else table.rows:
             if notes := [cell.note for cell in row if cell.note]:
                 yield f"{row[0].text}: {', '.join(notes)}"
         if table.note:

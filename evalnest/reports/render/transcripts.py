@@ -1,13 +1,11 @@
 """An item's conversation, with each result beside its call and the faulty calls marked."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from attrs import frozen
 
-from evalnest.formatting import count, duration, line, passage, spending
+from evalnest.formatting import as_text, count, duration, line, passage, spending
 from evalnest.model import Item, ItemResult, Message, ToolCall, ToolOutcome, Verdict
 from evalnest.reports.render.trees import causes
 from evalnest.reports.render.view import Tone
@@ -132,15 +130,6 @@ class Transcript:
             tone="fail" if call.outcome in _BROKEN else "" if call.outcome == ToolOutcome.OK else "unknown",
             blamed_by=list(dict.fromkeys(self._blame.get(number, ()))),
         )
-
-
-def as_text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    try:
-        return json.dumps(value, ensure_ascii=False, default=str)
-    except (TypeError, ValueError):  # keys that JSON cannot hold, or a cycle
-        return repr(value)
 
 
 def facts(item: Item) -> list[str]:

@@ -10,6 +10,9 @@ from attrs import evolve, frozen
 
 from evalnest.analysis.gate import Finding
 from evalnest.model import Verdict
+from evalnest.stats.tally import Example
+
+_MAX_NAMED = 30
 
 Tone = Literal["pass", "fail", "unknown", "idle", ""]
 """How a value is coloured. `idle` is for what does not apply or count."""
@@ -64,6 +67,8 @@ class TableCell:
     chart: Bar | Gauge | None = None
     item: str | None = None
     """The id of the item, or the case, that the cell links to."""
+    metric: str | None = None
+    """The key of the metric whose failures the cell links to."""
 
 
 @frozen
@@ -78,6 +83,8 @@ class Table:
     """How many of its columns a short summary shows."""
     compact: bool = False
     """Whether the rows are short enough to be laid out in several columns."""
+    stacked: bool = False
+    """Whether each cell's note and chart belong right under its text."""
 
     def without_charts(self, columns: int | None = None) -> "Table":
         """With only the first `columns`, if given."""
@@ -100,6 +107,62 @@ class SourceView:
 
 
 @frozen(kw_only=True)
+class GroupView:
+    """One failure group."""
+
+    id: str
+    title: str
+    size: str
+    """As in "15 calls in 2 cases"."""
+    metric: str
+    items: int
+    share: float
+    """Of the run's failed items."""
+    examples: Sequence[Example]
+
+
+@frozen
+class AnswerView:
+    run: str
+    item: str
+    value: str
+    text: str
+    reason: str
+
+
+@frozen
+class ChangeView:
+    """A case that changed between two runs."""
+
+    case: str
+    query: str
+    metric: str
+    base: AnswerView
+    new: AnswerView
+
+    @property
+    def move(self) -> str:
+        return f"{self.metric} {self.base.value} → {self.new.value}"
+
+
+@frozen
+class ChangeList:
+    title: str
+    tone: Tone
+    cases: Sequence[ChangeView]
+    """The largest changes."""
+    total: int
+
+    def others(self, shown: int) -> str:
+        """Name the cases after the first `shown`, if there are any."""
+        if self.total <= shown:
+            return ""
+        names = [each.case for each in self.cases[shown : shown + _MAX_NAMED]]
+        unnamed = self.total - shown - len(names)
+        return "Also " + " and ".join(filter(None, [", ".join(names), unnamed and f"{unnamed:,} more"]))
+
+
+@frozen(kw_only=True)
 class View:
     title: str
     subject: str
@@ -110,13 +173,19 @@ class View:
     """The numbers behind the verdict, in one sentence."""
     outcomes: Bar | None = None
     checks: Sequence[Finding]
+    notes: Sequence[str] = ()
+    """What else a reader must know to read the verdict rightly."""
+    groups: Sequence[GroupView] = ()
+    """The largest failure groups, of `group_count`."""
+    group_count: int = 0
+    changes: Sequence[ChangeList] = ()
     problems: Sequence[str]
     """Problems of the sources, not of the agent. Each appears once."""
     metrics: Table
     sources: Sequence[SourceView] = ()
-    tables: Sequence[Table]
+    tables: Sequence[Table] = ()
     appendix: Sequence[Table] = ()
-    """Tables of the judges and their cost."""
+    """Tables of the judges, and of what the run cost."""
     provenance: Sequence[tuple[str, str]]
 
     @property

@@ -1,0 +1,142 @@
+"""A run's sums by case, and which cases of two runs are the same task."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from functools import cached_property
+
+from evalnest.analysis.difference import Pairs
+from evalnest.model import ItemResult, UsageError
+from evalnest.stats.metrics import MetricAccumulator, MetricTable, source_of
+from evalnest.stats.repetitions import Trials
+from evalnest.stats.run import RunStats
+
+RESOURCES = ("cost", "tokens", "latency")
+_NOT_RUN = Trials(unknown=1, open_weight=1.0, open_high=1.0)
+_NUMBERED = re.compile(r"(?P<test>.*::.*/)?(?:(?:item|case)-\d+|.+\.\w+#\d+)(?P<turn>/turn-\d+)?")
+"""The ids that evalnest gives to inputs that have none."""
+
+
+def case_of(result: ItemResult, position: int) -> str:
+    """An item without a case is its own case, named by its id."""
+    return result.item.case or result.item.id or f"item-{position + 1}"
+
+
+class RunByCase:
+    """One pass over a run. Raises `UsageError` if it holds only some of its results."""
+
+    def __init__(self, stats: RunStats, name: str, optional: Collection[str]) -> None:
+        self.stats, self.name = stats, name
+        # While an optional source is down, the agent's errors would be all that is known of its metrics.
+        self.table = MetricTable(optional=optional)
+        self.unreadable = 0
+        self.tasks: dict[str, int | None] = {}
+        """A hash of what each case asks and expects, if it says."""
+        self.resources: dict[str, defaultdict[str, list[float]]] = {
+            name: defaultdict(list) for name in RESOURCES
+        }
+        """By each of `RESOURCES` and by case, the figure of each run that reported one."""
+        self.finished: Counter[str] = Counter()
+        """By case, the runs without an agent error. Only those must report their figures."""
+        for position, result in enumerate(stats.items):
+            self._add(case_of(result, position), result)
+        self.cases = self.table.items.cases
+        if (held := self.table.items.size) < stats.overall.total:
+            raise UsageError(
+                f"{name} holds only {held:,} of its {stats.overall.total:,} results; "
+                "run it without keep=, or with a journal"
+            )
+
+    @property
+    def gap(self) -> str | None:
+        """Why the run may lack cases that it was meant to have. An early stop left a random sample."""
+        if not self.stats.info.complete and self.stats.info.stopped_early is None:
+            return f"{self.name} is not complete"
+        if self.unreadable:
+            return f"{self.unreadable:,} of the records of {self.name} could not be read"
+        return None
+
+    def accumulator(self, key: str | None) -> MetricAccumulator:
+        return self.table.items if key is None else self.table.accumulator(key)
+
+    def keys(self, other: "RunByCase") -> list[str]:
+        """The metric keys. A source that was down throughout named none, so it gets the other run's."""
+        borrowed = (
+            self.table.unnamed_sources
+            & {source_of(key) for key in other.table.keys} - other.table.unnamed_sources
+        )
+        own = [key for key in self.stats.metrics if source_of(key) not in borrowed]
+        return own + [key for key in other.stats.metrics if source_of(key) in borrowed]
+
+    @cached_property
+    def numbered(self) -> dict[str, tuple[object, ...]]:
+        """The content of each case that has only a number for a name. Equal cases are told apart in order."""
+        seen: Counter[object] = Counter()
+        contents = {}
+        for case, task in self.tasks.items():
+            if task is not None and (found := _NUMBERED.fullmatch(case)):
+                content = (task, found["test"], found["turn"])
+                seen[content] += 1
+                contents[case] = (*content, seen[content])
+        return contents
+
+    def _add(self, case: str, result: ItemResult) -> None:
+        item, crashed = result.item, result.error is not None
+        self.unreadable += item.unreadable is not None
+        self.table.add(result, case, crashed, result.weights)
+        if case not in self.tasks:
+            asked = item.goal or item.query  # a simulated user words its query anew in each run
+            task = (asked, item.expected_output)
+            self.tasks[case] = None if task == (None, None) else hash(task)
+        self.finished[case] += not crashed
+        if (telemetry := item.telemetry) is not None:
+            usage = telemetry.usage
+            figures = (usage and usage.cost, usage and usage.tokens, telemetry.latency)
+            for name, figure in zip(RESOURCES, figures, strict=True):
+                if figure is not None and 0 <= figure < math.inf:
+                    self.resources[name][case].append(figure)
+
+
+class Pairing:
+    """The cases of two runs that are the same task, under the names that the later run gives them."""
+
+    def __init__(self, before: RunByCase, after: RunByCase) -> None:
+        self.before, self.after = before, after
+        self.base_case = _match(before, after)
+        """For each shared case, its name in `before`."""
+        matched = set(self.base_case.values())
+        self.only_before = [case for case in before.cases if case not in matched]
+        self.only_after = [case for case in after.cases if case not in self.base_case]
+
+    def pairs(self, key: str | None) -> Pairs:
+        """A case that one run lacks is unknown if that run has a gap, and otherwise left out."""
+        old, new = self.before.accumulator(key).cases, self.after.accumulator(key).cases
+        pairs = {
+            case: (old[base], new[case])
+            for case, base in self.base_case.items()
+            if base in old and case in new
+        }
+        if self.before.gap:
+            pairs |= {case: (_NOT_RUN, new[case]) for case in self.only_after if case in new}
+        if self.after.gap:
+            pairs |= {f"{case} (not run)": (old[case], _NOT_RUN) for case in self.only_before if case in old}
+        # An item that every source sampled out weighs nothing.
+        return {
+            case: pair
+            for case, pair in pairs.items()
+            if pair[0].weight + pair[0].open_weight and pair[1].weight + pair[1].open_weight
+        }
+
+
+def _match(before: RunByCase, after: RunByCase) -> Mapping[str, str]:
+    """By name, except that numbered cases go by content once any of them has moved."""
+    by_name = {case: case for case in before.cases if case in after.cases}
+    if before.tasks == after.tasks:
+        return by_name
+    old = {content: case for case, content in before.numbered.items()}
+    by_content = {case: old[content] for case, content in after.numbered.items() if content in old}
+    if all(case == base for case, base in by_content.items()):
+        return by_name
+    named = [case for case in by_name if case not in before.numbered and case not in after.numbered]
+    return {case: case for case in named} | by_content

@@ -1,0 +1,39 @@
+"""The views of a run's failure groups."""
+
+from evalnest.analysis.failures import AGENT_ERROR, LOW_SCORE, TOOL_ERROR
+from evalnest.formatting import count, line
+from evalnest.reports.render.view import GroupView
+from evalnest.stats.failure_groups import FailureGroup
+from evalnest.stats.run import RunStats
+from evalnest.stats.tally import Example
+
+MAX_GROUPS = 100
+
+
+def failure_groups(run: RunStats) -> list[GroupView]:
+    """The largest groups, the largest first."""
+    return [group_view(group, run.overall.failed) for group in run.failure_groups[:MAX_GROUPS]]
+
+
+def group_view(group: FailureGroup, failed: int) -> GroupView:
+    """`failed` counts the run's failed items."""
+    metric, kind, tool, text = group.key
+    if kind == TOOL_ERROR:
+        what = text or "failed"
+    elif kind == LOW_SCORE:
+        what = text or "below its threshold"
+    elif kind == AGENT_ERROR:
+        what = text
+    else:
+        what = kind.replace("_", " ") + (f" ({text})" if text else "")
+    subject = tool or metric.partition(":")[2] or metric or "the agent failed"
+    size = count(group.failures, "call") if tool else count(group.items, "item")
+    return GroupView(
+        id=group.id,
+        title=line(f"{subject}: {what}".removesuffix(": ")),
+        size=f"{size} in {count(group.cases, 'case')}" if tool or group.cases != group.items else size,
+        metric=line(metric, 100),
+        items=group.items,
+        share=min(1.0, group.items / (failed or 1)),
+        examples=[Example(line(each.item), None, each.reason) for each in group.examples],
+    )
