@@ -89,7 +89,9 @@ def _by_name(runs: tuple[str, ...]) -> dict[str, Path]:
     for run in runs:
         name, equals, rest = run.partition("=")
         named = name and equals and not os.path.exists(os.path.expanduser(run))
-        given.append((name if named else "", options.path(rest if named else run)))
+        if not (path := rest if named else run):  # often an unset shell variable
+            raise click.UsageError("the path of a run is empty")
+        given.append((name if named else "", options.path(path)))
     short = [name or path.name.removesuffix(".json") for name, path in given]
     paths: dict[str, Path] = {}
     for place, (name, path) in enumerate(given):

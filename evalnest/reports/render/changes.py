@@ -126,8 +126,8 @@ def _table(comparison: Comparison) -> Table:
         )
     levels = sorted({percent(pair.confidence) for pair in pairs})
     note = (
-        "Each figure has its 95% interval. Changes are from the baseline, paired by case. Their intervals are at "
-        f"{' or '.join(levels)}, which allows for the number of tests."
+        "Each figure has its 95% interval. Changes are from the baseline, paired by case. "
+        f"Their intervals are at {' or '.join(levels)}, which allows for the number of tests."
     )
     head = ["Measure", *[line(run.name, 40) for run in runs]]
     return truncated(Table("Runs", head, rows, note, stacked=True), MAX_ROWS)

@@ -13,6 +13,7 @@ from evalnest.reports.render.view import TONES, Bar
 from evalnest.stats.run import RunStats
 
 BINS = 10
+_STACK = (Verdict.PASS, Verdict.FAIL, Verdict.INCONCLUSIVE)
 MAX_CHARTS = 24
 MAX_GRID_CASES = 100
 MAX_GRID_METRICS = 20
@@ -82,7 +83,7 @@ class Distributions:
     def histograms(self) -> Iterator[Histogram]:
         labels = [f"{index / BINS:g} to {(index + 1) / BINS:g}" for index in range(BINS)]
         for key in list(self._run.metrics)[:MAX_CHARTS]:
-            bins = [Bar(*[self._scores[key, index, verdict] for verdict in Verdict]) for index in range(BINS)]
+            bins = [Bar(*[self._scores[key, index, verdict] for verdict in _STACK]) for index in range(BINS)]
             if measured := sum(bar.passed + bar.failed + bar.unknown for bar in bins):
                 yield Histogram(line(key, 100), f"{measured:,} measured", bins, labels, ("0", "1"))
         if latency := self._runs["latency"]:
