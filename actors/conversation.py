@@ -1,156 +1,128 @@
-"""One run of one case: the user's turns, the agent's replies, and the item that they make."""
+"""The record of one run of one case: the user's turns, the agent's replies, and the item that they make."""
 
-import inspect
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 from attrs import evolve
 
-from evalnest.kernel import CallNotMade, CallTimedOut
-from evalnest.model import Case, InputError, Item, Message, Reply, Telemetry, UsageError, Workflow
-from evalnest.model.agent import Session, Turn
-from evalnest.model.errors import describe
-from evalnest.transcripts import is_transcript, read_reply, to_chat
-
-Agent = Callable[..., Any]
-"""A function, sync or async, from the query to text, messages or a `Reply`; or a generator of text chunks.
-
-If it has a parameter `history`, that gets the conversation so far as Chat Completions messages.
-"""
-User = Callable[["Conversation"], Awaitable[str | None]]
-"""Gives the next message, or None to end the conversation."""
-Environment = Callable[[Case], AbstractAsyncContextManager[object]]
-"""What is set up before a conversation, and torn down after it."""
+from evalnest.actors.faults import marked_injected, unapplied_fault, with_delivery
+from evalnest.actors.options import ConversationOptions as AgentFunction  # noqa: F401
+from evalnest.actors.participants import Agent as Agent
+from evalnest.actors.participants import TextStream as TextStream
+from evalnest.model import Case, Ending, InputError, Item, Message, Reply, Telemetry, UsageError, Workflow
+from evalnest.model.context import ConversationContext
+from evalnest.model.structured import is_structured, json_text, parsed
+from evalnest.model.telemetry import Usage
+from evalnest.transcripts import is_transcript, read_reply
 
 NOT_RUN = "the agent was not run"
 
 
-class AgentFunction:
-    """Any agent as a function of the query. Raises `UsageError` if it cannot be called that way."""
-
-    def __init__(self, agent: Agent, session: Session | None = None) -> None:
-        if not callable(agent):
-            raise UsageError(f"agent={agent!r} is not callable; give a function or an adapter from providers")
-        self._takes_history, self._session = _takes_history(agent), session
-        self.function: Agent = agent
-        if inspect.isasyncgenfunction(agent):
-            self.function = partial(_gather_async, agent)
-        elif inspect.isgeneratorfunction(agent):
-            self.function = partial(_gather, agent)
-
-    def check(self, case: Case) -> None:
-        if (case.history or case.followups) and not self._takes_history:
-            raise UsageError(
-                f"case {case.id or case.query!r:.60} has several turns, and the agent could not see the "
-                "earlier ones; give it a parameter named history"
-            )
-
-    def after(self, history: Sequence[Message]) -> Callable[[str], Any]:
-        """The function to call for the turn that follows `history`."""
-        if self._session is not None:
-            return self._session.turn(history)
-        return partial(self.function, history=to_chat(history)) if self._takes_history else self.function
-
-
-async def scripted_user(conversation: "Conversation") -> str | None:
-    """Says the case's query, and then its follow-ups."""
-    case, turn = conversation.case, conversation.turns
-    return case.query if not turn else case.followups[turn - 1] if turn <= len(case.followups) else None
+def is_worth_rerunning(item: Item) -> bool:
+    """Whether a stored run of a case was lost through no fault of the agent. A resume plays it again."""
+    return item.unreadable is not None and item.error is None
 
 
 class Conversation:
-    """`play` runs it. If that is cut short, `interrupt` closes it, from any thread. `item` is the result."""
+    """Takes turns as they happen, and then how it ended. `item` is the result."""
 
     def __init__(
         self, case: Case, repetition: int = 0, name: str | None = None, id: str | None = None
     ) -> None:
         """`name` stands in for a missing id of the case, and `id` is the item's."""
         self.case, self.messages = case, list(case.history or ())
+        self.context = ConversationContext(case, None, self.messages)
         self._name, self._repetition = case.id or name, repetition
         self.id = id or self._name
+        self.ended: Ending | None = None
+        self.state: Any = None
         self._start: int | None = None
         self._replies: list[Reply] = []
         self._latency = 0.0
+        self._error: str | None = None
         self._unreadable: str | None = None
-        self._asking: tuple[str, Agent | None, float | None] = case.query, None, None
+        self._user: Telemetry | None = None
 
     @property
     def turns(self) -> int:
         return len(self._replies)
 
-    async def play(
-        self,
-        agent: AgentFunction,
-        *,
-        wait: Callable[[Awaitable[Any]], Awaitable[Any]],
-        now: Callable[[], float],
-        in_time: Callable[[], bool],
-        user: User = scripted_user,
-        environment: Environment = nullcontext,
-    ) -> None:
-        """Alternate the user and the agent, inside the environment.
+    @property
+    def is_over(self) -> bool:
+        return self._error is not None or self._unreadable is not None
 
-        `wait` awaits what the agent returns. `in_time` restarts the timeout, and is False if it has passed.
-        """
-        async with environment(self.case):
-            while (query := await user(self)) is not None:
-                call, began = agent.after(self.messages), now()
-                self._asking = query, call, began
-                try:
-                    returned = call(query)
-                    if inspect.isawaitable(returned):
-                        returned = await wait(returned)
-                except Exception as error:
-                    returned = _failed(call, error)
-                if not in_time():
-                    return
-                self.add_turn(query, returned, now() - began)
-                if self._unreadable is not None or self._replies[-1].error is not None:
-                    return
+    def fail(self, why: str, ended: Ending | None) -> None:
+        """End it as the agent's failure."""
+        self._error, self.ended = why, ended
 
-    def interrupt(self, error: BaseException, now: float) -> None:
-        """End the turn in progress, because it timed out, could not begin or raised past `play`."""
-        query, call, began = self._asking
-        if isinstance(error, CallNotMade):
-            self.give_up(f"{NOT_RUN}: {error}")
-        else:
-            self.add_turn(query, _failed(call, error), 0.0 if began is None else now - began)
-
-    def give_up(self, why: str) -> None:
-        """End it as unreadable, for a reason that is not the agent's fault."""
-        self._unreadable = why
-        self.add_turn(self._asking[0], Reply(()), 0.0)
+    def give_up(self, why: str, ended: Ending = Ending.HARNESS_ERROR) -> None:
+        """End it as inconclusive. That overrides the agent's failure, which may have had the same cause."""
+        if self._unreadable is None:
+            self._unreadable = why if self._error in (None, why) else f"{why} (before that: {self._error})"
+            self._error, self.ended = None, ended
 
     def add_turn(self, query: str, returned: Any, seconds: float) -> None:
         """Take what the agent returned for `query`."""
         try:
             reply = _to_reply(returned)
         except Exception as error:
-            self._unreadable, reply = f"cannot read what the agent returned: {error}", Reply(())
+            reply = Reply(())
+            self.give_up(f"cannot read what the agent returned: {error}")
         produced = reply.messages or ()
         cut = self._end_of_echo(produced, query)
         # An echo of the first query is kept, since it brings the agent's system prompt along.
         self.messages += produced[:cut] if cut and not self.messages else [Message("user", query)]
         if self._start is None:
             self._start = len(self.messages)
+        new = produced[cut:] if reply.output is None else _ending_in(produced[cut:], reply.output)
         # Silence is an answer. With no message, an earlier turn would be taken for the last.
-        self.messages += produced[cut:] or ([Message("assistant")] if reply.error is None else [])
+        self.messages += new or ([Message("assistant")] if reply.error is None else [])
         self._replies.append(reply)
         self._latency += seconds
+        if reply.error is not None:
+            self.fail(reply.error, Ending.AGENT_ERROR)
+
+    def add_user_time(self, seconds: float, usage: Usage | None) -> None:
+        if (before := self._user) is not None:
+            seconds, usage = (
+                seconds + (before.latency or 0.0),
+                usage and before.usage and before.usage + usage,
+            )
+        self._user = Telemetry(latency=seconds, usage=usage)
+
+    def conclude(self) -> None:
+        """The talk has ended. See whether all that the case planned took place."""
+        case, asked = self.case, self.context.approvals_asked
+        if self.is_over:
+            return
+        if self._replies[-1].waiting:
+            self.give_up(
+                "the agent paused for input, and the user had no more to say; add the answer to followups",
+                Ending.UNANSWERED,
+            )
+        elif asked < len(case.approvals):
+            times = f"asked for {asked} of the {len(case.approvals)} approvals" if asked else "never asked"
+            self.fail(
+                f"the agent {times}{'' if asked else ' for the approval'} that the case expects", self.ended
+            )
+        elif case.faults and (why := unapplied_fault(self.item(), self.context)):
+            self.give_up(why)
 
     def item(self) -> Item:
-        case, replies = self.case, self._replies
-        last = replies[-1]
+        case, replies, messages = self.case, self._replies, self.messages
+        last = replies[-1] if replies else Reply(())
+        if not replies and case.query is not None:
+            messages = [*messages, Message("user", case.query)]
+        if self.context.altered:
+            messages = marked_injected(messages, self.context)
+        workflows = [reply.workflow for reply in replies if reply.workflow]
         return Item(
             id=self.id,
             case=self._name,
             repetition=self._repetition,
             query=case.query,
-            messages=self.messages,
-            start=self._start,
+            messages=messages,
+            start=len(messages) if self._start is None else self._start,
             calls_recorded=all(reply.calls_recorded for reply in replies),
             context=case.context or last.context,
             expected_output=case.expected_output,
@@ -159,9 +131,22 @@ class Conversation:
             tags=case.tags,
             metadata=case.metadata,
             telemetry=self._telemetry(),
-            workflow=_joined([reply.workflow for reply in replies if reply.workflow]),
-            error=last.error,
+            # A step that was cut short by an outage would read as the agent's failure.
+            workflow=_joined(workflows) if self._unreadable is None else None,
+            error=self._error,
             unreadable=self._unreadable,
+            goal=case.goal,
+            expected_state=case.expected_state,
+            references=case.references,
+            input=case.input,
+            persona=case.persona,
+            approvals=case.approvals,
+            faults=case.faults,
+            injection=case.injection and with_delivery(case.injection, messages, self.context),
+            output=None if isinstance(last.output, str) else last.output,
+            state=self.state,
+            ended=self.ended,
+            user_telemetry=self._user,
         )
 
     def _end_of_echo(self, produced: Sequence[Message], query: str) -> int:
@@ -176,31 +161,14 @@ class Conversation:
             return 0
         return users[min(len(earlier), len(users) - 1)] + 1  # the agent reworded the query
 
-    def _telemetry(self) -> Telemetry:
+    def _telemetry(self) -> Telemetry | None:
         if not any(reply.telemetry for reply in self._replies):
-            return Telemetry(latency=self._latency)
+            return Telemetry(latency=self._latency) if self._replies else None
         seen = [reply.telemetry or Telemetry() for reply in self._replies]
         usage = seen[0].usage
         for turn in seen[1:]:
             usage = usage and turn.usage and usage + turn.usage
         return evolve(seen[0], latency=self._latency, usage=usage)
-
-
-def _failed(call: Agent | None, error: BaseException) -> Reply:
-    why = f"timeout: {error}" if isinstance(error, CallTimedOut) else describe(error)
-    return call.so_far(why) if isinstance(call, Turn) else Reply((), error=why, calls_recorded=False)
-
-
-def _takes_history(agent: Agent) -> bool:
-    try:
-        signature = inspect.signature(agent, follow_wrapped=False)
-        takes_history = "history" in inspect.signature(agent).parameters
-        signature.bind("", **{"history": []} if takes_history else {})
-    except ValueError:  # a built-in, which has no signature
-        return False
-    except TypeError as error:
-        raise UsageError(f"an agent takes the query, and perhaps history; this one cannot: {error}") from None
-    return takes_history
 
 
 def _to_reply(returned: Any) -> Reply:
@@ -213,7 +181,17 @@ def _to_reply(returned: Any) -> Reply:
     except InputError:
         if is_transcript(returned):
             raise
-        raise UsageError(f"its type is {type(returned).__name__}; return text, messages or a Reply") from None
+    if is_structured(returned) or isinstance(returned, int | float):
+        return Reply(None, output=returned, calls_recorded=False)
+    raise UsageError(f"its type is {type(returned).__name__}; return text, data, messages or a Reply")
+
+
+def _ending_in(messages: Sequence[Message], output: Any) -> Sequence[Message]:
+    """What the caller gets is what is scored, so the output's text is the last answer."""
+    text, last = json_text("output", output), messages[-1] if messages else None
+    if last is not None and last.role == "assistant" and (last.text == text or parsed(last.text) == output):
+        return (*messages[:-1], evolve(last, text=text))
+    return (*messages, Message("assistant", text))
 
 
 def _joined(workflows: Sequence[Workflow]) -> Workflow | None:
@@ -224,34 +202,3 @@ def _joined(workflows: Sequence[Workflow]) -> Workflow | None:
         tuple(step for workflow in workflows for step in workflow.steps),
         None if None in edges else tuple(edge for turn in edges for edge in turn or ()),
     )
-
-
-class TextStream:
-    """Chunks of an answer, and when the first of them came."""
-
-    def __init__(self) -> None:
-        self._began = time.perf_counter()
-        self._chunks: list[str] = []
-        self._first_token: float | None = None
-
-    def add(self, chunk: str) -> None:
-        if chunk and self._first_token is None:
-            self._first_token = time.perf_counter() - self._began
-        self._chunks.append(chunk)
-
-    def reply(self) -> Reply:
-        return Reply("".join(self._chunks), telemetry=Telemetry(first_token=self._first_token))
-
-
-def _gather(agent: Callable[..., Iterator[str]], query: str, **history: Any) -> Reply:
-    stream = TextStream()
-    for chunk in agent(query, **history):
-        stream.add(chunk)
-    return stream.reply()
-
-
-async def _gather_async(agent: Callable[..., AsyncIterator[str]], query: str, **history: Any) -> Reply:
-    stream = TextStream()
-    async for chunk in agent(query, **history):
-        stream.add(chunk)
-    return stream.reply()

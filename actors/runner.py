@@ -4,12 +4,17 @@ import sys
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 import trio
 
-from evalnest.actors.conversation import Agent, AgentFunction, Conversation
+from evalnest.actors.conversation import Conversation
+from evalnest.actors.environment import grace_period
 from evalnest.actors.messages import Admit, Announce, RunCase, ToReporter, ToSplitter
+from evalnest.actors.options import ConversationOptions
+from evalnest.actors.participants import Agent
+from evalnest.actors.play import Play, Stage
 from evalnest.kernel import (
     Call,
     Dispatcher,
@@ -21,10 +26,14 @@ from evalnest.kernel import (
     Signal,
     dispatch,
     open_dispatcher,
-    place_of,
 )
+from evalnest.model import Ending, Item
 from evalnest.model.agent import Session, SessionAgent
+from evalnest.model.errors import describe
 from evalnest.model.events import ItemStarted
+from evalnest.model.user import ModelUser, NextTurn
+
+T = TypeVar("T")
 
 QUICK_RUN = 0.002
 """While conversations take less, more are queued than can run at once, so that they share hops."""
@@ -57,12 +66,13 @@ def new_conversation(order: RunCase, repetitions: int) -> Conversation:
 class RunnerActor:
     """Sends `splitter` one `Admit` per `RunCase`. An agent that raises or times out gives a failed item.
 
-    A conversation runs whole where its agent does: on the host's loop, or for a sync agent in one thread.
+    `agent` may be `ConversationOptions`, whose timeout then holds. A conversation runs whole on the host's
+    loop, or in one thread if it has nothing in it but a sync agent.
     """
 
     def __init__(
         self,
-        agent: Agent,
+        agent: Agent | ConversationOptions,
         splitter: Ref[ToSplitter],
         reporter: Ref[ToReporter] | None = None,
         *,
@@ -70,48 +80,62 @@ class RunnerActor:
         timeout: float = 600.0,
         repetitions: int = 1,
     ) -> None:
-        self._agent, self._place = agent, place_of(AgentFunction(agent).function)
+        options = (
+            agent if isinstance(agent, ConversationOptions) else ConversationOptions(agent, timeout=timeout)
+        )
+        is_alone = options.environment is None and options.user is None
+        self._options, self._in_threads = options, is_alone and not options.agent_function.is_async
         self._splitter, self._reporter = splitter, reporter
-        self._concurrency, self._timeout, self._repetitions = concurrency, timeout, repetitions
+        self._concurrency, self._repetitions = concurrency, repetitions
+        # A queued conversation would begin before an interrupted one has torn its environment down.
+        self._most_held = MAX_QUEUED if options.environment is None else concurrency
         self._capacity, self._held = concurrency, 0
         self._finished: deque[Admit] = deque()
         self._freed = Signal()
 
     async def __call__(self, mailbox: Mailbox[RunCase]) -> None:
-        now, host = trio.lowlevel.current_clock().current_time, _HostLoop(self._timeout)
+        options, relay = self._options, _Relay()
         async with (
-            _open_session(self._agent) as session,
-            open_dispatcher(concurrency=self._concurrency, timeout=self._timeout) as dispatcher,
+            _open_session(options.agent) as session,
+            _open_user(options, relay) as model_user,
+            open_dispatcher(concurrency=self._concurrency, timeout=options.timeout) as dispatcher,
             trio.open_nursery() as nursery,
         ):
-            agent, submit = AgentFunction(self._agent, session), dispatcher.submitter(self._place)
-            wait = host.wait if self._place is Place.THREAD else _same
-
-            def play(call: Call) -> Any:
-                playing = call.tag[1].play(agent, wait=wait, now=now, in_time=call.restart_timeout)
-                if self._place is Place.HOST:
-                    return playing
-                with suppress(StopIteration):  # in a thread it never suspends, so one step plays it all
-                    playing.send(None)
-
-            nursery.start_soon(self._collect, dispatcher)
-            nursery.start_soon(host.serve)
+            stage = Stage(
+                options,
+                self._concurrency,
+                trio.lowlevel.current_clock().current_time,
+                session,
+                model_user,
+                partial(_await_from_thread, relay, options.timeout) if self._in_threads else None,
+            )
+            if not self._in_threads:
+                dispatcher.excuse_stalls()
+            submit = dispatcher.submitter(Place.THREAD if self._in_threads else Place.HOST)
+            nursery.start_soon(self._collect, dispatcher, nursery)
+            nursery.start_soon(relay.serve)
             while orders := await mailbox.receive_batch(self._capacity - self._held):
                 for order in orders:
                     conversation = new_conversation(order, self._repetitions)
                     if self._reporter is not None:
                         await self._reporter.send(Announce(ItemStarted(0, str(conversation.id))))
-                    call = Call(play, None, (order.position, conversation))
-                    call.argument, self._held = call, self._held + 1
+                    play = Play(conversation, stage)
+                    call = Call(_play_in_thread if self._in_threads else _play, None, (order.position, play))
+                    call.argument, call.owner, self._held = call, options.agent, self._held + 1
                     submit(call)
                 await self._freed.until(lambda: self._held < self._capacity)
             await self._freed.until(lambda: not self._held)
             nursery.cancel_scope.cancel()
 
-    async def _collect(self, dispatcher: Dispatcher) -> None:
+    async def _collect(self, dispatcher: Dispatcher, nursery: trio.Nursery) -> None:
         try:
             while True:
-                self._end(await dispatcher.finished())
+                calls = await dispatcher.finished()
+                for call in calls:
+                    if (torn_down := call.tag[1].torn_down) is not None and not torn_down.done:
+                        self._held += 1
+                        nursery.start_soon(self._hold_slot, torn_down)
+                self._end(calls)
                 await self._pass_on()
         except trio.Cancelled:
             # A finished run was paid for, so it still goes to the journal.
@@ -120,16 +144,20 @@ class RunnerActor:
                 await self._pass_on()
             raise
 
+    async def _hold_slot(self, torn_down: Promise[None]) -> None:
+        """Environments may share something, so no more than `concurrency` are ever set up at once."""
+        with trio.move_on_after(2 * grace_period(self._options.timeout)):
+            await torn_down.wait()
+        self._held -= 1
+        self._freed.notify()
+
     def _end(self, calls: list[Call]) -> None:
         for call in calls:
-            (position, conversation), call.argument = call.tag, None
-            if isinstance(call.error, _Stopped):
-                continue
-            if call.error is not None:
-                conversation.interrupt(call.error, trio.current_time())
-            self._finished.append(Admit(position, conversation.item(), from_agent=True))
+            (position, play), call.argument = call.tag, None
+            if not isinstance(call.error, _Stopped):
+                self._finished.append(Admit(position, _item(play, call.error), from_agent=True))
         quick = all(call.elapsed < QUICK_RUN and call.error is None for call in calls)
-        self._capacity = max(self._concurrency, min(self._capacity * 2, MAX_QUEUED) if quick else 0)
+        self._capacity = max(self._concurrency, min(self._capacity * 2, self._most_held) if quick else 0)
 
     async def _pass_on(self) -> None:
         while self._finished:
@@ -139,25 +167,44 @@ class RunnerActor:
             self._freed.notify()
 
 
+def _play(call: Call) -> Any:
+    return call.tag[1].run(call.restart_timeout)
+
+
+def _play_in_thread(call: Call) -> None:
+    with suppress(StopIteration):  # in a thread it never suspends, so one step plays it all
+        _play(call).send(None)
+
+
+def _item(play: Play, error: BaseException | None) -> Item:
+    conversation = play.conversation
+    try:
+        if error is not None:
+            play.interrupt(error, trio.current_time())
+        return conversation.item()
+    except Exception as fault:  # One conversation must not cost the run its runner.
+        why = f"the conversation could not be recorded: {describe(fault)}"
+        return Item(id=conversation.id, case=conversation.case.id, unreadable=why, ended=Ending.HARNESS_ERROR)
+
+
 class _Stopped(BaseException):
-    """Ends a conversation in a thread when the run is cancelled. It is not the agent's failure."""
+    """Ends a conversation that waits for the kernel when the run is cancelled. It is nobody's failure."""
 
 
-class _HostLoop:
-    """Lets a conversation in a thread await something on the host's loop, such as a lambda's coroutine."""
+class _Relay:
+    """Lets a conversation, from its thread or loop, have the kernel's loop await something."""
 
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
-        self._requests: Mailbox[tuple[Awaitable[Any], Promise[Any]]] = Mailbox(sys.maxsize)  # one per thread
+    def __init__(self) -> None:
+        # Each conversation has one request at a time.
+        self._requests: Mailbox[tuple[Callable[[], Awaitable[Any]], Promise[Any]]] = Mailbox(sys.maxsize)
 
-    async def wait(self, awaitable: Awaitable[Any]) -> Any:
-        """Blocks its thread, and never suspends."""
-        result: Promise[Any] = Promise()
+    def submit(self, function: Callable[[], Awaitable[T]]) -> Promise[T]:
+        result: Promise[T] = Promise()
         try:
-            self._requests.ref.send_nowait((awaitable, result))
+            self._requests.ref.send_nowait((function, result))
         except MailboxClosed:
             raise _Stopped from None
-        return result.result_sync()
+        return result
 
     async def serve(self) -> None:
         try:
@@ -169,13 +216,27 @@ class _HostLoop:
             for _, result in self._requests.drain():
                 result.fail(_Stopped())
 
-    async def _answer(self, awaitable: Awaitable[Any], result: Promise[Any]) -> None:
+    async def _answer(self, function: Callable[[], Awaitable[Any]], result: Promise[Any]) -> None:
         try:
-            result.resolve(await dispatch(_await, awaitable, timeout=self._timeout))
+            result.resolve(await function())
         except Exception as error:
             result.fail(error)
         finally:
             result.fail(_Stopped())
+
+
+def _await_from_thread(relay: _Relay, timeout: float, awaitable: Awaitable[Any]) -> Any:
+    """For a sync agent that returns a coroutine, as a lambda does."""
+    return relay.submit(partial(dispatch, _await, awaitable, timeout=timeout)).result_sync()
+
+
+@asynccontextmanager
+async def _open_user(options: ConversationOptions, relay: _Relay) -> AsyncIterator[NextTurn | None]:
+    if not isinstance(options.user, ModelUser):
+        yield None
+        return
+    async with options.user.open(timeout=options.timeout) as next_turn:
+        yield lambda case, messages: relay.submit(partial(next_turn, case, messages)).result()
 
 
 @asynccontextmanager
@@ -189,10 +250,6 @@ async def _open_session(agent: Agent) -> AsyncIterator[Session | None]:
     finally:
         with trio.move_on_after(5, shield=True):
             await dispatch(type(session).aclose, session)
-
-
-def _same(awaitable: Awaitable[Any]) -> Awaitable[Any]:
-    return awaitable
 
 
 async def _await(awaitable: Awaitable[Any]) -> Any:

@@ -13,12 +13,12 @@ import trio
 from evalnest.kernel._bridge import host_loop
 from evalnest.kernel._errors import CallNotMade, CallTimedOut
 from evalnest.kernel._signal import Signal
+from evalnest.kernel._stalls import StallWatch
+from evalnest.kernel._threads import MAX_STUCK, loop_scheduler, stuck_threads
 from evalnest.kernel._workers import Call, CallQueue, Function, Invoke, Worker
 
 CLEANUP_GRACE = 5.0
 """Seconds that a cancelled coroutine on an asyncio host gets to clean up before it is abandoned."""
-MAX_STUCK_WORKERS = 64
-"""With this many stuck, or twice the concurrency if that is more, calls end in `CallNotMade`."""
 
 
 class Place(Enum):
@@ -56,6 +56,16 @@ class Dispatcher:
         }
         self._expired: list[Call] = []
         self._next_expiry = math.inf
+        self._watch: StallWatch | None = None
+
+    def excuse_stalls(self) -> None:
+        """Do not count against a call on the host's loop the time in which other code blocks that loop.
+
+        A call that is held up for a whole timeout ends in `CallNotMade`. Call this before the first submit.
+        """
+        host = self._queues[Place.HOST]
+        self._watch = StallWatch(loop_scheduler(host_loop.get()), host.timeout)
+        host.stalled = self._watch.stalled
 
     def submitter(self, place: Place) -> Callable[[Call], None]:
         """Return a function that queues a call for `place`. The queue is unbounded: the caller limits it."""
@@ -120,8 +130,8 @@ class Dispatcher:
     def _start_workers(self) -> None:
         for place, queue in self._queues.items():
             while self._needs_workers(queue) and (call := queue.pop()):
-                if len(queue.stopping) >= max(MAX_STUCK_WORKERS, 2 * self._concurrency):
-                    call.error = CallNotMade(f"{len(queue.stopping)} earlier calls are still stuck")
+                if refusal := self._refusal(place, call):
+                    call.error = refusal
                     self._expired.append(call)
                     continue
                 worker = Worker(queue, call)
@@ -134,26 +144,38 @@ class Dispatcher:
                 else:
                     worker.start_on_trio(self._nursery, self._invoke if place is Place.RUNTIME else None)
 
+    def _refusal(self, place: Place, call: Call) -> CallNotMade | None:
+        if (stuck := len(self._queues[place].stopping)) >= max(MAX_STUCK, 2 * self._concurrency):
+            return CallNotMade(f"{stuck} earlier calls are still stuck")
+        return stuck_threads().refusal(call.owner, self._concurrency) if place is Place.THREAD else None
+
     def _time_out_calls(self) -> None:
         """Cancel overdue workers. One timer for all of them is far cheaper than a cancel scope per call."""
         now, self._next_expiry = trio.current_time(), math.inf
-        for queue in self._queues.values():
+        for place, queue in self._queues.items():
             for worker in list(queue.running):
                 with worker.lock:
-                    call, started_at = worker.call, worker.started_at
-                    if call is None or now < started_at + queue.timeout:
-                        self._next_expiry = min(self._next_expiry, min(started_at, now) + queue.timeout)
+                    call, started_at, held_up = worker.call, worker.started_at, worker.held_up()
+                    deadline = min(started_at, now) + queue.timeout + min(held_up, queue.timeout)
+                    if call is None or now < deadline:
+                        self._next_expiry = min(self._next_expiry, deadline)
                         continue
-                    _cancel(worker)
-                call.error = CallTimedOut(f"no answer in {queue.timeout:g} s")
+                    _cancel(worker, place)
+                call.error = (
+                    CallTimedOut(f"no answer in {queue.timeout:g} s")
+                    if held_up < queue.timeout
+                    else CallNotMade(f"other code blocked its event loop for {held_up:.2g} s")
+                )
                 call.elapsed += now - started_at
                 self._expired.append(call)
 
     async def _close(self) -> None:
         self.withdraw()
-        for queue in self._queues.values():
+        if self._watch is not None:
+            self._watch.close()
+        for place, queue in self._queues.items():
             for worker in list(queue.running):
-                _cancel(worker)
+                _cancel(worker, place)
         host = self._queues[Place.HOST]
         with trio.move_on_after(CLEANUP_GRACE, shield=True):
             while host.stopping:
@@ -201,12 +223,14 @@ async def dispatch(function: Function, argument: Any, *, timeout: float = math.i
     return call.value
 
 
-def _cancel(worker: Worker) -> None:
+def _cancel(worker: Worker, place: Place) -> None:
     worker.cancelled = True
     worker.queue.running.discard(worker)
     if not worker.exited:
         worker.queue.stopping.add(worker)
         worker.cancel_task()
+        if place is Place.THREAD and (call := worker.call) is not None:
+            stuck_threads().add(worker, call.owner, lambda: worker.returned)
 
 
 def _await(awaitable: Awaitable[Any]) -> Awaitable[Any]:

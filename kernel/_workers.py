@@ -6,8 +6,11 @@ only the call that it is running, so other workers can serve the rest of the que
 
 import asyncio
 import contextvars
+import dis
+import signal
 import threading
 import time
+import traceback
 import types
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Sequence
@@ -17,6 +20,7 @@ from typing import Any, Protocol
 import trio
 
 from evalnest.kernel._signal import Signal, checkpoint, on_trio
+from evalnest.kernel._threads import stuck_threads
 
 Function = Callable[[Any], Any]
 Invoke = Callable[[Function, Any], Awaitable[Any]]
@@ -43,15 +47,17 @@ class Call:
     """A request to run `function(argument)`, in a copy of `context` or else of the dispatcher's context.
 
     Once it has ended it holds its `value` or `error`, and the seconds `elapsed`. `tag` is for the caller to
-    recognize it by; the dispatcher never reads it.
+    recognize it by; the dispatcher never reads it. If its thread gets stuck, that counts against `owner`,
+    which is `function` unless the caller names the user's function behind it.
     """
 
-    __slots__ = ("_worker", "argument", "context", "elapsed", "error", "function", "tag", "value")
+    __slots__ = ("_worker", "argument", "context", "elapsed", "error", "function", "owner", "tag", "value")
 
     def __init__(
         self, function: Function, argument: Any, tag: Any = None, context: contextvars.Context | None = None
     ) -> None:
         self.function, self.argument, self.tag, self.context = function, argument, tag, context
+        self.owner: object = function
         self.value: Any = None
         self.error: BaseException | None = None
         self.elapsed = 0.0
@@ -71,7 +77,7 @@ class Call:
                 return False
             now = worker.queue.now()
             self.elapsed += now - worker.started_at
-            worker.started_at = now
+            worker.begin(now)
         return True
 
 
@@ -85,6 +91,8 @@ class CallQueue:
         self.signal, self.timeout = signal, timeout
         self.now = trio.lowlevel.current_clock().current_time
         self.context = contextvars.copy_context()
+        self.stalled: Callable[[], float] | None = None
+        """How long the loop of these workers has been blocked so far, if that is watched."""
         self.running: set[Worker] = set()
         self.stopping: set[Worker] = set()
         """Workers that were cancelled and have not exited yet, such as stuck threads."""
@@ -103,11 +111,30 @@ class Worker:
         self.queue = queue
         self.call: Call | None = call
         call._worker = self
-        self.started_at = queue.now()
+        self._step_began: float | None = None
+        self.begin(queue.now())
         self.cancelled = self.exited = False
+        self.returned = False
+        """Set by its thread, while `exited` is set when the dispatcher hears of that."""
         self.lock = threading.Lock()
         """Ensures that a call either finishes or times out, never both."""
         self.cancel_task: Callable[[], object] = lambda: None
+
+    def begin(self, now: float) -> None:
+        """Count the timeout from `now`."""
+        self.started_at, self._own_time = now, 0.0
+        if (stalled := self.queue.stalled) is not None:
+            self._stalled_before = stalled()
+            if self._step_began is not None:
+                self._step_began = time.perf_counter()
+
+    def held_up(self) -> float:
+        """For how many seconds since `started_at` something other than this call has blocked its loop."""
+        if (stalled := self.queue.stalled) is None:
+            return 0.0
+        began = self._step_began
+        own = self._own_time + (0.0 if began is None else time.perf_counter() - began)
+        return max(0.0, stalled() - self._stalled_before - own)
 
     def work_in_thread(self) -> None:
         call, context = self._start(), self.queue.context
@@ -127,7 +154,7 @@ class Worker:
                     await checkpoint()
                     yielded_at = time.perf_counter()
                 if invoke is None:
-                    value = await _await_in_context((call.context or context).copy(), call)
+                    value = await self._await_in_context((call.context or context).copy(), call)
                 else:
                     value = await invoke(call.function, call.argument)
             except BaseException as error:
@@ -137,8 +164,34 @@ class Worker:
             else:
                 call = self._finish(value, None)
 
+    @types.coroutine
+    def _await_in_context(self, context: contextvars.Context, call: Call) -> Generator[Any, Any, Any]:
+        """Await the call in a context of its own, as a new task would, at a tenth of the cost of one."""
+        steps = context.run(call.function, call.argument).__await__()
+        resume, received, timed = steps.send, None, self.queue.stalled is not None
+        while True:
+            if timed:
+                self._step_began = time.perf_counter()
+            try:
+                request = context.run(resume, received)
+            except StopIteration as stop:
+                return stop.value
+            finally:
+                if self._step_began is not None:
+                    self._own_time += time.perf_counter() - self._step_began
+                    self._step_began = None
+            try:
+                resume, received = steps.send, (yield request)
+            except BaseException as error:
+                resume, received = steps.throw, error
+
     def start_in_thread(self) -> None:
-        trio.lowlevel.start_thread_soon(self.work_in_thread, self._exit)
+        def exit(_outcome: object) -> None:
+            self.returned = True
+            stuck_threads().discard(self)
+            self._exit()
+
+        trio.lowlevel.start_thread_soon(self.work_in_thread, exit)
 
     def start_on_trio(self, nursery: trio.Nursery, invoke: Invoke | None = None) -> None:
         scope = trio.CancelScope()
@@ -173,7 +226,7 @@ class Worker:
 
     def _start(self) -> Call | None:
         with self.lock:
-            self.started_at = self.queue.now()
+            self.begin(self.queue.now())
             return None if self.cancelled else self.call
 
     def _finish(self, value: Any, error: BaseException | None) -> Call | None:
@@ -189,7 +242,7 @@ class Worker:
             self.call = call = queue.pop() if error is None else None
             if call is not None:
                 call._worker = self
-            self.started_at = now
+            self.begin(now)
         queue.signal.notify()
         return call
 
@@ -202,21 +255,21 @@ def _must_propagate(error: BaseException) -> bool:
     """Whether `error` cancels or interrupts the worker's task, as opposed to being the call's own failure."""
     if isinstance(error, asyncio.CancelledError):  # user code can also raise it with nobody having cancelled
         return not on_trio() and (task := asyncio.current_task()) is not None and task.cancelling() > 0
-    kinds = (trio.Cancelled, KeyboardInterrupt, GeneratorExit)
-    return bool(error.subgroup(kinds)) if isinstance(error, BaseExceptionGroup) else isinstance(error, kinds)
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(_must_propagate, error.exceptions))
+    if isinstance(error, KeyboardInterrupt | GeneratorExit):
+        return not _raised_by_code(error)
+    return isinstance(error, trio.Cancelled)
 
 
-@types.coroutine
-def _await_in_context(context: contextvars.Context, call: Call) -> Generator[Any, Any, Any]:
-    """Await the call in a context of its own, as a new task would, at a tenth of the cost of one."""
-    steps = context.run(call.function, call.argument).__await__()
-    resume, received = steps.send, None
-    while True:
-        try:
-            request = context.run(resume, received)
-        except StopIteration as stop:
-            return stop.value
-        try:
-            resume, received = steps.send, (yield request)
-        except BaseException as error:
-            resume, received = steps.throw, error
+def _raised_by_code(error: BaseException) -> bool:
+    """Whether a `raise` statement made it, and not Ctrl-C or the closing of a coroutine."""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None or dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] != "RAISE_VARARGS":
+        return isinstance(error, KeyboardInterrupt) and threading.current_thread() != threading.main_thread()
+    # trio and asyncio answer Ctrl-C with a `raise` in their own handler.
+    handler = signal.getsignal(signal.SIGINT)
+    code = getattr(getattr(handler, "func", handler), "__code__", None)
+    return all(frame.f_code is not code for frame, _ in traceback.walk_tb(error.__traceback__))

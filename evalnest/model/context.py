@@ -107,29 +107,36 @@ class ConversationContext:
         return {name: getattr(self, "faulty_tools" if name == "tools" else name) for name in names}
 
 
-def asked_names(function: Callable[..., Any], role: str, positional: int = 0) -> dict[str, bool]:
-    """The names that `function` asks for after its `positional` arguments, and whether each is required.
+def asked_names(
+    function: Callable[..., Any], role: str, positional: int = 0, *, environment: bool = True
+) -> tuple[str, ...]:
+    """The names that `function` asks for after its `positional` arguments.
 
-    Raises `UsageError`, which begins with `role`, if it needs anything else.
+    Without an `environment`, that and `tools` are not on offer. Raises `UsageError`, which begins with
+    `role`, if it needs anything else.
     """
     try:
         signature = inspect.signature(function, follow_wrapped=False)
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # a built-in, which has no signature
-        return {}
+        return ()
     except TypeError:
         raise UsageError(f"{role} must be a function, not {function!r:.60}") from None
     try:
         filled: Collection[str] = signature.bind_partial(*[""] * positional).arguments
-        asked = {
-            each.name: each.default is each.empty
+        asked = tuple(
+            each.name
             for each in parameters
             if each.name not in filled
             and each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
             and (each.name in NAMES or (each.name in AGENT_NAMES and each.default is each.empty))
-        }
-        signature.bind(*[""] * positional, **asked)
+            and (environment or each.name not in ("environment", "tools"))
+        )
+        signature.bind(*[""] * positional, **dict.fromkeys(asked))
     except TypeError as error:
         takes = "takes the query, and perhaps" if positional else "may take"
-        raise UsageError(f"{role} {takes} history, case and environment; this one cannot: {error}") from None
+        offered = (
+            "history, case and environment" if environment else "history and case (no environment is given)"
+        )
+        raise UsageError(f"{role} {takes} {offered}; this one cannot: {error}") from None
     return asked

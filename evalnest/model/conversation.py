@@ -77,6 +77,8 @@ class Message(Immutable):
     reasoning: str | None = None
     extras: tuple[Any, ...] = ()
     """Parts that have no field of their own, such as images, kept as plain data."""
+    finish_reason: str | None = None
+    """Why the model stopped, where that is recorded: "stop", "length" or "content_filter"."""
 
     def __init__(
         self,
@@ -87,6 +89,7 @@ class Message(Immutable):
         author: str | None = None,
         reasoning: str | None = None,
         extras: Iterable[Any] = (),
+        finish_reason: str | None = None,
     ) -> None:
         if role not in _ROLES:
             raise fields.wrong("Message.role", f"one of {', '.join(_ROLES)}", role)
@@ -98,6 +101,7 @@ class Message(Immutable):
             None if author is None else fields.optional("Message.author", str, author),
             None if reasoning is None else fields.optional("Message.reasoning", str, reasoning),
             () if extras == () else freeze(fields.sequence("Message.extras", extras), "Message.extras"),
+            None if finish_reason is None else fields.instance("Message.finish_reason", str, finish_reason),
         )
 
 

@@ -54,6 +54,11 @@ class _Task(Immutable):
     input: Any = None
     """A structured query. `query` is then its JSON text."""
     injection: Injection | None = None
+    persona: str | None = None
+    """How a simulated user behaves."""
+    approvals: tuple[bool, ...] = ()
+    """The answers to the agent's requests for approval, in order. It must ask for each."""
+    faults: tuple[ToolFault, ...] = ()
 
 
 @frozen(init=False, slots=False)
@@ -66,11 +71,6 @@ class Case(_Task):
     """The conversation before the query, given in any transcript format."""
     followups: tuple[str, ...] = ()
     """Further user turns, played in order after the query."""
-    persona: str | None = None
-    """How a simulated user behaves."""
-    approvals: tuple[bool, ...] = ()
-    """The answers to the agent's requests for approval, in order. It must ask for each."""
-    faults: tuple[ToolFault, ...] = ()
     metrics: tuple[Any, ...] = ()
     """Checks of this case alone: metrics, functions, or text in the command line's `-m` syntax."""
     origin: str | None = field(default=None, eq=False, repr=False)
@@ -119,12 +119,12 @@ class Case(_Task):
             () if references == () else _references(references),
             input,
             None if injection is None else to_injection(injection),
-            query,
-            None if history is None else _messages("history", history),
-            () if followups == () else fields.tuple_of("followups", str, _listed(followups)),
             None if persona is None else fields.instance("persona", str, persona),
             () if approvals == () else _approvals(approvals),
             () if faults == () or faults is None else to_faults(faults),
+            query,
+            None if history is None else _messages("history", history),
+            () if followups == () else fields.tuple_of("followups", str, _listed(followups)),
             () if metrics == () else _metrics(metrics),
             None if origin is None else fields.instance("origin", str, origin),
         )
@@ -198,6 +198,9 @@ class Item(_Task):
         references: Iterable[Any] = (),
         input: Any = None,
         injection: Injection | None = None,
+        persona: str | None = None,
+        approvals: Iterable[bool] | bool = (),
+        faults: Iterable[ToolFault | Mapping[str, Any]] = (),
         output: Any = None,
         state: Any = None,
         ended: Ending | str | None = None,
@@ -236,6 +239,9 @@ class Item(_Task):
             () if references == () else _references(references),
             input,
             None if injection is None else to_injection(injection),
+            None if persona is None else fields.instance("persona", str, persona),
+            () if approvals == () else _approvals(approvals),
+            () if faults == () or faults is None else to_faults(faults),
             query,
             response,
             messages,

@@ -57,7 +57,7 @@ async def test_an_agent_that_raises_or_hangs_fails_its_item_and_the_run_goes_on(
 
 
 def test_an_answer_that_cannot_be_read_is_not_blamed_on_the_agent():
-    for returned in (None, 42):
+    for returned in (None, object()):
         (result,) = evaluate_sync(["q"], [metrics.non_empty()], agent=lambda _, r=returned: r).items
         assert result.verdict == "inconclusive"
         assert "cannot read what the agent returned" in result.scores["local:non_empty"].reason
