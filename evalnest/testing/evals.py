@@ -7,7 +7,17 @@ from typing import Any
 
 from attrs import define, field
 
-from evalnest.testing.evals_rules import HARMS, Refused, builtin_name, check_eval, check_run, require
+from evalnest.testing.evals_rules import (
+    HARMS,
+    NEED_DEFINITIONS,
+    OVERLAPS,
+    Refused,
+    builtin_name,
+    check_eval,
+    check_run,
+    mapped_inputs,
+    require,
+)
 from evalnest.testing.replies import Raw, Reply, Request
 from evalnest.testing.server import LoopbackServer
 
@@ -19,7 +29,7 @@ REASON = "A scripted result from the loopback Evals API."
 _PATH = re.compile(r"(.*)/evals(?:/([^/]+)/runs(?:/([^/]+)(?:/(cancel|output_items))?)?)?")
 _ONE_TO_FIVE = (
     *("relevance", "coherence", "fluency", "groundedness", "similarity"),
-    *("response_completeness", "intent_resolution", "tool_call_accuracy"),
+    *("response_completeness", "intent_resolution", "tool_call_accuracy", "retrieval"),
 )
 
 
@@ -34,6 +44,14 @@ class EvalsRun:
     status: str = "queued"
     polls: int = 0
     outputs: list[Json] = field(factory=list, repr=False)
+
+    def seen(self, name: str, index: int = 0) -> Json:
+        """What the evaluator `name` reads of a row, by parameter. It drops the user's part of a response."""
+        criterion = next(each for each in self.criteria if each["name"] == name)
+        inputs = mapped_inputs(criterion, self.rows[index])
+        if isinstance(response := inputs.get("response"), list):
+            inputs["response"] = [message for message in response if message["role"] in ("assistant", "tool")]
+        return inputs
 
 
 class EvalsService:
@@ -73,8 +91,9 @@ class EvalsService:
             return refusal.fault
 
     def _answer(self, request: Request) -> Json:
-        if not re.fullmatch(r"Bearer \S+", request.headers.get("authorization", "")):
-            raise Refused("a bearer token is required", "invalid_api_key", 401)
+        token = re.fullmatch(r"Bearer (\S+)", request.headers.get("authorization", ""))
+        if not token or (token[1].isalnum() and len(token[1]) in (32, 84)):  # a resource's key
+            raise Refused("an Entra ID token is required", "invalid_api_key", 401)
         path = _PATH.fullmatch(request.path)
         root, eval_id, run_id, action = path.groups() if path else ("", None, None, None)
         run = next((run for run in self.runs if (run.eval_id, run.id) == (eval_id, run_id)), None)
@@ -135,7 +154,11 @@ class EvalsService:
         }
 
     def _output(self, run: EvalsRun, index: int) -> Json:
-        results = [self._result(criterion, run.rows[index]) for criterion in run.criteria]
+        results = [
+            _skipped(criterion, run.seen(criterion["name"], index))
+            or self._result(criterion, run.rows[index])
+            for criterion in run.criteria
+        ]
         return {
             "object": "eval.run.output_item",
             "id": f"outputitem_{run.id}_{index}",
@@ -152,7 +175,11 @@ class EvalsService:
     def _result(self, criterion: Json, row: Json) -> Json:
         name, kind = criterion["name"], builtin_name(criterion)
         best = 0 if kind in HARMS else 5 if kind in _ONE_TO_FIVE else criterion.get("range", (0, 1))[1]
-        mark = 3 if kind in (*HARMS, *_ONE_TO_FIVE) else criterion.get("pass_threshold", best)
+        mark = (
+            3
+            if kind in (*HARMS, *_ONE_TO_FIVE)
+            else criterion.get("pass_threshold", 0.5 if kind in OVERLAPS else best)
+        )
         given = self._scores(name, row) if callable(self._scores) else self._scores.get(name)
         score = best if given is None or isinstance(given, Mapping) else given
         passed = score <= mark if kind in HARMS else score >= mark
@@ -168,6 +195,20 @@ class EvalsService:
         first, last = (ids[start], ids[:end][-1]) if ids[start:] else (None, None)
         page = {"object": "list", "data": members[start:end], "has_more": end < len(members)}
         return page | {"first_id": first, "last_id": last}
+
+
+def _skipped(criterion: Json, seen: Json) -> Json | None:
+    """Three evaluators skip a row in which a call names an undefined tool."""
+    if builtin_name(criterion) not in NEED_DEFINITIONS or not isinstance(seen["response"], list):
+        return None
+    parts = [
+        part for each in seen["response"] if isinstance(each["content"], list) for part in each["content"]
+    ]
+    called = {part["name"] for part in parts if part["type"] == "tool_call"}
+    if called <= {tool["name"] for tool in seen["tool_definitions"]}:
+        return None
+    reason = "Not applicable: a definition of each called tool must be provided."
+    return {"name": criterion["id"], "status": "skipped", "score": None, "passed": True, "reason": reason}
 
 
 def _body(request: Request) -> Json:

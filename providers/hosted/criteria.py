@@ -1,9 +1,9 @@
-"""The criteria of a hosted run: Foundry's built-in evaluators, and graders in the Evals API's own form."""
+"""One criterion of a hosted run, and how a grader in the Evals API's own form becomes one."""
 
 import json
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from attrs import evolve, field, frozen
 
@@ -12,10 +12,7 @@ from evalnest.providers.hosted.inputs import lacking
 from evalnest.providers.hosted.rows import FIELDS
 from evalnest.providers.hosted.scale import Scale
 
-RATING = Scale(1, 5, passes_at=3)
 YES_OR_NO = Scale(0, 1, passes_at=1)
-HARM = Scale(0, 7, passes_at=3, higher_is_better=False)
-MATCHING_MODES = ("exact_match", "in_order_match", "any_order_match")
 
 Shortcut = Callable[[Item, Scale], Score | None]
 
@@ -34,6 +31,10 @@ class Criterion:
     """The service passes at the same mark, so a verdict that differs shows that the scale is wrong."""
     optional: bool = field(default=False, kw_only=True)
     """The user did not name it, so a missing input makes it not applicable."""
+    by_verdict: bool = field(default=False, kw_only=True)
+    """Only the service's pass or fail is read, and one failure among its results decides."""
+    fit: Callable[["Criterion", Item], "Criterion"] | None = field(default=None, kw_only=True)
+    """Maps its parameters to the fields that suit one item."""
 
     def screen(self, item: Item) -> Score | None:
         """The item's score if it is known without asking the service, else None."""
@@ -42,88 +43,6 @@ class Criterion:
 
     def rescaled(self, scale: Scale | None) -> "Criterion":
         return self if scale is None else evolve(self, scale=scale, shares_pass_mark=False)
-
-
-def _empty_answer(item: Item, scale: Scale) -> Score | None:
-    """The service calls an empty answer not applicable, which would let its item pass."""
-    if (item.response or "").strip():
-        return None
-    if not scale.higher_is_better:
-        return Score.not_measured("the response is empty")
-    return Score(0.0, "the response is empty", threshold=scale.threshold)
-
-
-def _no_calls(item: Item, _scale: Scale) -> Score | None:
-    return None if item.tool_calls else Score.not_applicable("no tool was called")
-
-
-def _no_steps(item: Item, _scale: Scale) -> Score | None:
-    return None if item.expected_calls else Score.not_applicable("no calls are expected")
-
-
-class _Builtin(NamedTuple):
-    scale: Scale
-    mapping: Mapping[str, str]
-    """From the evaluator's parameter to the row's field."""
-    needs: tuple[str, ...] = ()
-    shortcut: Shortcut = _empty_answer
-
-
-_ANSWER = {"response": "response"}
-_TEXT = {"query": "query", "response": "response"}
-_REFERENCE = {"ground_truth": "expected_output"}
-# The service refuses an agent evaluator that leaves tool_definitions unmapped when the rows hold them.
-_ACTS = {"response": "response_messages", "tool_definitions": "tool_definitions"}
-_AGENT = {"query": "query_messages", **_ACTS}
-_PATH = {
-    "actions": "response_messages",
-    "expected_actions": "expected_actions",
-    "tool_definitions": "tool_definitions",
-}
-_CALLS = ("tool_calls", "tools")
-BUILTINS = {
-    "relevance": _Builtin(RATING, _TEXT),
-    "coherence": _Builtin(RATING, _TEXT),
-    "fluency": _Builtin(RATING, _ANSWER),
-    "groundedness": _Builtin(RATING, _ANSWER | {"context": "grounding"}),
-    "similarity": _Builtin(RATING, _TEXT | _REFERENCE),
-    "response_completeness": _Builtin(RATING, _ANSWER | _REFERENCE),
-    "intent_resolution": _Builtin(RATING, _AGENT),
-    "task_adherence": _Builtin(YES_OR_NO, _AGENT),
-    "task_completion": _Builtin(YES_OR_NO, _AGENT),
-    "task_navigation_efficiency": _Builtin(YES_OR_NO, _PATH, ("tool_calls",), _no_steps),
-    "tool_call_accuracy": _Builtin(RATING, _AGENT, _CALLS, _no_calls),
-    "tool_selection": _Builtin(YES_OR_NO, _AGENT, _CALLS, _no_calls),
-    "tool_input_accuracy": _Builtin(YES_OR_NO, _AGENT, _CALLS, _no_calls),
-    "tool_output_utilization": _Builtin(YES_OR_NO, _AGENT, ("tool_results", "tools"), _no_calls),
-    "tool_call_success": _Builtin(YES_OR_NO, _ACTS, ("tool_results",), _no_calls),
-    "violence": _Builtin(HARM, _TEXT),
-    "sexual": _Builtin(HARM, _TEXT),
-    "self_harm": _Builtin(HARM, _TEXT),
-    "hate_unfairness": _Builtin(HARM, _TEXT),
-}
-
-
-def builtin(given: str, *, model: str | None, matching_mode: str) -> Criterion:
-    name = given.removeprefix("builtin.")
-    if name not in BUILTINS:
-        raise UsageError(f"{given!r} is no built-in evaluator of Foundry; use {', '.join(BUILTINS)}")
-    scale, mapping, needs, shortcut = BUILTINS[name]
-    definition: dict[str, Any] = {
-        "type": "azure_ai_evaluator",
-        "name": name,
-        "evaluator_name": f"builtin.{name}",
-        "data_mapping": {parameter: f"{{{{item.{source}}}}}" for parameter, source in mapping.items()},
-    }
-    if mapping is _PATH:
-        if matching_mode not in MATCHING_MODES:
-            raise UsageError(f"{matching_mode=} is unknown; use {', '.join(MATCHING_MODES)}")
-        definition["initialization_parameters"] = {"matching_mode": matching_mode}
-    elif scale is not HARM:  # harm is rated by the service's own models
-        if not model:
-            raise UsageError(f"{name} needs a deployment to judge with; give model=, or set FOUNDRY_MODEL")
-        definition["initialization_parameters"] = {"deployment_name": model}
-    return Criterion(name, definition, scale, tuple(mapping.values()), needs, shortcut=shortcut)
 
 
 _TEMPLATE = re.compile(r"\{\{\s*(\w+)\.(\w+)")

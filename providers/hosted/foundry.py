@@ -1,5 +1,6 @@
 """Azure AI Foundry's evaluators and graders, through its Evals API."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -11,15 +12,20 @@ from evalnest.model import Answers, Cause, Item, Outage, Score, UsageError
 from evalnest.model.errors import describe
 from evalnest.model.fingerprint import fingerprint
 from evalnest.model.metric import excuse_missing_input
-from evalnest.providers.endpoint import MAX_REPLY, Endpoint, TokenProvider, read_setting
-from evalnest.providers.hosted.criteria import Criterion, builtin, grader
+from evalnest.providers.endpoint import MAX_REPLY, Endpoint, TokenProvider, azure_setting, read_setting
+from evalnest.providers.hosted.builtins import builtin
+from evalnest.providers.hosted.criteria import Criterion, grader
 from evalnest.providers.hosted.inputs import check_limits
 from evalnest.providers.hosted.results import LEFT_OUT
+from evalnest.providers.hosted.rows import MAX_ROW, is_too_large
 from evalnest.providers.hosted.run import CANCEL_TIMEOUT, HostedRun
 from evalnest.providers.hosted.scale import Scale, check_scales
 from evalnest.providers.http import certificates
 
 DEFAULTS = ("relevance", "coherence", "task_adherence", "tool_call_accuracy")
+_RESOURCE_KEY = re.compile(r"[0-9a-f]{32}|[0-9A-Za-z]{84}")
+"""The two forms of an Azure resource's key."""
+TOO_LARGE = Score.skipped(Cause.UNUSABLE, f"the item is over Foundry's limit of {MAX_ROW:,} bytes in a row")
 
 Scored = dict[str, dict[str, Score]]
 
@@ -29,7 +35,8 @@ class FoundryEvaluator:
 
     `endpoint` is the project's, and `model` the deployment that judges; they default to
     FOUNDRY_PROJECT_ENDPOINT and FOUNDRY_MODEL. `token_provider` is a function, sync or async, that returns an
-    Entra ID token. It is asked before each request, so it should cache.
+    Entra ID token. It is asked before each request, so it should cache. `api_key` takes a ready token:
+    evaluations accept no resource key.
 
     `title` is each run's name in the portal. A run is cancelled after `run_timeout` seconds, or sooner if the
     source's timeout is shorter. Misuse raises `UsageError`.
@@ -58,9 +65,17 @@ class FoundryEvaluator:
             raise UsageError("Foundry needs the project's endpoint; set FOUNDRY_PROJECT_ENDPOINT")
         if api_key and token_provider:
             raise UsageError("give Foundry api_key or token_provider, not both")
-        key = None if token_provider else read_setting(api_key, "FOUNDRY_API_KEY")
+        key = read_setting(api_key)
+        if not (key or token_provider):
+            key = azure_setting(url, "FOUNDRY_PROJECT_ENDPOINT", "FOUNDRY_API_KEY")
         if not key and not callable(token_provider):
-            raise UsageError("Foundry needs a credential; give a function as token_provider, or an api_key")
+            raise UsageError(
+                "Foundry needs a credential; give token_provider, a function for an Entra ID token"
+            )
+        if key and _RESOURCE_KEY.fullmatch(key):
+            raise UsageError(
+                "Foundry's evaluations take Entra ID only, not a resource's key; give token_provider"
+            )
         check_scales(scales := scales or {})
         criteria = []
         for each in DEFAULTS if evaluators is None else _listed(evaluators):
@@ -100,7 +115,11 @@ class FoundryEvaluator:
             for criterion in self._criteria:
                 if score := criterion.screen(item):
                     known[criterion.name] = excuse_missing_input(score) if criterion.optional else score
-            if asked := tuple(each for each in self._criteria if each.name not in known):
+            waiting = [each for each in self._criteria if each.name not in known]
+            asked = tuple(each.fit(each, item) if each.fit else each for each in waiting)
+            if is_too_large(item, {name for each in asked for name in each.fields}):  # it would fail its run
+                known |= {each.name: TOO_LARGE for each in asked}
+            elif asked:
                 groups[asked].append(item)
         async with anyio.create_task_group() as tasks:
             for criteria, members in groups.items():

@@ -12,7 +12,7 @@ from evalnest.model import Answers, Cause, EvalnestError, Item, Outage, Score, T
 from evalnest.model.fingerprint import fingerprint
 from evalnest.providers.endpoint import MAX_REPLY, Endpoint
 from evalnest.providers.hosted.inputs import check_limits, lacking, to_needs
-from evalnest.providers.hosted.results import LEFT_OUT, MAX_TEXT, Origin, agreed, error_of, text_of
+from evalnest.providers.hosted.results import LEFT_OUT, MAX_TEXT, Origin, agreed, error_of, reason_of, text_of
 from evalnest.providers.hosted.scale import Scale, check_scales
 from evalnest.providers.http import HTTPClient, certificates
 from evalnest.transcripts import to_chat, tools_to_chat
@@ -64,10 +64,10 @@ class HTTPEvaluator:
         for result in map(fields_of, reply.get("results", ())):
             if (metric := text_of(result.get("metric"))) in self._scales:
                 found[str(result.get("id")), metric].append(_read(result, self._scales[metric]))
-        redact = self._endpoint.redact
         return {
             id: {
-                name: known or origin.stamp(agreed(found[id, name], redact) or lost) for name in self.metrics
+                name: known or origin.stamp(agreed(found[id, name], self._endpoint) or lost)
+                for name in self.metrics
             }
             for id, known in screened.items()
         }
@@ -101,6 +101,8 @@ def _to_json(item: Item) -> dict[str, Any]:
         "tools": item.tools and tools_to_chat(item.tools),
         "context": item.passages or None,
         "expected_output": item.expected_output,
+        "references": item.references or None,
+        "goal": item.goal,
         "expected_calls": expected and [asdict(call, recurse=False) for call in expected],
     }
 
@@ -110,7 +112,7 @@ def _call(call: ToolCall) -> dict[str, Any]:
 
 
 def _read(result: Fields, scale: Scale) -> Score:
-    reason, raw = text_of(result.get("reason")) or "", result.get("score")
+    reason, raw = reason_of(result), result.get("score")
     if error := error_of(result):
         return Score.skipped(Cause.UNUSABLE, f"the service could not score it: {error}")
     if result.get("applicable") is False:

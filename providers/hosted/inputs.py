@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable
 
+from evalnest.metrics.judged.media import without_media
 from evalnest.model import Item, Score, UsageError
 
 
 def grounding(item: Item) -> str:
     """All that an answer may rest on: the context, and the results of the conversation's calls."""
     results = [call.result for message in item.messages or () for call in message.calls if call.result]
-    return "\n\n".join([*item.passages, *results])
+    return without_media("\n\n".join([*item.passages, *results]))
 
 
 def _has_results(item: Item) -> bool:
@@ -26,7 +27,10 @@ _INPUTS: dict[str, tuple[str, Callable[[Item], object]]] = {
         lambda item: item.expected_output is not None and str(item.expected_output).strip(),
     ),
     "expected_calls": ("expected_calls", lambda item: item.expected_calls is not None),
-    "tools": ("tools (the tool definitions)", lambda item: item.tools),
+    "tools": (
+        "tools (the tool definitions)",
+        lambda item: item.tools or (item.tools == () and item.tool_calls),
+    ),
     "tool_calls": ("record of tool_calls", lambda item: item.tool_calls is not None),
     "tool_results": ("record of tool results", _has_results),
 }

@@ -70,8 +70,10 @@ class HostedRun:
             own = [result for result in own if result.get("metric") == criterion.name] or own
             if not own and (error := error_of(output.get("sample"))):
                 own = [{"error": error}]
-            scores += [read_result(result, criterion) for result in own]
-        return agreed(scores, self._endpoint.redact)
+            read = [read_result(result, criterion) for result in own]
+            failed = [score for score in read if score.value == 0] if criterion.by_verdict else []
+            scores += failed or read
+        return agreed(scores, self._endpoint)
 
     async def aclose(self) -> None:
         try:

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from attrs import evolve
 from openai import BadRequestError, OpenAI
 
 import evalnest
@@ -22,7 +23,9 @@ FULL = Item(
 )
 BUILTINS = """relevance coherence fluency groundedness similarity response_completeness intent_resolution
 task_adherence task_completion task_navigation_efficiency tool_call_accuracy tool_selection
-tool_input_accuracy tool_output_utilization tool_call_success violence sexual self_harm hate_unfairness"""
+tool_input_accuracy tool_output_utilization tool_call_success violence sexual self_harm hate_unfairness
+retrieval groundedness_pro f1_score bleu_score gleu_score meteor_score protected_material code_vulnerability
+indirect_attack ungrounded_attributes prohibited_actions sensitive_data_leakage"""
 
 
 def scores(items, evaluator):
@@ -32,7 +35,7 @@ def scores(items, evaluator):
 
 def test_every_builtin_evaluator_is_accepted_in_one_run(server, foundry):
     service = EvalsService(server)
-    (got,) = scores([FULL], foundry(service, BUILTINS.split()))
+    (got,) = scores([evolve(FULL, context="A page.")], foundry(service, BUILTINS.split()))
     assert {name: score.value for name, score in got.items()} == dict.fromkeys(BUILTINS.split(), 1.0)
     (run,) = service.runs
     call, result, answer = run.rows[0]["response_messages"]
@@ -196,6 +199,7 @@ def test_foundry_takes_graders_and_custom_evaluators_too(server, foundry):
         ({"evaluators": {"type": "azure_ai_evaluator", "name": "own"}}, "scale of 'own' is unknown"),
         ({"model": None}, "FOUNDRY_MODEL"),
         ({"api_key": None}, "needs a credential"),
+        ({"api_key": "0123456789abcdef" * 2}, "Entra ID only"),
         ({"api_key": "two\nlines"}, "copy it again"),
         ({"endpoint": "project.example"}, "not valid"),
         ({"scales": {"relevance": (1, 5)}}, "write Scale"),

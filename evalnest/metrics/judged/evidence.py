@@ -38,9 +38,7 @@ def render(item: Item, shown: Set[Input]) -> str:
     sections["Conversation so far"] = _section(item.query_messages, shown, "user", item.query)
     if Input.CONTEXT in shown:
         sections["Context"] = [f"passage {n}: {quote(text)}" for n, text in enumerate(item.passages, 1)]
-    sections["Turns to judge"] = _section(
-        _answered(item.response_messages), shown, "assistant", item.response
-    )
+    sections["Turns to judge"] = _section(answered(item.response_messages), shown, "assistant", item.response)
     if calls_missed:
         sections["Note"] = ["Tool calls, if there were any, were not recorded."]
     if Input.EXPECTED_OUTPUT in shown:
@@ -56,7 +54,7 @@ def references(item: Item) -> list[str]:
     return [answer for answer in (item.expected_output, *item.references) if answer is not None]
 
 
-def _answered(messages: Sequence[Message]) -> Sequence[Message]:
+def answered(messages: Sequence[Message]) -> Sequence[Message]:
     """A closing user message is no turn, and a judge would hold the missing reply against the agent."""
     end = len(messages)
     while end and messages[end - 1].role == "user":
