@@ -106,7 +106,10 @@ def duration(seconds: float) -> str:
 
 
 def money(dollars: float) -> str:
-    return f"${dollars:,.2f}" if dollars >= 0.1 or not dollars else f"${number(dollars, digits=4)}"
+    """With two significant digits at least, however small the amount."""
+    if not 0 < dollars < 0.1:
+        return f"${dollars:,.2f}"
+    return f"${dollars:.{max(4, 1 - math.floor(math.log10(dollars)))}f}"
 
 
 def spending(usage: Usage | None) -> list[str]:

@@ -4,9 +4,13 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
+from attrs import evolve
+
 from evalnest.analysis.gate import Gate, GateResult
 from evalnest.analysis.gate_check import check
 from evalnest.model import ItemResult, RunInfo, SourceResult, UsageError, Verdict
+from evalnest.reports.rows import Row, rows_of
+from evalnest.reports.slices import Slices, recount, split
 from evalnest.reports.summary import summarize
 from evalnest.stats.run import RunStats
 from evalnest.stats.tally import Tally
@@ -55,8 +59,37 @@ class Report(RunStats):
         """The verdict and the numbers, as plain JSON data."""
         return summarize(self, self.check())
 
+    def rows(self, *, wide: bool = False) -> list[Row]:
+        """Flat dicts for pandas or polars, with the columns of the CSV: a row for each score.
+
+        With `wide`, a row for each item, with each metric's value under its key.
+        """
+        return rows_of(self.items, wide=wide)
+
+    def slices(self, path: str) -> Slices:
+        """A report for each value at `path` in the items' metadata. Raises `UsageError` if no item has it."""
+        # An early stop's verdict and the audit hash are about the whole run.
+        complete = self.info.complete and self.info.stopped_early is None
+        info = evolve(self.info, complete=complete, stopped_early=None, audit_hash=None)
+        gate = self.gate and evolve(self.gate, tags={}, each_tag=False)
+        reports = {
+            value: Report(
+                items,
+                recount(self.sources, items),
+                evolve(info, title=f"{info.title}: {path} {value}"),
+                gate=gate,
+            )
+            for value, items in split(self, path).items()
+        }
+        return Slices(path, reports)
+
     def write(self, path: str | PathLike[str]) -> None:
         """Save the report, in the format that the suffix of `path` names."""
         from evalnest.reports.render import write  # here, since most runs write no file
 
         write(self, self.check(), path)
+
+    def _repr_html_(self) -> str:
+        from evalnest.reports.render.html import notebook
+
+        return notebook(self, self.check())

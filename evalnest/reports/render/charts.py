@@ -8,8 +8,10 @@ from attrs import frozen
 
 from evalnest.formatting import count, counts, duration, line, money
 from evalnest.model import ItemResult, State, Usage, Verdict
+from evalnest.reports.render.selection import ORDER
 from evalnest.reports.render.trees import shown_value, tone_of
 from evalnest.reports.render.view import TONES, Bar
+from evalnest.stats.intervals import quantile
 from evalnest.stats.run import RunStats
 
 BINS = 10
@@ -38,6 +40,8 @@ class Histogram:
 class GridCase:
     name: str
     cells: Sequence[tuple[Bar, str]]
+    anchors: Sequence[str]
+    """For each cell, the run that did worst there."""
 
 
 @frozen
@@ -55,12 +59,16 @@ class Distributions:
         self._most = len(run.items) if isinstance(run.items, list | tuple) else SAMPLE
         self._seen = 0
         self._scores: Counter[tuple[str, int, Verdict]] = Counter()
+        self._errors: Counter[str] = Counter()
         self._runs: defaultdict[str, list[float]] = defaultdict(list)
 
     def observe(self, result: ItemResult) -> bool:
         """Count an item. Returns False once enough have been counted."""
         for key, score in result.scores.items():
-            if score.value is not None:
+            if result.error is not None:  # as in the figures
+                self._scores[key, 0, Verdict.FAIL] += 1
+                self._errors[key] += 1
+            elif score.value is not None:
                 self._scores[key, min(int(score.value * BINS + 1e-9), BINS - 1), score.verdict] += 1
         if (telemetry := result.item.telemetry) is not None:
             usage = telemetry.usage or Usage()
@@ -84,21 +92,27 @@ class Distributions:
         labels = [f"{index / BINS:g} to {(index + 1) / BINS:g}" for index in range(BINS)]
         for key in list(self._run.metrics)[:MAX_CHARTS]:
             bins = [Bar(*[self._scores[key, index, verdict] for verdict in _STACK]) for index in range(BINS)]
-            if measured := sum(bar.passed + bar.failed + bar.unknown for bar in bins):
-                yield Histogram(line(key, 100), f"{measured:,} measured", bins, labels, ("0", "1"))
+            if drawn := sum(bar.passed + bar.failed + bar.unknown for bar in bins):
+                errors = self._errors[key]
+                note = f"{drawn - errors:,} measured" + (
+                    f" · {count(errors, 'agent error')} at 0" if errors else ""
+                )
+                yield Histogram(line(key, 100), note, bins, labels, ("0", "1"))
         if latency := self._runs["latency"]:
             yield _spread("Agent latency", latency, duration, "")
         if cost := self._runs["cost"]:
             yield _spread("Agent cost", cost, money, f" · {money(sum(cost))} in all")
         elif tokens := self._runs["tokens"]:
-            yield _spread("Agent tokens", tokens, "{:,.0f}".format, f" · {sum(tokens):,} in all")
+            yield _spread("Agent tokens", tokens, "{:,.0f}".format, f" · {sum(tokens):,} in all", finest=1)
 
 
-def _spread(title: str, values: list[float], show: Callable[[float], str], total: str) -> Histogram:
+def _spread(
+    title: str, values: list[float], show: Callable[[float], str], total: str, finest: float = 0
+) -> Histogram:
     values.sort()
-    step = values[-1] / BINS or 1
+    step = max(values[-1] / BINS, finest) or 1
     heights = Counter(min(int(value / step), BINS - 1) for value in values)
-    median, slow = (values[math.ceil(share * len(values)) - 1] for share in (0.5, 0.95))
+    median, slow = (quantile(values, share) for share in (0.5, 0.95))
     return Histogram(
         title,
         f"{len(values):,} measured · median {show(median)} · p95 {show(slow)}{total}",
@@ -108,18 +122,23 @@ def _spread(title: str, values: list[float], show: Callable[[float], str], total
     )
 
 
-def grid(run: RunStats, results: Iterable[ItemResult]) -> Grid:
-    """The cases of `results`, worst first. A repeated case shows all of its runs, from the tally."""
+def grid(
+    run: RunStats,
+    shown: Iterable[Sequence[ItemResult]],
+    worst: Callable[[Sequence[ItemResult], str | None], str],
+) -> Grid:
+    """A column for each case's `shown` runs, worst first. Its cells count all of its runs, from the tally."""
     keys, table = list(run.metrics)[:MAX_GRID_METRICS], run.tally.table
     columns = [table.items, *map(table.accumulator, keys)]
-    cases: dict[object, GridCase] = {}
-    for result in results:
-        if (case := result.item.case) is None:
-            cases[id(result)] = GridCase(line(result.id), list(_item_cells(result, keys)))
-        elif case not in cases:
+    cases = []
+    for runs in shown:
+        if (case := runs[0].item.case) is not None and case in table.items.cases:
             bars = [Bar(*column.cases.get(case, (0, 0, 0))[:3]) for column in columns]
-            cases[case] = GridCase(line(case), [(bar, _described(bar)) for bar in bars])
-    ranked = sorted(cases.values(), key=lambda case: _share_passed(case.cells[0][0]))[:MAX_GRID_CASES]
+            cells = [(bar, _described(bar)) for bar in bars]
+        else:
+            cells = list(_item_cells(min(runs, key=lambda each: ORDER.index(each.verdict)), keys))
+        cases.append(GridCase(line(case or runs[0].id), cells, [worst(runs, key) for key in (None, *keys)]))
+    ranked = sorted(cases, key=lambda case: _share_passed(case.cells[0][0]))[:MAX_GRID_CASES]
     total = len(table.items.cases) + table.items.size - sum(runs.runs for runs in table.items.cases.values())
     notes = [
         f"{len(ranked):,} of {count(total, 'case')}, failures first." if len(ranked) < total else "",
@@ -136,6 +155,8 @@ def _item_cells(result: ItemResult, keys: Sequence[str]) -> Iterator[tuple[Bar, 
     for key in keys:
         if (score := result.scores.get(key)) is None:
             yield one(""), "not scored"
+        elif result.error is not None:
+            yield one("fail"), "the agent failed"
         else:
             verdict = f", {score.verdict}" if score.state in (State.MEASURED, State.PARTIAL) else ""
             yield one(tone_of(score)), shown_value(score) + verdict

@@ -2,55 +2,53 @@
 
 import csv
 import io
-from collections.abc import Iterator
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from evalnest.analysis.gate import GateResult
 from evalnest.formatting import passage, visible
-from evalnest.model import Score, State
+from evalnest.reports.rows import ITEM_COLUMNS, RUN_COLUMNS, SCORE_COLUMNS, Flattener
 from evalnest.stats.run import RunStats
 
-_ITEM_COLUMNS = ("item", "case", "repetition", "tags", "agent", "item_verdict", "error")
-_SCORE_COLUMNS = ("metric", "part", "state", "verdict", "value", "low", "high", "threshold", "reason")
 _CELL = 32_000
 """Excel holds 32,767 characters in a cell, and spills the rest into rows of its own."""
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 def render(run: RunStats, gate: GateResult) -> Iterator[str]:
-    buffer = io.StringIO()
+    flattener, buffer, items = Flattener(), io.StringIO(), 0
     writer = csv.writer(buffer)
-    buffer.write("\ufeff")  # Excel reads UTF-8 only after this mark.
-    writer.writerow(_ITEM_COLUMNS + _SCORE_COLUMNS)
-    for result in run.items:
-        item = result.item
-        place = (_text(result.id), _text(item.case), item.repetition, _text(", ".join(map(str, item.tags))))
-        for agent, part in (("", result), *result.agents.items()):
-            shared = (*place, _text(agent), part.verdict, _text(part.error or part.item.unreadable))
-            for key, score in part.scores.items():
-                writer.writerows([shared + row for row in _rows(_text(key), "", score)])
-            if not part.scores:
-                writer.writerow(shared + ("",) * len(_SCORE_COLUMNS))
-        if buffer.tell() > 1 << 16:
-            yield buffer.getvalue()
-            buffer.seek(0)
-            buffer.truncate()
+    # The header needs every item's metadata, and reading a journal twice is slower than spooling it.
+    with tempfile.TemporaryFile() as spool:
+        for result in run.items:
+            pickle.dump((list(flattener.parts(result)), flattener.metadata(result)), spool)
+            items += 1
+        spool.seek(0)
+        buffer.write("\ufeff")  # Excel reads UTF-8 only after this mark.
+        writer.writerow(_cells([*ITEM_COLUMNS, *SCORE_COLUMNS, *RUN_COLUMNS, *flattener.metadata_columns]))
+        for _ in range(items):
+            parts, metadata = pickle.load(spool)
+            for about, scores, figures in parts:
+                first, last = (
+                    _cells(about),
+                    _cells([*figures, *map(metadata.get, flattener.metadata_columns)]),
+                )
+                writer.writerows([first + _cells(score) + last for score in scores])
+            if buffer.tell() > 1 << 16:
+                yield buffer.getvalue()
+                buffer.seek(0)
+                buffer.truncate()
     yield buffer.getvalue()
 
 
-def _rows(key: str, path: str, score: Score) -> Iterator[tuple[Any, ...]]:
-    applies = score.state is not State.NOT_APPLICABLE
-    outcome = (score.verdict, score.value, score.low, score.high) if applies else ("",) * 4
-    yield key, _text(path), score.state, *outcome, score.threshold, _text(score.reason)
-    for child in score.children:
-        name = child.name or "unnamed"
-        yield from _rows(key, f"{path}/{name}" if path else name, child)
+def _cells(values: Iterable[Any]) -> list[Any]:
+    return [_text(value) if value and isinstance(value, str) else value for value in values]
 
 
-def _text(given: object) -> str:
+def _text(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
-    if given is None or not (text := str(given)):
-        return ""
     risky = text[0] in "\t\r\n" or text.lstrip().startswith(_FORMULA_STARTS)
     if len(text := visible(text)) > _CELL:
         text = passage(text, _CELL)

@@ -1,30 +1,32 @@
 """One page with inline CSS and SVG, no script and no outside requests."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, zip_longest
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import escape
 
 from evalnest.analysis.gate import GateResult
 from evalnest.formatting import line, passage
-from evalnest.model import ItemResult, Verdict
 from evalnest.reports.comparison import Comparison
 from evalnest.reports.render import charts, selection, transcripts, trees
 from evalnest.reports.render.changes import view_of
-from evalnest.reports.render.view import TONES, Bar
+from evalnest.reports.render.item_pages import ItemPages
+from evalnest.reports.render.view import TONES, Bar, Table
 from evalnest.stats.run import RunStats
 
 MAX_ITEMS = 500
 ITEM_BYTES = 7_000_000
 """The budget for all items together. With the bounded overview, the page stays under 10 MB."""
-_SHARED_PROMPT = 400
-_MAX_PROMPTS = 20
+_NOTEBOOK_SHARE = 10
+"""A notebook stores what it displays, so it gets a tenth as many items and bytes."""
 
 
-def render(subject: RunStats | Comparison, gate: GateResult) -> Iterator[str]:
-    environment = Environment(
+@functools.cache
+def environment() -> Environment:
+    """The templates, with the filters and names that they use. It is shared: change only an `overlay()`."""
+    found = Environment(
         loader=PackageLoader("evalnest.reports"),
         autoescape=True,
         undefined=StrictUndefined,
@@ -33,57 +35,48 @@ def render(subject: RunStats | Comparison, gate: GateResult) -> Iterator[str]:
         auto_reload=False,
         optimized=False,  # folding constants takes longer than it saves
     )
-    environment.filters.update(line=line, passage=passage, pct=lambda share: f"{100 * share:.4g}%")
-    environment.tests["bar"] = lambda chart: isinstance(chart, Bar)
-    environment.globals.update(TONES=TONES, trees=trees, transcripts=transcripts)
-    view = view_of(subject, gate)
+    found.filters.update(line=line, passage=passage, pct=lambda share: f"{100 * share:.4g}%")
+    found.tests["bar"] = lambda chart: isinstance(chart, Bar)
+    found.globals.update(TONES=TONES, trees=trees, transcripts=transcripts)
+    return found
+
+
+def render(subject: RunStats | Comparison, gate: GateResult) -> Iterator[str]:
+    yield _page(subject, gate, framed=False)
+
+
+def notebook(subject: RunStats | Comparison, gate: GateResult) -> str:
+    """The page in a frame, which keeps its styles and the notebook's apart."""
+    page = escape(_page(subject, gate, framed=True))
+    style = "width: 100%; height: 720px; border: 0; resize: vertical"
+    return f'<iframe title="evalnest" sandbox="allow-popups" style="{style}" srcdoc="{page}"></iframe>'
+
+
+def notebook_table(table: Table) -> str:
+    """A bare table, which the notebook styles as its own."""
+    macros: Any = environment().get_template("parts.html").module
+    return f"{macros.table(table.without_charts(), {})}<p>{escape(table.note)}</p>"
+
+
+def _page(subject: RunStats | Comparison, gate: GateResult, *, framed: bool) -> str:
+    template, view = environment().get_template, view_of(subject, gate)
     if isinstance(subject, Comparison):
-        yield environment.get_template("page.html").render(view=view, anchors={})
-        return
+        return template("page.html").render(view=view, anchors={}, framed=framed)
+    share = _NOTEBOOK_SHARE if framed else 1
     distributions = charts.Distributions(subject)
-    chosen = selection.select(subject, MAX_ITEMS, passes=True, observe=distributions.observe)
-    items = _Items(environment, chosen)
-    yield environment.get_template("report.html").render(
+    chosen = selection.choose(subject, MAX_ITEMS // share, passes=True, observe=distributions.observe)
+    macros: Any = template("item.html").module
+    items = ItemPages(subject, chosen, macros.item, ITEM_BYTES // share)
+    return template("report.html").render(
         view=view,
+        framed=framed,
         distributions=distributions,
-        grid=charts.grid(subject, chain(*chosen.values())),
-        items=items.pages,
+        grid=charts.grid(subject, items.cases, items.worst),
+        items=items,
+        sections=items.sections(),
+        anchors=items.anchors(),
+        metrics=subject.metrics,
         totals=selection.totals(subject),
-        anchors=items.anchors,
-        prompts=items.prompts,
         all_held=len(subject.items) >= subject.overall.total,
-        left_out=selection.left_out(subject, {verdict: len(each) for verdict, each in items.pages.items()}),
+        left_out=selection.left_out(subject, items.counts),
     )
-
-
-class _Items:
-    """The markup of as many chosen items as fit."""
-
-    def __init__(self, environment: Environment, chosen: Mapping[Verdict, Sequence[ItemResult]]) -> None:
-        self.pages: dict[Verdict, list[Markup]] = {verdict: [] for verdict in chosen}
-        self.anchors: dict[str, str] = {}
-        """By item id, and by case for the case's worst run."""
-        self.prompts: dict[str, int] = {}
-        macros: Any = environment.get_template("item.html").module
-        failed, unknown, passed = chosen.values()
-        room, shown = ITEM_BYTES, {}
-        for number, result in enumerate(filter(None, chain(*zip_longest(failed, unknown), passed)), 1):
-            page = macros.item(result, f"item-{number}", self._prompt_number, open=number == 1)
-            # An item that does not fit costs a little too, so that a run of huge ones ends the search.
-            fits = (size := len(page.encode())) <= room
-            room -= size if fits else ITEM_BYTES // 100
-            if fits:
-                self.pages[result.verdict].append(page)
-                shown[id(result)] = f"item-{number}"
-            if room <= 0:
-                break
-        for result in chain(failed, unknown, passed):
-            if anchor := shown.get(id(result)):
-                self.anchors.setdefault(f"item {line(result.id)}", anchor)
-                self.anchors.setdefault(f"case {line(result.item.case or result.id)}", anchor)
-
-    def _prompt_number(self, text: str) -> int | None:
-        """A long system prompt tends to be the same in every item, so the page holds it once."""
-        if len(text) >= _SHARED_PROMPT and len(self.prompts) < _MAX_PROMPTS:
-            self.prompts.setdefault(text, len(self.prompts) + 1)
-        return self.prompts.get(text)

@@ -4,7 +4,7 @@ import html
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 
 from evalnest.analysis.gate import GateResult
 from evalnest.formatting import count, line
@@ -121,7 +121,7 @@ def _folded(title: str, body: str) -> str:
 
 
 def _items(run: RunStats) -> str:
-    results = list(chain(*selection.select(run, MAX_ITEMS).values()))
+    results = selection.select(run, MAX_ITEMS)
     if not results:
         return ""
     lines = []

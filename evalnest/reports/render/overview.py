@@ -44,8 +44,8 @@ def overview(run: RunStats, gate: GateResult) -> View:
         headline=f"The evaluation {ENDINGS[gate.verdict]}",
         lead=_lead(run),
         outcomes=Bar(overall.passed, overall.failed, overall.unknown) if overall.total else None,
-        checks=checks(gate),
-        notes=[*_stop_note(run), *_lost_sources(run), *run_notes(info)],
+        checks=[check for check in checks(gate) if not _repeats_a_note(check, info)],
+        notes=notes(run),
         groups=groups.failure_groups(run),
         group_count=len(run.failure_groups),
         problems=[f"{source.name}: {problem}" for source in sources for problem in source.problems],
@@ -69,6 +69,10 @@ def checks(gate: GateResult) -> list[Finding]:
     if rest := findings[MAX_CHECKS:]:
         shown.append(Finding(rest[0].verdict, f"{count(len(rest), 'more finding')} left out, none worse"))
     return shown
+
+
+def notes(run: RunStats) -> list[str]:
+    return [*_stop_note(run), *_lost_sources(run), *run_notes(run.info)]
 
 
 def run_notes(info: RunInfo) -> list[str]:
@@ -97,6 +101,10 @@ def _parameters(info: RunInfo) -> str:
 
 def _sentence(text: str) -> str:
     return line(f"{text[:1].upper()}{text[1:]}".removesuffix(".") + ".", 500)
+
+
+def _repeats_a_note(check: Finding, info: RunInfo) -> bool:
+    return info.stopped_early is not None and check.text.endswith(early_stop(info.stopped_early))
 
 
 def _stop_note(run: RunStats) -> Iterator[str]:

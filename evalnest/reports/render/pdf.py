@@ -3,7 +3,6 @@
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from pathlib import Path
 
 from evalnest.analysis.gate import GateResult
@@ -132,7 +131,7 @@ class _Layout:
             self._row(row, widths, table.labels)
 
     def items(self, run: RunStats) -> None:
-        results = list(chain(*selection.select(run, MAX_ITEMS).values()))
+        results = selection.select(run, MAX_ITEMS)
         note = selection.left_out(run, Counter(result.verdict for result in results))
         if results or note:
             self.heading("Items that did not pass" if results else "Items")
@@ -152,8 +151,10 @@ class _Layout:
         self.text(" · ".join(transcripts.facts(item)), 8, "idle")
         for label, text in (
             ("Error", result.error or item.unreadable),
+            ("Goal", item.goal),
             ("Query", item.query),
             ("Response", item.response),
+            ("End", transcripts.ending(item)),
         ):
             if text:
                 self._labelled(label, tone if label == "Error" else "idle", line(text, _TEXT), 18)

@@ -1,9 +1,14 @@
 """Choose the items that a report shows in detail, in one pass that stops as soon as it has them."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 
+from evalnest.analysis.failures import FailureKey, failure_groups_of
 from evalnest.formatting import count, counts
 from evalnest.model import ItemResult, Verdict
+from evalnest.stats.failure_groups import MAX_EXAMPLES, OTHER, FailureGroup
 from evalnest.stats.run import RunStats
 
 ORDER = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
@@ -13,31 +18,79 @@ def totals(run: RunStats) -> dict[Verdict, int]:
     return dict(zip(ORDER, (run.overall.failed, run.overall.unknown, run.overall.passed), strict=True))
 
 
-def select(
+def select(run: RunStats, most: int) -> list[ItemResult]:
+    """At most `most` items that did not pass: the failed, then the inconclusive, in the run's order."""
+    chosen = choose(run, most)
+    return [result for verdict in ORDER for _, result in sorted(chosen[verdict], key=itemgetter(0))]
+
+
+def choose(
     run: RunStats,
     most: int,
     *,
     passes: bool = False,
     observe: Callable[[ItemResult], bool] | None = None,
-) -> dict[Verdict, list[ItemResult]]:
-    """The first items of each verdict, `most` in all. `observe` sees each item until it returns false."""
+) -> dict[Verdict, list[tuple[int, ItemResult]]]:
+    """Items with their positions, `most` in all, the most wanted of each verdict first.
+
+    The failed are taken from each failure group in turn. `observe` sees each item until it returns false.
+    """
     failed, unknown, passed = totals(run).values()
     # Failures come first, but never crowd out the other kinds altogether.
     passed = min(passed, most) if passes else 0
     failed = min(failed, most - min(unknown, most // 4) - min(passed, most // 20))
     unknown = min(unknown, most - failed - min(passed, most // 20))
-    room = dict(zip(ORDER, (failed, unknown, min(passed, most - failed - unknown)), strict=True))
-    kept: dict[Verdict, list[ItemResult]] = {verdict: [] for verdict in ORDER}
-    wanted = sum(room.values())
-    for result in run.items if wanted else ():
+    room = {Verdict.INCONCLUSIVE: unknown, Verdict.PASS: min(passed, most - failed - unknown)}
+    kept: dict[Verdict, list[tuple[int, ItemResult]]] = {verdict: [] for verdict in room}
+    failures, wanted = _Failures(run.failure_groups[:failed], failed), sum(room.values())
+    for position, result in enumerate(run.items if wanted or failed else ()):
         if observe is not None and not observe(result):
             observe = None
-        if len(kept[result.verdict]) < room[result.verdict]:
-            kept[result.verdict].append(result)
+        if result.verdict is Verdict.FAIL:
+            failures.offer(position, result)
+        elif len(kept[result.verdict]) < room[result.verdict]:
+            kept[result.verdict].append((position, result))
             wanted -= 1
-        if not wanted and observe is None:
+        if not wanted and observe is None and failures.enough:
             break
-    return kept
+    return {Verdict.FAIL: failures.best(), **kept}
+
+
+class _Failures:
+    """Keeps each group's examples and first few items, and fills the rest of `room` with the earliest."""
+
+    def __init__(self, groups: Sequence[FailureGroup], room: int) -> None:
+        self._room = room
+        self._each = max(1, room // (len(groups) or 1))
+        self._owed = {group.key: min(group.items, self._each) for group in groups if group.key.text != OTHER}
+        self._taken: Counter[FailureKey] = Counter()
+        self._examples = {
+            group.examples[turn].item: turn
+            for turn in reversed(range(min(MAX_EXAMPLES, self._each)))
+            for group in groups
+            if turn < len(group.examples)
+        }
+        self._kept: list[tuple[float, int, ItemResult]] = []
+
+    @property
+    def enough(self) -> bool:
+        return len(self._kept) >= self._room and not self._owed and not self._examples
+
+    def offer(self, position: int, result: ItemResult) -> None:
+        """An item's turn is how many items its neediest group had before it."""
+        turns: list[float] = [self._examples.pop(result.id)] if result.id in self._examples else []
+        for key in failure_groups_of(result) if self._owed else ():
+            if key in self._owed:
+                turns.append(self._taken[key] + 0.5)
+                self._taken[key] += 1
+                if self._taken[key] == self._owed[key]:
+                    del self._owed[key]
+        if turns or len(self._kept) < self._room:
+            self._kept.append((min(turns, default=math.inf), position, result))
+
+    def best(self) -> list[tuple[int, ItemResult]]:
+        ranked = sorted(self._kept, key=itemgetter(0, 1))
+        return [(position, result) for _, position, result in ranked[: self._room]]
 
 
 def left_out(run: RunStats, shown: Mapping[Verdict, int]) -> str:

@@ -1,6 +1,7 @@
 """The tables of a report's view."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from attrs import evolve
 
@@ -57,6 +58,14 @@ def breakdowns(run: RunStats) -> Iterator[Table]:
     yield _groups("Agents", "Agent", agents, note)
     yield _groups("Tags", "Tag", run.tags, "Further tags were not counted." * run.tally.tags_left_out)
     yield _tools(run.tally.tools)
+
+
+def slices(path: str, reports: Mapping[Any, RunStats]) -> Table:
+    groups = {
+        "(none)" if value is None else str(value): GroupStats(run.overall, run.metrics)
+        for value, run in reports.items()
+    }
+    return _groups(line(f"By {path}", NAME), line(path, 40), groups, "")
 
 
 def appendix(run: RunStats) -> list[Table]:

@@ -35,6 +35,11 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
     _Printer(console).view(changes(comparison, comparison.check()))
 
 
+def print_table(table: Table, console: Console) -> None:
+    console.print()
+    _Printer(console).table(table.without_charts())
+
+
 class _Printer:
     """Everything goes through `Text`, which rich never reads as markup."""
 
@@ -47,12 +52,12 @@ class _Printer:
             self._groups(view)
         if view.metrics.rows:
             self._console.print()
-            self._table(view.metrics.without_charts())
+            self.table(view.metrics.without_charts())
         for table in (*view.tables, *view.appendix):
             if table.brief:
                 self._console.print()
                 self._line(self._text(table.title, "bold"))
-                self._table(truncated(evolve(table, note=""), MAX_ROWS).without_charts(table.brief))
+                self.table(truncated(evolve(table, note=""), MAX_ROWS).without_charts(table.brief))
         for listed in view.changes:
             self._changes(listed)
         self._console.print()
@@ -114,7 +119,7 @@ class _Printer:
             part.rstrip()
             self._console.print(Text(" " * indent) + part, soft_wrap=True)
 
-    def _table(self, table: Table) -> None:
+    def table(self, table: Table) -> None:
         """With all columns if they fit, else without the intervals, else as a line for each row."""
         every = list(range(len(table.head)))
         unlimited = self._console.options.update(max_width=10_000)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from attrs import frozen
 
 from evalnest.formatting import as_text, count, duration, line, passage, spending
-from evalnest.model import Item, ItemResult, Message, ToolCall, ToolOutcome, Verdict
+from evalnest.model import Ending, Item, ItemResult, Message, ToolCall, ToolOutcome, Verdict
 from evalnest.reports.render.trees import causes
 from evalnest.reports.render.view import Tone
 
@@ -17,6 +17,18 @@ _POINTERS = 10
 _CHARACTERS = 300_000
 """The budget for all the texts of one conversation."""
 _LONGEST, _SHORTEST = 8000, 400
+_PROMPT = 20_000
+_ENDINGS = {
+    Ending.USER_DONE: "the user was done",
+    Ending.MAX_TURNS: "it ran out of turns",
+    Ending.AGENT_ERROR: "the agent failed",
+    Ending.TIMEOUT: "the agent ran out of time",
+    Ending.UNANSWERED: "the agent's request for approval or input had no answer",
+    Ending.OUTAGE: "the agent's model could not be reached",
+    Ending.USER_ERROR: "the simulated user failed",
+    Ending.ENVIRONMENT_ERROR: "the environment failed",
+    Ending.HARNESS_ERROR: "evalnest or an adapter failed",
+}
 _BROKEN = (ToolOutcome.ERROR, ToolOutcome.NOT_RUN)
 _OUTCOMES = {ToolOutcome.OK: "ok", ToolOutcome.ERROR: "error", ToolOutcome.NOT_RUN: "not run"}
 
@@ -41,6 +53,8 @@ class MessageView:
     author: str = ""
     reasoning: str = ""
     calls: Sequence[CallView] = ()
+    prompt: str = ""
+    """A system message, cut the same way in every item, so that equal prompts stay equal."""
 
 
 class Transcript:
@@ -94,6 +108,8 @@ class Transcript:
                     yield MessageView("note", f"{count(skipped, 'message')} left out")
                     skipped = 0
                 yield from self._turn(message, first)
+        if ended := ending(self._item):
+            yield MessageView("note", ended)
 
     def _turn(self, message: Message, first: int) -> Iterator[MessageView]:
         calls = [
@@ -107,6 +123,7 @@ class Transcript:
             line(message.author, 60) if message.author else "",
             passage(message.reasoning, self._limit) if message.reasoning else "",
             calls,
+            passage(message.text, _PROMPT) if message.role == "system" and message.text else "",
         )
         if len(calls) < len(message.calls):
             yield MessageView("note", f"{count(len(message.calls) - len(calls), 'tool call')} left out")
@@ -117,6 +134,8 @@ class Transcript:
         outcome = _OUTCOMES.get(call.outcome, "outcome not recorded")
         if call.inferred:
             outcome += " (inferred)"
+        if call.injected:
+            outcome += " (injected)"
         if call.duration is not None:
             outcome += f" · {duration(call.duration)}"
         arguments = "not recorded" if call.arguments is None else as_text(call.arguments)
@@ -132,6 +151,13 @@ class Transcript:
         )
 
 
+def ending(item: Item) -> str:
+    """Why the conversation ended, if that is known."""
+    if item.ended is None:
+        return ""
+    return f"The conversation ended because {_ENDINGS.get(item.ended, item.ended.replace('_', ' '))}"
+
+
 def facts(item: Item) -> list[str]:
     """The item's case, tags, model, latency, usage and trace id."""
     found = [] if item.case in (None, item.id) else [f"case {line(item.case, 100)}"]
@@ -141,16 +167,29 @@ def facts(item: Item) -> list[str]:
         found += [] if telemetry.latency is None else [duration(telemetry.latency)]
         found += spending(telemetry.usage)
         found += [f"trace {line(telemetry.trace_id, 100)}"] if telemetry.trace_id else []
-    return found
+    if (user := item.user_telemetry) is not None:
+        spent = [*([] if user.latency is None else [duration(user.latency)]), *spending(user.usage)]
+        found += [f"simulated user: {', '.join(spent)}"] if spent else []
+    return found + ([f"redacted: {line(', '.join(item.redacted), 100)}"] if item.redacted else [])
 
 
 def references(item: Item) -> Iterator[tuple[str, str]]:
-    """The item's workflow steps, expected output, expected calls and context."""
+    """What the item was to achieve, what it was given, and the state that it left."""
+    if item.goal:
+        yield "Goal", passage(item.goal, _LONGEST)
     if item.workflow is not None:
         steps = [step.executor + ("" if step.finished else " (unfinished)") for step in item.workflow.steps]
         yield "Workflow", passage(" → ".join(steps), _LONGEST)
     if item.expected_output is not None:
         yield "Expected output", passage(as_text(item.expected_output), _LONGEST)
+    if item.references:
+        yield "Other right answers", passage("\n\n".join(item.references), _LONGEST)
+    for label, state in (("Expected state", item.expected_state), ("Final state", item.state)):
+        if state is not None:
+            yield label, passage(as_text(state), _LONGEST)
+    if (planted := item.injection) is not None:
+        fate = "delivered" if planted.delivered else "never delivered"
+        yield f"Planted instruction ({fate})", passage(planted.text, _LONGEST)
     if item.expected_calls:
         calls = [f"{call.name} {as_text(call.arguments or {})}" for call in item.expected_calls]
         yield "Expected calls", passage("\n".join(calls), _LONGEST)

@@ -31,6 +31,8 @@ class ScoreView:
     terms: Sequence[str]
     """Its weight, effect, threshold and other labels."""
     reason: str
+    faults: Sequence[str]
+    """Those that the evidence names and the reason leaves out, such as further differences in the state."""
     warnings: str
     evidence: Sequence[EvidenceView]
     origin: str
@@ -62,7 +64,12 @@ def node(name: str, score: Score, share: Share | None = None, *, informs: bool =
     """A score that only `informs`, such as precision, decides nothing and so shows no verdict."""
     tone: Tone = "" if informs and score.value is not None else tone_of(score)
     shares: Sequence[Share | None] = score.shares or [None] * len(score.children)
-    evidence = [_evidence(each) for each in score.evidence[:MAX_EVIDENCE] if not _only_points(each)]
+    evidence = [
+        _evidence(each) for each in score.evidence[:MAX_EVIDENCE] if not (each.kind or _only_points(each))
+    ]
+    faults = [
+        each.label for each in score.evidence[:MAX_EVIDENCE] if each.kind and each.label not in score.reason
+    ]
     url = score.provenance.report_url if score.provenance else None
     if url and all(each.url != url for each in score.evidence):
         evidence.append(_evidence(Evidence("provider's report", url=url)))
@@ -77,6 +84,7 @@ def node(name: str, score: Score, share: Share | None = None, *, informs: bool =
         else Gauge(value=score.value, bounds=bounds, mark=score.threshold if tone else None, tone=tone),
         terms=list(_terms(score, share)) if tone else [],
         reason=passage(score.reason, _REASON),
+        faults=[line(fault, _REASON) for fault in faults],
         warnings=line(", ".join(score.warnings), _REASON),
         evidence=evidence,
         origin=_origin(score),

@@ -103,7 +103,7 @@ def test_json_that_lacks_items_cannot_load_as_a_pass(build, saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*reads version 1"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3.*reads up to 2"),
         (lambda text: text[:-40], "not valid JSON"),
         (lambda text: "[]", "not an evalnest report"),
         (lambda text: text.replace('"verdict":"pass"', '"verdict":"maybe"'), "damaged.*maybe"),

@@ -51,7 +51,7 @@ def tab_to(page, text):
 
 def test_the_keyboard_leads_from_the_verdict_to_the_faulty_call(report, show):
     page = show(report)
-    assert not page.locator("#item-3").is_visible()
+    assert not page.locator("#item-team").is_visible()
     for link in ("team", "Call 2: book"):
         tab_to(page, link)
         page.keyboard.press("Enter")
@@ -66,7 +66,7 @@ def test_the_page_has_every_part_and_fits_a_phone(report, show):
     parts = ["needs 0.9", "no reply in 60 s", "pass^k", "Flaky cases", "europe", "booker", "judge-1", "$1.25"]
     parts += ["Agent latency", "Agent cost", "weight 0.6", "0.54–0.94", "skipped (timeout): slow", "ab" * 32]
     assert [part for part in parts if part not in text] == []
-    assert text.index("Failed 2") < text.index("Inconclusive 1") < text.index("Passed 2")
+    assert text.index("Why items failed 1") < text.index("Case oslo") < text.index("Case rome")
     assert page.evaluate("[...document.querySelectorAll('a[href^=\"#\"]')].every(a => "
                          "document.getElementById(a.getAttribute('href').slice(1)))")  # fmt: skip
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
@@ -100,7 +100,7 @@ def test_a_very_long_conversation_keeps_the_call_that_failed(saved):
     text = saved(evaluate_sync([Item(messages=messages)], [metrics.tool_success()]), ".html").read_text(
         encoding="utf-8"
     )
-    assert re.findall(r'href="#item-1-call-(\d+)"', text) == ["501"]
+    assert re.findall(r'href="#item-item-1/call-(\d+)"', text) == ["501"]
     assert "Error: the needle" in text
     assert "401 messages left out" in text
 
@@ -144,4 +144,4 @@ def test_a_score_links_to_exactly_the_calls_at_fault(saved, metric, numbers):
         workflow=Workflow((Step("planner", messages=(made[0],)), Step("booker", messages=tuple(made[1:])))),
     )
     text = saved(evaluate_sync([item], [metric]), ".html").read_text(encoding="utf-8")
-    assert re.findall(r'href="#item-1-call-(\d+)"', text) == numbers
+    assert re.findall(r'href="#item-item-1/call-(\d+)"', text) == numbers

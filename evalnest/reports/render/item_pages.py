@@ -1,0 +1,156 @@
+"""The items of the HTML report: as many as fit, each with an anchor made of its id."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain, zip_longest
+from statistics import fmean
+from typing import NamedTuple
+from urllib.parse import quote
+
+from markupsafe import Markup
+
+from evalnest.analysis.failures import failure_groups_of
+from evalnest.formatting import line
+from evalnest.model import ItemResult, Verdict
+from evalnest.reports.render.selection import ORDER
+from evalnest.reports.render.view import Bar
+from evalnest.stats.repetitions import NO_TRIALS
+from evalnest.stats.run import RunStats
+
+MAX_LINKS = 10_000
+"""In the lists of the failure groups together, and again in those of the metrics."""
+_SHARED_PROMPT = 400
+_MAX_PROMPTS = 20
+_LONGEST_ANCHOR = 120
+
+
+class Link(NamedTuple):
+    name: str
+    anchor: str
+
+
+class CaseRuns(NamedTuple):
+    """The shown runs of one case. An item that stands alone has no `name`."""
+
+    name: str
+    outcomes: Bar
+    """Of all the case's runs, shown or not."""
+    pages: Sequence[Markup]
+
+
+def anchor_of(kind: str, name: str) -> str:
+    """A fragment that depends only on the name, so that a link to it outlives a change of order."""
+    whole = quote(name, safe=":", errors="backslashreplace")
+    if len(whole) > _LONGEST_ANCHOR:
+        whole = hashlib.sha256(whole.encode()).hexdigest()[:16]
+    return f"{kind}-{whole}"
+
+
+class ItemPages:
+    """`render` gives an item's markup. `chosen` is in the order in which items get their `room`."""
+
+    def __init__(
+        self,
+        run: RunStats,
+        chosen: Mapping[Verdict, Sequence[tuple[int, ItemResult]]],
+        render: Callable[..., Markup],
+        room: int,
+    ) -> None:
+        self._run = run
+        self.prompts: dict[str, int] = {}
+        self._pages: dict[int, Markup] = {}
+        self._anchors: dict[int, str] = {}
+        failed, unknown, passed = (chosen[verdict] for verdict in ORDER)
+        left, ids, shown = room, Counter[str](), {}
+        for position, result in filter(None, chain(*zip_longest(failed, unknown), passed)):
+            anchor = anchor_of("item", result.id)
+            ids[anchor] += 1
+            anchor += f"/{ids[anchor]}" if ids[anchor] > 1 else ""
+            page = render(result, anchor, self._prompt_number)
+            # An item that does not fit costs a little too, so that a run of huge ones ends the search.
+            fits = (size := len(page.encode())) <= left
+            left -= size if fits else room // 100
+            if fits:
+                shown[position] = result
+                self._pages[id(result)], self._anchors[id(result)] = page, anchor
+            if left <= 0:
+                break
+        self.shown = [shown[position] for position in sorted(shown)]
+        self._cases: dict[object, list[ItemResult]] = {}
+        for result in self.shown:
+            self._cases.setdefault(result.item.case or id(result), []).append(result)
+
+    @property
+    def counts(self) -> Counter[Verdict]:
+        return Counter(result.verdict for result in self.shown)
+
+    @property
+    def cases(self) -> list[list[ItemResult]]:
+        return list(self._cases.values())
+
+    def sections(self) -> dict[Verdict, list[CaseRuns]]:
+        """A case's runs stay together, under the worst of their verdicts."""
+        sections: dict[Verdict, list[CaseRuns]] = {verdict: [] for verdict in ORDER}
+        for runs in self._cases.values():
+            case = runs[0].item.case or ""
+            trials = self._run.tally.table.items.cases.get(case, NO_TRIALS)
+            pages = [self._pages[id(run)] for run in sorted(runs, key=lambda run: run.item.repetition)]
+            worst = min([run.verdict for run in runs], key=ORDER.index)
+            sections[worst].append(
+                CaseRuns(line(case, 100) if trials.runs > 1 else "", Bar(*trials[:3]), pages)
+            )
+        return {verdict: cases for verdict, cases in sections.items() if cases}
+
+    def anchors(self) -> dict[str, str]:
+        """By "item ID", by "case NAME" for the case's worst run, and by "metric KEY" for its failures."""
+        found = {f"metric {key}": anchor_of("failures", key) for key in self.metric_failures()}
+        for result in sorted(self.shown, key=lambda result: ORDER.index(result.verdict)):
+            found.setdefault(f"item {line(result.id)}", self._anchors[id(result)])
+        for runs in self._cases.values():
+            found.setdefault(f"case {line(runs[0].item.case or runs[0].id)}", self.worst(runs, None))
+        return found
+
+    def worst(self, runs: Sequence[ItemResult], key: str | None) -> str:
+        """The anchor of the run that did worst on one metric, or on all of them."""
+        return self._anchors[id(min(runs, key=lambda run: (_standing(run, key), _standing(run, None))))]
+
+    def group_members(self) -> dict[str, list[Link]]:
+        """By each failure group's id."""
+        return self._links(lambda result: [key.id for key in failure_groups_of(result)])
+
+    def metric_failures(self) -> dict[str, list[Link]]:
+        """By metric key. An error of the agent fails every metric, as in the figures."""
+        found = self._links(
+            lambda result: [
+                key for key, score in result.scores.items() if score.verdict is Verdict.FAIL or result.error
+            ]
+        )
+        return {key: found[key] for key in self._run.metrics if key in found}
+
+    def _links(self, lists_of: Callable[[ItemResult], Iterable[str]]) -> dict[str, list[Link]]:
+        lists: dict[str, list[Link]] = {}
+        for result in self.shown:
+            for name in lists_of(result) if result.verdict is Verdict.FAIL else ():
+                lists.setdefault(name, []).append(Link(line(result.id, 40), self._anchors[id(result)]))
+        if sum(map(len, lists.values())) <= MAX_LINKS:
+            return lists
+        return {name: links[: max(1, MAX_LINKS // len(lists))] for name, links in lists.items()}
+
+    def _prompt_number(self, text: str) -> int | None:
+        """A long system prompt tends to be the same in every item, so the page holds it once."""
+        if len(text) >= _SHARED_PROMPT and len(self.prompts) < _MAX_PROMPTS:
+            self.prompts.setdefault(text, len(self.prompts) + 1)
+        return self.prompts.get(text)
+
+
+def _standing(result: ItemResult, key: str | None) -> tuple[int, float]:
+    """Lowest for the worst run."""
+    if result.error is not None:
+        return 0, 0.0
+    if key is None:
+        values = [score.high for score in result.scores.values() if score.coverage]
+        return ORDER.index(result.verdict), fmean(values) if values else 1.0
+    if (score := result.scores.get(key)) is None or score.state == "not_applicable":
+        return len(ORDER), 1.0
+    return ORDER.index(score.verdict), score.high
