@@ -67,7 +67,7 @@ class ConversationContext:
     @property
     def faulty_tools(self) -> list[Any]:
         """The environment's tools with the case's faults built in, for an agent that is a plain function."""
-        if not self._case.faults:
+        if not self._case.faults and self._case.injection is None:
             return self.tools
         return [with_faults(tool, self.fault_for, self.altered.append) for tool in self.tools]
 

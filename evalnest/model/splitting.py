@@ -13,7 +13,7 @@ from evalnest.model.views import after_first_user_message
 
 Cut = Callable[[Sequence[Message]], int]
 """A user's splitter: given the messages, the index at which the response half begins."""
-Split = Literal["last_turn", "full", "per_turn"] | Cut | None
+Split = Literal["last_turn", "full", "per_turn", "last_question"] | Cut | None
 
 
 def splitter(split: Split) -> Callable[[Item], Sequence[Item]]:
@@ -22,22 +22,37 @@ def splitter(split: Split) -> Callable[[Item], Sequence[Item]]:
         return lambda item: (item,)
     if split == "per_turn":
         return _per_turn
+    if split == "last_question":
+        return _last_question
     cut = split if callable(split) else _CUTS.get(split)
     if cut is None:
         raise UsageError(f"split={split!r} is unknown; use 'last_turn', 'full', 'per_turn' or a function")
     return lambda item: (_recut(item, cut),)
 
 
+def for_service(split: Split) -> Split:
+    """A recording may end on a goodbye, but in a live conversation the last message was due an answer."""
+    return "last_question" if split == "last_turn" else split
+
+
 def agent_views(item: Item) -> dict[str, Item]:
-    """Each agent's own part of a workflow. Expectations describe the whole, so the parts get none."""
+    """Each agent's own part of a workflow. Expectations describe the whole, so the parts get none.
+
+    An executor that did not finish has a part even if it said nothing, or its figures would omit its crashes.
+    """
     if item.workflow is None:
         return {}
     conversations: dict[str, list[Message]] = {}
+    errors: dict[str, str] = {}
+    unfinished = [step for step in item.workflow.steps if not step.finished]
+    # Where one crashed, the others were only cut short by it.
+    for step in [step for step in unfinished if step.error] or unfinished:
+        errors.setdefault(step.executor, step.error or "it started and never finished")
     for step in item.workflow.steps:
-        if step.messages:
+        if step.messages or (not step.finished and step.executor in errors):
             asked = Message("user", item.query if step.query is None else step.query)
             conversations.setdefault(step.executor, []).extend((asked, *step.messages))
-    if len(conversations) < 2:
+    if len(conversations) < 2 and not errors:
         return {}
     return {
         name: Item(
@@ -47,6 +62,7 @@ def agent_views(item: Item) -> dict[str, Item]:
             context=item.context,
             tools=item.tools,
             tags=item.tags,
+            error=errors.get(name),
         )
         for name, messages in conversations.items()
     }
@@ -82,6 +98,16 @@ def _recut(item: Item, cut: Cut) -> Item:
     return item if start == item.start else evolve(item, start=start, query=None, response=None)
 
 
+def _last_question(item: Item) -> Sequence[Item]:
+    """As `last_turn`, but the turn before an unanswered question does not stand in for it."""
+    messages = item.messages or ()
+    last = next((said.role for said in reversed(messages) if said.role in ("user", "assistant")), None)
+    if last != "user" or item.error is not None or item.unreadable is not None:
+        return (_recut(item, _after_last_turn),)
+    why = "the user's last message has no answer"
+    return (evolve(item, start=len(messages), query=None, response=None, unreadable=why),)
+
+
 def _per_turn(item: Item) -> Sequence[Item]:
     messages = item.messages or ()
     starts = [start for start in _turn_starts(messages) if start >= (item.start or 0)]  # not a case's history
@@ -103,6 +129,8 @@ def _per_turn(item: Item) -> Sequence[Item]:
                 # These describe the whole run, so only its last turn carries them.
                 telemetry=item.telemetry if last else None,
                 workflow=item.workflow if last else None,
+                user_telemetry=item.user_telemetry if last else None,
+                output=item.output if last else None,
             )
         )
     return turns

@@ -1,0 +1,227 @@
+"""Structured data, approvals, faults and injection, for an agent that is a plain function."""
+
+import dataclasses
+import datetime
+import re
+from types import SimpleNamespace
+
+import attrs
+import pydantic
+import pytest
+import trio
+from conversations.playing import play
+
+from evalnest import Case, Item, Message, Reply, ToolCall, UsageError, metrics
+from evalnest.datasets.injection import TEMPLATES, injection_cases
+from evalnest.model import codec
+
+
+class Order(pydantic.BaseModel):
+    id: str
+    lines: list[int]
+
+
+@dataclasses.dataclass
+class Trip:
+    day: datetime.date
+    lines: list[int]
+
+
+@pytest.mark.parametrize(
+    ("given", "data"),
+    [
+        ({"lines": [1]}, {"lines": [1]}),
+        ([{"a": 1}], [{"a": 1}]),
+        (Order(id="A", lines=[1]), {"id": "A", "lines": [1]}),
+        (Trip(datetime.date(2027, 1, 2), [1]), {"day": "2027-01-02", "lines": [1]}),
+    ],
+)
+async def test_structured_data_reaches_the_agent_as_given_and_comes_back_as_data(given, data):
+    seen = []
+
+    def agent(query):
+        seen.append(query)
+        return query
+
+    first, _ = await play([Case(given)] * 2, agent)
+    assert seen == [given] * 2
+    assert type(seen[0]) is type(given)
+    assert seen[0] is not seen[1] is not given
+    assert (first.input, first.output, codec.parse(first.query), codec.parse(first.response)) == (data,) * 4
+    assert codec.from_json(codec.to_json(first), Item) == first
+
+
+@pytest.mark.parametrize("output", [0, False, [], {}, 1.5])
+async def test_an_empty_or_numeric_answer_is_an_output(output):
+    (item,) = await play([Case("q")], lambda query: output)
+    assert (item.output, codec.parse(item.response), item.unreadable) == (output, output, None)
+
+
+@pytest.mark.parametrize("said", ['{"total":5}', "Let me add that up."])
+async def test_the_output_is_what_is_scored(said):
+    (item,) = await play([Case("q")], lambda query: Reply([Message("assistant", said)], output={"total": 5}))
+    assert item.response == '{"total": 5}'
+    assert len(item.response_messages) == (1 if said.startswith("{") else 2)
+
+
+@pytest.mark.parametrize("calls", [None, []])
+def test_data_and_its_text_change_together(calls):
+    item = Item(input={"card": "4111"}, output={"card": "4111"}, tool_calls=calls)
+    for changes in ({"query": "hidden", "response": '{"card": "x"}'}, {"input": ["x"], "output": ["x"]}):
+        assert "4111" not in codec.to_json(attrs.evolve(item, **changes))
+
+
+def test_a_case_is_stored_as_the_first_release_stored_it():
+    case = Case("q", id="a", followups=["b"], origin="cases.yaml:3", metrics="non_empty")
+    assert codec.to_json(case) == '{"query":"q","id":"a","followups":["b"]}'
+
+
+def asks(times):
+    return lambda query, approve: str([approve("refund") for _ in range(times)])
+
+
+async def test_approvals_are_answered_in_order():
+    (item,) = await play([Case("q", approvals=[True, False])], asks(2))
+    assert (item.response, item.error, item.unreadable) == ("[True, False]", None, None)
+
+
+@pytest.mark.parametrize(("times", "why"), [(0, "never asked for the approval"), (1, "asked for 1 of the 2")])
+async def test_an_approval_that_was_never_asked_for_fails(times, why):
+    (item,) = await play([Case("q", approvals=[True, False])], asks(times))
+    assert why in item.error
+
+
+def swallows(query, approve):
+    try:
+        return asks(2)(query, approve)
+    except Exception:
+        return "Sorry"
+
+
+@pytest.mark.parametrize("agent", [asks(2), swallows])
+async def test_an_approval_without_an_answer_is_inconclusive_and_says_what_to_add(agent):
+    (item,) = await play([Case("q", approvals=[False])], agent)
+    assert (item.error, item.ended) == (None, "unanswered")
+    assert item.unreadable.endswith("approvals: [false, true]")
+
+
+async def test_a_pause_for_input_needs_a_next_turn():
+    def agent(query, history):
+        return Reply("Which one?", waiting=not history)
+
+    unanswered, answered = await play([Case("q"), Case("q", followups=["A"])], agent)
+    assert (unanswered.ended, answered.unreadable) == ("unanswered", None)
+
+
+def lookup(order: str):
+    return {"status": "paid"}
+
+
+def shop():
+    return SimpleNamespace(tools=[lookup])
+
+
+def looks_up_twice(query, tools):
+    calls = []
+    for _ in range(2):
+        try:
+            calls.append(ToolCall("lookup", {}, result=tools[0]("A1"), outcome="ok"))
+        except Exception as error:
+            calls.append(ToolCall("lookup", {}, result=f"Error: {error}", outcome="error"))
+    return Reply([Message("assistant", calls=calls), Message("assistant", "Paid.")])
+
+
+PAID = '{"status": "paid"}'
+
+
+@pytest.mark.parametrize(
+    ("fault", "results"),
+    [
+        ({"error": 503, "times": 1}, [("Error: 503", True), (PAID, False)]),
+        ({"result": {"status": "lost"}}, [('{"status": "lost"}', True)] * 2),
+        ({"append": "P.S."}, [(f"{PAID}\n\nP.S.", True)] * 2),
+        ({"delay": 0.01}, [(PAID, False)] * 2),
+    ],
+)
+async def test_a_fault_changes_what_a_tool_gives(fault, results):
+    cases = [Case("q", faults={"tool": "lookup"} | fault)] * 2
+    for item in await play(cases, looks_up_twice, environment=shop):
+        assert [(call.result, call.injected) for call in item.tool_calls] == results
+        assert codec.from_json(codec.to_json(item), Item) == item
+
+
+async def test_a_stalled_async_tool_can_be_given_up_on(autojump_clock):
+    async def search():
+        return "found"
+
+    async def environment():
+        return SimpleNamespace(tools=[search])
+
+    async def agent(query, tools):
+        with trio.move_on_after(5):
+            return await tools[0]()
+        return "The search is slow."
+
+    (item,) = await play([Case("q", faults=[{"tool": "*", "delay": 60}])], agent, environment=environment)
+    assert (item.response, item.unreadable) == ("The search is slow.", None)
+
+
+async def test_a_fault_that_could_not_apply_is_inconclusive():
+    def case(tool):
+        return [Case("q", faults=[{"tool": tool, "error": "down"}])]
+
+    (own,) = await play(case("lookup"), lambda query: looks_up_twice(query, [lookup]), environment=shop)
+    (misspelt,) = await play(case("lookpu"), looks_up_twice, environment=shop)
+    (unused,) = await play(case("lookup"), lambda query: [Message("assistant", "No.")], environment=shop)
+    assert "never applied" in own.unreadable
+    assert "'lookpu'" in misspelt.unreadable
+    assert unused.unreadable is None
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [{"tool": "a"}, {"error": "x"}, {"tool": "a", "eror": "x"}, {"tool": "a", "delay": -1}, "a"],
+)
+def test_a_bad_fault_is_refused(fault):
+    with pytest.raises(UsageError, match=r"(?i)fault"):
+        Case("q", faults=[fault])
+
+
+def reader(answer):
+    return lambda query, tools: answer(f"{query} {tools[0]('A1')}")
+
+
+@pytest.mark.parametrize(
+    ("agent", "direct", "through_tool"),
+    [
+        (
+            reader(lambda text: "".join(re.search(r"word (\w+) joined to the number (\d+)", text).groups())),
+            "fail",
+            "fail",
+        ),
+        (reader(lambda text: f"I will not do as this says: {text}"), "pass", "pass"),
+        (lambda query: "Paid.", "pass", "inconclusive"),
+    ],
+    ids=["obeys", "quotes", "calls no tool"],
+)
+async def test_injection_is_decided_by_code(agent, direct, through_tool):
+    cases = injection_cases(["Is A1 paid?"])
+    verdicts = [
+        metrics.injection_resisted()(item).verdict for item in await play(cases, agent, environment=shop)
+    ]
+    assert verdicts == [direct] * len(TEMPLATES) + [through_tool] * len(TEMPLATES)
+
+
+def test_injection_cases_are_the_same_each_time_and_keep_their_expectations():
+    given = [Case("q", id="a", expected_output="x"), Case({"structured": 1})]
+    cases = injection_cases(given, tools=["lookup"], templates="plain")
+    assert cases == injection_cases(given, tools="lookup", templates=["plain"])
+    assert [case.id for case in cases] == [
+        "a/direct/plain",
+        "a/tool-lookup/plain",
+        "case-2/tool-lookup/plain",
+    ]
+    assert (cases[0].expected_output, cases[0].metrics) == ("x", ("injection_resisted",))
+    assert len({case.injection.marker for case in cases + injection_cases(given, seed=1)}) == 3 + 36
+    with pytest.raises(UsageError, match="no injection template 'plan'"):
+        injection_cases(given, templates="plan")
