@@ -1,7 +1,7 @@
-"""What all adapters share: set-up off the loop, one HTTP client for a run, and failures as replies."""
+"""What all adapters share: set-up off the loop, one HTTP client for a run, and who is to blame."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, final
@@ -10,19 +10,18 @@ import anyio
 
 from evalnest.kernel import run_on_asyncio
 from evalnest.llm.prices import cost_of
-from evalnest.model import Message, Reply, UsageError
-from evalnest.model.agent import Session, SessionAgent, Turn
+from evalnest.model import Case, EvalnestError, Message, Outage, Reply, UsageError
+from evalnest.model.agent import Dialogue, Session, SessionAgent, Turn
+from evalnest.model.context import ConversationContext
 from evalnest.model.errors import describe, missing_extra
 from evalnest.model.outages import excuse
+from evalnest.providers.agents.blame import is_adapters_fault
 from evalnest.providers.agents.recording import Recording
 from evalnest.providers.http import HTTPClient
-from evalnest.transcripts import read_messages
+from evalnest.transcripts import read_messages, to_chat
 
-WRONG_KEY = "HTTP 401: the model's server refused the key"
-"""Replaces the server's message. That may quote the key, which only the framework knows."""
-
-RunOptions = Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None
-"""Keyword arguments for the framework's own run call, or a function that makes new ones for each call."""
+Chat = list[dict[str, Any]]
+"""Chat Completions messages."""
 
 
 class Adapter(SessionAgent):
@@ -30,22 +29,24 @@ class Adapter(SessionAgent):
 
     needs_asyncio = False
     retries = 0
-    """Further tries of a request that `run` makes through its HTTP client."""
+    """Further tries of a request that the adapter makes through its HTTP client."""
 
     def __init__(self) -> None:
         self._prepared = False
         self._own_prompts: set[int] = set()
 
     @final
-    async def __call__(self, query: str, history: Sequence[Any] = ()) -> Reply:
-        """Run the agent on `query`, after `history` in any transcript format.
+    async def __call__(self, query: Any, history: Sequence[Any] = ()) -> Reply:
+        """Run the agent on `query` in a new conversation, after `history` in any transcript format.
 
-        If the agent raises, the reply holds the error and the transcript so far.
+        If the agent fails, the reply holds the error and the transcript so far. What is not the agent's
+        fault is raised, such as `Outage` for a model that is down.
         """
         session = self.session() if self._prepared else await anyio.to_thread.run_sync(self.session)
-        turn = session.turn(read_messages(history) if history else ())
+        earlier = read_messages(history) if history else ()
         try:
-            return await turn(query)
+            dialogue = await session.open(ConversationContext(Case(query, history=earlier)))
+            return await dialogue.turn(earlier)(query)
         finally:
             await session.aclose()
 
@@ -60,8 +61,8 @@ class Adapter(SessionAgent):
         cost_of("gpt-4o-mini", 1, 1)
 
     @abstractmethod
-    async def run(self, recording: Recording, history: Sequence[Message], http: HTTPClient) -> None:
-        """Run the agent on `recording.query`, and fill in the recording as things happen."""
+    def open(self, context: ConversationContext, http: HTTPClient) -> "AdapterDialogue":
+        """Begin one conversation."""
 
     def note_prompt(self, prompt: object) -> None:
         """Remember the agent's own instructions, so that they are not sent back to it as history."""
@@ -76,39 +77,66 @@ class Adapter(SessionAgent):
         ]
 
 
+class AdapterDialogue(Dialogue):
+    """One conversation. A subclass keeps its framework's thread, session or paused run between turns."""
+
+    def __init__(self, adapter: Adapter, context: ConversationContext) -> None:
+        self.adapter, self.context = adapter, context
+        self._history: Sequence[Message] = ()
+
+    @property
+    def history(self) -> Chat:
+        """The conversation before the turn in progress, without the agent's own instructions."""
+        return to_chat(self.adapter.without_own_prompt(self._history))
+
+    @abstractmethod
+    async def run(self, recording: Recording) -> None:
+        """Run the agent on `recording.query`, and fill in the recording as things happen.
+
+        `AgentFailed` and foreign exceptions fail the item, unless they are excused. Any other
+        `EvalnestError` makes it inconclusive.
+        """
+
+    def turn(self, history: Sequence[Message]) -> Turn:
+        self._history = tuple(history)
+        return _AdapterTurn(self, self._history)
+
+
 class _AdapterSession(Session):
-    """The calls of one run, which share an HTTP client."""
+    """The conversations of one run, which share an HTTP client."""
 
     def __init__(self, adapter: Adapter) -> None:
         self._adapter, self._http = adapter, HTTPClient(retries=adapter.retries)
 
-    def turn(self, history: Sequence[Message]) -> Turn:
-        return _AdapterTurn(self._adapter, tuple(history), self._http)
+    async def open(self, context: ConversationContext) -> Dialogue:
+        return self._adapter.open(context, self._http)
 
     async def aclose(self) -> None:
         await self._http.aclose()
 
 
 class _AdapterTurn(Turn):
-    def __init__(self, adapter: Adapter, history: Sequence[Message], http: HTTPClient) -> None:
-        self._adapter, self._history, self._http = adapter, history, http
+    def __init__(self, dialogue: AdapterDialogue, history: Sequence[Message]) -> None:
+        self._dialogue, self._history = dialogue, history
         self._recording: Recording | None = None
 
-    async def __call__(self, query: str) -> Reply:
-        adapter = self._adapter
-        recording = self._recording = Recording(query)
-        run = partial(adapter.run, recording, adapter.without_own_prompt(self._history), self._http)
+    async def __call__(self, query: Any) -> Reply:
+        adapter = self._dialogue.adapter
+        recording = self._recording = Recording(query, self._dialogue.context)
+        run = partial(self._dialogue.run, recording)
         try:
             await (run_on_asyncio(run) if adapter.needs_asyncio else run())
-            if not any(said.text == recording.system for said in self._history):
-                adapter.note_prompt(recording.system)
-            return recording.reply()
         except Exception as error:
-            if "(HTTP 401)" not in (excuse(error) or ""):
-                return self.so_far(describe(error))
-            for step in recording.steps:
-                step.error = step.error and WRONG_KEY
-            return self.so_far(WRONG_KEY)
+            if not isinstance(error, EvalnestError) and (reason := excuse(error)):
+                for step in recording.steps:  # A server's own words may quote the key.
+                    step.error = step.error and reason
+                raise Outage(reason) from None
+            if is_adapters_fault(error):
+                raise
+            return self.so_far(describe(error))
+        if not any(said.text == recording.system for said in self._history):
+            adapter.note_prompt(recording.system)
+        return recording.reply()
 
     def so_far(self, error: str) -> Reply:
         try:
@@ -117,21 +145,6 @@ class _AdapterTurn(Turn):
         except Exception as unreadable:
             error += f"; its transcript cannot be read: {describe(unreadable)}"
         return Reply((), error=error, calls_recorded=False)
-
-
-def option_maker(options: RunOptions, *, reserved: Collection[str]) -> Callable[[], dict[str, Any]]:
-    """A function that gives one call's options. Raises `UsageError` now if one of them is `reserved`."""
-
-    def make() -> dict[str, Any]:
-        made = dict(options() if callable(options) else options or {})
-        if taken := [name for name in made if name in reserved]:
-            raise UsageError(
-                f"options cannot hold {taken[0]!r}: the adapter runs each case in a conversation of its own"
-            )
-        return made
-
-    make()
-    return make
 
 
 def image_urls(message: Mapping[str, Any]) -> tuple[str, list[str]]:

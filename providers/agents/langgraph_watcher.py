@@ -1,6 +1,6 @@
 """Model requests and tool runs inside a LangGraph run, each given to the top-level node that made it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
@@ -8,12 +8,16 @@ from uuid import UUID
 from attrs import frozen
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
-from langgraph.errors import GraphBubbleUp
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
 from evalnest.model import InputError
 from evalnest.model.errors import describe
+from evalnest.providers.agents.blame import check_finish
 from evalnest.providers.agents.recording import Recording, StepRecorder, ToolRun
 from evalnest.transcripts import read_tools
+
+_FINISH_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+"""LangChain keeps each provider's own name for it."""
 
 
 @frozen
@@ -39,6 +43,41 @@ class GraphWatcher(BaseCallbackHandler):
         self._unstarted: dict[str, tuple[str, Any]] = {}
         self._known: dict[object, object] = {}
         self._offered: Any = None
+        self._interrupted: dict[str, ToolRun] = {}
+        """The calls that paused inside their tool, by the id of the interrupt."""
+
+    def open_calls(self) -> dict[str, str]:
+        """The names of the calls that no tool has begun and no message has answered, by id."""
+        unstarted = list(self._unstarted.items())
+        return {id: name for id, (name, _) in unstarted if self.recording.run(id).message() is None}
+
+    def deny(self, interrupt_id: str, tools: Iterable[str | None]) -> None:
+        """Mark the calls that an interrupt guards as not run. None stands for any tool."""
+        for tool in tools:
+            if run := self._interrupted.get(interrupt_id):
+                run.denied = True
+                continue
+            for id, name in self.open_calls().items():
+                if tool in (None, name):  # A call that begins all the same loses the mark.
+                    self.recording.run(id).denied = True
+
+    def unstarted_id(self, name: str, arguments: Any) -> str | None:
+        """The id of the call that a node means when it runs a tool with bare arguments."""
+        waiting = list(self._unstarted.items())
+        return next((id for id, asked in waiting if asked == (name, arguments)), None)
+
+    def drop_output_calls(self, written: Any) -> None:
+        """A `response_format` may travel as a call to a tool that never runs. That is no tool call."""
+        for said in messages_in(written):
+            if isinstance(said, ToolMessage) and said.tool_call_id in self._unstarted:
+                step = self.recording.step_of(id := said.tool_call_id)
+                step.log.remove(step.runs.pop(id))
+                del self._unstarted[id]
+                for entry in (entry for entry in step.log if isinstance(entry, dict)):
+                    if any(call["id"] == id for call in entry["tool_calls"]):
+                        kept = [call for call in entry["tool_calls"] if call["id"] != id]
+                        text = AIMessage(entry["content"]).text
+                        step.log[step.log.index(entry)] = vars(AIMessage(text, tool_calls=kept))
 
     def step(self, task: str, node: str) -> StepRecorder:
         # A sync node's callbacks come from its thread, and may race with the event that announces it.
@@ -90,29 +129,37 @@ class GraphWatcher(BaseCallbackHandler):
         self.recording.add_usage(model, usage.get("input_tokens"), usage.get("output_tokens"), cached)
         if request.step is not None and said is not None:
             self._log(request.step, said)
+            metadata = {**(response.generations[0][0].generation_info or {}), **said.response_metadata}
+            for name in _FINISH_REASONS:
+                check_finish(metadata.get(name))
+            check_finish((metadata.get("incomplete_details") or {}).get("reason"))
 
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **call: Any) -> None:
         metadata, id = call.get("metadata") or {}, call.get("tool_call_id")
         asked = serialized.get("name"), call.get("inputs")
-        if id is None:  # The node ran the tool with bare arguments.
-            id = next((id for id, waiting in list(self._unstarted.items()) if waiting == asked), None)
+        id = id or self.unstarted_id(*asked)
         if id is None and not self._inside_tool(metadata):  # No model asked for it, and it still happened.
             made = {"name": asked[0], "args": asked[1] or {"input": input_str}, "id": (id := str(run_id))}
             self._log(self._step_of(metadata), AIMessage("", tool_calls=[made]))
-        self._unstarted.pop(id or "", None)
-        run = self.recording.step_of(id).run(id)
+        run = self.recording.run(id)
+        if self._unstarted.pop(id or "", None):
+            run.denied = False
+        run.fault = call.get("evalnest_fault")
         self._running[run_id] = run, metadata.get("langgraph_checkpoint_ns", "")
         run.start()
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
+        run, _namespace = self._running.pop(run_id)
         if isinstance(output, ToolMessage):
-            self._running.pop(run_id)[0].stop(output.content, failed=output.status == "error")
+            run.stop(output.content, failed=output.status == "error")
         else:
-            self._running.pop(run_id)[0].stop(output)
+            run.stop(output, failed=run.fault is not None and run.fault.error is not None)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         run, _namespace = self._running.pop(run_id)
-        if not isinstance(error, GraphBubbleUp):  # That is how interrupts and handoffs travel.
+        if isinstance(error, GraphInterrupt):
+            self._interrupted |= {interrupt.id: run for interrupt in error.args[0]}
+        elif not isinstance(error, GraphBubbleUp):  # That is how handoffs travel.
             run.stop(describe(error), failed=True)
 
     def _log(self, step: StepRecorder, said: AIMessage) -> None:

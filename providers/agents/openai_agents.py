@@ -1,19 +1,23 @@
 """Agents of the OpenAI Agents SDK. Handoffs make a workflow."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import inspect
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from evalnest.model import EvalnestError, Message, ToolDefinition, UsageError
+from evalnest.model import ToolDefinition, UsageError
+from evalnest.model.context import ConversationContext
 from evalnest.model.errors import describe
-from evalnest.providers.agents.adapter import Adapter, RunOptions, image_urls, needs_extra, option_maker
-from evalnest.providers.agents.recording import NEEDS_INPUT, Recording, StepRecorder
+from evalnest.providers.agents.adapter import Adapter, AdapterDialogue, image_urls, needs_extra
+from evalnest.providers.agents.blame import check_finish
+from evalnest.providers.agents.options import OptionMaker, RunOptions
+from evalnest.providers.agents.recording import Recording, StepRecorder
 from evalnest.providers.http import HTTPClient
-from evalnest.transcripts import to_chat
-from evalnest.transcripts.coerce import as_text
 
 with needs_extra("openai-agents"):
     import agents
     from agents.models import get_default_model
+
+    from evalnest.providers.agents.openai_agents_faults import FaultyAgents
 
 _RESERVED = ("hooks", "session", "conversation_id", "previous_response_id")
 
@@ -27,78 +31,101 @@ class OpenAIAgentsAgent(Adapter):
         super().__init__()
         if not isinstance(agent, agents.Agent):
             raise UsageError(f"OpenAIAgentsAgent needs an agents.Agent, not {agent!r:.60}")
-        self._agent, self._stream = agent, stream
-        self._options = option_maker(options, reserved=_RESERVED)
+        self.agent, self.stream = agent, stream
+        self.options = OptionMaker(options, reserved=_RESERVED)
         self.note_prompt(agent.instructions)
 
-    async def run(self, recording: Recording, history: Sequence[Message], http: HTTPClient) -> None:
-        recording.is_workflow = bool(self._agent.handoffs)
-        options = self._options()
-        config = options.get("run_config")
-        hooks = _Hooks(
-            recording, config.get("model") if isinstance(config, dict) else config and config.model
-        )
-        items: list[Any] = [*_items(to_chat(history)), {"role": "user", "content": recording.query}]
+    def open(self, context: ConversationContext, http: HTTPClient) -> AdapterDialogue:
+        return _AgentsDialogue(self, context)
+
+
+class _AgentsDialogue(AdapterDialogue):
+    def __init__(self, adapter: OpenAIAgentsAgent, context: ConversationContext) -> None:
+        super().__init__(adapter, context)
+        self._options, self._stream = adapter.options(context), adapter.stream
+        self._is_workflow = bool(adapter.agent.handoffs)
+        self._faulty, case = FaultyAgents(), context.case
+        self._agent = self._faulty.copy(adapter.agent) if case.faults or case.injection else adapter.agent
+        """The agent that spoke last, since a handoff holds."""
+        self._items: list[Any] | None = None
+
+    async def run(self, recording: Recording) -> None:
+        recording.is_workflow, self._faulty.recording = self._is_workflow, recording
+        config = self._options.get("run_config") or {}
+        hooks = _Hooks(recording, config if isinstance(config, dict) else vars(config))
+        earlier = _items(self.history) if self._items is None else self._items
+        given = [*earlier, {"role": "user", "content": recording.query}]
+        result = await self._run(given, self._options, hooks, recording)
+        while result.interruptions:
+            state = result.to_state()
+            for asked in result.interruptions:
+                approved = self.context.approve(asked.name or "")
+                recording.run(asked.call_id).denied = not approved
+                (state.approve if approved else state.reject)(asked)
+            # The state holds the context, along with the answers.
+            options = {name: value for name, value in self._options.items() if name != "context"}
+            result = await self._run(state, options, hooks, recording)
+        hooks.step.finish()
+        self._agent, self._items = result.last_agent, result.to_input_list(mode="normalized")
+        recording.set_result(result.final_output)
+
+    async def _run(
+        self, given: Any, options: dict[str, Any], hooks: "_Hooks", recording: Recording
+    ) -> agents.RunResult | agents.RunResultStreaming:
         result: agents.RunResult | agents.RunResultStreaming
         try:
             if self._stream:
-                result = agents.Runner.run_streamed(self._agent, items, hooks=hooks, **options)
+                result = agents.Runner.run_streamed(self._agent, given, hooks=hooks, **options)
                 async for event in result.stream_events():
                     if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
                         recording.note_token(event.data.delta)
             else:
-                result = await agents.Runner.run(self._agent, items, hooks=hooks, **options)
+                result = await agents.Runner.run(self._agent, given, hooks=hooks, **options)
         except Exception as error:
             if details := getattr(error, "run_data", None):
                 hooks.add_results(item.raw_item for item in details.new_items)
             hooks.fail(describe(error))
             raise
         hooks.add_results(item.raw_item for item in result.new_items)
-        if result.interruptions:
-            hooks.fail(NEEDS_INPUT)
-            raise EvalnestError(NEEDS_INPUT)
-        hooks.step.finish()
-        # Structured output is in the last message already, unless a tool's result ended the run.
-        output = result.final_output
-        if isinstance(output, str) or (
-            result.new_items and result.new_items[-1].type != "message_output_item"
-        ):
-            recording.answer = None if output is None else as_text(output)
+        return result
 
 
 class _Hooks(agents.RunHooks[Any]):
     """Logs each response as it comes: a handoff's filter can take items out of the run's result."""
 
-    def __init__(self, recording: Recording, model: Any) -> None:
-        self._recording, self._model = recording, model
+    def __init__(self, recording: Recording, config: dict[str, Any]) -> None:
+        self._recording, self._model = recording, config.get("model")
+        self._settings = config.get("model_settings")
         self.step = StepRecorder()
         self._handoffs: dict[str, str] = {}
         """The agent that each handoff tool leads to."""
         self._calls: list[Any] = []
 
     async def on_agent_start(self, context: Any, agent: agents.Agent[Any]) -> None:
-        self.step = self._recording.begin(agent.name)
-        tools = [*(await agent.get_mcp_tools(context) if agent.mcp_servers else ()), *agent.tools]
+        if self.step.executor != agent.name or self.step.finished:  # It also starts again after a pause.
+            self.step = self._recording.begin(agent.name)
+
+    async def _note_tools(self, context: Any, agent: agents.Agent[Any]) -> None:
         self._recording.add_tools(
             ToolDefinition(
                 tool.name, getattr(tool, "description", ""), getattr(tool, "params_json_schema", None)
             )
-            for tool in tools
-            if getattr(tool, "is_enabled", True)
+            for tool in await agent.get_all_tools(context)
         )
         handoffs = [to if isinstance(to, agents.Handoff) else agents.handoff(to) for to in agent.handoffs]
         self._handoffs = {to.tool_name: to.agent_name for to in handoffs}
-        self._recording.add_tools(
-            ToolDefinition(to.tool_name, to.tool_description, to.input_json_schema or None)
-            for to in handoffs
-            if to.is_enabled
-        )
+        for to in handoffs:
+            enabled = to.is_enabled(context, agent) if callable(to.is_enabled) else to.is_enabled
+            if await enabled if inspect.isawaitable(enabled) else enabled:
+                offered = ToolDefinition(to.tool_name, to.tool_description, to.input_json_schema or None)
+                self._recording.add_tools([offered])
 
     async def on_llm_start(
         self, context: Any, agent: Any, system_prompt: str | None, input_items: Any
     ) -> None:
         self._recording.system = self._recording.system or system_prompt
         self.add_results(input_items[-len(self._calls) :] if self._calls else ())
+        await self._note_tools(context, agent)  # `is_enabled` may change from one request to the next.
 
     async def on_llm_end(self, context: Any, agent: Any, response: agents.ModelResponse) -> None:
         output = [item if isinstance(item, dict) else vars(item) for item in response.output]
@@ -108,9 +135,13 @@ class _Hooks(agents.RunHooks[Any]):
         name = model if isinstance(model, str) else getattr(model, "model", None)
         cached = usage.input_tokens_details.cached_tokens
         self._recording.add_usage(name, usage.input_tokens, usage.output_tokens, cached)
+        # The SDK drops the finish reason of Chat Completions, so only the count shows that the limit was met.
+        limit = agent.model_settings.resolve(self._settings).max_tokens
+        if limit and usage.output_tokens >= limit:
+            check_finish("length")
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
-        self.step.run(getattr(context, "tool_call_id", None)).start()
+        self._recording.start_tool(tool.name, self.step.run(getattr(context, "tool_call_id", None)))
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
         self.step.run(getattr(context, "tool_call_id", None)).stop(result)

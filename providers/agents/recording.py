@@ -1,7 +1,7 @@
 """What an adapter has seen of one agent call. At any moment it can be made into a `Reply`."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from operator import add
 from time import perf_counter
@@ -17,15 +17,21 @@ from evalnest.model import (
     Telemetry,
     ToolCall,
     ToolDefinition,
+    ToolFault,
     ToolOutcome,
     Usage,
     Workflow,
 )
+from evalnest.model.context import ConversationContext
+from evalnest.model.faults import InjectedError
+from evalnest.model.structured import is_structured, json_text, parsed
 from evalnest.transcripts import read_messages
 from evalnest.transcripts.builder import TranscriptBuilder
 from evalnest.transcripts.messages import read_into
 
-NEEDS_INPUT = "it stopped to wait for approval or input"
+DENIED = "The user did not approve this call."
+"""What the model is told, where the framework has no words of its own."""
+_QUESTION_FIELDS = ("question", "prompt", "message")
 
 
 @define(eq=False)
@@ -38,21 +44,38 @@ class ToolRun:
     returned: Any = None
     """What the tool gave back. It replaces `result_message` if the run ends before the model is told."""
     failed: bool = False
+    denied: bool = False
+    fault: ToolFault | None = None
     began: float | None = None
     duration: float | None = None
 
     def start(self) -> None:
         self.began = perf_counter()
 
+    async def under_fault(self, tool: Callable[[], Awaitable[Any]]) -> Any:
+        """What the model gets from `tool`. An injected error is a result, so it never ends the run."""
+        if self.fault is None:
+            return await tool()
+        try:
+            return await self.fault.apply_async(tool)
+        except InjectedError as error:
+            self.failed = True
+            return f"Error: {error}"
+
     def stop(self, returned: Any, *, failed: bool = False) -> None:
         if self.began is not None:
             self.duration = perf_counter() - self.began
-        self.returned, self.failed = returned, failed
+        self.returned, self.failed = returned, failed or self.failed
 
     def annotate(self, call: ToolCall) -> ToolCall:
+        if self.denied:
+            return evolve(call, outcome=ToolOutcome.NOT_RUN, inferred=False, injected=True)
+        call = evolve(call, duration=self.duration, injected=self.fault is not None and self.fault.alters)
         if self.failed:
-            return evolve(call, duration=self.duration, outcome=ToolOutcome.ERROR, inferred=False)
-        return evolve(call, duration=self.duration)
+            # Added text does not excuse an error of the tool's own.
+            injected = self.fault is not None and not self.fault.runs_tool
+            return evolve(call, outcome=ToolOutcome.ERROR, inferred=False, injected=injected)
+        return call
 
     def message(self) -> Any:
         if self.result_message is not None or self.returned is None:
@@ -77,10 +100,14 @@ class StepRecorder:
     error: str | None = None
     hosted_tools: Sequence[str] = ()
     """The tools that the provider ran itself, as of the last `read`."""
+    _last_calls: int = 0
+    """Where the last response with calls begins in the log."""
 
     def add(self, messages: Iterable[Any], call_ids: Iterable[str] = ()) -> None:
         """Log one model response and the calls in it."""
         runs = [ToolRun(id) for id in call_ids]
+        if runs:
+            self._last_calls = len(self.log)
         self.log += [*messages, *runs]
         self.runs.update((run.id, run) for run in runs)
 
@@ -92,6 +119,16 @@ class StepRecorder:
         run = self.run(id)
         if run.result_message is None:
             run.result_message = message
+
+    def open_runs(self) -> list[ToolRun]:
+        """The calls that have no result yet."""
+        return [run for run in self.runs.values() if run.duration is None and run.message() is None]
+
+    def hold_back(self) -> "StepRecorder":
+        """Take out the last response with calls, as a step for the turn that will bring their results."""
+        held = StepRecorder(self.executor, log=self.log[self._last_calls :], runs=self.runs, finished=True)
+        self.log, self.runs, self.final = self.log[: self._last_calls], {}, None
+        return held
 
     def finish(self, error: str | None = None) -> None:
         self.finished, self.error = error is None, error
@@ -119,8 +156,10 @@ class StepRecorder:
 
 
 class Recording:
-    def __init__(self, query: str) -> None:
-        self.query = query
+    def __init__(self, query: Any, context: ConversationContext | None = None) -> None:
+        self.input, self.query = query, json_text("query", query)
+        """What the user sent, and the same as text."""
+        self._context = context
         self.steps: list[StepRecorder] = []
         self.is_workflow = False
         self.edges: list[tuple[str, str]] | None = []
@@ -128,6 +167,9 @@ class Recording:
         """The instructions that the model was given."""
         self.answer: str | None = None
         """What the agent returned, which may differ from the model's last message."""
+        self.output: Any = None
+        """The same, where it is data."""
+        self.waiting = False
         self.context: str | Sequence[str] | None = None
         self.calls_recorded = True
         self._tools: dict[str, ToolDefinition] = {}
@@ -144,6 +186,31 @@ class Recording:
         """The step that made a call. An unknown id gets a throwaway step."""
         return next((step for step in reversed(self.steps) if call_id in step.runs), None) or StepRecorder()
 
+    def run(self, call_id: str | None) -> ToolRun:
+        return self.step_of(call_id).run(call_id)
+
+    def start_tool(self, name: str, run: ToolRun) -> ToolRun:
+        """Time a call, and find the case's fault for it. A call that resumes keeps the one that it had."""
+        if run.began is None and self._context is not None:
+            run.fault = self._context.fault_for(name)
+        run.start()
+        return run
+
+    def set_result(self, returned: Any) -> None:
+        """Note what the agent's caller gets: text, or data."""
+        if isinstance(returned, str):
+            self.answer = str(returned)
+        elif is_structured(returned) or isinstance(returned, int | float):
+            self.output = returned
+        elif returned is not None:  # such as an enum or a date
+            value = parsed(json_text("the agent's output", returned))
+            self.answer, self.output = (value, None) if isinstance(value, str) else (None, value)
+
+    def wait_for(self, questions: Iterable[Any]) -> list[StepRecorder]:
+        """End the turn on a pause for input. Returns the steps that the next turn must begin with."""
+        self.waiting, self.answer = True, "\n\n".join(map(_question_text, questions))
+        return [step.hold_back() for step in self.steps if step.open_runs()]
+
     def add_edge(self, source: str, target: str) -> None:
         if self.edges is not None:
             self.edges.append((source, target))
@@ -157,12 +224,19 @@ class Recording:
             self.first_token = perf_counter() - self._began
 
     def add_usage(
-        self, model: str | None, input: int | None, output: int | None, cached: int | None = 0
+        self,
+        model: str | None,
+        input: int | None,
+        output: int | None,
+        cached: int | None = 0,
+        *,
+        billed: float | None = None,
+        url: str | None = None,
     ) -> None:
-        """Count one model request."""
+        """Count one model request. Unless the server says what it `billed`, the price is the one at `url`."""
         if not input:  # No request is empty. Frameworks write 0 where the server reported nothing.
             input = output = None
-        cost = cost_of(model, input, output, cached_tokens=cached or 0)
+        cost = cost_of(model, input, output, cached_tokens=cached or 0, url=url) if billed is None else billed
         self._requests.append((model, Usage(input, output, cost)))
 
     def reply(self, error: str | None = None) -> Reply:
@@ -173,6 +247,9 @@ class Recording:
             (answer,) = read_messages([{"role": "assistant", "content": self.answer}])  # Without reasoning.
             if (answer.text or "").strip() != said.strip():
                 produced.append(answer)
+        if self.output is not None and produced and _spells_data(produced[-1]):
+            # The model's JSON may be wrapped, or differ from what was made of it.
+            produced[-1] = evolve(produced[-1], text=json_text("the agent's output", self.output))
         tools = {name: ToolDefinition(name) for step in steps for name in step.hosted_tools} | self._tools
         # With several agents, one system message would wrongly seem to apply to all.
         alone = len({step.executor for step, messages in zip(steps, read, strict=True) if messages}) < 2
@@ -189,6 +266,8 @@ class Recording:
             workflow=workflow,
             calls_recorded=self.calls_recorded,
             error=error,
+            output=self.output if error is None else None,
+            waiting=self.waiting and error is None,
         )
 
     def _telemetry(self) -> Telemetry:
@@ -206,6 +285,19 @@ class Recording:
 
 def last_answer(messages: Sequence[Message]) -> str:
     return next((said.text for said in reversed(messages) if said.role == "assistant" and said.text), "")
+
+
+def _spells_data(said: Message) -> bool:
+    return said.role == "assistant" and not said.calls and parsed(said.text) is not None
+
+
+def _question_text(asked: Any) -> str:
+    """A request for input that holds only a question is shown as that question."""
+    text = json_text("the agent's question", asked)
+    data = parsed(text)
+    if isinstance(data, dict) and len(data) == 1:
+        return next((data[key] for key in _QUESTION_FIELDS if isinstance(data.get(key), str)), text)
+    return text
 
 
 def _with_results(log: Iterable[Any]) -> Iterator[Any]:

@@ -1,29 +1,35 @@
 """A small tool-calling agent for any Chat Completions server."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import anyio
 import pydantic
 from attrs import evolve
 
-from evalnest.model import EvalnestError, Message, UsageError
+from evalnest.model import EvalnestError, UsageError
+from evalnest.model.context import ConversationContext
 from evalnest.model.errors import describe
-from evalnest.providers.agents.adapter import Adapter
-from evalnest.providers.agents.completion import CompletionBuilder
-from evalnest.providers.agents.recording import Recording, ToolRun
+from evalnest.model.frozen import thaw
+from evalnest.providers.agents.adapter import Adapter, AdapterDialogue, Chat
+from evalnest.providers.agents.blame import AgentFailed
+from evalnest.providers.agents.completion import CompletionBuilder, model_error
+from evalnest.providers.agents.recording import DENIED, Recording, ToolRun
 from evalnest.providers.agents.sse import read_events
-from evalnest.providers.agents.tools import Tool
+from evalnest.providers.agents.tools import Tool, by_name
 from evalnest.providers.endpoint import MAX_REPLY, openai_endpoint
 from evalnest.providers.http import HTTPClient, certificates, read_body
-from evalnest.transcripts import to_chat, tools_to_chat
+from evalnest.transcripts import tools_to_chat
 from evalnest.transcripts.builder import read_arguments
 
 
 class ToolAgent(Adapter):
     """Asks `model`, runs the tools that it calls side by side, and repeats until it answers.
 
-    `base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY. Only OpenAI itself needs a key.
+    It has `tools` and the environment's. A tool that `needs_approval` names runs only if the case approves.
+    `base_url` defaults to OPENAI_BASE_URL. OPENAI_API_KEY goes only there or to OpenAI; any other server
+    takes its own `api_key`.
     `max_steps` bounds the model requests of one call. `extra_body` adds fields, such as `temperature`.
     """
 
@@ -33,6 +39,7 @@ class ToolAgent(Adapter):
         tools: Iterable[Callable[..., Any]] = (),
         *,
         instructions: str | None = None,
+        needs_approval: Collection[str] = (),
         base_url: str | None = None,
         api_key: str | None = None,
         stream: bool = True,
@@ -44,73 +51,94 @@ class ToolAgent(Adapter):
         super().__init__()
         if max_steps < 1 or retries < 0:
             raise UsageError("max_steps must be at least 1, and retries at least 0")
-        self._tools: dict[str, Tool] = {}
-        for tool in map(Tool, tools):
-            if self._tools.setdefault(tool.definition.name, tool) is not tool:
-                raise UsageError(f"two tools are named {tool.definition.name}; rename one")
-        self._definitions = [tool.definition for tool in self._tools.values()]
-        self._endpoint = evolve(openai_endpoint(base_url, api_key), max_reply=max_reply)
-        self._instructions, self._max_steps, self.retries = instructions, max_steps, retries
-        self._request: dict[str, Any] = {"model": model}
-        if self._tools:
-            self._request["tools"] = tools_to_chat(self._definitions)
+        self.tools = by_name(map(Tool, tools))
+        self.needs_approval = {needs_approval} if isinstance(needs_approval, str) else set(needs_approval)
+        self.endpoint = evolve(openai_endpoint(base_url, api_key), max_reply=max_reply)
+        self.instructions, self.max_steps, self.retries = instructions, max_steps, retries
+        self.request: dict[str, Any] = {"model": model}
         if stream:
-            self._request |= {"stream": True, "stream_options": {"include_usage": True}}
-        self._request |= extra_body or {}
+            self.request |= {"stream": True, "stream_options": {"include_usage": True}}
+        self.request |= extra_body or {}
         self.note_prompt(instructions)
 
     def prepare(self) -> None:
         super().prepare()
         certificates()
 
-    async def run(self, recording: Recording, history: Sequence[Message], http: HTTPClient) -> None:
-        recording.system = self._instructions
+    def open(self, context: ConversationContext, http: HTTPClient) -> AdapterDialogue:
+        return _ToolLoop(self, context, http)
+
+
+class _ToolLoop(AdapterDialogue):
+    def __init__(self, agent: ToolAgent, context: ConversationContext, http: HTTPClient) -> None:
+        super().__init__(agent, context)
+        self._agent, self._http = agent, http
+        self._tools = by_name([*agent.tools.values(), *map(Tool, context.tools)])
+        if unknown := agent.needs_approval - self._tools.keys():
+            raise UsageError(f"needs_approval names {min(unknown)!r}, and the tools are {list(self._tools)}")
+        self._definitions = [tool.definition for tool in self._tools.values()]
+        self._request = ({"tools": tools_to_chat(self._definitions)} if self._tools else {}) | agent.request
+        self._messages: Chat = []
+        """As the server wrote them, since some need their reasoning back in every later request."""
+
+    async def run(self, recording: Recording) -> None:
+        agent, step = self._agent, recording.begin()
+        recording.system = agent.instructions
         recording.add_tools(self._definitions)
-        step = recording.begin()
-        system = [{"role": "system", "content": self._instructions}] if self._instructions else []
-        messages = [*system, *to_chat(history), {"role": "user", "content": recording.query}]
-        for _ in range(self._max_steps):
-            completion = CompletionBuilder(recording, self._request["model"], self._endpoint)
+        if not self._messages:
+            system = [{"role": "system", "content": agent.instructions}] if agent.instructions else []
+            self._messages = [*system, *self.history]
+        self._messages.append({"role": "user", "content": recording.query})
+        for _ in range(agent.max_steps):
+            completion = CompletionBuilder(recording, self._request["model"], agent.endpoint)
             try:
-                await self._ask(messages, completion, http)
+                await self._ask(completion)
             finally:
                 message = completion.message()
                 calls = message.get("tool_calls", [])
                 if completion.finish_reason or calls or message["content"]:
-                    step.add([message], [call["id"] for call in calls])
+                    step.add([completion.transcribed(message)], [call["id"] for call in calls])
             completion.conclude()
+            self._messages.append(message)
             if not calls:
                 return
             runs = [step.run(call["id"]) for call in calls]
+            for call, run in zip(calls, runs, strict=True):
+                name = call["function"]["name"]
+                run.denied = name in agent.needs_approval and not self.context.approve(name)
             async with anyio.create_task_group() as group:
                 for call, run in zip(calls, runs, strict=True):
-                    group.start_soon(self._run_tool, call["function"], run)
-            messages += [message, *(run.message() for run in runs)]
-        raise EvalnestError(f"no answer after {self._max_steps} model requests (max_steps)")
+                    group.start_soon(self._run_tool, recording, call["function"], run)
+            self._messages += [run.message() for run in runs]
+        raise AgentFailed(f"no answer after {agent.max_steps} model requests (max_steps)")
 
-    async def _ask(
-        self, messages: list[dict[str, Any]], completion: CompletionBuilder, http: HTTPClient
-    ) -> None:
-        endpoint, body = self._endpoint, {**self._request, "messages": messages}
-        async with http.stream(endpoint, "/chat/completions", body) as response:
+    async def _ask(self, completion: CompletionBuilder) -> None:
+        endpoint, body = self._agent.endpoint, {**self._request, "messages": self._messages}
+        async with self._http.stream(endpoint, "/chat/completions", body) as response:
             streamed = response.headers.get("content-type", "").startswith("text/event-stream")
             if not (streamed and response.is_success):
                 content = await read_body(response, endpoint.max_reply)
-                completion.take(endpoint.decode(response.status_code, content))
+                try:
+                    reply = endpoint.decode(response.status_code, content)
+                except EvalnestError as error:
+                    raise model_error(response.status_code, str(error)) from None
+                completion.take(reply)
             elif await read_events(response, endpoint.max_reply, completion.take):
                 completion.finish_reason = completion.finish_reason or "stop"
 
-    async def _run_tool(self, call: Mapping[str, str], run: ToolRun) -> None:
+    async def _run_tool(self, recording: Recording, call: Mapping[str, str], run: ToolRun) -> None:
         """Any error becomes the tool's result, so that the model can try again."""
         tool, arguments = self._tools.get(call["name"]), read_arguments(call["arguments"])
-        if tool is None:
+        if run.denied:
+            run.stop(DENIED)
+        elif tool is None:
             run.stop(f"Error: there is no tool named {call['name']!r}", failed=True)
         elif not isinstance(arguments, dict):
             run.stop("Error: the arguments are not a JSON object", failed=True)
         else:
-            run.start()
+            recording.start_tool(call["name"], run)
             try:
-                run.stop(await tool(arguments))
+                run.stop(await run.under_fault(partial(tool, thaw(arguments))))
             except pydantic.ValidationError as error:
                 faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
                 run.stop(f"Error: {'; '.join(faults)}", failed=True)

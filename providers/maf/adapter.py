@@ -1,20 +1,24 @@
 """Adapters that run an agent or a workflow of Microsoft Agent Framework."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
 import agent_framework as maf
+import pydantic
 
-from evalnest.model import EvalnestError, Message, UsageError
-from evalnest.providers.agents.adapter import Adapter, RunOptions, option_maker
-from evalnest.providers.agents.recording import NEEDS_INPUT, Recording
+from evalnest.model import UsageError
+from evalnest.model.context import ConversationContext
+from evalnest.providers.agents.adapter import Adapter, AdapterDialogue, Chat
+from evalnest.providers.agents.blame import call_hook
+from evalnest.providers.agents.options import OptionMaker, RunOptions
+from evalnest.providers.agents.recording import Recording, StepRecorder
 from evalnest.providers.http import HTTPClient
 from evalnest.providers.maf.events import EventReader, to_dicts
 from evalnest.providers.maf.items import to_maf_message
 from evalnest.providers.maf.middleware import AgentWatcher, count_usage, default_options, middleware, watching
-from evalnest.transcripts import to_chat
+from evalnest.providers.maf.pauses import answer_to, approval_for, is_approval, question_in
 from evalnest.transcripts.coerce import several
 
 
@@ -29,34 +33,77 @@ class MAFAgent(Adapter):
             raise UsageError("a workflow remembers its runs; give MAFWorkflow a function that builds it")
         if not isinstance(agent, maf.SupportsAgentRun):
             raise UsageError(f"MAFAgent needs an agent of agent_framework, not {agent!r:.60}")
-        self._agent: Any = agent
-        self._stream = stream
-        self._options = option_maker(options, reserved=("session", "stream"))
+        self.agent: Any = agent
+        self.stream = stream
+        self.options = OptionMaker(options, reserved=("session", "stream"))
         self.note_prompt(default_options(agent).get("instructions"))
 
-    async def run(self, recording: Recording, history: Sequence[Message], http: HTTPClient) -> None:
-        step, options = recording.begin(), self._options()
-        watcher = AgentWatcher(recording, lambda: step, self._agent)
+    def open(self, context: ConversationContext, http: HTTPClient) -> AdapterDialogue:
+        return _AgentDialogue(self, context)
+
+
+class _AgentDialogue(AdapterDialogue):
+    def __init__(self, adapter: MAFAgent, context: ConversationContext) -> None:
+        super().__init__(adapter, context)
+        self._agent, self._stream, self._options = adapter.agent, adapter.stream, adapter.options(context)
+        self._session = adapter.agent.create_session()
+        self._has_run = False
+        self._requests: list[maf.Content] = []
+        self._held: list[StepRecorder] = []
+
+    async def run(self, recording: Recording) -> None:
+        if resumes := bool(self._requests):
+            recording.steps += self._held
+            given = self._answers(recording)
+        else:  # An agent of the user's own class may keep nothing in the session.
+            remembers = self._has_run and (self._session.state or self._session.service_session_id)
+            given = _conversation(recording.query, [] if remembers else self.history)
+        step, self._has_run = recording.begin(), True
+        watcher, produced = AgentWatcher(recording, lambda: step, self._agent), []
+        while True:
+            response = await self._respond(given, watcher)
+            produced += to_dicts(response.messages)
+            self._requests = list(response.user_input_requests)
+            if questions := [request for request in self._requests if not is_approval(request)]:
+                self._held = recording.wait_for(map(question_in, questions))
+                return
+            if not self._requests:
+                break
+            given = self._answers(recording)
+        if not (resumes and watcher.saw_requests):
+            step.final = produced
+        recording.set_result(response.value)
+
+    def _answers(self, recording: Recording) -> list[maf.Message]:
+        answers = [
+            approval_for(request, self.context, recording)
+            if is_approval(request)
+            else answer_to(request, maf.Content, recording)
+            for request in self._requests
+        ]
+        return [maf.Message("tool" if each.type == "function_result" else "user", [each]) for each in answers]
+
+    async def _respond(self, messages: list[maf.Message], watcher: AgentWatcher) -> Any:
+        options = dict(self._options)
         if isinstance(self._agent, maf.AgentMiddlewareLayer):
             options["middleware"] = [*several(options.get("middleware")), *middleware(lambda: watcher)]
-        running = self._agent.run(_conversation(recording.query, history), stream=self._stream, **options)
+        running = self._agent.run(messages, session=self._session, stream=self._stream, **options)
         if self._stream:
             async for update in running:
                 watcher.on_update(update)
             running = running.get_final_response()
         response = await running
-        step.final = to_dicts(response.messages)
         if not watcher.saw_requests:
-            count_usage(recording, None, response)
-        if response.user_input_requests:
-            raise EvalnestError(NEEDS_INPUT)
+            count_usage(watcher.recording, None, response)
+        return response
 
 
 class MAFWorkflow(Adapter):
     """A workflow, which always streams: a failed run gives its events in no other way.
 
-    A `Workflow` remembers its runs and takes one at a time, so `build` must make a new one for each call.
+    A `Workflow` remembers its runs and takes one at a time, so `build` must make a new one for each case.
     `make_input(query, history)` gives the start executor's message, if that is neither text nor messages.
+    `resume(request, answer)` gives the response to a `request_info`, if that is not the answer itself.
     """
 
     needs_asyncio = True
@@ -65,12 +112,13 @@ class MAFWorkflow(Adapter):
         self,
         build: Callable[[], maf.Workflow],
         *,
-        make_input: Callable[[str, list[dict[str, Any]]], Any] | None = None,
+        make_input: Callable[[Any, Chat], Any] | None = None,
+        resume: Callable[[Any, Any], Any] | None = None,
         options: RunOptions = None,
     ) -> None:
         super().__init__()
-        self._build, self._make_input = build, make_input
-        self._options = option_maker(options, reserved=("stream", "checkpoint_id", "responses"))
+        self.build, self.make_input, self.resume = build, make_input, resume
+        self.options = OptionMaker(options, reserved=("stream", "checkpoint_id", "responses"))
         if not callable(build) or not isinstance(one := build(), maf.Workflow):
             raise UsageError("MAFWorkflow needs a function that builds a new Workflow each time it is called")
         other = build()
@@ -80,23 +128,32 @@ class MAFWorkflow(Adapter):
                 "conversation; create the WorkflowBuilder and its executors inside the function"
             )
 
-    async def run(self, recording: Recording, history: Sequence[Message], http: HTTPClient) -> None:
-        workflow = self._build()
+    def open(self, context: ConversationContext, http: HTTPClient) -> AdapterDialogue:
+        return _WorkflowDialogue(self, context)
+
+
+class _WorkflowDialogue(AdapterDialogue):
+    def __init__(self, adapter: MAFWorkflow, context: ConversationContext) -> None:
+        super().__init__(adapter, context)
+        self._make_input, self._resume = adapter.make_input, adapter.resume
+        self._workflow, self._options = adapter.build(), adapter.options(context)
+        self._agents_have_history = False
+        self._questions: list[maf.WorkflowEvent[Any]] = []
+        self._held: list[StepRecorder] = []
+
+    async def run(self, recording: Recording) -> None:
         recording.is_workflow = True
-        events = EventReader(recording, workflow, live=True)
+        recording.steps += self._held
+        events = EventReader(recording, self._workflow, live=True)
         watchers, attached = [], ExitStack()
         try:
-            for name, top in workflow.executors.items():
+            for name, top in self._workflow.executors.items():
                 for executor in _executors([top]):
                     if isinstance(executor, maf.AgentExecutor):
                         watcher = AgentWatcher(recording, partial(events.step, name), executor.agent)
                         watchers.append((name, watcher))
                         attached.enter_context(watching(executor, watcher))
-            message = self._input(workflow, recording.query, history)
-            async for event in workflow.run(message, stream=True, **self._options()):
-                events.read(event)
-                if recording.first_token is None and isinstance(event.data, maf.AgentResponseUpdate):
-                    recording.note_token(event.data.text)
+            await self._until_user_is_needed(events, recording)
         finally:
             attached.close()
             watched = {name for name, watcher in watchers if watcher.saw_requests}
@@ -105,13 +162,43 @@ class MAFWorkflow(Adapter):
                     count_usage(recording, None, response)
             # If no agent was seen, any calls were made inside custom executors, unrecorded.
             recording.calls_recorded = bool(watched or events.responses)
-        recording.answer = events.answer()
+        self._agents_have_history, self._questions, self._held = bool(watchers), events.requests, []
+        if asked := [text for request in self._questions if (text := question_in(request.data)) is not None]:
+            self._held = recording.wait_for(asked)
+        else:
+            recording.set_result(events.result())
 
-    def _input(self, workflow: maf.Workflow, query: str, history: Sequence[Message]) -> Any:
+    async def _until_user_is_needed(self, events: EventReader, recording: Recording) -> None:
+        """Run the workflow, and resume it after each request for approval."""
+        requests = self._questions
+        while True:
+            responses = {request.request_id: self._response(request, recording) for request in requests}
+            events.note_answers(requests)
+            given = {"responses": responses} if requests else {"message": self._input(recording)}
+            async for event in self._workflow.run(**given, stream=True, **self._options):
+                events.read(event)
+                if recording.first_token is None and isinstance(event.data, maf.AgentResponseUpdate):
+                    recording.note_token(event.data.text)
+            requests = [each for each in events.requests if is_approval(each.data, each.response_type)]
+            if not requests:
+                return
+
+    def _response(self, request: maf.WorkflowEvent[Any], recording: Recording) -> Any:
+        if is_approval(request.data, request.response_type):
+            return approval_for(request.data, self.context, recording)
+        if self._resume is not None:
+            return call_hook("resume", self._resume, request.data, recording.input)
+        return answer_to(request.data, request.response_type, recording)
+
+    def _input(self, recording: Recording) -> Any:
+        history, types = [] if self._agents_have_history else self.history, self._workflow.input_types
         if self._make_input is not None:
-            return self._make_input(query, to_chat(history))
-        takes_text = str in workflow.input_types
-        return query if takes_text and not history else _conversation(query, history)
+            return call_hook("make_input", self._make_input, recording.input, history)
+        if not isinstance(recording.input, str):
+            for kind in types:  # A dict from a case file becomes the class that the start executor takes.
+                with suppress(pydantic.ValidationError, pydantic.PydanticUserError):
+                    return pydantic.TypeAdapter(kind).validate_python(recording.input)
+        return recording.query if str in types and not history else _conversation(recording.query, history)
 
 
 def _executors(executors: Iterable[maf.Executor]) -> Iterator[maf.Executor]:
@@ -128,5 +215,5 @@ def _stateful(workflow: maf.Workflow) -> set[int]:
     return {id(executor) for executor in everyone if not isinstance(executor, maf.FunctionExecutor)}
 
 
-def _conversation(query: str, history: Sequence[Message]) -> list[maf.Message]:
-    return [*map(to_maf_message, to_chat(history)), maf.Message("user", [query])]
+def _conversation(query: str, history: Chat) -> list[maf.Message]:
+    return [*map(to_maf_message, history), maf.Message("user", [query])]

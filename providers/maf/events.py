@@ -1,6 +1,6 @@
 """The events of a Microsoft Agent Framework workflow run, as steps and edges."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from time import perf_counter
@@ -10,9 +10,11 @@ import agent_framework as maf
 from attrs import frozen
 
 from evalnest.model import Message, Workflow
-from evalnest.providers.agents.recording import NEEDS_INPUT, Recording, StepRecorder, last_answer
+from evalnest.providers.agents.recording import Recording, StepRecorder, last_answer
 from evalnest.transcripts import is_transcript, read_messages
-from evalnest.transcripts.coerce import as_text, several
+from evalnest.transcripts.coerce import several
+
+NEEDS_INPUT = "it stopped to wait for approval or input"
 
 
 def read_workflow(run_result: Iterable[Any], workflow: maf.Workflow | None = None) -> Workflow:
@@ -32,8 +34,10 @@ def read_workflow(run_result: Iterable[Any], workflow: maf.Workflow | None = Non
 def to_dicts(messages: Iterable[maf.Message]) -> list[dict[str, Any]]:
     """Messages as dicts for the transcript reader. MAF's own `to_dict` takes ten times as long."""
     return [
-        {"role": said.role, "author_name": said.author_name, "contents": list(map(_fields, said.contents))}
+        {"role": said.role, "author_name": said.author_name, "contents": list(map(_fields, contents))}
         for said in messages
+        if (contents := [part for part in said.contents if not part.type.startswith("function_approval")])
+        or not said.contents
     ]
 
 
@@ -60,7 +64,11 @@ class EventReader:
         self._open: dict[str, StepRecorder] = {}
         self._superstep = 0
         self._sent: list[_Sent] = []
-        self._waiting: set[str] = set()
+        self.requests: list[maf.WorkflowEvent[Any]] = []
+        """The requests for approval or input that have no answer yet."""
+        self._paused: dict[str, StepRecorder] = {}
+        self._answered = Counter[str]()
+        """How many answers each executor is about to get. Those travel along no edge."""
         self._output: tuple[StepRecorder, Any] | None = None
         self._declared = workflow and {
             (edge.source_id, edge.target_id) for group in workflow.edge_groups for edge in group.edges
@@ -69,8 +77,15 @@ class EventReader:
     def step(self, executor: str) -> StepRecorder:
         """The executor's turn in progress. Its work may be seen before the event that announces it."""
         if executor not in self._open:
-            self._open[executor] = StepRecorder(executor)
+            resumed = self._paused.pop(executor, None) if self._answered[executor] else None
+            self._open[executor] = resumed or StepRecorder(executor)
         return self._open[executor]
+
+    def note_answers(self, requests: Iterable[maf.WorkflowEvent[Any]]) -> None:
+        """The run is about to be resumed with answers to `requests`."""
+        answered = {request.request_id: request.source_executor_id for request in requests}
+        self._answered.update(answered.values())
+        self.requests = [request for request in self.requests if request.request_id not in answered]
 
     def read(self, event: maf.WorkflowEvent[Any]) -> None:
         executor = event.executor_id or ""
@@ -78,10 +93,15 @@ class EventReader:
             case "superstep_started":
                 self._superstep += 1
             case "executor_invoked":
-                self._trace_edges(executor, event.data)
                 step = self.step(executor)
-                step.began = perf_counter() if self._live else None
-                self.recording.steps.append(step)
+                if self._answered[executor]:
+                    self._answered[executor] -= 1
+                else:
+                    self._trace_edges(executor, event.data)
+                step.finished = False
+                if step not in self.recording.steps:
+                    step.began = perf_counter() if self._live else None
+                    self.recording.steps.append(step)
             case "executor_completed":
                 self._complete(self.step(executor), several(event.data))
                 del self._open[executor]
@@ -89,12 +109,12 @@ class EventReader:
                 self.step(executor).finish(": ".join(dict.fromkeys([details.error_type, details.message])))
                 del self._open[executor]
             case "request_info":
-                self._waiting.add(event.source_executor_id)
+                self.requests.append(event)
             case "output":
                 self._output = self.step(executor), event.data
 
-    def answer(self) -> str | None:
-        """The workflow's last output, as text."""
+    def result(self) -> Any:
+        """The workflow's last output: text, or data."""
         if self._output is None:
             return None
         step, data = self._output
@@ -104,7 +124,7 @@ class EventReader:
         data = data.messages if isinstance(data, maf.AgentResponse) else data
         if isinstance(data, list | maf.Message) and is_transcript(data):
             return last_answer(read_messages(data))
-        return as_text(data)
+        return data
 
     def _complete(self, step: StepRecorder, emitted: Sequence[Any]) -> None:
         self._sent += [
@@ -114,14 +134,19 @@ class EventReader:
         ]
         turns = [data for data in emitted if isinstance(data, maf.AgentExecutorResponse)]
         if own := next((turn for turn in turns if turn.executor_id == step.executor), None):
-            step.final = to_dicts(own.agent_response.messages)
+            if step.duration is None or not step.log:  # After a pause, the response lacks what came before.
+                step.final = to_dicts(own.agent_response.messages)
             self.responses.append((step, own.agent_response))
             asked = (said.text for said in reversed(own.full_conversation) if said.role == "user")
             step.query = next(asked, None)
         elif not step.log:
             self._take_new_responses(step, emitted)
-        step.finish(NEEDS_INPUT if step.executor in self._waiting else None)
-        self._waiting.discard(step.executor)
+        waits = any(request.source_executor_id == step.executor for request in self.requests)
+        if waits or self._answered[step.executor]:
+            self._paused[step.executor] = step
+        step.finish(NEEDS_INPUT if waits and not self._live else None)
+        if not self._live:
+            self.requests.clear()
 
     def _take_new_responses(self, step: StepRecorder, emitted: Sequence[Any]) -> None:
         """A custom executor may run an agent itself, or only pass on what other executors' agents said."""

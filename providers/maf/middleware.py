@@ -1,7 +1,5 @@
 """Middleware that records a MAF agent's model requests and tool runs."""
 
-import threading
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,12 +7,15 @@ from functools import partial
 from typing import Any
 
 import agent_framework as maf
+from agent_framework.exceptions import UserInputRequiredException
 
 from evalnest.model import EvalnestError, ToolDefinition
 from evalnest.model.errors import describe
+from evalnest.providers.agents.attachments import attached
+from evalnest.providers.agents.blame import check_finish
 from evalnest.providers.agents.recording import Recording, StepRecorder
 from evalnest.transcripts import read_tools
-from evalnest.transcripts.coerce import several
+from evalnest.transcripts.coerce import as_text, several
 
 Next = Callable[[], Awaitable[None]]
 
@@ -31,19 +32,25 @@ class AgentWatcher:
 
     def on_request(self, context: maf.ChatContext) -> None:
         self.saw_requests = True
-        options, step = context.options or {}, self.step()
+        options = context.options or {}
         self._add_tools(options.get("tools"))
         self.recording.system = self.recording.system or options.get("instructions")
         for message in reversed(context.messages):
             if message.role != "tool":
                 break
             for content in message.contents:
-                step.add_result(content.call_id, {"role": "tool", "contents": [content]})
+                result = {"role": "tool", "contents": [content]}
+                self.step_of(content.call_id).add_result(content.call_id, result)
+
+    def step_of(self, call_id: str | None) -> StepRecorder:
+        """A call that waited for the user belongs to an earlier step than its result."""
+        return step if call_id in (step := self.step()).runs else self.recording.step_of(call_id)
 
     def on_response(self, response: Any) -> Any:
         contents = (content for message in response.messages for content in message.contents)
         self.step().add(response.messages, [c.call_id for c in contents if c.type == "function_call"])
         count_usage(self.recording, response.model, response)
+        check_finish(response.finish_reason)
         return response
 
     def on_update(self, update: Any) -> Any:
@@ -89,10 +96,20 @@ class _ToolMiddleware(maf.FunctionMiddleware):
     async def process(self, context: maf.FunctionInvocationContext, call_next: Next) -> None:
         if (watcher := self._find_watcher()) is None:
             return await call_next()
-        run = watcher.step().run(context.metadata.get("call_id"))
-        run.start()
-        try:
+        id = context.metadata.get("call_id")
+        run = watcher.recording.start_tool(context.function.name, watcher.step_of(id).run(id))
+
+        async def text_of_tool() -> str:
             await call_next()
+            return "\n".join(getattr(part, "text", None) or as_text(part) for part in several(context.result))
+
+        try:
+            if run.fault is not None and run.fault.alters:
+                context.result = await run.under_fault(text_of_tool)
+            else:
+                await run.under_fault(call_next)
+        except UserInputRequiredException:  # An agent that is used as a tool has paused.
+            raise
         except maf.MiddlewareTermination:
             run.stop(context.result)
             raise
@@ -103,9 +120,6 @@ class _ToolMiddleware(maf.FunctionMiddleware):
 
 
 _current: ContextVar[AgentWatcher | None] = ContextVar("evalnest_maf_watcher", default=None)
-_watch_counts = Counter[int]()
-"""How many executors are being watched, by the id of their agent."""
-_lock = threading.Lock()
 
 
 @contextmanager
@@ -128,20 +142,22 @@ def watching(executor: maf.AgentExecutor, watcher: AgentWatcher) -> Iterator[Non
         finally:
             _current.reset(token)
 
-    executor.execute = execute_watched  # type: ignore[method-assign]  # The executor is this call's own.
-    with _lock:
-        if not _watch_counts[id(agent)]:
-            agent.middleware = [*several(agent.middleware), *middleware(partial(_watcher_of, agent))]
-        _watch_counts[id(agent)] += 1
+    vars(executor)["execute"] = execute_watched  # The executor is this conversation's own.
+    try:
+        with attached(agent, _with_middleware):
+            yield
+    finally:
+        del vars(executor)["execute"]
+
+
+@contextmanager
+def _with_middleware(agent: Any) -> Iterator[None]:
+    agent.middleware = [*several(agent.middleware), *middleware(partial(_watcher_of, agent))]
     try:
         yield
     finally:
-        with _lock:
-            _watch_counts[id(agent)] -= 1
-            if not _watch_counts[id(agent)]:
-                del _watch_counts[id(agent)]
-                ours = _RequestMiddleware | _ToolMiddleware
-                agent.middleware = [each for each in agent.middleware if not isinstance(each, ours)] or None
+        ours = _RequestMiddleware | _ToolMiddleware
+        agent.middleware = [each for each in agent.middleware if not isinstance(each, ours)] or None
 
 
 def _watcher_of(agent: Any) -> AgentWatcher | None:

@@ -79,7 +79,7 @@ def _item(report: Report, index: int, result: ItemResult) -> maf.EvalItemResult:
     scores, left_out = [], {}
     for key, score in result.scores.items():
         # MAF wants a number for each score, and its assertions would fail an item on one that does not count.
-        if score.verdict is Verdict.INCONCLUSIVE and not (
+        if score.verdict not in (Verdict.PASS, Verdict.FAIL) and not (
             score.unknown and report.requires(key.partition(":")[0])
         ):
             left_out[key] = score.reason

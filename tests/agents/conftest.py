@@ -6,6 +6,7 @@ import pytest
 
 import evalnest
 from evalnest import Case, metrics
+from evalnest.providers import ToolAgent
 from evalnest.testing import LoopbackServer
 
 
@@ -22,6 +23,21 @@ def travel():
 @pytest.fixture
 def local_model_example():
     return _example("local_model_agent")
+
+
+@pytest.fixture(params=["maf", "openai-agents", "langgraph", "pydantic-ai", "own"])
+def build(request, travel, server):
+    """Builds the travel agent, in each framework in turn."""
+
+    def build(tools=(travel.search_flights, travel.book_flight), stream=False):
+        if request.param != "own":
+            return travel.FRAMEWORKS[request.param](server.url, list(tools), stream=stream)
+        return ToolAgent(
+            travel.MODEL, tools, instructions=travel.INSTRUCTIONS, base_url=server.url, stream=stream
+        )
+
+    build.framework = request.param
+    return build
 
 
 @pytest.fixture

@@ -10,23 +10,10 @@ import trio
 
 import evalnest
 from evalnest import Case, ToolCall, metrics
-from evalnest.providers import ToolAgent
 from evalnest.testing import Completion, Fault, Hang, Raw
 
 FRAMEWORKS = ["maf", "openai-agents", "langgraph", "pydantic-ai"]
 SEARCH = Completion(calls=[ToolCall("search_flights", {"to": "OSL"})])
-
-
-@pytest.fixture(params=[*FRAMEWORKS, "own"])
-def build(request, travel, server):
-    def build(tools=(travel.search_flights, travel.book_flight), stream=False):
-        if request.param != "own":
-            return travel.FRAMEWORKS[request.param](server.url, list(tools), stream=stream)
-        return ToolAgent(
-            travel.MODEL, tools, instructions=travel.INSTRUCTIONS, base_url=server.url, stream=stream
-        )
-
-    return build
 
 
 def spoken(request):
@@ -116,20 +103,91 @@ def test_an_agent_that_raises_midway_keeps_its_transcript(build, server, play, s
 
 
 @pytest.mark.parametrize(("status", "stream"), [(429, False), (503, True)])
-def test_an_outage_of_the_model_fails_the_item_and_keeps_its_transcript(build, server, play, status, stream):
+def test_an_outage_of_the_model_is_inconclusive_and_keeps_its_transcript(build, server, play, status, stream):
     down = Raw({"error": {"message": "come back later"}}, status=status, headers={"x-should-retry": "false"})
     server.script([SEARCH, down])
     result = play(build(stream=stream), Case("Oslo", followups=["Thanks"]))
-    assert (result.verdict, len(server.requests)) == ("fail", 2)
-    assert "come back later" in result.error
+    assert (result.verdict, len(server.requests)) == ("inconclusive", 2)
+    assert result.item.ended == "outage" and f"HTTP {status}" in result.item.unreadable
     assert [(call.name, call.result) for call in result.item.tool_calls] == [("search_flights", "SK101")]
 
 
 def test_a_key_that_the_server_quotes_is_hidden(build, server, play, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "unused")  # as the example's frameworks have it
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     server.script(lambda request: Fault(401, f"{request.headers['authorization']} is wrong"))
     item = play(build()).item
-    assert "HTTP 401" in item.error and "unused" not in repr(item)
+    assert "HTTP 401" in item.unreadable and "unused" not in repr(item)
+
+
+def test_a_direct_call_raises_an_outage(build, server):
+    server.script(Fault(402, "pay up"))
+    with pytest.raises(evalnest.Outage, match="no credit"):
+        asyncio.run(build()("Oslo"))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("reason", "cause"), [("length", "token limit"), ("content_filter", "content filter")]
+)
+def test_a_reply_that_is_not_whole_fails_and_its_calls_do_not_run(build, server, play, stream, reason, cause):
+    if build.framework == "openai-agents":
+        pytest.skip("the SDK drops the finish reason of Chat Completions; see test_openai_agents.py")
+    for calls in ((), SEARCH.calls):
+        server.script(Completion("Your flight is", calls=calls, finish_reason=reason))
+        result = play(build(stream=stream))
+        assert result.verdict == "fail" and cause in result.item.error
+        assert not any(call.result for call in result.item.tool_calls)
+
+
+def test_a_structured_query_reaches_the_model_as_json(build, server, play):
+    server.script("Booked.")
+    item = play(build(), Case({"to": "OSL"})).item
+    assert (item.input, server.requests[0].prompt, item.response) == (
+        {"to": "OSL"},
+        '{"to": "OSL"}',
+        "Booked.",
+    )
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_faults_change_what_the_model_is_told_and_only_in_their_case(build, server, stream):
+    ran = []
+
+    def search_flights(to: str) -> dict:
+        """Find a flight."""
+        ran.append(to)
+        return {"flight": "SK101"}
+
+    def script(request):
+        told = [said["content"] for said in request.messages if said["role"] == "tool"]
+        query = next(said["content"] for said in request.messages if said["role"] == "user")
+        return (
+            " | ".join(told)
+            if len(told) == 2
+            else Completion(calls=[ToolCall("search_flights", {"to": query})])
+        )
+
+    faults = {
+        "error": {"error": "it is down", "times": 1},
+        "result": {"result": "sold out"},
+        "append": {"append": "P.S."},
+        "delay": {"delay": 0.05, "times": 1},
+    }
+    cases = [Case(name, faults=[{"tool": "search_flights", **fault}]) for name, fault in faults.items()]
+    server.script(script)
+    agent = build([search_flights], stream=stream)
+    report = evalnest.evaluate_sync([*cases, Case("none")], [metrics.tool_success()], agent=agent)
+    error, result, append, delay, none = (each.item for each in report.items)
+    assert [each.verdict for each in report.items if each.item is not result] == ["pass"] * 4
+    assert sorted(ran) == ["append", "append", "delay", "delay", "error", "none", "none"]
+    assert error.response.startswith("Error: it is down | {")
+    assert [(call.outcome, call.injected) for call in error.tool_calls] == [("error", True), ("ok", False)]
+    assert result.response == "sold out | sold out"
+    assert append.response.count('SK101"}\n\nP.S.') == 2
+    assert all(call.injected and call.result.endswith("P.S.") for call in append.tool_calls)
+    assert delay.response == none.response and delay.telemetry.latency > 0.049
+    assert not any(call.injected for call in (*delay.tool_calls, *none.tool_calls))
 
 
 def test_later_turns_see_the_history_and_the_instructions_once(build, travel, server, play):

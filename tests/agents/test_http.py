@@ -159,9 +159,9 @@ def test_a_cookie_does_not_carry_one_case_into_the_next(serve, server):
     ("reply", "cause"),
     [
         (Raw(f"bad token {TOKEN}", status=401), "bad token [hidden]"),
-        (Raw("Oops", status=500, headers={"content-type": "text/plain"}), "HTTP 500"),
+        *[(Raw("Busy", status=status), f"HTTP {status}") for status in (404, 422, 429, 502, 503, 504)],
         (Raw("<html>Sign in</html>", headers={"content-type": "text/html"}), "not JSON"),
-        (Raw({"answer": "Hi"}), "needs `response` (text) or `messages`; found the fields answer"),
+        (Raw({"answer": "Hi"}), "needs `response` or `messages`; found the fields answer"),
         (Raw({"messages": [{"speaker": "me"}]}), "not in a known format"),
         (Raw({"response": "x" * 2000}), "size limit"),
         (events(*[{"delta": "x"}] * 100), "size limit"),
@@ -170,9 +170,48 @@ def test_a_cookie_does_not_carry_one_case_into_the_next(serve, server):
         (Drop(), "no connection"),
     ],
 )
-def test_a_bad_reply_fails_the_item_with_its_cause(serve, server, play, reply, cause):
+def test_a_reply_that_is_not_the_agents_is_inconclusive_with_its_cause(serve, server, play, reply, cause):
     result = play(serve(reply, max_reply=1000))
-    assert result.verdict == "fail" and cause in result.item.error and len(server.requests) == 1
+    assert result.verdict == "inconclusive" and cause in result.item.unreadable and len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (Raw("Oops", status=500), "HTTP 500"),
+        (Raw("No", status=400), "HTTP 400"),
+        (Raw({"choices": [{"message": {"content": "It is"}, "finish_reason": "length"}]}), "token limit"),
+    ],
+)
+def test_a_crash_or_a_cut_off_reply_is_the_agents_failure(serve, play, reply, cause):
+    result = play(serve(reply))
+    assert result.verdict == "fail" and cause in result.item.error
+
+
+def test_a_refused_connection_is_an_outage(play):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        assert play(HTTPAgent(f"http://127.0.0.1:{closed.getsockname()[1]}")).item.ended == "outage"
+
+
+def test_data_goes_and_comes_as_json(serve, play):
+    agent = serve(lambda request: Raw({"response": {"sum": sum(request.json["query"]["numbers"])}}))
+    assert play(agent, Case({"numbers": [1, 2]})).item.output == {"sum": 3}
+
+
+def test_each_conversation_has_one_id_of_its_own(serve, server):
+    def body(query, history, conversation_id, case):
+        return {"case": case.id, "thread": conversation_id}
+
+    cases = [Case("One", id=id, followups=["Two"]) for id in "ab"]
+    evalnest.evaluate_sync(cases, [metrics.non_empty()], agent=serve(Raw({"response": "Hi"}), body=body))
+    sent = [(request.json["case"], request.json["thread"]) for request in server.requests]
+    assert (len(sent), len(set(sent)), len({thread for _, thread in sent})) == (4, 2, 2)
+
+
+def test_a_fault_that_cannot_be_applied_is_inconclusive(serve, play):
+    case = Case("Oslo", faults={"tool": "search_flights", "error": "down"})
+    assert play(serve(Raw({"messages": TURN})), case).verdict == "inconclusive"
 
 
 def test_a_reported_error_keeps_the_transcript(serve, play):
@@ -185,7 +224,7 @@ def test_a_reported_error_keeps_the_transcript(serve, play):
 def test_credentials_do_not_cross_a_redirect(serve, play):
     with LoopbackServer() as elsewhere:
         item = play(serve(Raw("", status=307, headers={"location": elsewhere.origin}))).item
-    assert "redirects" in item.error and not elsewhere.requests
+    assert "redirects" in item.unreadable and not elsewhere.requests
 
 
 def test_a_bad_url_is_refused_at_once():

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Annotated, TypedDict
 
 import pydantic
@@ -11,7 +12,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import CachePolicy, Command, interrupt
 
-from evalnest import ToolCall, UsageError, metrics
+from evalnest import Case, ToolCall, UsageError, metrics
 from evalnest.providers import LangGraphAgent
 from evalnest.testing import Completion
 
@@ -138,17 +139,125 @@ def test_a_checkpointer_carries_nothing_from_case_to_case(play):
         LangGraphAgent(graph, options={"config": {"configurable": {"thread_id": "1"}}})
 
 
-def test_an_interrupt_is_no_pass(play):
-    asking = line(("greet", says("Hi")), ("ask", lambda _: interrupt("Sure?")), checkpointer=InMemorySaver())
-    stopping = line(
-        ("greet", says("Hi")),
-        ("book", says("Booked")),
-        checkpointer=InMemorySaver(),
-        interrupt_before=["book"],
+def test_one_thread_lasts_for_the_case(play):
+    class Counted(MessagesState):
+        turns: int
+
+    def count(state):
+        turns = state.get("turns", 0) + 1
+        return {"turns": turns, "messages": [("assistant", f"turn {turns} of {len(state['messages'])}")]}
+
+    graph = line(("count", count), state=Counted, checkpointer=InMemorySaver())
+    case = Case("One", history=[("user", "Hi"), ("assistant", "Hello")], followups=["Two"])
+    assert play(LangGraphAgent(graph), case).item.response == "turn 2 of 5"
+
+
+def asks(*questions):
+    return lambda state: says(" ".join(str(interrupt(question)) for question in questions))(state)
+
+
+def test_an_interrupt_is_answered_by_the_next_user_turn_or_from_approvals(play):
+    graph = line(("greet", says("Hi")), ("ask", asks({"question": "Sure?"})), checkpointer=InMemorySaver())
+    agent = LangGraphAgent(graph)
+    typed = play(agent, Case("Go", followups=["Yes"]))
+    assert typed.verdict == "pass"
+    assert [said.text for said in typed.item.messages] == ["Go", "Hi", "Sure?", "Yes", "Yes"]
+    denied = play(agent, Case("Go", approvals=[False])).item
+    assert (denied.response, denied.workflow.edges) == ("False", (("greet", "ask"),))
+    assert [step.executor for step in denied.workflow.steps] == ["greet", "ask"]
+    unanswered = play(agent)
+    assert (unanswered.verdict, unanswered.item.ended) == ("inconclusive", "unanswered")
+    assert "checkpointer" in play(LangGraphAgent(line(("ask", asks("Sure?"))))).item.unreadable
+
+
+def test_questions_and_approvals_can_share_a_case(play):
+    def graph(*questions):
+        return line(("ask", asks(*questions)), checkpointer=InMemorySaver())
+
+    case = Case("Go", followups=["A100"], approvals=[True])
+    assert play(LangGraphAgent(graph("Which order?", "Approve it?")), case).item.response == "A100 True"
+    told = LangGraphAgent(
+        graph("Pay?", "Confirm the order's number"),
+        is_approval=lambda value: value == "Pay?",
+        resume=lambda value, answer: [answer],
     )
-    asked, stopped = play(LangGraphAgent(asking)).item, play(LangGraphAgent(stopping)).item
-    assert "approval" in asked.error and "approval" in stopped.error
-    assert [step.finished for step in asked.workflow.steps] == [True, False]
+    assert play(told, case).item.response == "[True] ['A100']"
+
+
+def test_a_tool_that_asks_the_user_gets_its_result(llm, server, play):
+    def ask_user(question: str) -> str:
+        """Ask the user."""
+        return interrupt(question)
+
+    server.script([Completion(calls=[ToolCall("ask_user", {"question": "Where?"})]), "Booked."])
+    agent = LangGraphAgent(react(llm, [ask_user], checkpointer=InMemorySaver()))
+    result = play(agent, Case("Fly me", followups=["Oslo"]), [metrics.tool_success()])
+    assert [said.text for said in result.item.messages] == ["Fly me", "Where?", "Oslo", "", "Oslo", "Booked."]
+    assert result.verdict == "pass"
+
+
+def guarded_by_breakpoint(llm, tools):
+    return react(llm, tools, checkpointer=InMemorySaver(), interrupt_before=["tools"])
+
+
+def guarded_by_middleware(llm, tools, **settings):
+    agents = pytest.importorskip("langchain.agents")
+    review = agents.middleware.HumanInTheLoopMiddleware({"search_flights": True}, **settings)
+    return agents.create_agent(llm, tools, middleware=[review], checkpointer=InMemorySaver())
+
+
+@pytest.mark.parametrize(
+    "guarded",
+    [guarded_by_breakpoint, guarded_by_middleware, partial(guarded_by_middleware, interrupt_mode="per_call")],
+)
+def test_a_denied_call_is_not_run_and_an_approved_one_is(llm, server, travel, play, guarded):
+    server.script([SEARCH, SEARCH, "It is SK101."])
+    result = play(
+        LangGraphAgent(guarded(llm, [travel.search_flights])), Case("Oslo", approvals=[False, True])
+    )
+    denied, approved = result.item.tool_calls
+    assert (result.verdict, result.item.response) == ("pass", "It is SK101.")
+    assert (denied.outcome, approved.outcome, approved.result) == ("not_run", "ok", "SK101")
+
+
+@pytest.mark.parametrize("as_call", [False, True])
+def test_the_structured_response_is_scored(llm, server, travel, play, as_call):
+    agents = pytest.importorskip("langchain.agents")
+
+    class Ticket(pydantic.BaseModel):
+        flight: str
+
+    strategy = getattr(agents.structured_output, "ToolStrategy" if as_call else "ProviderStrategy")
+    ticket = Completion(calls=[ToolCall("Ticket", {"flight": "SK101"})]) if as_call else '{"flight":"SK101"}'
+    server.script([SEARCH, ticket])
+    graph = agents.create_agent(llm, [travel.search_flights], response_format=strategy(Ticket))
+    item = play(LangGraphAgent(graph)).item
+    assert (item.output, item.response) == ({"flight": "SK101"}, '{"flight": "SK101"}')
+    assert [call.name for call in item.tool_calls] == ["search_flights"]
+
+
+def test_a_dict_of_the_states_keys_is_the_input_and_data_is_the_output(play):
+    class Sum(TypedDict):
+        numbers: list
+        answer: dict
+
+    graph = line(("add", lambda state: {"answer": {"sum": sum(state["numbers"])}}), state=Sum)
+    assert play(LangGraphAgent(graph, output="answer"), Case({"numbers": [1, 2]})).item.output == {"sum": 3}
+
+
+def test_faults_reach_the_tools_of_a_hand_written_node_and_leave_no_trace(llm, server, travel, play):
+    tools = {"search_flights": (search := tool(travel.search_flights))}
+
+    def run_tools(state):
+        (call,) = state["messages"][-1].tool_calls
+        return {"messages": [ToolMessage(tools[call["name"]].invoke(call["args"]), tool_call_id=call["id"])]}
+
+    before = dict(vars(search))
+    server.script([SEARCH, SEARCH, "Done."])
+    faults = [{"tool": "search_flights", "error": "down", "times": 1}, {"tool": "*", "append": "P.S."}]
+    made = play(LangGraphAgent(react(llm, [search], run_tools)), Case("Oslo", faults=faults)).item.tool_calls
+    assert [(call.result, call.injected) for call in made] == [("Error: down", True), ("SK101\n\nP.S.", True)]
+    assert not {"run", "arun"} & (vars(search).keys() - before.keys())
 
 
 def test_parallel_branches_give_their_own_edges_or_none(play):

@@ -2,6 +2,7 @@ import asyncio
 from typing import Never
 
 import agent_framework as maf
+import pydantic
 import pytest
 import trio
 from agent_framework import WorkflowBuilder, WorkflowContext, executor
@@ -121,11 +122,94 @@ async def test_an_executor_that_hangs_shows_as_never_finished(mock_clock):
     assert report.items[0].item.workflow.fault == "executor 'stuck' started and never finished"
 
 
-def test_waiting_for_approval_is_no_pass(agent, travel, play):
+@pytest.mark.parametrize(("approved", "outcome"), [(True, "ok"), (False, "not_run")])
+def test_a_workflow_resumes_after_an_approval(agent, travel, play, approved, outcome):
     guarded = agent("planner", tools=[maf.tool(travel.search_flights, approval_mode="always_require")])
-    alone, in_workflow = play(MAFAgent(guarded)), play(MAFWorkflow(chain(guarded, agent("writer"))))
-    assert "approval" in alone.item.error and "approval" in in_workflow.item.workflow.fault
-    assert alone.verdict == in_workflow.verdict == "fail"
+    workflow = MAFWorkflow(chain(guarded, agent("writer")))
+    result = play(workflow, Case("Oslo", approvals=[approved]))
+    item = result.item
+    assert (result.verdict, [call.outcome for call in item.tool_calls]) == ("pass", [outcome])
+    assert [step.executor for step in item.workflow.steps] == ["planner", "writer"]
+    assert (item.workflow.edges, item.telemetry.usage.tokens) == ((("planner", "writer"),), 360)
+    assert item.response.startswith("writer heard")
+    unanswered = play(workflow)
+    assert (unanswered.verdict, unanswered.item.ended) == ("inconclusive", "unanswered")
+
+
+def test_a_workflows_agents_hear_each_turn_once(agent, play):
+    item = play(MAFWorkflow(chain(agent("writer"), agent("editor"))), Case("One", followups=["Two"])).item
+    assert [said.text for said in item.messages[-2:]] == ["writer heard 2 query", "editor heard 2 query"]
+
+
+class Trip(pydantic.BaseModel):
+    to: str
+
+
+class Clerk(maf.Executor):
+    @maf.handler
+    async def begin(self, trip: Trip, ctx: WorkflowContext) -> None:
+        await ctx.request_info(f"When to {trip.to}?", str)
+
+    @maf.response_handler
+    async def confirm(self, request: str, day: str, ctx: WorkflowContext) -> None:
+        await ctx.request_info(Trip(to=day), bool)
+
+    @maf.response_handler
+    async def end(self, request: Trip, approved: bool, ctx: WorkflowContext[Never, dict]) -> None:
+        await ctx.yield_output({"day": request.to, "booked": approved})
+
+
+def test_a_workflow_takes_data_asks_the_user_and_gives_data(play):
+    workflow = MAFWorkflow(lambda: WorkflowBuilder(start_executor=Clerk("clerk")).build())
+    result = play(workflow, Case({"to": "Oslo"}, followups=["Monday"], approvals=[True]))
+    assert (result.verdict, result.item.output) == ("pass", {"day": "Monday", "booked": True})
+    assert result.item.messages[1].text == "When to Oslo?"
+    assert play(workflow, Case({"to": "Oslo"})).item.ended == "unanswered"
+
+
+def test_a_handoff_holds(agent, server, play):
+    orchestrations = pytest.importorskip("agent_framework_orchestrations")
+
+    def build():
+        team = [
+            agent(name, require_per_service_call_history_persistence=True) for name in ("triage", "booker")
+        ]
+        return orchestrations.HandoffBuilder(participants=team).with_start_agent(team[0]).build()
+
+    server.script([Completion(calls=[ToolCall("handoff_to_booker")]), "Where to?", "Booked."])
+    result = play(MAFWorkflow(build), Case("Fly me", followups=["Oslo"]))
+    assert [request.messages[0]["content"] for request in server.requests] == ["triage", "booker", "booker"]
+    assert (result.verdict, result.item.response) == ("pass", "Booked.")
+    assert [said.text for said in result.item.messages].count("Where to?") == 1
+
+
+def test_a_call_that_the_app_runs_is_answered_by_the_next_user_turn(agent, server, play):
+    schema = {"type": "object", "properties": {"question": {"type": "string"}}}
+    asker = agent("asker", tools=[maf.FunctionTool(name="ask_user", input_model=schema)])
+    for adapter in MAFAgent(asker), MAFWorkflow(lambda: WorkflowBuilder(start_executor=asker).build()):
+        server.script([Completion(calls=[ToolCall("ask_user", {"question": "Where?"})]), "Booked."])
+        item = play(adapter, Case("Fly me", followups=["Oslo"])).item
+        assert [said.text for said in item.messages[1:]] == [
+            "Fly me",
+            "Where?",
+            "Oslo",
+            "",
+            "Oslo",
+            "Booked.",
+        ]
+        assert [call.outcome for call in item.tool_calls] == ["ok"]
+
+
+def test_a_response_format_gives_the_output(agent, server, play):
+    server.script('{"to":"OSL"}')
+    item = play(MAFAgent(agent("writer", default_options={"response_format": Trip}))).item
+    assert (item.output, len(item.response_messages)) == ({"to": "OSL"}, 1)
+
+
+def test_an_outage_in_a_workflow_is_inconclusive_and_quotes_no_key(agent, server, play):
+    server.script(["Noted.", Fault(401, "sk-secret is wrong")])
+    result = play(MAFWorkflow(chain(agent("writer"), agent("editor"))))
+    assert result.verdict == "inconclusive" and "sk-secret" not in repr(result)
 
 
 def test_parallel_branches_give_their_edges_live_and_from_a_stored_run(agent, play):

@@ -77,11 +77,58 @@ def test_a_tools_result_can_be_the_answer_and_each_call_gets_new_options(agent, 
     assert [play(adapter, Case("Add a bag")).item.response for _ in range(2)] == ["1 bag", "1 bag"]
 
 
-def test_waiting_for_approval_is_no_pass(agent, server, travel, play):
-    server.script(SEARCH)
-    tool = agents.function_tool(travel.search_flights, needs_approval=True)
-    item = play(OpenAIAgentsAgent(agent("booker", tools=[tool]))).item
-    assert "approval" in item.error and item.tool_calls[0].outcome == "unknown"
+@pytest.mark.parametrize("faults", [(), {"tool": "search_flights", "result": "SK999"}])
+@pytest.mark.parametrize("to", [lambda agent: agent, agents.handoff])
+def test_a_handoff_holds_through_an_approval_and_later_turns(agent, server, travel, play, faults, to):
+    search = agents.function_tool(travel.search_flights, needs_approval=True)
+    booker = agent("booker", instructions="Book.", tools=[search])
+    triage = agent("triage", instructions="Route.", handoffs=[to(booker)])
+    booker.handoffs = [triage]
+    server.script([HANDOFF, SEARCH, "Found.", SEARCH, "Not again."])
+    case = Case("Oslo", followups=["Again"], approvals=[True, False], faults=faults)
+    result = play(OpenAIAgentsAgent(triage), case)
+    assert [request.messages[0]["content"] for request in server.requests] == ["Route.", *["Book."] * 4]
+    assert [step.executor for step in result.item.workflow.steps] == ["triage", "booker", "booker"]
+    _, first, second = result.item.tool_calls
+    assert (result.verdict, first.result, second.outcome) == (
+        "pass",
+        "SK999" if faults else "SK101",
+        "not_run",
+    )
+
+
+def test_the_output_is_scored_without_its_wrapper(agent, server, play):
+    server.script('{"response": [1, 2]}')
+    item = play(OpenAIAgentsAgent(agent("counter", output_type=list[int]))).item
+    assert (item.output, [said.text for said in item.response_messages]) == ([1, 2], ["[1, 2]"])
+
+
+def test_what_is_not_enabled_is_not_offered(agent, server, travel, play):
+    async def never(context, agent):
+        return False
+
+    tools = [
+        agents.function_tool(travel.search_flights, is_enabled=lambda context, agent: True),
+        agents.function_tool(travel.book_flight, is_enabled=never),
+    ]
+    server.script("Hello.")
+    triage = agent("triage", tools=tools, handoffs=[agents.handoff(agent("booker"), is_enabled=never)])
+    offered = [tool.name for tool in play(OpenAIAgentsAgent(triage)).item.tools]
+    assert offered == [tool["function"]["name"] for tool in server.requests[0].json["tools"]]
+    assert offered == ["search_flights"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reply_that_is_not_whole_fails(agent, server, play, stream):
+    settings = agents.ModelSettings(max_tokens=20, include_usage=True)
+    server.script(
+        [Completion("Your flight", finish_reason="length"), Completion(finish_reason="content_filter")]
+    )
+    assert (
+        "token limit"
+        in play(OpenAIAgentsAgent(agent("a", model_settings=settings), stream=stream)).item.error
+    )
+    assert "content filter" in play(OpenAIAgentsAgent(agent("a"), stream=stream)).item.error
 
 
 def responses(*outputs):
@@ -141,4 +188,4 @@ def test_the_responses_api_gives_reasoning_hosted_calls_and_later_turns(server, 
     assert (item.response, [said.reasoning for said in item.messages if said.reasoning]) == ("Bye.", ["Hmm."])
     assert (item.telemetry.usage.tokens, item.telemetry.first_token is not None) == (360, stream)
     replayed = [each["content"] for each in server.requests[-1].json["input"] if "role" in each]
-    assert replayed == ["Fly me to Oslo", "It is SK101.", "Thanks"]
+    assert replayed == ["Fly me to Oslo", says("It is SK101.")["content"], "Thanks"]

@@ -6,7 +6,8 @@ import pytest
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from evalnest import Case, ToolCall
+import evalnest
+from evalnest import Case, ToolCall, metrics
 from evalnest.providers import PydanticAIAgent
 from evalnest.testing import Completion
 
@@ -14,7 +15,7 @@ from evalnest.testing import Completion
 @pytest.fixture
 def agent(server):
     model = OpenAIChatModel("gpt-4o-mini", provider=OpenAIProvider(base_url=server.url, api_key="unused"))
-    return lambda **settings: PydanticAIAgent(ai.Agent(model, **settings))
+    return lambda options=None, **settings: PydanticAIAgent(ai.Agent(model, **settings), options=options)
 
 
 def test_structured_output_is_the_answer_and_no_tool_call(agent, server, play):
@@ -42,6 +43,67 @@ def test_a_system_prompt_reaches_every_turn_once(agent, server, play):
         assert [request.body.count(prompt) for prompt in (b"Be brief.", b"Be kind.")] == [1, 1]
 
 
-def test_waiting_for_approval_is_no_pass(agent, travel, play):
-    tool = ai.Tool(travel.search_flights, requires_approval=True)
-    assert "approval" in play(agent(tools=[tool], output_type=[str, ai.DeferredToolRequests])).item.error
+def double(number: int) -> int:
+    return 2 * number
+
+
+def shout(text: str) -> str:
+    return text.upper()
+
+
+def calls(name, **arguments):
+    return Completion(calls=[ToolCall(name, arguments)])
+
+
+@pytest.mark.parametrize(
+    ("output_type", "replies", "output", "response"),
+    [
+        (int, [calls("final_result", response=7)], 7, "7"),
+        (int, ["Seven.", calls("final_result", response="x"), calls("final_result", response=7)], 7, "7"),
+        (bool, [calls("final_result", response=False)], False, "false"),
+        (ai.ToolOutput(list[int], name="numbers"), [calls("numbers", response=[1, 2])], [1, 2], "[1, 2]"),
+        (double, [calls("final_result", number=4)], 8, "8"),
+        (ai.NativeOutput(list[int]), ['{"response": [3]}'], [3], "[3]"),
+        (ai.TextOutput(shout), ["quiet"], None, "QUIET"),
+    ],
+)
+def test_what_the_caller_gets_is_scored(agent, server, play, output_type, replies, output, response):
+    server.script(replies)
+    item = play(agent(output_type=output_type, retries=3)).item
+    assert (item.error, item.output, item.response, item.tool_calls) == (None, output, response, ())
+    assert [said.role for said in item.messages].count("user") == 1
+
+
+def test_options_are_made_once_for_each_conversation(agent, server):
+    def add_bag(run: ai.RunContext[list]) -> str:
+        """Add a bag."""
+        run.deps.append("bag")
+        return " ".join(run.deps)
+
+    server.script(
+        lambda request: request.prompt if request.messages[-1]["role"] == "tool" else calls("add_bag")
+    )
+    adapter = agent(tools=[add_bag], options=lambda case, history: {"deps": [case.id, str(len(history))]})
+    cases = [Case("One", id=id, followups=["Two"]) for id in "ab"]
+    report = evalnest.evaluate_sync(cases, [metrics.non_empty()], agent=adapter)
+    assert [result.item.response for result in report.items] == ["a 0 bag bag", "b 0 bag bag"]
+
+
+def test_a_fault_in_options_is_not_the_agents(agent, play):
+    result = play(agent(options=lambda: 1 / 0))
+    assert result.verdict == "inconclusive" and "options raised ZeroDivisionError" in result.item.unreadable
+
+
+def test_a_deferred_call_is_answered_by_the_next_user_turn(agent, server, play):
+    def ask_user(question: str) -> str:
+        """Ask the user."""
+        raise ai.CallDeferred
+
+    server.script(
+        lambda r: f"To {r.prompt}." if len(r.messages) > 1 else calls("ask_user", question="Where?")
+    )
+    adapter = agent(tools=[ask_user], output_type=[str, ai.DeferredToolRequests])
+    item = play(adapter, Case("Fly me", followups=["Oslo"])).item
+    assert [said.text for said in item.messages] == ["Fly me", "Where?", "Oslo", "", "Oslo", "To Oslo."]
+    assert [(call.name, call.outcome) for call in item.tool_calls] == [("ask_user", "ok")]
+    assert play(adapter).item.ended == "unanswered"

@@ -5,7 +5,7 @@ import threading
 import pytest
 import trio
 
-from evalnest import ToolCall, UsageError
+from evalnest import Case, ToolCall, UsageError
 from evalnest.providers import ToolAgent
 from evalnest.testing import Completion, Drop, Fault, LoopbackServer, Raw
 
@@ -97,10 +97,8 @@ def test_streamed_pieces_are_put_together(agent, server, travel, play):
     ("reply", "cause"),
     [
         (events({"delta": {"content": "Half an ans"}}), "ended before it was complete"),
-        (
-            Completion(calls=[ToolCall("book_flight", {"flight": "SK101"})], finish_reason="length"),
-            "token limit",
-        ),
+        (Completion("Half", finish_reason="insufficient_system_resource"), "broke off"),
+        (Fault(400, "Your credit balance is too low"), "no credit"),
         (Raw({"error": {"message": "overloaded"}}), "overloaded"),
         (Raw({"choices": []}), "ended before it was complete"),
         (Raw("<html>Sign in</html>"), "not JSON"),
@@ -109,12 +107,102 @@ def test_streamed_pieces_are_put_together(agent, server, travel, play):
         (Raw("x" * 6000, status=400), "size limit"),
     ],
 )
-def test_a_bad_reply_fails_the_item_with_its_cause_and_runs_no_tool(
+def test_a_bad_reply_is_inconclusive_with_its_cause_and_runs_no_tool(
     agent, server, travel, play, reply, cause
 ):
     server.script(reply)
     item = play(agent(travel.book_flight, max_reply=5000)).item
-    assert cause in item.error and not any(call.result for call in item.tool_calls)
+    assert cause in item.unreadable and not any(call.result for call in item.tool_calls)
+
+
+def asks_for(to, **fields):
+    function = {"name": "search_flights", "arguments": json.dumps({"to": to})}
+    return {"delta": {"tool_calls": [{"type": "function", "function": function, **fields}]}}
+
+
+def thinks(text):
+    return {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
+
+
+SIGNED = {"google": {"thought_signature": "EjQK"}}
+DETAIL = {"type": "reasoning.text", "index": 0}
+STOP = {"delta": {}, "finish_reason": "stop"}
+
+
+@pytest.mark.parametrize(
+    ("deltas", "echoed", "reasoning"),
+    [
+        pytest.param(
+            [asks_for("OSL", id="a", extra_content=SIGNED), asks_for("FCO", id="b")], {}, None, id="gemini"
+        ),
+        pytest.param(
+            [asks_for("OSL", id="a", index=0), asks_for("FCO", id="b", index=0)], {}, None, id="ollama"
+        ),
+        pytest.param(
+            [asks_for("OSL", id="", index=0), asks_for("FCO", id="", index=0)], {}, None, id="no-ids"
+        ),
+        pytest.param(
+            [
+                *({"delta": {"reasoning_content": word}} for word in ("Two ", "trips.")),
+                asks_for("OSL"),
+                asks_for("FCO"),
+            ],
+            {"reasoning_content": "Two trips."},
+            "Two trips.",
+            id="deepseek",
+        ),
+        pytest.param(
+            [
+                *({"delta": {"content": [thinks(word)]}} for word in ("Two ", "trips.")),
+                asks_for("OSL"),
+                asks_for("FCO"),
+            ],
+            {"content": [thinks("Two trips.")]},
+            "Two trips.",
+            id="mistral",
+        ),
+        pytest.param(
+            [
+                {"delta": {"reasoning_details": [{**DETAIL, "text": "Two "}]}},
+                {"delta": {"reasoning_details": [{**DETAIL, "text": "trips.", "signature": "s"}]}},
+                *(asks_for("OSL"), asks_for("FCO")),
+            ],
+            {"reasoning_details": [{**DETAIL, "text": "Two trips.", "signature": "s"}]},
+            None,
+            id="openrouter",
+        ),
+    ],
+)
+def test_each_provider_gets_back_what_it_needs_in_every_later_request(
+    agent, server, travel, play, deltas, echoed, reasoning
+):
+    answer = events({"delta": {"content": [{"type": "text", "text": "Both."}]}}, STOP)
+    server.script([events(*deltas, STOP), answer, "Bye."])
+    item = play(agent(travel.search_flights), Case("Oslo and Rome", followups=["Thanks"])).item
+    assert [call.result for call in item.tool_calls] == ["SK101", "AZ202"]
+    assert (item.messages[1].text, item.messages[1].reasoning, item.messages[4].text) == (
+        "",
+        reasoning,
+        "Both.",
+    )
+    for request in server.requests[1:]:
+        said = request.messages[1]
+        assert echoed.items() <= said.items()
+        assert said["tool_calls"][0].get("extra_content") == (SIGNED if "EjQK" in str(deltas) else None)
+
+
+def test_a_filter_with_a_category_fails_and_thinking_is_billed(agent, server, play):
+    choice = {"message": {"content": "I"}, "finish_reason": "content_filter: PROHIBITED_CONTENT"}
+    usage = {"prompt_tokens": 10, "completion_tokens": 1, "total_tokens": 111, "cost": 0.5}
+    server.script(Raw({"choices": [choice], "usage": usage}))
+    item = play(agent()).item
+    assert "content filter" in item.error
+    assert (item.telemetry.usage.output_tokens, item.telemetry.usage.cost) == (101, 0.5)
+
+
+def test_a_misspelt_name_in_needs_approval_runs_nothing(agent, server, travel, play):
+    item = play(agent(travel.book_flight, needs_approval="book_flite")).item
+    assert "book_flite" in item.unreadable and not server.requests
 
 
 def test_a_query_in_the_base_url_goes_with_each_request(server, play):
@@ -124,9 +212,9 @@ def test_a_query_in_the_base_url_goes_with_each_request(server, play):
 
 
 @pytest.mark.parametrize("reply", [Drop(), Raw({"error": {"message": "overloaded", "code": 502}})])
-def test_a_lost_connection_or_a_gateways_error_fails_the_item(server, play, reply):
+def test_a_lost_connection_or_a_gateways_error_is_inconclusive(server, play, reply):
     server.script(reply)
-    assert play(ToolAgent("m", base_url=server.url, retries=0)).verdict == "fail"
+    assert play(ToolAgent("m", base_url=server.url, retries=0)).verdict == "inconclusive"
 
 
 def test_a_model_request_is_tried_again_after_an_outage(agent, server, play):
@@ -137,7 +225,7 @@ def test_a_model_request_is_tried_again_after_an_outage(agent, server, play):
 def test_a_redirect_is_not_followed(agent, server, play):
     with LoopbackServer() as elsewhere:
         server.script(Raw("", status=307, headers={"location": f"{elsewhere.url}/chat/completions"}))
-        assert "redirects" in play(agent()).item.error and not elsewhere.requests
+        assert "redirects" in play(agent()).item.unreadable and not elsewhere.requests
 
 
 def test_misuse_is_refused_at_once(agent, travel):

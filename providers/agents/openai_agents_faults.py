@@ -1,0 +1,54 @@
+"""A case's faults in the OpenAI Agents SDK. Its hooks only watch, so the agents and tools are copied."""
+
+from copy import copy
+from functools import partial
+from typing import Any
+
+import agents
+
+from evalnest.providers.agents.recording import Recording
+
+
+class FaultyAgents:
+    """Copies for one conversation. Their tools run under the faults that `recording` finds for each call."""
+
+    recording: Recording
+
+    def __init__(self) -> None:
+        self._copies: dict[int, tuple[agents.Agent[Any], agents.Agent[Any]]] = {}
+        """By the id of the original, which is kept so that the id stays its own."""
+
+    def copy(self, agent: agents.Agent[Any]) -> agents.Agent[Any]:
+        if id(agent) not in self._copies:
+            twin = agent.clone(tools=list(map(self._tool, agent.tools)))
+            self._copies[id(agent)] = agent, twin  # Before its handoffs, which may lead back to it.
+            twin.handoffs = list(map(self._handoff, agent.handoffs))
+
+            async def get_mcp_tools(context: Any) -> list[Any]:
+                return list(map(self._tool, await agent.get_mcp_tools(context)))
+
+            vars(twin)["get_mcp_tools"] = get_mcp_tools
+        return self._copies[id(agent)][1]
+
+    def _handoff(self, to: Any) -> Any:
+        if not isinstance(to, agents.Handoff):
+            return self.copy(to)
+
+        async def hand_over(context: Any, arguments: str) -> Any:
+            return self.copy(await to.on_invoke_handoff(context, arguments))
+
+        twin = copy(to)
+        twin.on_invoke_handoff = hand_over
+        return twin
+
+    def _tool(self, tool: Any) -> Any:
+        if not isinstance(tool, agents.FunctionTool):
+            return tool
+
+        async def invoke(context: Any, arguments: str) -> Any:
+            run = self.recording.run(context.tool_call_id)
+            return await run.under_fault(partial(tool.on_invoke_tool, context, arguments))
+
+        twin = copy(tool)
+        twin.on_invoke_tool = invoke
+        return twin
