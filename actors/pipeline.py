@@ -15,7 +15,7 @@ from evalnest.actors.evaluator import EvaluatorActor
 from evalnest.actors.ledger import Ledger, SourceCounts
 from evalnest.actors.messages import Job, Settle, ToReporter, ToSplitter
 from evalnest.actors.recorder import Recorder
-from evalnest.actors.redaction import Redact
+from evalnest.actors.redaction import Redact, Redaction
 from evalnest.actors.reporter import ReporterActor, Write
 from evalnest.actors.sinks import Sink, SinkFeeder
 from evalnest.actors.source import Source
@@ -71,7 +71,8 @@ class Pipeline(ABC):
         self._recorder: Recorder | None = None
         self._evaluator, self._stopping, self._began = evaluator, False, time.monotonic()
         listed = [sinks] if callable(sinks) or isinstance(sinks, Ref) else sinks
-        self._sinks = [SinkFeeder(sink, events) for sink in listed] if events is not None else []
+        redaction = None if redact is None else Redaction(redact)
+        self._sinks = [SinkFeeder(sink, events, redaction) for sink in listed] if events is not None else []
         self._reporter: Actor[ToReporter] = Actor("reporter", self._report, capacity=8, grace=60, on="kernel")
         self._sources = Supervisor("sources")
         splitting = SplitterActor(

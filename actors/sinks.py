@@ -8,6 +8,7 @@ from typing import Any
 
 import trio
 
+from evalnest.actors.redaction import Redaction
 from evalnest.kernel import Call, Log, MailboxClosed, MailboxFull, Ref, Statistics, open_dispatcher, place_of
 from evalnest.model.errors import describe
 from evalnest.model.events import Event
@@ -23,7 +24,8 @@ class SinkFeeder:
 
     grace = math.inf  # `finish_within` bounds it
 
-    def __init__(self, sink: Sink, events: Log[Event]) -> None:
+    def __init__(self, sink: Sink, events: Log[Event], redaction: Redaction | None = None) -> None:
+        self._redaction = redaction
         self.name = f"sink {getattr(sink, '__name__', type(sink).__name__)}"
         self._sink, self._log, self._reader = sink, events, events.reader()
         self._scope = trio.CancelScope()
@@ -73,10 +75,12 @@ class SinkFeeder:
                             self._fail(call.error)
 
     def _fail(self, error: BaseException) -> None:
+        redaction = self._redaction
+        self._last_error = describe(error) if redaction is None else redaction.error_text(describe(error))
         if not self._failed:
-            log.warning("%s failed; statistics() counts further failures", self.name, exc_info=error)
+            message = "%s failed: %s; statistics() counts further failures"
+            log.warning(message, self.name, self._last_error, exc_info=None if redaction else error)
         self._failed += 1
-        self._last_error = describe(error)
         if isinstance(error, TimeoutError):
             self._reader.close()  # a run waits for a slow sink, but not for a hung one
             if self._log.closed:

@@ -148,6 +148,10 @@ class EarlyStop:
     remaining: int
     """How many cases were not run."""
     confidence: float
+    verdict: Verdict = Verdict.INCONCLUSIVE
+    """The verdict that was reached for all the cases."""
+    gate: Mapping[str, Any] = field(factory=dict)
+    """The gate that it was reached under, as plain data. Under another gate the run is unfinished."""
 
 
 @frozen(kw_only=True)
