@@ -82,6 +82,8 @@ def shown(name: str, value: float) -> str:
 def shown_rise(rise: float) -> str:
     if math.isinf(rise):
         return "up from nothing"
+    if not rise:
+        return "the same"
     return f"{1 + rise:,.1f}".removesuffix(".0") + " times" if rise >= 1 else f"{rise:+.1%}"
 
 

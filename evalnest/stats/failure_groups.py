@@ -38,6 +38,11 @@ class FailureGroup:
         return self.key.id
 
     @property
+    def size(self) -> int:
+        """The calls where the key names a tool, and otherwise the items."""
+        return self.failures if self.key.tool else self.items
+
+    @property
     def cases(self) -> int:
         """An item without a case counts as a case of its own."""
         return len(self.named_cases) + self.items_without_case
@@ -82,7 +87,7 @@ class FailureTable:
             self._shrink()
 
     def largest_first(self) -> list[FailureGroup]:
-        return sorted(self._groups.values(), key=lambda group: (-group.items, -group.failures, group.key))
+        return sorted(self._groups.values(), key=lambda group: (-group.size, -group.items, group.key))
 
     def merge(self, other: "FailureTable") -> None:
         for key, group in other._groups.items():

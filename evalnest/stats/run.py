@@ -86,7 +86,7 @@ class RunStats:
 
     @cached_property
     def failure_groups(self) -> list[FailureGroup]:
-        """The run's failures by metric, kind, tool and error text. The group with the most items is first."""
+        """The run's failures by metric, kind, tool and error text. The largest group is first."""
         return self.tally.failures.largest_first()
 
     @cached_property

@@ -134,7 +134,7 @@ def _table(comparison: Comparison) -> Table:
 
 
 def _verdict(pair: RunDifferences) -> TableCell:
-    return TableCell(pair.verdict.value, count(pair.cases, "shared case"), TONES[pair.verdict])
+    return TableCell(pair.verdict.value, f"on {count(pair.cases, 'case')}", TONES[pair.verdict])
 
 
 def _pass_rate(stats: MetricStats) -> TableCell:

@@ -27,7 +27,7 @@ def group_view(group: FailureGroup, failed: int) -> GroupView:
     else:
         what = kind.replace("_", " ") + (f" ({text})" if text else "")
     subject = tool or metric.partition(":")[2] or metric or "the agent failed"
-    size = count(group.failures, "call") if tool else count(group.items, "item")
+    size = count(group.size, "call" if tool else "item")
     return GroupView(
         id=group.id,
         title=line(f"{subject}: {what}".removesuffix(": ")),

@@ -58,8 +58,10 @@ class _Printer:
                 self._console.print()
                 self._line(self._text(table.title, "bold"))
                 self.table(truncated(evolve(table, note=""), MAX_ROWS).without_charts(table.brief))
+        several = len(view.metrics.head) > 3
         for listed in view.changes:
-            self._changes(listed)
+            if listed.tone == "fail" or not several:
+                self._changes(listed, 1 if several else MAX_CHANGES[listed.tone])
         self._console.print()
         for problem in view.problems:
             self._line(self._text(f"! {problem}", "yellow"))
@@ -77,7 +79,8 @@ class _Printer:
                 if example.key and check.verdict is Verdict.INCONCLUSIVE and view.problems:
                     continue  # A source's problem was said above, once.
                 where = self._text(" ".join(filter(None, [example.item, example.key])), "bold")
-                self._line(Text.assemble(where, self._text(f": {example.reason}")), 4)
+                reason = line(example.reason, 160) if view.groups else example.reason
+                self._line(Text.assemble(where, self._text(f": {reason}")), 4)
         for name, value in view.provenance:
             if name.lower().endswith("audit hash"):
                 self._console.print(self._text(f"{name}: {value}", "dim"), soft_wrap=True)
@@ -91,17 +94,17 @@ class _Printer:
         if (more := view.group_count - MAX_GROUPS) > 0:
             self._line(self._text(f"and {count(more, 'smaller group')}", "dim"))
 
-    def _changes(self, listed: ChangeList) -> None:
+    def _changes(self, listed: ChangeList, most: int) -> None:
         self._console.print()
         self._line(self._text(listed.title, "bold"))
-        for each in listed.cases[: MAX_CHANGES[listed.tone]]:
+        for each in listed.cases[:most]:
             move = self._text(f"  {each.move}", _STYLES[listed.tone])
             self._line(Text.assemble(self._text(each.case, "bold"), move))
             if each.query:
                 self._cut(f"query: {each.query}", "dim")
             for answer in (each.base, each.new):
                 self._cut(f"{answer.run}: {answer.text}")
-        if others := listed.others(MAX_CHANGES[listed.tone]):
+        if others := listed.others(most):
             self._line(self._text(others, "dim"))
 
     def _cut(self, text: str, style: str = "") -> None:
@@ -120,13 +123,21 @@ class _Printer:
             self._console.print(Text(" " * indent) + part, soft_wrap=True)
 
     def table(self, table: Table) -> None:
-        """With all columns if they fit, else without the intervals, else as a line for each row."""
+        """With all columns if they fit, else in parts or without the intervals, else a line for each row."""
         every = list(range(len(table.head)))
+        layouts = [[every], [[index for index in every if table.head[index] != "95% interval"]]]
+        if table.stacked:
+            layouts += [
+                [[0, *every[start : start + size]] for start in range(1, len(every), size)]
+                for size in reversed(range(1, len(every)))
+            ]
         unlimited = self._console.options.update(max_width=10_000)
-        for columns in (every, [index for index in every if table.head[index] != "95% interval"]):
-            grid = self._grid(table, columns)
-            if self._console.measure(grid, options=unlimited).maximum <= self._console.width:
-                self._console.print(grid)
+        for layout in layouts:
+            grids = [self._grid(table, columns) for columns in layout]
+            widest = max(self._console.measure(grid, options=unlimited).maximum for grid in grids)
+            if widest <= self._console.width:
+                for number, grid in enumerate(grids):
+                    self._console.print(*[""] * bool(number), grid)
                 break
         else:
             for label, *cells in table.rows:
