@@ -67,7 +67,7 @@ class HTTPClient:
             async with aclosing(await self._send(pool, request)) as response:
                 yield response
         except _CONNECTION_ERRORS as error:
-            raise Outage(f"no connection to {endpoint.host}: {endpoint.redact(describe(error))}") from None
+            raise Outage(f"no connection to {endpoint.host}: {endpoint.redact(_why(error))}") from None
         finally:
             self._idle.append(pool)
 
@@ -118,6 +118,12 @@ async def read_body(
         if on_chunk is not None:
             on_chunk(chunk)
     return bytes(body)
+
+
+def _why(error: BaseException) -> str:
+    """On trio, only a cause of the error says what went wrong, such as a certificate that is not trusted."""
+    cause = error.__cause__ or error.__context__
+    return describe(error) if str(error) or cause is None else f"{describe(error)}: {_why(cause)}"
 
 
 def _encode(body: Any) -> bytes:

@@ -100,6 +100,8 @@ class ServerError:
         said = f"HTTP {self.status}: {self.message}"
         if self.status == 402 or _NO_CREDIT.search(self.details):
             raise Rejected(f"{said} (check the account's credit)")
+        if self.output_ceiling:
+            raise Rejected(f"{said} (ask for fewer output tokens)")
         status = self.status
         if status == 400 and not has_answered:
             status = next((meant for meant, words in _SENT_AS_400.items() if words.search(self.details)), 400)

@@ -81,9 +81,10 @@ class Limiter:
             taken, client = min(waiting, key=lambda pair: pair[0])
             limit = min(each.limit for each in members)
             reserved = max(limit // (2 * len(members)), 1)
+            unused = sum(max(reserved - each.taken, 0) for each in members)
             # Only a client that has used its own reserve must leave the others theirs.
-            floor = reserved if taken >= reserved else 0
-            if sum(max(each.taken, floor) for each in members) >= limit:
+            held_back = min(unused, limit // 2) if taken >= reserved else 0
+            if sum(each.taken for each in members) + held_back >= limit:
                 return
             member = self._members[client] = self._members.pop(client)  # it goes last among equals
             member.taken += 1

@@ -156,6 +156,7 @@ def test_a_token_limit_above_the_models_is_lowered_to_it(server, judge_with, mes
         (Fault(400, "Your credit balance is too low to access the Anthropic API."), 1),
         (Fault(402, "Insufficient Balance"), 1),
         (Fault(400, "Model Not Exist"), 1),
+        (Fault(400, "max_tokens is too large: 9. This model supports at most 8 completion tokens"), 1),
         (Fault(400, "The operation does not work with this model", code="OperationNotSupported"), 1),
         (Fault(400, "Model o3-mini is enabled only for api versions 2024-12-01-preview and later"), 1),
         (Fault(400, "An error that nobody has seen before"), 33),
