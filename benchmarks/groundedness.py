@@ -52,7 +52,9 @@ class CachedModel:
             self.pairs, self.seconds = self.pairs + len(new), self.seconds + time.process_time() - started
             with self._db:
                 for pair, inference in found:
-                    self._db.execute("replace into pairs values(?, ?, ?)", [repr((self.name, *pair)), *inference])
+                    self._db.execute(
+                        "replace into pairs values(?, ?, ?)", [repr((self.name, *pair)), *inference]
+                    )
             yield from found
 
 
@@ -64,7 +66,10 @@ def wice(data):
 def begin(data):
     with open(data / "labels/begin-wow-dev.tsv", encoding="utf-8", newline="") as file:
         return [
-            (Item(context=row["knowledge"], response=row["response"]), row["begin_label"] == "Fully attributable")
+            (
+                Item(context=row["knowledge"], response=row["response"]),
+                row["begin_label"] == "Fully attributable",
+            )
             for row in csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
         ]
 
@@ -89,7 +94,7 @@ def results_only(item):
 
 
 def alter(item, pattern, draw, *, swap=False):
-    """Change one amount or id: by one digit or letter or, with `swap`, to another one that the reply holds."""
+    """Change one amount or id: by one character or, with `swap`, to another one that the reply holds."""
     found = list(pattern.finditer(item.response))
     if not found:
         return None
@@ -152,7 +157,10 @@ def report_labelled(name, rows, evaluator):
 
 
 def report_airline(items, evaluator):
-    for title, shape in (("tool results as context", results_only), ("whole conversation", lambda item: item)):
+    for title, shape in (
+        ("tool results as context", results_only),
+        ("whole conversation", lambda item: item),
+    ):
         print(f"airline, {title}")
         draw = random.Random(0)
         kinds = {

@@ -2,17 +2,18 @@
 
 import heapq
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from attrs import asdict, evolve, frozen
 
 from evalnest.formatting import line, score_summary
-from evalnest.model import Effect, InputError, Score, Share, UsageError, Verdict
+from evalnest.model import Effect, InputError, Score, Share, State, UsageError, Verdict
 from evalnest.model.rollup import roll_up
 from evalnest.stats import agreement
 from evalnest.stats.agreement import Confusion, LabelledScore, LabelledVerdict, Statistic, Threshold
+from evalnest.stats.correction import CorrectedRate
 from evalnest.stats.intervals import bounded_score, share
 
 MAX_DISAGREEMENTS = 10
@@ -43,6 +44,23 @@ class Rating:
     applies: bool = True
     case: str | None = None
 
+    @classmethod
+    def of(cls, id: str, case: str | None, label: Label, score: Score, threshold: float | None) -> "Rating":
+        """With no `threshold`, the score's own verdict counts."""
+        passed = {Verdict.PASS: True, Verdict.FAIL: False}.get(score.verdict)
+        if threshold is not None:
+            passed = None if score.value is None else score.value >= threshold
+        applies = score.state is not State.NOT_APPLICABLE
+        return cls(
+            id=id,
+            case=case,
+            label=label,
+            score=score.value,
+            passed=passed,
+            reason=score.reason,
+            applies=applies,
+        )
+
     @property
     def unknown(self) -> bool:
         return self.applies and self.score is None and self.passed is None
@@ -61,12 +79,15 @@ class Calibration:
         unlabelled: int = 0,
         unreadable: int = 0,
         baseline: "Calibration | None" = None,
+        corrected: CorrectedRate | None = None,
     ) -> None:
         self.name = name
         self.ratings = ratings
         self.threshold = threshold
         self.unlabelled = unlabelled
         self.unreadable = unreadable
+        self.corrected = corrected
+        """The rate that people would give all the items. None unless a random part of them is labelled."""
         self._sign = 1 if higher_is_better else -1
         self._decided: list[LabelledVerdict] = []
         self._scored: list[LabelledScore] = []
@@ -160,6 +181,11 @@ class Calibration:
                 name: statistic.value,
                 f"{name}_interval": statistic.interval and list(statistic.interval),
             }
+        if self.corrected is not None:
+            summary["corrected_rate"] = self.corrected.value
+            summary["corrected_rate_interval"] = list(self.corrected.interval)
+            summary["corrected_rate_labels"] = self.corrected.labels
+            summary["corrected_rate_items"] = self.corrected.items
         return summary | {
             "confusion": asdict(self.confusion),
             "best_threshold": self.best_threshold and asdict(self.best_threshold),
@@ -204,6 +230,12 @@ class Calibration:
         span = max(1.0, max(scores, default=0) - min(scores, default=0))
         steady = share(span - max([abs(new - old) for old, new in known], default=0), span)
         return bounded_score("drift", steady if len(known) == len(pairs) else 0.0, steady, _DRIFT)
+
+
+def shared_mark(scores: Iterable[Score]) -> float | None:
+    """The scores' pass mark, if they have just one."""
+    marks = {score.threshold for score in scores if score.value is not None}
+    return marks.pop() if len(marks) == 1 else None
 
 
 def read_cell(given: Any) -> float | str | None:

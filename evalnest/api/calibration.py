@@ -7,13 +7,14 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.actors import Source
-from evalnest.analysis.calibration import Calibration, Positive, Rating, read_cell, read_labels
+from evalnest.analysis.calibration import Calibration, Positive, Rating, read_cell, read_labels, shared_mark
 from evalnest.api import evaluate, evaluate_sync
-from evalnest.metrics.code.recorded import look_up
-from evalnest.model import InputError, Item, Score, State, UsageError, Verdict
+from evalnest.model import InputError, Item, Score, UsageError
 from evalnest.model.metric import MetricLike
+from evalnest.model.paths import look_up
 from evalnest.model.score import DEFAULT_THRESHOLD
 from evalnest.reports import Report
+from evalnest.stats.correction import CorrectedRate, corrected_rate
 
 Labeller = str | Callable[[Item], Any]
 Scorer = MetricLike | Source | str
@@ -28,17 +29,21 @@ async def calibrate(
     threshold: float | None = None,
     higher_is_better: bool = True,
     baseline: Calibration | None = None,
+    random_sample: bool = False,
 ) -> Calibration:
     """Score the labelled items and measure how well the scores agree with the labels.
 
     `score` is a metric, a `Source` with one metric, or the dotted path of a column in the items' metadata.
     `label` is such a path, or a function of the item. `positive` names the good label or labels, or the
     lowest good grade; yes-or-no labels need none. `threshold` is the pass mark, on the scores' own scale.
-    `baseline` is an earlier calibration on the same items, for drift.
+    `baseline` is an earlier calibration on the same items, for drift. `random_sample` declares that the
+    labelled items were drawn at random, so that a recorded column gives a corrected rate for all of them.
 
     Raises `UsageError` or `InputError`, before anything is scored, if the labels cannot be read.
     """
-    labelled = _LabelledItems(items, score, label, positive, threshold, higher_is_better, baseline)
+    labelled = _LabelledItems(
+        items, score, label, positive, threshold, higher_is_better, baseline, random_sample
+    )
     if isinstance(score, str):
         return labelled.of_column(score)
     return labelled.of_report(await evaluate(labelled.items, [score]))
@@ -53,9 +58,12 @@ def calibrate_sync(
     threshold: float | None = None,
     higher_is_better: bool = True,
     baseline: Calibration | None = None,
+    random_sample: bool = False,
 ) -> Calibration:
     """`calibrate`, for scripts and notebooks. It blocks until every labelled item is scored."""
-    labelled = _LabelledItems(items, score, label, positive, threshold, higher_is_better, baseline)
+    labelled = _LabelledItems(
+        items, score, label, positive, threshold, higher_is_better, baseline, random_sample
+    )
     if isinstance(score, str):
         return labelled.of_column(score)
     return labelled.of_report(evaluate_sync(labelled.items, [score]))
@@ -73,7 +81,13 @@ class _LabelledItems:
         threshold: float | None,
         higher_is_better: bool,
         baseline: Calibration | None,
+        random_sample: bool,
     ) -> None:
+        if random_sample and not isinstance(score, str):
+            raise UsageError(
+                "a corrected rate needs a recorded score for every item; score them all into a folder "
+                "(evalnest score --out DIR), and calibrate that run"
+            )
         if not isinstance(score, str) and not higher_is_better:
             raise UsageError(
                 "higher_is_better=False is for recorded columns; a metric's scores are higher when better"
@@ -94,7 +108,8 @@ class _LabelledItems:
         labels = read_labels(cells, positive)
         self.items = [item for item, found in zip(items, labels, strict=True) if found]
         self._labels = [found for found in labels if found]
-        self._unlabelled = len(items) - len(self.items)
+        self._unlabelled = [item for item, found in zip(items, labels, strict=True) if not found]
+        self._random_sample = random_sample
         if baseline is not None and {r.id for r in baseline.ratings}.isdisjoint(i.id for i in self.items):
             raise UsageError("the baseline calibration shares no item id with this one")
         self._threshold, self._higher_is_better, self._baseline = threshold, higher_is_better, baseline
@@ -107,13 +122,15 @@ class _LabelledItems:
         threshold = self._threshold
         if threshold is None and min(numbers) >= 0 and max(numbers) <= 1:
             threshold = DEFAULT_THRESHOLD if self._higher_is_better else round(1 - DEFAULT_THRESHOLD, 12)
-        outcomes: list[dict[str, Any]] = [
-            {"score": cell, "passed": self._passes(cell, threshold)}
-            if isinstance(cell, float)
-            else {"reason": f"not measured: {path} is " + ("blank" if cell is None else f"{cell!r:.80}")}
-            for cell in cells
-        ]
-        return self._calibration(path, outcomes, threshold)
+        ratings = []
+        for item, label, cell in zip(self.items, self._labels, cells, strict=True):
+            rating = Rating(id=item.id or "", case=item.case, label=label)
+            if isinstance(cell, float):
+                ratings.append(evolve(rating, score=cell, passed=self._passes(cell, threshold)))
+            else:
+                found = "blank" if cell is None else f"{cell!r:.80}"
+                ratings.append(evolve(rating, reason=f"not measured: {path} is {found}"))
+        return self._calibration(path, ratings, threshold, self._corrected(path))
 
     def of_report(self, report: Report) -> Calibration:
         if len(report.metrics) != 1:
@@ -121,37 +138,47 @@ class _LabelledItems:
         (key,) = report.metrics
         absent = Score.not_measured("its source gave no score for this item")
         scores = [result.scores.get(key, absent) for result in report.items]
-        marks = {score.threshold for score in scores if score.value is not None}
-        threshold = marks.pop() if self._threshold is None and len(marks) == 1 else self._threshold
-        return self._calibration(key.partition(":")[2], [self._outcome(score) for score in scores], threshold)
-
-    def _outcome(self, score: Score) -> dict[str, Any]:
-        passed = None if score.verdict is Verdict.INCONCLUSIVE else score.verdict is Verdict.PASS
-        if self._threshold is not None:
-            passed = None if score.value is None else self._passes(score.value, self._threshold)
-        applies = score.state is not State.NOT_APPLICABLE
-        return {"score": score.value, "passed": passed, "reason": score.reason, "applies": applies}
+        ratings = [
+            Rating.of(item.id or "", item.case, label, score, self._threshold)
+            for item, label, score in zip(self.items, self._labels, scores, strict=True)
+        ]
+        threshold = shared_mark(scores) if self._threshold is None else self._threshold
+        return self._calibration(key.partition(":")[2], ratings, threshold)
 
     def _passes(self, value: float, threshold: float | None) -> bool | None:
         if threshold is None:
             return None
         return value >= threshold if self._higher_is_better else value <= threshold
 
-    def _calibration(
-        self, name: str, outcomes: Sequence[dict[str, Any]], threshold: float | None
-    ) -> Calibration:
-        ratings = [
-            Rating(id=item.id or "", case=item.case, label=label, **outcome)
-            for item, label, outcome in zip(self.items, self._labels, outcomes, strict=True)
+    def _corrected(self, path: str) -> CorrectedRate | None:
+        if not self._random_sample or not self._unlabelled:
+            return None
+
+        def score(item: Item) -> float | None:
+            cell = read_cell(look_up(item.metadata, path))
+            return None if not isinstance(cell, float) else cell if self._higher_is_better else -cell
+
+        labelled = [
+            (score(item), label.positive) for item, label in zip(self.items, self._labels, strict=True)
         ]
+        return corrected_rate(labelled, [score(item) for item in self._unlabelled])
+
+    def _calibration(
+        self,
+        name: str,
+        ratings: Sequence[Rating],
+        threshold: float | None,
+        corrected: CorrectedRate | None = None,
+    ) -> Calibration:
         return Calibration(
             name,
             ratings,
             threshold=threshold,
             higher_is_better=self._higher_is_better,
-            unlabelled=self._unlabelled,
+            unlabelled=len(self._unlabelled),
             unreadable=self._unreadable,
             baseline=self._baseline,
+            corrected=corrected,
         )
 
 

@@ -1,5 +1,7 @@
 """The `calibrate` command."""
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,7 +18,23 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option("--label", required=True, metavar="PATH", help="The column that holds people's labels.")
+@click.option(
+    "--label",
+    metavar="PATH",
+    help="The column that holds people's labels. A stored run has its own labels by default.",
+)
+@click.option(
+    "--labels",
+    "label_file",
+    type=options.path,
+    metavar="FILE",
+    help="A file of labels, joined by its column id. They are in the column label, or in --label.",
+)
+@click.option(
+    "--random-sample",
+    is_flag=True,
+    help="The rows with a --label or --labels were drawn at random, so report the corrected rate.",
+)
 @click.option(
     "--positive",
     multiple=True,
@@ -37,7 +55,9 @@ if TYPE_CHECKING:
 @options.json_option
 @options.judging_options
 def calibrate(
-    label: str,
+    label: str | None,
+    label_file: Path | None,
+    random_sample: bool,
     positive: tuple[str, ...],
     metrics: tuple[str, ...],
     columns: tuple[str, ...],
@@ -49,33 +69,52 @@ def calibrate(
 ) -> int:
     """Compare a metric, or a column of scores, with people's labels.
 
-    The exit code is the verdict of the judge-quality composite.
+    On the folder of a run it uses the stored scores, unless --judge asks for new ones. The exit code is the
+    verdict of the judge-quality composite.
 
     \b
       evalnest calibrate labelled.csv --label correct --score gpt4
       evalnest calibrate labelled.csv --label correct -m relevance --judge MODEL
+      evalnest calibrate runs/today -m groundedness --labels labels.csv --random-sample
     """
     from evalnest.api.calibration import calibrate_sync
+    from evalnest.api.run_calibration import LabelledRun, check_ids, read_label_file
     from evalnest.cli.recordings import Recordings, reporting_unreadable
     from evalnest.cli.sources import named_sources
+    from evalnest.journal import journal_file
 
-    if len(metrics) + len(columns) != 1:
+    recordings = Recordings(reading)
+    is_run = os.path.isfile(journal_file(reading.files[0]))
+    if len(metrics) + len(columns) > 1 or not (metrics or columns or is_run):
         raise click.UsageError("name one thing to calibrate: -m METRIC or --score PATH")
-    if lower_is_better and metrics:
+    if lower_is_better and not columns:
         raise click.UsageError("--lower-is-better is for --score; a metric's scores are higher when better")
-    sources = named_sources(metrics, judging)
-    if sources and len(members := sources[0].metrics) > 1:
-        names = ", ".join(member.name for member in members)
-        raise click.UsageError(f"{metrics[0]} is several metrics; calibrate one of {names}")
-    items = list(reporting_unreadable(Recordings(reading)))
-    result = calibrate_sync(
-        items,
-        sources[0] if sources else columns[0],
-        label=label,
-        positive=positive or None,
-        threshold=threshold,
-        higher_is_better=not lower_is_better,
-    )
+    if judging.models and not (metrics or columns):
+        raise click.UsageError("--judge scores the items again, so name the metric with -m")
+    labels = label if label_file is None else read_label_file(label_file, label or "label")
+    metric = metrics[0] if metrics else None
+    run = LabelledRun(reading.files[0]) if is_run else None
+    if run is not None and not columns and not judging.models and (labels is None or run.holds(metric)):
+        result = run.calibrate(metric, labels, positive or None, threshold, random_sample)
+    else:
+        if labels is None:
+            raise click.UsageError("name the labels: --label COLUMN or --labels FILE")
+        sources = named_sources(metrics, judging)
+        if sources and len(members := sources[0].metrics) > 1:
+            names = ", ".join(member.name for member in members)
+            raise click.UsageError(f"{metric} is several metrics; calibrate one of {names}")
+        items = list(reporting_unreadable(recordings))
+        if not isinstance(labels, str):
+            check_ids(labels, [item.id or "" for item in items])
+        result = calibrate_sync(
+            items,
+            sources[0] if sources else columns[0],
+            label=labels if isinstance(labels, str) else lambda item: labels.get(item.id or ""),
+            positive=positive or None,
+            threshold=threshold,
+            higher_is_better=not lower_is_better,
+            random_sample=random_sample,
+        )
     screen, summary = Screen(), result.summary()
     if as_json:
         screen.json(summary, indent=2)
@@ -88,7 +127,7 @@ def calibrate(
 def _print(result: "Calibration", summary: dict[str, Any], console: "Console") -> None:
     from rich.table import Table
 
-    from evalnest.formatting import counts, line
+    from evalnest.formatting import count, counts, line, percent
 
     kinds = ("measured", "unknown", "not_applicable", "unlabelled", "unreadable")
     amounts = {name: summary[name] for name in kinds}
@@ -111,6 +150,14 @@ def _print(result: "Calibration", summary: dict[str, Any], console: "Console") -
         console.print(
             f"Best pass mark: {best.value:g} (kappa {best.kappa:.3f}, accuracy {best.accuracy:.3f})"
         )
+    if rate := result.corrected:
+        low, high = map(percent, rate.interval)
+        console.print(
+            f"Corrected rate: people would pass {percent(rate.value)} of {count(rate.items, 'item')} "
+            f"({low} to {high}), going by {count(rate.labels, 'random label')} and the scores"
+        )
+    elif result.unlabelled:
+        console.print("No corrected rate: it needs labels from the viewer's random queue, or --random-sample")
     if result.unknown:
         console.print(f"First unknown: {line(summary['first_unknown'])}", style="yellow")
     if result.disagreements:

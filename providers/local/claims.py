@@ -28,8 +28,8 @@ _COURTESY = re.compile(
     |(?:sure|certainly|of\ course|absolutely|ok(?:ay)?|alright|great|perfect|understood|got\ it|no\ problem
         |(?:good)?bye|welcome|sorry|(?:great|good)\ question|(?:best|kind)\ regards|take\ care)\W*$
     |(?:thanks(?!\ to)|thank\ you|you(?:'re|\ are)\ (?:very\ )?welcome|safe\ travels|have\ an?\ |enjoy\ your
-        |(?:i\ )?hope\ (?:this|that|you)|(?:i(?:'m|\ am)\ )?(?:glad|happy|here)\ to|i(?:'m|\ am)\ (?:\w+\ )?sorry
-        |sorry\ (?:for|about|to)|i\ (?:apologi[sz]e|understand|appreciate)
+        |(?:i\ )?hope\ (?:this|that|you)|(?:i(?:'m|\ am)\ )?(?:glad|happy|here)\ to
+        |i(?:'m|\ am)\ (?:\w+\ )?sorry|sorry\ (?:for|about|to)|i\ (?:apologi[sz]e|understand|appreciate)
         |(?:(?:if|to|once|before)\ [^,]{1,80},\ )?
             (?:please|kindly|let\ me|let's|feel\ free|(?:just\ )?(?:one|a)\ moment
             |here(?:'s|\ is|\ are|\ they\ are)\b.*:$|we(?:'ll|\ will)?\ need

@@ -16,7 +16,7 @@ from evalnest.providers.local.grounds import Grounds
 from evalnest.providers.local.model import DEFAULT_MODEL, EntailmentModel, Infer, TransformersModel
 from evalnest.providers.local.support import RECIPE, ClaimCheck, Support
 
-PASS_AT, FAIL_BELOW = 0.75, 0.25
+PASS_AT, FAIL_BELOW = 0.75, 0.2
 MAX_CLAIMS = 200
 MAX_CHARACTERS = 5_000_000
 _ORDER = {Verdict.FAIL: 0, Verdict.INCONCLUSIVE: 1, Verdict.PASS: 2}

@@ -134,7 +134,9 @@ class Grounds:
             return sum([rarity * (REPEAT_WEIGHT if t in covered else 1) for t, rarity in found]), -position
 
         if self._fits_whole:
-            return Premise(_joined(each.parts[0] for each in self.passages), self.passages[max(shared or [0], key=gain)])
+            return Premise(
+                _joined(each.parts[0] for each in self.passages), self.passages[max(shared or [0], key=gain)]
+            )
         candidates = self._records_of(subject) or list(shared) or [0]
         chosen: dict[int, str] = {}
         room = PREMISE_WORDS
@@ -155,11 +157,16 @@ class Grounds:
 
     @cached_property
     def _fits_whole(self) -> bool:
-        return not self.has_records and sum(len(each.parts[0].split()) for each in self.passages) <= PREMISE_WORDS
+        return (
+            not self.has_records
+            and sum(len(each.parts[0].split()) for each in self.passages) <= PREMISE_WORDS
+        )
 
     def _records_of(self, subject: str) -> list[int]:
         ids = [terms(value.text) for value in values(subject) if value.kind is ValueKind.ID]
-        holders = [set.intersection(*[set(self.index.get(term, ())) for term in each]) for each in ids if each]
+        holders = [
+            set.intersection(*[set(self.index.get(term, ())) for term in each]) for each in ids if each
+        ]
         return [at for at in sorted(set[int]().union(*holders)) if self.passages[at].is_record]
 
 

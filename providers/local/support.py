@@ -18,7 +18,8 @@ RECIPE = 1
 """Raise it with any change that moves scores, so that runs before and after are not compared."""
 
 # A logistic regression on people's labels, rounded. docs/groundedness.md has the method.
-_ENTAILMENT, _OVERLAP, _UNKNOWN_NAME, _CONTRADICTION, _INTERCEPT = 0.3, 3.5, -0.35, -1.0, -2.0
+_ENTAILMENT, _OVERLAP, _UNKNOWN_NAMES, _CONTRADICTED, _INTERCEPT = 0.27, 4.0, -0.45, -1.5, -2.5
+_CERTAIN = 0.9
 _NAME = re.compile(r"(?<= )[\"“(]?([A-Z0-9][\w,.]*)")
 _YES_OR_NO = re.compile(r"(?:yes|no|yeah|nope)\W*", re.IGNORECASE)
 
@@ -87,7 +88,9 @@ class ClaimCheck:
             value
             for value in values(sentence.text)
             if value.key not in self._grounds.keys
-            and (value.kind is not ValueKind.CAPITALS or content_words(value.text) - self._grounds.index.keys())
+            and (
+                value.kind is not ValueKind.CAPITALS or content_words(value.text) - self._grounds.index.keys()
+            )
         ]
 
     def _is_invented(self, value: Value) -> bool:
@@ -102,16 +105,22 @@ class ClaimCheck:
         stated = {v.key for each in self._sentences for v in values(each.text) if v.kind is ValueKind.AMOUNT}
         return numbers(self._grounds.keys | self._grounds.users_keys | stated)
 
+    @cached_property
+    def _overlap(self) -> float:
+        """The share of all the claims' content words that the grounds hold."""
+        words = content_words(" ".join(each.text for each in self._sentences if each.is_claim))
+        return len(words & self._grounds.index.keys()) / len(words) if words else 0.5
+
     def _weigh(self, sentence: Sentence, premise: Premise, inference: Inference) -> Support:
         grounds, words = self._grounds, content_words(sentence.text)
-        overlap = len(words & terms(premise.text)) / len(words) if words else inference.entailment
+        own = len(words & terms(premise.text)) / len(words) if words else self._overlap
         names = {name for name in _NAME.findall(sentence.text) if content_words(name) - grounds.index.keys()}
         chance = min(max(inference.entailment, 1e-4), 1 - 1e-4)
         log_odds = (
             _ENTAILMENT * math.log(chance / (1 - chance))
-            + _OVERLAP * overlap
-            + _UNKNOWN_NAME * len(names)
-            + _CONTRADICTION * inference.contradiction
+            + _OVERLAP * (own + self._overlap) / 2
+            + _UNKNOWN_NAMES * math.sqrt(len(names))
+            + _CONTRADICTED * (inference.contradiction > _CERTAIN)
             + _INTERCEPT
         )
         may_pass, may_fail, note = inference.entailment >= 0.5, True, ""

@@ -1,4 +1,4 @@
-"""The exact values in a text: ids, amounts, numbers, dates and times. Code checks these better than a model."""
+"""The exact values in a text: ids, amounts, numbers, dates and times, which code checks best."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -20,7 +20,8 @@ _VALUE = re.compile(
         (?:\ ?(?P<half>[ap])\.?m\b)?
     | (?P<sign>[$€£¥₹]\ ?|\b(?:USD|EUR|GBP)\ )?(?<!\w)
         (?P<number>(?:\d{{1,3}}(?:,\d{{3}})+|\d+)(?:\.\d+)?)(?!\d)
-        (?:(?P<unit>\ ?[€£]|\ (?:USD|EUR|GBP|dollars|euros)\b)|(?-i:[a-z]{{0,3}}|[CFKM]|[KMGT]B)\b(?!-[a-z]*\d+[a-z]))
+        (?:(?P<unit>\ ?[€£]|\ (?:USD|EUR|GBP|dollars|euros)\b)
+        |(?-i:[a-z]{{0,3}}|[CFKM]|[KMGT]B)\b(?!-[a-z]*\d+[a-z]))
     | (?P<word>\w+(?:[-@.]\w+)*)
     """,
     re.VERBOSE | re.IGNORECASE,
@@ -98,9 +99,8 @@ def could_be_computed(amount: Value, operands: Collection[Decimal]) -> bool:
         half_step = Decimal(5).scaleb(-len(amount.key.partition(".")[2]) - 1)
         if wanted * 100 in operands or any(abs(each - wanted) <= half_step for each in operands):
             return True
-        for times in range(1, MAX_MULTIPLE + 1):
-            if (part := wanted / times) in operands:
-                return True
+        if any(wanted / times in operands for times in range(2, MAX_MULTIPLE + 1)):
+            return True
         if any(wanted - each in operands or wanted + each in operands for each in operands):
             return True
     return False
