@@ -48,7 +48,7 @@ class EntailmentEvaluator:
         marks = (fail_below, pass_at)
         if not all(isinstance(mark, int | float) for mark in marks) or not 0 <= fail_below <= pass_at <= 1:
             raise UsageError(f"{fail_below=} and {pass_at=}; give 0 <= fail_below <= pass_at <= 1")
-        if not isinstance(model, str | os.PathLike) and not hasattr(model, "load"):
+        if not isinstance(model, str | os.PathLike) and not isinstance(model, EntailmentModel):
             raise UsageError(
                 f"model is a hub name or a folder, not a {type(model).__name__}; a judge is unsure="
             )

@@ -24,7 +24,7 @@ MAX_ALIKE = 4
 """A word that more statements of a record share points to none of them."""
 MAX_ARGUMENT_WORDS = 4
 INSTRUCTIONS = "the instructions"
-_DATA_START = re.compile(r"""(?=\[*\{["']|\[["'])""")
+_DATA_START = re.compile(r"""(?<!\[)(?=\[*\{["']|\[["'])""")
 
 
 class Passage(NamedTuple):

@@ -5,7 +5,7 @@ import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from evalnest.model import UsageError
 from evalnest.model.errors import describe
@@ -30,6 +30,7 @@ Infer = Callable[[Sequence[Pair]], Iterator[tuple[Pair, Inference]]]
 """Yields each pair as it is done, in any order. It leaves out a pair that is too long for the model."""
 
 
+@runtime_checkable
 class EntailmentModel(Protocol):
     """What `EntailmentEvaluator` needs of a model."""
 

@@ -77,7 +77,7 @@ def test_useless_scores_leave_the_labels_alone(scores):
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    evaluate_sync([Item(id=str(number), response="x") for number in ITEMS], [lenient], out="run")
+    evaluate_sync([Item(id=str(number), response="x") for number in ITEMS], [lenient], journal="run")
     return "run"
 
 
@@ -155,7 +155,7 @@ def test_each_metric_is_corrected_by_its_own_labels_over_the_items_that_it_appli
     def halfway(item):
         return lenient(item) if int(item.id) < 100 else Score.not_applicable("late")
 
-    evaluate_sync([Item(id=str(n), response="x") for n in ITEMS], [lenient, halfway], out=tmp_path)
+    evaluate_sync([Item(id=str(n), response="x") for n in ITEMS], [lenient, halfway], journal=tmp_path)
     label(tmp_path, origin="queue", metric="halfway")
     ((key, rate),) = corrected_rates(tmp_path).items()
     assert (key, rate.items, rate.labels) == ("local:halfway", 100, sum(n < 100 for n in SAMPLE))
