@@ -100,7 +100,7 @@ def roll_up(
     )
 
     coverage = _coverage(weighted)
-    if verdict is Verdict.INCONCLUSIVE and not coverage:
+    if verdict is Verdict.INCONCLUSIVE and not coverage and unknown:
         return _without_measurements(children, tree)
     exact = low == high and verdict is not Verdict.INCONCLUSIVE
     return Score(

@@ -8,7 +8,6 @@ from enum import StrEnum
 from typing import Any
 
 from attrs import NOTHING, Factory, field, frozen
-from attrs.converters import optional
 
 from evalnest.model import fields
 from evalnest.model.errors import UsageError
@@ -22,6 +21,8 @@ class Verdict(StrEnum):
     PASS = "pass"
     FAIL = "fail"
     INCONCLUSIVE = "inconclusive"
+    NOT_APPLICABLE = "not_applicable"
+    """Only a score has it. An item to which no score applies is inconclusive."""
 
 
 class State(StrEnum):
@@ -100,6 +101,10 @@ def _text(given: object) -> str:
     return given if type(given) is str else "" if given is None else str(given)
 
 
+def _text_or_none(given: object) -> str | None:
+    return given if given is None or type(given) is str else str(given)
+
+
 def _positions(given: Iterable[int]) -> tuple[int, ...]:
     return tuple(map(operator.index, given))
 
@@ -108,12 +113,12 @@ def _positions(given: Iterable[int]) -> tuple[int, ...]:
 class Evidence:
     label: str = field(converter=_text)
     text: str = field(default="", converter=_text)
-    url: str | None = field(default=None, converter=optional(_text))
+    url: str | None = field(default=None, converter=_text_or_none)
     calls: tuple[int, ...] = field(default=(), converter=_positions, kw_only=True)
     """The positions, in the item's `tool_calls`, of the calls at fault. Reports link to them."""
-    kind: str | None = field(default=None, converter=optional(_text), kw_only=True)
+    kind: str | None = field(default=None, converter=_text_or_none, kw_only=True)
     """The kind of fault, such as `tool_error` or `missing_call`. Reports group failures by it."""
-    tool: str | None = field(default=None, converter=optional(_text), kw_only=True)
+    tool: str | None = field(default=None, converter=_text_or_none, kw_only=True)
 
 
 @frozen(kw_only=True)
@@ -215,6 +220,10 @@ class Score:
         shares: Iterable[Share] = (),
     ) -> None:
         derive: Any = NOTHING  # attrs then calls the field's factory.
+        if state == "not_applicable":  # The state decides, also for a copy or a stored score.
+            verdict = Verdict.NOT_APPLICABLE
+        elif verdict == "not_applicable":
+            state, verdict = (State.NOT_APPLICABLE, verdict) if state is None else (state, None)
         self.__attrs_init__(
             _unit_interval(value),
             reason if type(reason) is str else _text(reason),
@@ -259,7 +268,7 @@ class Score:
     @property
     def unknown(self) -> bool:
         """True when the score applies and has no verdict."""
-        return self.verdict is Verdict.INCONCLUSIVE and self.state is not State.NOT_APPLICABLE
+        return self.verdict is Verdict.INCONCLUSIVE
 
     @property
     def lacks_expectation(self) -> bool:

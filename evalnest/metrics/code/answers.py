@@ -105,6 +105,8 @@ def _has_numbers(said: list[str], due: list[str]) -> bool:
 
 
 def _units(text: str) -> set[str]:
+    if text.isascii():
+        return {sign for sign in "$%" if sign in text}
     return set(compile_pattern(r"[\p{Sc}%]").findall(unicodedata.normalize("NFKC", text)))
 
 

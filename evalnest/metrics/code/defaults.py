@@ -1,5 +1,6 @@
 """The code metrics to run when the user names none. A pass means that something real was checked."""
 
+import functools
 from collections.abc import Callable, Iterable
 
 from attrs import evolve
@@ -57,6 +58,7 @@ def _has_schemas(item: Item) -> bool:
     return any(call.name in checkable for call in item.tool_calls or ())
 
 
+@functools.lru_cache(maxsize=64)
 def _is_comparable(reference: str) -> bool:
     """A right answer holds a short reference such as "Paris", or JSON. A long one it may reword."""
     short = len(reference) <= _LONGEST_SHORT_ANSWER and len(words(reference)) <= _MOST_WORDS_IN_A_SHORT_ANSWER

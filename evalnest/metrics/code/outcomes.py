@@ -13,6 +13,7 @@ ErrorRule = Callable[[ToolCall], object] | str | re.Pattern[str] | None
 """Tells an error from a result that the format did not flag: a function of the call, or a pattern."""
 
 OK, ERROR, NOT_RUN, UNKNOWN = ToolOutcome.OK, ToolOutcome.ERROR, ToolOutcome.NOT_RUN, ToolOutcome.UNKNOWN
+_INFERRED = " (inferred from its result)"
 
 
 def tool_success(*, is_error: ErrorRule = None, threshold: float = 1.0, name: str = "tool_success") -> Check:
@@ -49,7 +50,7 @@ def success_scorer(mark: ScoreFactory, is_error: ErrorRule) -> Callable[[Sequenc
         if rule is None:
             for call in calls:
                 if call.outcome is not OK:
-                    return _tally(mark, calls, [_recorded(call) for call in calls])
+                    return _tally(mark, calls, None)
             return passed
         try:
             endings = [_outcome_by_rule(call, rule) for call in calls]
@@ -70,10 +71,6 @@ def _as_function(rule: ErrorRule) -> Callable[[ToolCall], object] | None:
     return rule
 
 
-def _recorded(call: ToolCall) -> tuple[ToolOutcome, str]:
-    return call.outcome, " (inferred from its result)" if call.inferred else ""
-
-
 def _outcome_by_rule(call: ToolCall, rule: Callable[[ToolCall], object]) -> tuple[ToolOutcome, str]:
     flagged = call.outcome == NOT_RUN or (call.outcome == ERROR and not call.inferred)
     if flagged:
@@ -84,18 +81,22 @@ def _outcome_by_rule(call: ToolCall, rule: Callable[[ToolCall], object]) -> tupl
 
 
 def _tally(
-    mark: ScoreFactory, calls: Sequence[ToolCall], endings: Sequence[tuple[ToolOutcome, str]]
+    mark: ScoreFactory, calls: Sequence[ToolCall], endings: Sequence[tuple[ToolOutcome, str]] | None
 ) -> Score:
+    """`endings` has each call's outcome under the user's rule, and how it was told."""
     faults, doubts, total = [], [], len(calls)
-    for at, (call, (outcome, how)) in enumerate(zip(calls, endings, strict=True)):
-        if call.injected and outcome != OK:
+    for at, call in enumerate(calls):
+        outcome, how = (call.outcome, _INFERRED * call.inferred) if endings is None else endings[at]
+        if outcome is OK:
+            continue
+        if call.injected:
             total -= 1
-        elif outcome == ERROR:
+        elif outcome is ERROR:
             note = f"{call.name} failed{how}" + (f": {clip(call.result)}" if call.result else "")
             faults.append(Fault("tool_error", note, call.name, at, call.result or ""))
-        elif outcome == NOT_RUN:
+        elif outcome is NOT_RUN:
             faults.append(Fault("not_run", f"{call.name} was not run", call.name, at))
-        elif outcome != OK:
+        else:
             doubts.append(f"the outcome of {call.name} was not recorded")
     if not total:
         return mark.not_applicable("the case itself made every call fail")

@@ -16,6 +16,7 @@ NO_CALLS = "no tool was called"
 NO_RESPONSE = "the response was not recorded"
 MOST_LISTED = 5
 MOST_FAULTS = 50
+_LONGEST_DETAIL = 300
 NOTHING: frozenset[str] = frozenset()
 """What a check reads if it needs only names, outcomes and numbers."""
 _to_json = json.JSONEncoder(ensure_ascii=False, default=str, skipkeys=True).encode
@@ -87,20 +88,19 @@ class ScoreFactory:
         high = 1 - len(faults) / total
         low = (total - len(faults) - len(doubts)) / total
         reason += f": {listed([fault.note for fault in faults])}" if faults else ""
-        return self.between(low, high, reason, listed(doubts), evidence=blame(faults))
+        return self.between(low, high, reason, listed(doubts), evidence=blame(faults) if faults else ())
 
 
 def blame(faults: Iterable[Fault]) -> tuple[Evidence, ...]:
     """One piece of evidence for each distinct fault, with all the calls that have it."""
     alike: dict[tuple[str, str | None, str], list[Fault]] = {}
     for fault in faults:
-        alike.setdefault((fault.kind, fault.tool, clip(fault.detail, 300)), []).append(fault)
-    return tuple(
-        Evidence(
-            same[0].note, detail, kind=kind, tool=tool, calls=[f.call for f in same if f.call is not None]
-        )
-        for (kind, tool, detail), same in islice(alike.items(), MOST_FAULTS)
-    )
+        alike.setdefault((fault.kind, fault.tool, fault.detail[:_LONGEST_DETAIL]), []).append(fault)
+    evidence = []
+    for (kind, tool, detail), same in islice(alike.items(), MOST_FAULTS):
+        calls = [fault.call for fault in same if fault.call is not None]
+        evidence.append(Evidence(same[0].note, detail, kind=kind, tool=tool, calls=calls))
+    return tuple(evidence)
 
 
 def arguments_key(arguments: Any) -> str:

@@ -1,6 +1,5 @@
 """Metrics over which tools were called and how often. Names compare without regard to case."""
 
-import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
@@ -19,8 +18,10 @@ from evalnest.metrics.code.scoring import (
     positive,
     texts,
 )
-from evalnest.model import Evidence, Item, Score, ToolCall, ToolOutcome
+from evalnest.model import Item, Score, ToolCall, ToolOutcome
 from evalnest.model.metric import Check
+
+_MOST_REMEMBERED = 256
 
 
 def tool_called(*names: str | Iterable[str], any_of: bool = False, name: str = "tool_called") -> Check:
@@ -38,27 +39,41 @@ def called_scorer(
     passed = mark.score(1, f"called {(' or ' if any_of else ', ').join(wanted) or 'a tool'}")
     unrecorded = mark.not_measured(NO_CALL_RECORD)
     idle_reason = f"{', '.join(wanted)} not called; {NO_CALLS}" if wanted else NO_CALLS
-    idle = mark.score(0, idle_reason, evidence=_absences(tuple(wanted)))
-    ok = ToolOutcome.OK
+    idle = mark.score(0, idle_reason, evidence=blame(map(_missing, wanted)))
+    none_ran = mark.score(0, "no call was run")
+    ok, unknown = ToolOutcome.OK, ToolOutcome.UNKNOWN
+    known: dict[tuple[str, ...], Score] = {}  # Most runs call the same few tools.
 
-    def compare(calls: Sequence[ToolCall]) -> Score:
-        made = {call.name.casefold(): call.name for call in calls}
+    def by_names(names: tuple[str, ...]) -> Score:
+        made = {tool.casefold(): tool for tool in names}
         missing = [tool for tool in wanted if tool.casefold() not in made]
-        if not wanted:
-            ran = any(call.name == tool_of(call) for call in calls)
-            return passed if ran else mark.score(0, "no call was run")
         if not missing or (any_of and len(missing) < len(wanted)):
             return passed
         reason = f"{', '.join(missing)} not called; called {listed([*made.values()], ', ')}"
-        return mark.score(0, reason, evidence=_absences(tuple(missing)))
+        return mark.score(0, reason, evidence=blame(map(_missing, missing)))
+
+    def compare(calls: Sequence[ToolCall]) -> Score:
+        if not wanted:
+            return passed if any(call.name == tool_of(call) for call in calls) else none_ran
+        found = known.get(names := tuple({call.name: None for call in calls}))
+        if found is None:
+            found = by_names(names)
+            if len(known) < _MOST_REMEMBERED:
+                known[names] = found
+        return found
 
     def score(calls: Sequence[ToolCall] | None) -> Score:
         if not calls:
             return unrecorded if calls is None else idle
         if one_is_enough:
             for call in calls:
-                if (not folded or call.name.casefold() in folded) and call.outcome is ok:
-                    return passed
+                if not folded or call.name.casefold() in folded:
+                    if call.outcome is ok:
+                        return passed
+                    for other in calls:
+                        if other.outcome is not unknown or other.result is not None:
+                            return score_as_run(mark, calls, compare)
+                    return passed  # The record holds no results at all.
         return score_as_run(mark, calls, compare)
 
     return score
@@ -66,11 +81,6 @@ def called_scorer(
 
 def _missing(tool: str) -> Fault:
     return Fault("missing_call", f"{tool} was not called", tool)
-
-
-@functools.lru_cache(maxsize=256)
-def _absences(tools: tuple[str, ...]) -> tuple[Evidence, ...]:
-    return blame(map(_missing, tools))
 
 
 def _unexpected(position: int, call: ToolCall) -> Fault:

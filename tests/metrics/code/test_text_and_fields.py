@@ -14,7 +14,7 @@ from evalnest import Item, UsageError, metrics
         (metrics.contains(["a", "z"], any_of=True), "abc", None, "pass"),
         (metrics.contains("café"), "cafe\u0301 \ud800", None, "pass"),
         (metrics.contains(), "It is 42.", 42, "pass"),
-        (metrics.contains(), "anything", " ", "inconclusive"),
+        (metrics.contains(), "anything", " ", "not_applicable"),
         (metrics.contains("4", whole_words=True), "14, -4 or 4.5", None, "fail"),
         (metrics.contains(whole_words=True), "It is Paris, France", "Paris.", "pass"),
         (metrics.regex(r"\b[A-Z]{3}\d+"), "Code OSL12", None, "pass"),
@@ -22,7 +22,7 @@ from evalnest import Item, UsageError, metrics
         (metrics.equals(), " Oslo\n", "Oslo", "pass"),
         (metrics.equals("oslo"), "Oslo", None, "fail"),
         (metrics.equals("STRASSE", ignore_case=True), "Straße", None, "pass"),
-        (metrics.equals(), "", None, "inconclusive"),
+        (metrics.equals(), "", None, "not_applicable"),
         (metrics.non_empty(), " \n", None, "fail"),
         (metrics.non_empty(3), "ab", None, "fail"),
         (metrics.non_empty(), "0", None, "pass"),
@@ -32,7 +32,7 @@ from evalnest import Item, UsageError, metrics
 )
 def test_text_metrics(metric, response, reference, verdict):
     assert metric(Item(response=response, expected_output=reference)).verdict == verdict
-    assert metric(Item(expected_output=reference)).state == "not_measured"
+    assert metric(Item(expected_output="Oslo")).state == "not_measured"
 
 
 def f1(response, reference):

@@ -1,0 +1,198 @@
+"""What passes and fails when the user names no metric."""
+
+import pytest
+
+from evalnest import Item, Message, ToolCall, evaluate_sync, metrics
+from evalnest.metrics import catalogue
+from evalnest.model.codec import from_data, to_data
+from evalnest.model.metric import excuse_missing_input
+from evalnest.model.score import Score
+
+DONE = ToolCall("renew", {}, result="ok", outcome="ok")
+LONG = "The meeting takes place in Graz on the first Monday of May."
+
+
+def verdicts(*items):
+    return [result.verdict for result in evaluate_sync(items, catalogue.fitting(iter(items))).items]
+
+
+def answered(reference, response):
+    [check] = [
+        each for each in catalogue.fitting([Item(expected_output=reference)]) if each.name != "non_empty"
+    ]
+    return check(Item(expected_output=reference, response=response)).verdict
+
+
+RIGHT = [
+    ({"a": 1, "b": 2}, {"b": 2.0, "a": 1}),
+    ({"a": 1}, '{"a":1}'),
+    ({"a": [1, 2]}, 'Here it is:\n```json\n{"a": [1, 2]}\n```'),
+    ({"id": {"$match": "anything"}}, {"id": 7}),
+    ("1200", "It costs 1,200 euros."),
+    ("1200", "1\u202f200 €"),
+    ("1,200.50", "1.200,5"),
+    ("100000", "₹1,00,000"),
+    ("18", "It costs $18.00."),
+    (18.0, "It costs 18."),
+    ("-5", "It is −5."),
+    ("-5", "温度是-5度"),
+    ("-$40", "$-40"),
+    ("0.5", "It is .5"),
+    ("0.75", "It is ¾."),
+    ("1500", "1.5e3"),
+    ("5", "Pages 3-5"),
+    ("2", "1,2,3"),
+    ("9:30", "At 09:30:00"),
+    ("42", "الجواب ٤٢"),
+    ("42", "４２です"),
+    ("서울", "수도는 서울입니다."),
+    ("北京市海淀区", "这所大学位于北京市海淀区，离地铁站很近。"),
+    ("北京", "首都是北京市"),
+    ("コンピューター", "答えはコンピューターで、毎日つかわれています。"),
+    ("กรุงเทพ", "เมืองหลวงของประเทศไทยคือกรุงเทพ"),
+    ("İzmir", "izmir"),
+    ("القاهرة", "هي الْقَاهِرَة"),
+    ("दिल्ली", "राजधानी दिल्ली है।"),
+    ("👍", "Sure 👍"),
+    (LONG, LONG.upper()),
+    (LONG, LONG.replace(" on ", "\non ").rstrip(".")),
+]
+WRONG = [
+    ({"city": "Graz", "refund": True}, {"city": "Linz", "refund": False}),
+    ({"from": "Graz", "to": "Linz"}, {"from": "Linz", "to": "Graz"}),
+    ({"a": 1}, {"a": "1"}),
+    ({"a": 1}, {"a": 1, "b": 2}),
+    ({"a": 1}, "a 1"),
+    ("5", "It is −5."),
+    ("5", "It is –5."),
+    ("5", "It is .5"),
+    ("5", "15"),
+    ("200", "1,200"),
+    ("52", "5²"),
+    ("$40", "The balance is -$40."),
+    ("-$40", "The balance is $40."),
+    ("$40", "€40"),
+    ("4", "It is 3/4."),
+    ("1", "5/5"),
+    ("30", "At 10:30"),
+    ("01234", "1234"),
+    ("3.1", "3.1.4"),
+    ("5元", "15元"),
+    ("C", "C++"),
+    ("Paris", "A Parisian in Lyon"),
+    ("北京市海淀区", "北京市朝阳区"),
+    ("Иран", "Ирак"),
+    (LONG, ""),
+]
+OPEN = [
+    (LONG, LONG.replace("Graz", "Linz")),
+    ("Paris", "It is not Paris but Lyon."),
+    ("Paris", "It isn’t Paris."),
+    ("三", "答案是十三"),
+    ("京都", "首都は東京都です"),
+    ("インド", "インドネシア"),
+    ("Москва", "Он живёт в Москве"),
+    ("São Paulo", "Sao Paulo"),
+    ("1200", "Es kostet 1.200 Euro"),
+    ("5", "There are five."),
+]
+
+
+@pytest.mark.parametrize(
+    ("reference", "response", "verdict"),
+    [
+        (*pair, name)
+        for name, pairs in [("pass", RIGHT), ("fail", WRONG), ("inconclusive", OPEN)]
+        for pair in pairs
+    ],
+)
+def test_an_answer_is_compared_as_what_it_is(reference, response, verdict):
+    assert answered(reference, response) == verdict
+
+
+@pytest.mark.parametrize(
+    ("check", "reference", "response", "verdict"),
+    [
+        (metrics.contains(), "5", "It is -5", "fail"),
+        (metrics.contains(), {"a": 1}, 'See {"a":1}', "pass"),
+        (metrics.contains(ignore_case=False), "5 MB", "5 mb", "fail"),
+        (metrics.equals(), "1200", "1,200.0", "pass"),
+        (metrics.equals(), "1200", "About 1200", "fail"),
+        (metrics.equals(), "-$5", "-€5", "fail"),
+        (metrics.equals({"b": 1, "a": 2}), None, '{"a":2,"b":1}', "pass"),
+    ],
+)
+def test_named_checks_compare_in_the_same_way(check, reference, response, verdict):
+    assert check(Item(expected_output=reference, response=response)).verdict == verdict
+
+
+def test_wrong_json_names_the_path():
+    item = Item(expected_output={"trip": {"to": "Graz"}}, response={"trip": {"to": "Linz"}})
+    assert metrics.equals()(item).reason == 'expected trip.to = "Graz", got "Linz"'
+
+
+@pytest.mark.parametrize("check", [metrics.contains(), metrics.equals(), metrics.token_f1()], ids=repr)
+def test_any_one_reference_will_do(check):
+    items = [
+        Item(expected_output="Lima, Peru", references=["Lima"], response=said) for said in ("Lima", "Quito")
+    ]
+    assert [check(item).verdict for item in items] == ["pass", "fail"]
+
+
+def test_a_list_is_a_choice_only_for_an_answer_that_is_no_list():
+    answers = ["a", ["a", "b"], ["a"]]
+    items = [Item(expected_output=["a", "b"], references=["a", "b"], response=each) for each in answers]
+    assert verdicts(*items) == ["pass", "pass", "fail"]
+
+
+def test_an_open_comparison_names_the_ways_to_settle_it():
+    item = Item(expected_output=LONG, response="In Graz, in May.")
+    reason = catalogue.fitting([item])[0](item).reason
+    assert "--judge" in reason
+    assert "-m token_f1" in reason
+    assert verdicts(Item(expected_output="Graz", references=[LONG], response="Styria's capital")) == [
+        "inconclusive"
+    ]
+
+
+def test_an_answer_that_nothing_checks_does_not_pass():
+    chat, right = Item(query="Hi", response="Hello"), Item(response="Paris", expected_output="Paris")
+    assert verdicts(chat) == ["inconclusive"]
+    assert verdicts(chat, right, Item(query="Hi", response="")) == ["inconclusive", "pass", "fail"]
+    assert verdicts(Item(response="Done", tool_calls=[ToolCall("renew")])) == ["inconclusive"]
+
+
+def test_calls_without_any_results_pass_a_real_check_but_a_cut_off_run_does_not():
+    bare = ToolCall("renew", {})
+    listed = Item(response="Renewed", tool_calls=[bare], expected_calls=["renew"])
+    cut = Item(messages=[Message("user", "Go"), Message("assistant", calls=[bare])], expected_calls=["renew"])
+    partly = Item(response="Renewed", tool_calls=[DONE, bare], expected_calls=["renew"])
+    assert verdicts(listed) == ["pass"]
+    assert verdicts(listed, cut, partly) == ["pass", "inconclusive", "inconclusive"]
+
+
+MIXED = [
+    Item(response="It is Paris.", expected_output="Paris"),
+    Item(tool_calls=[DONE], expected_calls=["renew"]),
+    Item(response="Done", state={"n": 1}, expected_state={"n": 1}),
+]
+
+
+def test_a_mixed_file_passes_and_a_case_that_nothing_applies_to_does_not():
+    assert verdicts(*MIXED) == ["pass"] * 3
+    named = [metrics.contains(), metrics.tool_calls_match(), metrics.state_matches()]
+    assert evaluate_sync(MIXED, named).verdict == "pass"
+    assert evaluate_sync([*MIXED, Item(response="Hello")], named).items[3].verdict == "inconclusive"
+
+
+def test_a_score_that_does_not_apply_says_so_in_its_verdict():
+    idle = Score.not_applicable("no calls")
+    stored_earlier = {**to_data(idle), "verdict": "inconclusive"}
+    for score in (idle, from_data(stored_earlier, Score), excuse_missing_input(Score.not_measured("x"))):
+        assert (score.verdict, score.unknown) == ("not_applicable", False)
+
+
+@pytest.mark.parametrize("path", ["runs.-1.r", "runs[-1].r", "Runs[1].R", "text.0.r", "flat.key.r"])
+def test_a_recorded_score_is_found_by_the_paths_of_fields(path):
+    metadata = {"runs": [{"r": 0}, {"r": 1}], "text": '[{"r": 1}]', "flat.key": {"r": 1}}
+    assert metrics.field(path)(Item(metadata=metadata)).value == 1
