@@ -28,6 +28,7 @@ from evalnest.stats.intervals import wilson
 
 AMOUNT = re.compile(r"(?<=\$)\d+(?:,\d{3})*")
 ID = re.compile(r"\b(?:HAT\d{3}|[A-Z0-9]{6}|[a-z]+_[a-z_]*\d+)\b")
+CABIN = re.compile(r"\b(?:basic economy|economy|business)\b(?! days)", re.IGNORECASE)
 
 
 class CachedModel:
@@ -111,6 +112,15 @@ def alter(item, pattern, draw, *, swap=False):
     return evolve(item, response=item.response[: chosen.start()] + new + item.response[chosen.end() :])
 
 
+def change_cabin(item, draw):
+    """A false word, which no check of values can catch."""
+    if not (found := list(CABIN.finditer(item.response))):
+        return None
+    chosen = draw.choice(found)
+    new = "economy" if chosen[0].lower() == "business" else "business"
+    return evolve(item, response=item.response[: chosen.start()] + new + item.response[chosen.end() :])
+
+
 def score(evaluator, items):
     items, size = [item.with_id(str(number)) for number, item in enumerate(items)], evaluator.batch_size
     batches = [items[start : start + size] for start in range(0, len(items), size)]
@@ -168,6 +178,7 @@ def report_airline(items, evaluator):
             "amount altered": [alter(item, AMOUNT, draw) for item in items],
             "id altered": [alter(item, ID, draw) for item in items],
             "amounts swapped": [alter(item, AMOUNT, draw, swap=True) for item in items],
+            "cabin changed": [change_cabin(item, draw) for item in items],
         }
         for kind, given in kinds.items():
             scores = score(evaluator, [shape(item) for item in given if item])

@@ -30,9 +30,9 @@ _COURTESY = re.compile(
     |(?:thanks(?!\ to)|thank\ you|you(?:'re|\ are)\ (?:very\ )?welcome|safe\ travels|have\ an?\ |enjoy\ your
         |(?:i\ )?hope\ (?:this|that|you)|(?:i(?:'m|\ am)\ )?(?:glad|happy|here)\ to
         |i(?:'m|\ am)\ (?:\w+\ )?sorry|sorry\ (?:for|about|to)|i\ (?:apologi[sz]e|understand|appreciate)
-        |(?:(?:if|to|once|before)\ [^,]{1,80},\ )?
+        |(?:(?:if|to|once|before)\ [^,]{1,150},\ )?
             (?:please|kindly|let\ me|let's|feel\ free|(?:just\ )?(?:one|a)\ moment
-            |here(?:'s|\ is|\ are|\ they\ are)\b.*:$|we(?:'ll|\ will)?\ need
+            |here(?:'s|\ is|\ are|\ they\ are)\b.*:$|we(?:'ll|\ will)?\ need|[\w ]{1,40}\ (?:is|are)\ as\ follows:$
             |i(?:'ll|'d|\ will|\ would|\ need|\ can(?:not|'t)?|\ could(?:n't|\ not)|\ won't
                 |(?:'m|\ am|\ was)\ (?:unable|not\ able|not\ sure)|\ (?:don't|do\ not)\ (?:know|have|see)))
         |if\ (?:you|there)\b.{0,200}\b(?:let\ me\ know|feel\ free|hesitate|just\ ask|here\ to\ help)
@@ -45,6 +45,7 @@ _COURTESY = re.compile(
 _SECOND_CLAUSE = re.compile(
     r"(?:[;,] (?:but|and|as|since|so)|;| because| (?:confirm|say|tell you|see|inform you|report) that) ", re.I
 )
+_NUMBERED = re.compile(r"^([A-Za-z ]{1,20}) \d(?=: )")
 _QUESTION = re.compile(r"[?？؟][\W_]{0,6}$")
 
 
@@ -97,6 +98,8 @@ def _of_markdown(text: str) -> Iterator[Sentence]:
         is_label = body.endswith(":") or (is_title and ":" not in body and not body.endswith((".", "!")))
         if is_label and len(body.split()) <= 5 and not any(values(body)) and body != text.strip("*# \n"):
             continue
+        if marker:
+            body = _NUMBERED.sub(r"\1", body)  # The 2 of "Flight 2:" only counts the list's lines.
         for sentence in sentences(body):
             yield from _of_sentence(sentence, subject)
 

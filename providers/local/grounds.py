@@ -10,7 +10,7 @@ from typing import NamedTuple
 from evalnest.model import Item, ToolCall, ToolOutcome
 from evalnest.providers.local import records
 from evalnest.providers.local.records import Record
-from evalnest.providers.local.values import ValueKind, known_keys, values
+from evalnest.providers.local.values import ValueKind, known_keys, values, without_values
 from evalnest.providers.local.words import MAX_WORDS, content_words, lines, sentences
 
 PREMISE_WORDS = 100
@@ -33,6 +33,21 @@ class Passage(NamedTuple):
     source: str
     parts: tuple[str, ...]
     is_record: bool = False
+
+    def states(self, claim: str) -> bool:
+        """Whether a `label: value` line repeats the field of this record that its label fits best."""
+        label, _, given = claim.partition(": ")
+        if not self.is_record or not given or any(values(label)) or not (named := content_words(label)):
+            return False
+        fields = [(content_words(key), value) for key, _, value in (p.partition(": ") for p in self.parts)]
+        fitting = [(key, value) for key, value in fields if named <= key]
+        fewest = min([len(key) for key, _ in fitting], default=0)
+        keys, words = {value.key for value in values(given)}, content_words(without_values(given))
+        return bool(keys or words) and any(
+            keys <= known_keys(value) and words - key == content_words(without_values(value))
+            for key, value in fitting
+            if len(key) == fewest
+        )
 
     def quote(self, claim: str) -> str:
         """A record is cut down to what it is about, and the statements that bear on the claim.

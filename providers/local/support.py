@@ -48,7 +48,9 @@ class ClaimCheck:
                 self._by_code.append(found)
             elif sentence.is_claim and not _YES_OR_NO.fullmatch(sentence.text):
                 premise = grounds.premise(sentence.text, sentence.subject)
-                if why := _cannot_judge(sentence, premise):
+                if premise.best.states(sentence.text) and not _values_not_in(premise, sentence.subject):
+                    self._by_code.append(Support(sentence.text, 1.0, premise=premise))
+                elif why := _cannot_judge(sentence, premise):
                     self._by_code.append(Support(sentence.text, None, why))
                 else:
                     self._for_model.append((sentence, premise))
@@ -126,13 +128,16 @@ class ClaimCheck:
         may_pass, may_fail, note = inference.entailment >= 0.5, True, ""
         if unknown := self._unknown(sentence):
             may_pass, note = False, f"the evidence does not state {unknown[0].text}"
-        elif premise.best.is_record and (elsewhere := _values_not_in(premise, sentence)):
+        elif premise.best.is_record and (elsewhere := _values_not_in(premise, sentence.text)):
             may_pass, note = False, f"the records that match it do not state {elsewhere[0].text}"
         if grounds.is_partial:
             may_fail, note = False, "a tool's result was not captured"
         elif _says_little(premise.best):
             may_fail = False
-        return Support(sentence.text, 1 / (1 + math.exp(-log_odds)), note, premise, may_pass, may_fail)
+        value = 1 / (1 + math.exp(-log_odds))
+        if premise.best.is_record and may_pass and inference.entailment > _CERTAIN:
+            value = max(value, inference.entailment)  # Keys are terse, so few shared words mean little.
+        return Support(sentence.text, value, note, premise, may_pass, may_fail)
 
 
 def _cannot_judge(sentence: Sentence, premise: Premise) -> str | None:
@@ -143,9 +148,9 @@ def _cannot_judge(sentence: Sentence, premise: Premise) -> str | None:
     return None
 
 
-def _values_not_in(premise: Premise, sentence: Sentence) -> list[Value]:
+def _values_not_in(premise: Premise, text: str) -> list[Value]:
     stated = known_keys(premise.text)
-    return [v for v in values(sentence.text) if v.key not in stated and v.kind is not ValueKind.CAPITALS]
+    return [v for v in values(text) if v.key not in stated and v.kind is not ValueKind.CAPITALS]
 
 
 def _says_little(best: Passage) -> bool:

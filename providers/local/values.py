@@ -89,6 +89,11 @@ def known_keys(text: str) -> set[str]:
     return keys
 
 
+def without_values(text: str) -> str:
+    """The text's plain words."""
+    return _VALUE.sub(lambda found: found[0] if found["word"] and not any(values(found[0])) else " ", text)
+
+
 def numbers(keys: Collection[str]) -> set[Decimal]:
     return {Decimal(key) for key in keys if len(key) < _MAX_DIGITS and key.replace(".", "", 1).isdecimal()}
 
