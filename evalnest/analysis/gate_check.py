@@ -59,6 +59,10 @@ def _gate_findings(run: RunStats, gate: Gate, *, whole: bool) -> Iterator[Findin
             yield _finding(run, limit, whole)
         elif (part := tagged[limit.tag]) is not None and (limit.tag in gate.tags or _applies(part, limit)):
             yield _within(f"tag {limit.tag}", _finding(part, limit, whole))
+    # A misspelt column of references must not leave the run to pass on its other metrics.
+    for key, reason in run.tally.lacking.items():
+        if run.requires(source_of(key)) and run.tally.table.accumulator(key).never_applied:
+            yield Finding(Verdict.INCONCLUSIVE, f"{key} checked no item: {reason.partition(': ')[2]}")
     if gate.each_tag and not run.tally.tags:
         yield Finding(Verdict.INCONCLUSIVE, "the gate covers each tag, but no item has one")
     if gate.each_tag and run.tally.tags_left_out:

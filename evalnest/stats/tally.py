@@ -12,7 +12,7 @@ from evalnest.model import ItemResult, Score, ToolCall, Usage, Verdict
 from evalnest.stats.failure_groups import FailureTable
 from evalnest.stats.metrics import MetricTable, source_of
 
-TALLY_VERSION = 1
+TALLY_VERSION = 2
 """Raise it when `to_data` or the way of counting changes. A stored tally of another is counted again."""
 MAX_TAGS = 200
 MAX_TOOLS = 500
@@ -96,6 +96,8 @@ class Tally:
         self.examples: defaultdict[tuple[str | None, Verdict], list[Example]] = defaultdict(list)
         """The first few failed and inconclusive items, by metric key, or by None for items' verdicts."""
         self.tag_examples: defaultdict[tuple[str, Verdict], list[Example]] = defaultdict(list)
+        self.lacking: dict[str, str] = {}
+        """By metric key, the reason of a score whose item lacked the expectation to compare with."""
         self.failures = FailureTable()
         self.tools: dict[str, ToolCounts] = {}
         for result in results:
@@ -162,6 +164,7 @@ class Tally:
             self.judges[key] |= judges
         for kind, examples in other.examples.items():
             self.examples[kind] = [*self.examples[kind], *examples][:MAX_EXAMPLES]
+        self.lacking = other.lacking | self.lacking
         self.failures.merge(other.failures)
         for name, theirs in other.tools.items():
             mine = self._tool(name)
@@ -179,6 +182,7 @@ class Tally:
         for part in self.agents.values():
             part.rename_source(old, new)
         self.usage = {renamed(source): spent for source, spent in self.usage.items()}
+        self.lacking = {renamed(key): reason for key, reason in self.lacking.items()}
         self.judges = defaultdict(set, {renamed(key): judges for key, judges in self.judges.items()})
         kept = {(key and renamed(key), verdict): each for (key, verdict), each in self.examples.items()}
         self.examples = defaultdict(list, kept)
@@ -198,6 +202,7 @@ class Tally:
             "judges": {key: sorted(map(list, judges), key=str) for key, judges in self.judges.items()},
             "examples": _examples_data(self.examples),
             "tag_examples": _examples_data(self.tag_examples),
+            "lacking": dict(self.lacking),
             "failures": self.failures.to_data(),
             "tools": {name: [each.calls, each.failed] for name, each in self.tools.items()},
         }
@@ -217,6 +222,7 @@ class Tally:
         for mine, name in ((tally.examples, "examples"), (tally.tag_examples, "tag_examples")):
             for key, verdict, examples in data[name]:
                 mine[key, Verdict(verdict)] = [Example(*each) for each in examples]
+        tally.lacking = dict(data["lacking"])
         tally.failures = FailureTable.from_data(data["failures"])
         tally.tools = {name: ToolCounts(*counts) for name, counts in data["tools"].items()}
         return tally
@@ -225,9 +231,10 @@ class Tally:
         if error is not None:
             if len(kept := self.examples[key, Verdict.FAIL]) < MAX_EXAMPLES:
                 kept.append(_explain(result))
-        elif (
-            score.state != "not_applicable" and len(kept := self.examples[key, score.verdict]) < MAX_EXAMPLES
-        ):
+        elif score.state == "not_applicable":
+            if key not in self.lacking and score.lacks_expectation:
+                self.lacking[key] = score.reason
+        elif len(kept := self.examples[key, score.verdict]) < MAX_EXAMPLES:
             kept.append(Example(result.id, key, _reason(score)))
 
     def _add_calls(self, calls: Iterable[ToolCall]) -> None:

@@ -120,6 +120,12 @@ def test_one_report_covers_every_xdist_worker_and_keeps_each_gate(run_tests, pyt
     summary = json.loads((pytester.path / "out/all.json").read_text())["summary"]
     assert [summary[key] for key in ("verdict", "items", "failed", "cases")] == ["pass", 12, 4, 2]
     assert summary["sources"]["local"]["scored"] == 12
+    load_report(pytester.path / "out/all.json").write(pytester.path / "again.json")
+    assert load_report(pytester.path / "again.json").summary() == summary
+    released = json.loads((pytester.path / "again.json").read_text()) | {"version": 1}
+    del released["findings"]
+    (pytester.path / "released.json").write_text(json.dumps(released))
+    assert load_report(pytester.path / "released.json").verdict == "pass"
     ids = {item.id for item in load_report(pytester.path / "out/all.json").items}
     assert len(ids) == 12 and "test_agent.py::test_lenient[3]/item-2" in ids
 

@@ -1,14 +1,16 @@
 import random
+import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from reports.numbers.runs import LOST, NOT_APPLICABLE, crash, report, result
 
-from evalnest.model import Score, Share, UsageError
-from evalnest.model.codec import from_json, to_json
+from evalnest.model import RunInfo, Score, Share, UsageError, Verdict
+from evalnest.model.codec import from_json, to_data, to_json
+from evalnest.model.results import EarlyStop
 from evalnest.model.rollup import roll_up
-from evalnest.reports import Gate
+from evalnest.reports import Gate, Report
 
 
 @pytest.mark.parametrize(
@@ -137,3 +139,53 @@ def test_assert_passed_raises_for_an_outage_and_names_it():
     report([1]).assert_passed()
     with pytest.raises(AssertionError, match=r"(?s)is inconclusive.*the judge is down"):
         report([1, LOST]).assert_passed()
+
+
+def attacked(attack_score, **options):
+    attacks = [result(attack_score, id=f"attack-{n}", tags=["attack"]) for n in range(5)]
+    return report([*[result(1, id=str(n), tags=["plain"]) for n in range(95)], *attacks], **options)
+
+
+@pytest.mark.parametrize(("score", "verdict"), [(1, "pass"), (0, "fail"), (LOST, "inconclusive")])
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"tags": {"attack": Gate()}},
+        {"tags": {"attack": Gate(min_mean=0.5)}},
+        {"tags": {"attack": Gate(metrics={"good": Gate(min_pass_rate=0.5)})}},
+        {"each_tag": True},
+    ],
+)
+def test_a_tag_cannot_hide_in_the_pass_rate(limits, score, verdict):
+    assert attacked(score).check(Gate(min_pass_rate=0.9)).verdict == "pass"
+    assert attacked(score).check(Gate(min_pass_rate=0.9, **limits)).verdict == verdict
+
+
+def test_a_tags_finding_names_its_own_items_and_a_misspelt_tag_cannot_pass():
+    assert re.search(
+        r"(?s)tag attack: pass rate 0,.*attack-0", attacked(0).check(Gate(each_tag=True)).explain()
+    )
+    misspelt = attacked(1).check(Gate(tags={"atack": Gate()}))
+    assert "inconclusive\n  no item has the tag atack; the tags are attack, plain" in misspelt.explain()
+
+
+def test_a_tag_beyond_those_counted_is_still_gated():
+    crowded = report([*[result(1, tags=[f"t{n}"]) for n in range(250)], result(0, tags=["attack"])])
+    assert crowded.check(Gate(tags={"attack": Gate()})).verdict == "fail"
+    assert crowded.check(Gate(min_pass_rate=0.5, each_tag=True)).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("passes", "verdict"), [(10, Verdict.PASS), (8, Verdict.PASS), (2, Verdict.FAIL)])
+@pytest.mark.parametrize("complete", [True, False])
+def test_an_early_stop_carries_its_verdict_under_its_own_gate_only(passes, verdict, complete):
+    gate = Gate(min_pass_rate=0.85)
+    info = RunInfo(complete=complete, stopped_early=EarlyStop(90, 0.99, verdict, to_data(gate)))
+    run = Report(report([1] * passes + [0] * (10 - passes)).items, {}, info, gate=gate)
+    assert run.verdict == verdict
+    assert run.check(Gate(min_pass_rate=0.5)).verdict == "inconclusive"
+
+
+def test_a_metric_that_found_its_expectation_on_no_item_cannot_pass():
+    lacking = {"local:a": 1, "local:equals": Score.no_expectation("expected_output")}
+    assert "local:equals checked no item" in report([lacking] * 3).check().explain()
+    assert report([lacking, {"local:a": 1, "local:equals": 1}]).verdict == "pass"

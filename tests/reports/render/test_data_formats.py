@@ -6,7 +6,8 @@ import pytest
 from junitparser import Error, Failure, JUnitXml
 
 from evalnest import Gate, InputError, Score, compare
-from evalnest.model import Evidence, RunInfo, ToolCall
+from evalnest.model import Evidence, RunInfo, Telemetry, ToolCall, Usage, UsageError, Verdict
+from evalnest.model.results import EarlyStop
 from evalnest.reports import Report, Tally
 from evalnest.reports.loading import read_json
 
@@ -134,3 +135,81 @@ def test_values_in_place_of_text_break_no_page_or_comparison(build, saved):
     report = build(score, expected_output={"seat": 2}, tool_calls=[ToolCall("book", result={"seat": 1})])
     assert "seat" in saved(report, ".html").read_text(encoding="utf-8")
     assert compare(report, report).warnings == ()
+
+
+def test_junit_names_are_unique_so_that_no_failure_hides(build, saved):
+    items = [*build(1.0).items, *build(0.0).items, *build(0.0).items]
+    assert cases(saved(Report(items, {}), ".xml")) == {"i0": [], "i0 (2)": [Failure], "i0 (3)": [Failure]}
+
+
+def test_junit_stays_under_gitlabs_limit_with_every_failure(build, saved):
+    path = saved(build(*[Score(0.0, "<" * 20_000)] * 500), ".xml")
+    assert path.stat().st_size < 30_000_000
+    assert list(cases(path).values()) == [[Failure]] * 500
+
+
+def test_the_csv_has_the_columns_and_values_of_rows(build, saved):
+    report = build(
+        0.5, metadata={"user": {"tier": "=gold"}}, telemetry=Telemetry(latency=1.5, usage=Usage(9, 1, 0.25))
+    )
+    (row,), (written,) = report.rows(), rows(saved(report, ".csv"))
+    assert [row[name] for name in ("query", "response", "cost", "latency")] == ["q", "r", 0.25, 1.5]
+    assert written == {name: "" if value is None else str(value) for name, value in row.items()} | {
+        "metadata.user.tier": "'=gold"
+    }
+    assert [(each["item"], each["local:m"]) for each in report.rows(wide=True)] == [("i0", 0.5)]
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("wide", [False, True])
+def test_data_frames_take_rows_whose_values_come_late_or_change_type(build, library, wide):
+    early = build(*[1.0] * 150, metadata={"n": 1, "mixed": 1, "big": 1})
+    odd = {"n": 1.5, "mixed": "x", "big": 10**30, "flag": True, "list": [1, "\ud800"]}
+    late = build(0.0, metadata=odd, error="boom", telemetry=Telemetry(usage=Usage(9, 1, 0.25)))
+    frame = pytest.importorskip(library).DataFrame(Report(early.items + late.items, {}).rows(wide=wide))
+    last = [frame[name].to_list()[-1] for name in ("metadata.n", "metadata.mixed", "cost", "error")]
+    assert last == [1.5, "x", 0.25, "boom"]
+
+
+def test_slices_follow_a_path_into_the_metadata(build):
+    parts = [build(1.0, 0.0, metadata={"user": {"tier": "gold"}}), build(1.0, metadata={"user": {"tier": 2}})]
+    report = Report([item for part in (*parts, build(0.0)) for item in part.items], {})
+    slices = report.slices("user.tier")
+    assert {value: part.overall.pass_rate.value for value, part in slices.items()} == {
+        "gold": 0.5,
+        2: 1,
+        None: 0,
+    }
+    assert [row["items"] for row in report.slices("metadata.user.tier").rows()] == [2, 1, 1]
+    assert "gold" in slices._repr_html_()
+    with pytest.raises(UsageError, match=r"no item has 'usr\.tier'.*are user"):
+        report.slices("usr.tier")
+
+
+@pytest.mark.parametrize("suffix", [".html", ".md", ".xml", ".json"])
+def test_every_form_says_how_the_run_went(build, saved, suffix):
+    info = RunInfo(
+        parameters={"model": "small"},
+        commit="abc1234def",
+        retried=37,
+        overrides=("another agent",),
+        notes=("records were dropped by retention",),
+        stopped_early=EarlyStop(812, 0.99, Verdict.PASS),
+    )
+    text = saved(build(1.0, info=info), suffix).read_text(encoding="utf-8")
+    for part in (
+        "small",
+        "abc1234def",
+        "37",
+        "another agent",
+        "dropped by retention",
+        "812 cases left",
+        "99%",
+    ):
+        assert part in text
+
+
+def test_gates_that_version_1_lacks_raise_the_version_and_load_back(build, saved):
+    path = saved(build(0.0, tags=["a"], gate=Gate(min_pass_rate=0, tags={"a": Gate()})), ".json")
+    assert (json.loads(path.read_bytes())["version"], read_json(path).verdict) == (2, "fail")
+    assert json.loads(saved(build(1.0), ".json").read_bytes())["version"] == 1

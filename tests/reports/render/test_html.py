@@ -1,21 +1,28 @@
+import io
 import re
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
+from rich.console import Console
 
 from evalnest import (
     ExpectedCall,
     Item,
     Message,
     Score,
+    Telemetry,
     ToolCall,
     ToolOutcome,
+    Usage,
     evaluate_sync,
     load_items,
     metrics,
 )
-from evalnest.model import Cause, Evidence, Step, ToolDefinition, Workflow
+from evalnest.model import Cause, Evidence, Outcome, SourceResult, Step, ToolDefinition, Workflow
+from evalnest.model.results import conclude
+from evalnest.reports import Report
+from evalnest.reports.render.terminal import print_report
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +46,15 @@ def show(browser, saved):
     yield show
     page.close()
     assert len(requests) == 1
+
+
+def dead_links(text):
+    return set(re.findall(r'href="#([^"]+)"', text)) - set(re.findall(r' id="([^"]+)"', text))
+
+
+def scored(id, case=None, **scores):
+    outcome = Outcome({f"local:{name}": Score(value) for name, value in scores.items()})
+    return conclude(Item(id=id, case=case), {"local": outcome})
 
 
 def tab_to(page, text):
@@ -113,7 +129,20 @@ def test_every_airline_run_is_shown_with_its_calls(data, saved):
     assert text.count('<div class="body"') == 200
     assert text.count('<details class="call ') == 1164
     assert text.count('<details class="call fail') == 73
-    assert set(re.findall(r'href="#([^"]+)"', text)) <= set(re.findall(r' id="([^"]+)"', text))
+    assert dead_links(text) == set()
+    assert text.count('id="prompt-') == 1
+    ids = re.findall(r'<div class="body" id="item-(\d+)%23(\d)"', text)
+    assert all(ids[at : at + 4] == [(ids[at][0], run) for run in "0123"] for at in range(0, 200, 4))
+    failed = {name: tool["failed"] for name, tool in report.summary()["tools"].items() if tool["failed"]}
+    assert failed == {
+        "update_reservation_flights": 42,
+        "book_reservation": 30,
+        "update_reservation_baggages": 1,
+    }
+    print_report(report, console := Console(width=80, record=True, file=io.StringIO()))
+    screen = "\n".join(console.export_text().splitlines()[:24])
+    assert re.search(r"update_reservation_flights: flight not available.*, 15 calls in 2 cases", screen)
+    assert "smaller groups" in screen
 
 
 @pytest.mark.parametrize(
@@ -145,3 +174,79 @@ def test_a_score_links_to_exactly_the_calls_at_fault(saved, metric, numbers):
     )
     text = saved(evaluate_sync([item], [metric]), ".html").read_text(encoding="utf-8")
     assert re.findall(r'href="#item-item-1/call-(\d+)"', text) == numbers
+
+
+def test_a_cell_of_the_grid_opens_the_run_that_did_worst_on_its_metric(show):
+    runs = [("x", 0.6, 0.6), ("y", 0.4, 1.0), ("z #1", 1.0, 0.1)]
+    page = show(Report([scored(id, "task", a=a, b=b) for id, a, b in runs], {}))
+    opened = []
+    for cell in page.locator(".grid a:has(rect)").all()[1:]:
+        cell.click()
+        opened.append(page.locator(".item:has(> :target) > summary b").inner_text())
+    assert opened == ["y", "z #1"]
+
+
+def test_a_metrics_count_of_failures_leads_to_them(show):
+    page = show(Report([scored("x", a=0, b=1), scored("y", a=1, b=0), scored("z", a=1, b=0)], {}))
+    page.locator(".metrics tr:has(th:text-is('b')) a").click()
+    assert page.locator(":target a").all_inner_texts() == ["y", "z"]
+
+
+def test_every_item_has_its_own_anchor_whatever_its_place(saved):
+    items = [scored(id, a=0) for id in ("a", "a", "a/2", "b" * 500, "b" * 501)]
+    anchors = [
+        re.findall(r'<div class="body" id="([^"]+)"', saved(Report(each, {}), ".html").read_text("utf-8"))
+        for each in (items, items[::-1])
+    ]
+    assert len(set(anchors[0])) == 5
+    assert set(anchors[0]) == set(anchors[1])
+
+
+def test_a_large_run_shows_some_of_every_failure_group(build, saved):
+    late = [Score(0, f"no {word}") for word in ("seat", "meal", "gate") for _ in range(5)]
+    text = saved(build(*[Score(0, "sold out")] * 3700, *late), ".html").read_text(encoding="utf-8")
+    assert all(f'id="item-i{number}"' in text for number in range(3700, 3715))
+    assert dead_links(text) == set()
+
+
+def test_the_histogram_counts_the_agents_errors_as_the_table_does(build, saved):
+    report = Report([*build(1.0, 1.0).items, *build(1.0, error="boom").items], {})
+    assert 'aria-label="0 to 0.1: 1. 0.9 to 1: 2. "' in saved(report, ".html").read_text(encoding="utf-8")
+
+
+def test_small_costs_get_distinct_labels(saved):
+    items = [Item(response="r", telemetry=Telemetry(usage=Usage(1, 1, n * 1e-8))) for n in range(1, 41)]
+    text = saved(evaluate_sync(items, [metrics.non_empty()]), ".html").read_text(encoding="utf-8")
+    assert len(set(re.findall(r"<title>(\$[\d.]+) to", text))) == 10
+
+
+def test_the_banner_says_that_an_optional_source_lost_everything(build, show):
+    lost = SourceResult(name="extra", required=False, skipped=2)
+    page = show(Report(build(1.0, 1.0).items, {"extra": lost}))
+    assert "optional source extra lost measurements on 2 of 2 items" in page.locator(".verdict").inner_text()
+
+
+def test_a_conversation_shows_its_goal_its_state_its_end_and_the_users_cost(build, saved):
+    fault = Evidence("state.paid is false, expected true", "paid", kind="state")
+    report = build(
+        Score(0, "the state differs", evidence=[fault]),
+        goal="Get a refund",
+        state={"paid": False},
+        ended="max_turns",
+        telemetry=Telemetry(usage=Usage(10, 1, 0.25)),
+        user_telemetry=Telemetry(usage=Usage(20, 2, 0.75)),
+    )
+    text = re.sub(r"\s*<[^>]+>\s*", " ", saved(report, ".html").read_text(encoding="utf-8"))
+    for part in ("Get a refund", "Final state", fault.label, "it ran out of turns"):
+        assert part in text
+    assert re.search(r"the agent +10 +1 +\$0.25 +the simulated user +20 +2 +\$0.75", text)
+
+
+def test_a_notebook_shows_the_report_and_its_links_stay_inside_the_frame(report, browser):
+    page = browser.new_page()
+    page.set_content(f"<h1>Notebook</h1>{report._repr_html_()}")
+    frame = page.frame_locator("iframe")
+    frame.locator(".checks a", has_text="team").click()
+    frame.locator("#item-team").wait_for(timeout=5000)
+    assert page.evaluate("getComputedStyle(document.querySelector('h1')).fontSize") == "32px"
+    page.close()
