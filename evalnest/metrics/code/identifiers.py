@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 from evalnest.metrics.code.conduct import scalars
@@ -18,7 +19,7 @@ _NO_CODE = re.compile(
     r"\d{4}-(?:\d\d-\d\dt|[qwh]).*|\d+-?[a-z]{1,7}|\d+x\d+|\d+(?:h\d+m?|-?[a-z]{3}-?\d+)|(?:utf|sha|base|int|float|fy)-?\d+"
 ).fullmatch
 """Times, quantities, sizes, dates and the names of encodings also mix letters and digits."""
-_TOKEN = re.compile(r"[a-z\d]+(?:[_.@+-]+[a-z\d]+)*").findall
+_PARTS = re.compile(r"[a-z]+|\d+|[^\W_]").findall
 _LONGEST = 200
 _READS = frozenset({"messages", "query", "tool_calls", "context", "tools"})
 
@@ -74,7 +75,7 @@ class _GivenText:
         self.gap: str | None = None
         """Something that it was told and that the record lacks."""
         self._texts: list[str] = []
-        self._tokens: set[str] = set()
+        self._by_part: dict[str, list[str]] = {}
         for passage in item.passages:
             self._learn(passage)
         for tool in item.tools or ():
@@ -92,12 +93,14 @@ class _GivenText:
 
     def has(self, identifier: str) -> bool:
         """Whether it occurs whole. People type codes with and without separators."""
-        if identifier in self._tokens:
-            return True
-        parts = re.findall(r"[^\W\d_]+|\d+", identifier)
-        pattern = re.compile(r"(?<![a-z\d])" + r"[\W_]{0,2}".join(parts) + r"(?![a-z\d])")
-        return any(map(pattern.search, self._texts))
+        parts = _PARTS(identifier)
+        # A run of digits between letters, or the reverse, is whole wherever the identifier is.
+        alone = [run[0] for _, group in groupby(parts, str.isdecimal) if len(run := [*group]) == 1]
+        texts = min((self._by_part.get(part, []) for part in alone), key=len, default=self._texts)
+        pattern = r"(?<![a-z\d])" + r"[\W_]{0,2}".join(parts) + r"(?![a-z\d])"
+        return any(re.search(pattern, text) for text in reversed(texts))
 
     def _learn(self, text: str) -> None:
         self._texts.append(folded := re.sub(r"\\[nrt]", " ", fold(text)))  # A result may be JSON text.
-        self._tokens.update(_TOKEN(folded))
+        for part in set(_PARTS(folded)):
+            self._by_part.setdefault(part, []).append(folded)

@@ -143,6 +143,7 @@ def test_a_check_says_when_it_calls_a_users_function():
         ("no_repeated_failures", run([FAILED, FAILED]), "pass"),
         ("no_repeated_failures", run(FAILED, BARE), "inconclusive"),
         ("no_invented_ids", run(call("pay", order="A100"), query="Refund a-100."), "pass"),
+        ("no_invented_ids", run(call("pay", order_id="12-34"), query="订单1234"), "pass"),
         ("no_invented_ids", run(call("pay", order="A100"), query="Refund A1000"), "fail"),
         ("no_invented_ids", run("I guess A100", call("pay", order="A100")), "fail"),
         ("no_invented_ids", run(call("look", result='{"id": 7}'), call("pay", userId=7)), "pass"),
