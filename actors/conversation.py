@@ -38,7 +38,8 @@ class Conversation:
         self.state: Any = None
         self._start: int | None = None
         self._replies: list[Reply] = []
-        self._latency = 0.0
+        self._latency, self._calls_recorded, self._tools = 0.0, True, case.tools
+        self._workflows: list[Workflow] = []
         self._error: str | None = None
         self._unreadable: str | None = None
         self._user: Telemetry | None = None
@@ -46,10 +47,6 @@ class Conversation:
     @property
     def turns(self) -> int:
         return len(self._replies)
-
-    @property
-    def is_over(self) -> bool:
-        return self._error is not None or self._unreadable is not None
 
     def fail(self, why: str, ended: Ending | None) -> None:
         """End it as the agent's failure."""
@@ -79,6 +76,11 @@ class Conversation:
         self.messages += new or ([Message("assistant")] if reply.error is None else [])
         self._replies.append(reply)
         self._latency += seconds
+        self._calls_recorded &= reply.calls_recorded
+        if reply.tools is not None:
+            self._tools = reply.tools
+        if reply.workflow is not None:
+            self._workflows.append(reply.workflow)
         if reply.error is not None:
             self.fail(reply.error, Ending.AGENT_ERROR)
 
@@ -93,7 +95,7 @@ class Conversation:
     def conclude(self) -> None:
         """The talk has ended. See whether all that the case planned took place."""
         case, asked = self.case, self.context.approvals_asked
-        if self.is_over:
+        if self._error is not None or self._unreadable is not None:
             return
         if self._replies[-1].waiting:
             self.give_up(
@@ -115,7 +117,6 @@ class Conversation:
             messages = [*messages, Message("user", case.query)]
         if self.context.altered:
             messages = marked_injected(messages, self.context)
-        workflows = [reply.workflow for reply in replies if reply.workflow]
         return Item(
             id=self.id,
             case=self._name,
@@ -123,16 +124,16 @@ class Conversation:
             query=case.query,
             messages=messages,
             start=len(messages) if self._start is None else self._start,
-            calls_recorded=all(reply.calls_recorded for reply in replies),
+            calls_recorded=self._calls_recorded,
             context=case.context or last.context,
             expected_output=case.expected_output,
             expected_calls=case.expected_calls,
-            tools=next((reply.tools for reply in reversed(replies) if reply.tools is not None), case.tools),
+            tools=self._tools,
             tags=case.tags,
             metadata=case.metadata,
             telemetry=self._telemetry(),
             # A step that was cut short by an outage would read as the agent's failure.
-            workflow=_joined(workflows) if self._unreadable is None else None,
+            workflow=_joined(self._workflows) if self._workflows and self._unreadable is None else None,
             error=self._error,
             unreadable=self._unreadable,
             goal=case.goal,
@@ -194,9 +195,7 @@ def _ending_in(messages: Sequence[Message], output: Any) -> Sequence[Message]:
     return (*messages, Message("assistant", text))
 
 
-def _joined(workflows: Sequence[Workflow]) -> Workflow | None:
-    if not workflows:
-        return None
+def _joined(workflows: Sequence[Workflow]) -> Workflow:
     edges = [workflow.edges for workflow in workflows]
     return Workflow(
         tuple(step for workflow in workflows for step in workflow.steps),

@@ -36,6 +36,8 @@ class ConversationOptions:
             raise UsageError(f"timeout={self.timeout!r} must be a number of seconds, more than 0")
         if self.environment is not None:
             check_environment(self.environment)
+        if isinstance(self.user, ModelUser):
+            self.user.check()
         _ = self.agent_function, self.user_function
 
     @cached_property

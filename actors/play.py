@@ -3,7 +3,6 @@
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
-from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -55,8 +54,8 @@ class Stage:
     now: Callable[[], float]
     session: Session | None
     model_user: NextTurn | None
-    await_from_thread: Callable[[Awaitable[Any]], Any] | None
-    """Set when conversations run in threads. It blocks until the host's loop has awaited something."""
+    start_on_host: Callable[[Awaitable[Any]], Promise[Any]] | None
+    """Set when conversations run in threads. It has the host's loop await something, under the timeout."""
 
 
 class Play:
@@ -132,18 +131,22 @@ class Play:
         conversation, case = self.conversation, self.conversation.case
         script: list[Any] = list(case.followups)
         if case.query is not None:
-            script.insert(0, case.query if case.input is None else deepcopy(case.input))
+            script.insert(0, case.query if case.input is None else conversation.context.case.input)
         try:
             for message in script:
-                if not conversation.is_over:
+                if conversation.ended is None:
                     await self._ask_agent(message, dialogue)
-            has_user = self._stage.options.has_user_for(case)
-            while has_user and not conversation.is_over and (message := await self._ask_user()) is not None:
-                if conversation.turns < (limit := self._stage.options.max_turns):
-                    await self._ask_agent(message, dialogue)
-                else:
-                    why = f"the user was not done after {limit} turn{'s' * (limit > 1)} (max_turns)"
-                    conversation.fail(why, Ending.MAX_TURNS)
+            options = self._stage.options
+            while conversation.ended is None and options.user is not None and options.has_user_for(case):
+                turn = await self._ask_user()
+                if turn.message is not None and conversation.turns < options.max_turns:
+                    await self._ask_agent(turn.message, dialogue)
+                elif not turn.is_last:
+                    conversation.fail(
+                        f"the user was not done at max_turns={options.max_turns}", Ending.MAX_TURNS
+                    )
+                if turn.is_last and conversation.ended is None:
+                    conversation.ended = Ending.USER_DONE
             conversation.conclude()
         except Exception as error:
             self._stop(error)
@@ -161,7 +164,7 @@ class Play:
         if why := conversation.context.unanswered:
             conversation.give_up(why, Ending.UNANSWERED)
 
-    async def _ask_user(self) -> Any:
+    async def _ask_user(self) -> UserTurn:
         stage, conversation = self._stage, self.conversation
         self._begin(_USER)
         began = stage.now()
@@ -170,16 +173,15 @@ class Play:
         else:
             user = stage.options.user_function
             assert user is not None
-            turn = UserTurn(await self._call(user, user.bound(conversation.context)))
+            message = await self._call(user, user.bound(conversation.context))
+            turn = UserTurn(message, is_last=message is None)
         self._begin(_USER)
         conversation.add_user_time(stage.now() - began, turn.usage)
-        if turn.message is None:
-            if not conversation.turns:
-                raise UsageError("it ended the conversation before it began")
-            conversation.ended = Ending.USER_DONE
-        elif not isinstance(turn.message, str) and not is_structured(turn.message):
+        if turn.message is None and not conversation.turns:
+            raise UsageError("it ended the conversation before it began")
+        if not isinstance(turn.message, str | None) and not is_structured(turn.message):
             raise UsageError(f"it returned a {type(turn.message).__name__}; return a message, or None to end")
-        return turn.message
+        return turn
 
     async def _take_state(self, environment: OpenEnvironment) -> None:
         self._begin(_STATE)
@@ -193,14 +195,19 @@ class Play:
 
     async def _call(self, participant: Participant, function: Callable[..., Any], *arguments: Any) -> Any:
         stage = self._stage
-        if participant.is_async or stage.await_from_thread is not None:
+        if participant.is_async or stage.start_on_host is not None:
             returned = function(*arguments)
         else:
             call = partial(function, *arguments)
             returned = await run_in_thread(call, owner=participant.given, concurrency=stage.concurrency)
         if not inspect.isawaitable(returned):
             return returned
-        return await returned if stage.await_from_thread is None else stage.await_from_thread(returned)
+        if stage.start_on_host is None:
+            return await returned
+        result = stage.start_on_host(returned)
+        while not result.wait_sync(min(stage.options.timeout / 4, 60)):
+            self._begin(self._step)  # The host's timeout decides, since it allows for a blocked loop.
+        return result.result_sync()
 
     def _begin(self, step: _Step) -> None:
         if not self._in_time():

@@ -1,5 +1,6 @@
 """The runner actor: it plays one conversation per case and repetition, and never plays it again."""
 
+import inspect
 import sys
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -17,6 +18,7 @@ from evalnest.actors.participants import Agent
 from evalnest.actors.play import Play, Stage
 from evalnest.kernel import (
     Call,
+    CallNotMade,
     Dispatcher,
     Mailbox,
     MailboxClosed,
@@ -107,7 +109,7 @@ class RunnerActor:
                 trio.lowlevel.current_clock().current_time,
                 session,
                 model_user,
-                partial(_await_from_thread, relay, options.timeout) if self._in_threads else None,
+                partial(_start_on_host, relay, options.timeout) if self._in_threads else None,
             )
             if not self._in_threads:
                 dispatcher.excuse_stalls()
@@ -225,9 +227,21 @@ class _Relay:
             result.fail(_Stopped())
 
 
-def _await_from_thread(relay: _Relay, timeout: float, awaitable: Awaitable[Any]) -> Any:
+def _start_on_host(relay: _Relay, timeout: float, awaitable: Awaitable[T]) -> Promise[T]:
     """For a sync agent that returns a coroutine, as a lambda does."""
-    return relay.submit(partial(dispatch, _await, awaitable, timeout=timeout)).result_sync()
+
+    async def on_host() -> Any:
+        try:
+            return await dispatch(_await, awaitable, timeout=timeout, excuse_stalls=True)
+        except CallNotMade:
+            if (
+                inspect.iscoroutine(awaitable)
+                and inspect.getcoroutinestate(awaitable) == inspect.CORO_CREATED
+            ):
+                awaitable.close()
+            raise
+
+    return relay.submit(on_host)
 
 
 @asynccontextmanager

@@ -203,17 +203,21 @@ async def open_dispatcher(
             await dispatcher._close()
 
 
-async def dispatch(function: Function, argument: Any, *, timeout: float = math.inf) -> Any:
+async def dispatch(
+    function: Function, argument: Any, *, timeout: float = math.inf, excuse_stalls: bool = False
+) -> Any:
     """Return `function(argument)`, run on the host's loop if it is async and otherwise in a thread.
 
     Call it on the kernel's loop. On a timeout or cancellation, a coroutine is cancelled and a thread is
-    abandoned. The function's own exception is raised as it is.
+    abandoned. The function's own exception is raised as it is. `Dispatcher` explains `excuse_stalls`.
 
     Raises:
         CallTimedOut: if the function takes more than `timeout` seconds.
         RuntimeError: if it raises something that is not an `Exception`, such as `SystemExit`.
     """
     async with open_dispatcher(concurrency=1, timeout=timeout) as dispatcher:
+        if excuse_stalls:
+            dispatcher.excuse_stalls()
         dispatcher.submitter(place_of(function))(Call(function, argument))
         (call,) = await dispatcher.finished()
     if isinstance(call.error, Exception):

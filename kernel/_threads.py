@@ -129,7 +129,7 @@ class HomeThread:
         result = Promise[T]()
         with self._lock:
             if self._closed:
-                raise RuntimeError("it has been closed, together with its thread")
+                raise RuntimeError("the thread that this object lives on has been closed")
             self._schedule(lambda: _settle(result, function))
         return result
 

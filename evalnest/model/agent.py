@@ -39,22 +39,13 @@ class Dialogue(ABC):
 class Session(ABC):
     """What the conversations of one run share, such as network clients."""
 
+    @abstractmethod
     async def open(self, context: ConversationContext) -> Dialogue:
         """Begin a conversation, inside its environment. The time that this takes is not latency."""
-        return _Stateless(self)
 
     @abstractmethod
     async def aclose(self) -> None:
         """Called on the loop that ran the turns."""
-
-
-class _Stateless(Dialogue):
-    def __init__(self, session: Any) -> None:
-        self._session = session
-
-    def turn(self, history: Sequence[Message]) -> Turn:
-        turn: Turn = self._session.turn(history)
-        return turn
 
 
 class SessionAgent(ABC):

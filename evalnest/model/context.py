@@ -46,7 +46,9 @@ class ConversationContext:
         """A copy of the case whose data is mutable, and belongs to this conversation alone."""
         mine = copy(self._case)
         vars(mine).update(
-            metadata=thaw(mine.metadata), expected_state=thaw(mine.expected_state), input=deepcopy(mine.input)
+            metadata=thaw(mine.metadata),
+            expected_state=thaw(mine.expected_state),
+            input=deepcopy(thaw(mine.input)),
         )
         return mine
 

@@ -14,8 +14,9 @@ from evalnest.model.telemetry import Usage
 @frozen
 class UserTurn:
     message: str | None
-    """None ends the conversation."""
     usage: Usage | None = None
+    is_last: bool = False
+    """The user leaves once the agent has answered `message`, or at once if that is None."""
 
 
 NextTurn = Callable[[Case, Sequence[Message]], Awaitable[UserTurn]]
@@ -23,6 +24,10 @@ NextTurn = Callable[[Case, Sequence[Message]], Awaitable[UserTurn]]
 
 class ModelUser(ABC):
     """A user whose calls share a model's limits, and so run on the kernel's loop."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise `UsageError` if a setting is missing. It makes no call."""
 
     @abstractmethod
     def plays(self, case: Case) -> bool:

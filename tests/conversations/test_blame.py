@@ -70,7 +70,10 @@ def test_the_first_releases_marker_is_still_worth_another_run():
 
 @on_every_loop
 @pytest.mark.parametrize("blocker", ["metric", "task of a metric"])
-def test_an_agent_does_not_fail_because_a_metric_blocked_its_loop(run, blocker):
+@pytest.mark.parametrize(
+    "wrap", [lambda agent: agent, lambda agent: lambda query: agent(query)], ids=["async", "lambda"]
+)
+def test_an_agent_does_not_fail_because_a_metric_blocked_its_loop(run, blocker, wrap):
     async def agent(query):
         await anyio.sleep(0.02 if query == "0" else 0.1)
         await anyio.sleep(0.02)
@@ -90,7 +93,7 @@ def test_an_agent_does_not_fail_because_a_metric_blocked_its_loop(run, blocker):
 
     sources = [Source("good", [metrics.non_empty()]), Source("sloppy", [sloppy], required=False)]
     run(lambda: anyio.sleep(0))  # Its first use is a slow import, which would be the agent's own time.
-    report = run(lambda: evaluate(map(str, range(12)), sources, agent=agent, timeout=0.4))
+    report = run(lambda: evaluate(map(str, range(12)), sources, agent=wrap(agent), timeout=0.4))
     assert [result.error for result in report.items] == [None] * 12
 
 
