@@ -45,8 +45,8 @@ class CompletionBuilder:
         """A chunk, or the whole completion."""
         fields = fields_of(piece)
         if error := fields.get("error"):
-            code, said = fields_of(error).get("code"), self._endpoint.redact(as_text(error))
-            raise model_error(code if isinstance(code, int) else 0, f"its server reported {said:.300}")
+            code, why = fields_of(error).get("code"), self._endpoint.redact(as_text(error))
+            raise model_error(code if isinstance(code, int) else 0, f"its server reported {why:.300}")
         self._model, self._usage = fields.get("model") or self._model, fields.get("usage") or self._usage
         for choice in map(fields_of, several(fields.get("choices"))[:1]):
             whole = "delta" not in choice

@@ -47,7 +47,7 @@ class HTTPAgent(Adapter):
     ) -> None:
         super().__init__()
         self.endpoint = Endpoint(url, dict(headers or {}), max_reply)
-        self._body = body or (lambda query, history: {"query": query, "history": history})
+        self._body: Callable[..., Any] = body or (lambda query, history: {"query": query, "history": history})
         self._takes_id = "conversation_id" in inspect.signature(self._body).parameters
         self._names = asked_names(self._with_new_id(), "body", positional=2)
 

@@ -2,12 +2,15 @@
 
 import inspect
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from evalnest.model import ToolDefinition, UsageError
 from evalnest.model.context import ConversationContext
 from evalnest.model.errors import describe
 from evalnest.providers.agents.adapter import Adapter, AdapterDialogue, image_urls, needs_extra
+from evalnest.providers.agents.attachments import attached
 from evalnest.providers.agents.blame import check_finish
 from evalnest.providers.agents.options import OptionMaker, RunOptions
 from evalnest.providers.agents.recording import Recording, StepRecorder
@@ -17,7 +20,7 @@ with needs_extra("openai-agents"):
     import agents
     from agents.models import get_default_model
 
-    from evalnest.providers.agents.openai_agents_faults import FaultyAgents
+    from evalnest.providers.agents.openai_agents_tools import FAILED, FaultyAgents, flagging_errors
 
 _RESERVED = ("hooks", "session", "conversation_id", "previous_response_id")
 
@@ -51,21 +54,28 @@ class _AgentsDialogue(AdapterDialogue):
 
     async def run(self, recording: Recording) -> None:
         recording.is_workflow, self._faulty.recording = self._is_workflow, recording
-        config = self._options.get("run_config") or {}
-        hooks = _Hooks(recording, config if isinstance(config, dict) else vars(config))
+        config = self._options.get("run_config")
+        with ExitStack() as attachments:
+            hooks = _Hooks(
+                recording, agents.RunConfig(**config) if isinstance(config, dict) else config, attachments
+            )
+            await self._until_answered(hooks, {**self._options, "run_config": hooks.config}, recording)
+
+    async def _until_answered(self, hooks: "_Hooks", options: dict[str, Any], recording: Recording) -> None:
         earlier = _items(self.history) if self._items is None else self._items
         given = [*earlier, {"role": "user", "content": recording.query}]
-        result = await self._run(given, self._options, hooks, recording)
+        result = await self._run(given, options, hooks, recording)
         while result.interruptions:
             state = result.to_state()
             for asked in result.interruptions:
                 approved = self.context.approve(asked.name or "")
                 recording.run(asked.call_id).denied = not approved
                 (state.approve if approved else state.reject)(asked)
-            # The state holds the context, along with the answers.
-            options = {name: value for name, value in self._options.items() if name != "context"}
+            options.pop("context", None)  # The state holds it, along with the answers.
             result = await self._run(state, options, hooks, recording)
         hooks.step.finish()
+        total = result.context_wrapper.usage
+        recording.add_unseen_usage(total.input_tokens, total.output_tokens)
         self._agent, self._items = result.last_agent, result.to_input_list(mode="normalized")
         recording.set_result(result.final_output)
 
@@ -93,9 +103,16 @@ class _AgentsDialogue(AdapterDialogue):
 class _Hooks(agents.RunHooks[Any]):
     """Logs each response as it comes: a handoff's filter can take items out of the run's result."""
 
-    def __init__(self, recording: Recording, config: dict[str, Any]) -> None:
-        self._recording, self._model = recording, config.get("model")
-        self._settings = config.get("model_settings")
+    def __init__(self, recording: Recording, config: agents.RunConfig | None, attachments: ExitStack) -> None:
+        self._recording, self._attachments, self.config = recording, attachments, config
+        self._model, self._settings = (config.model, config.model_settings) if config else (None, None)
+        if config is not None and (formatter := config.tool_error_formatter):
+
+            def flag(error: Any) -> Any:
+                self.step.run(error.call_id).failed = True
+                return formatter(error)
+
+            self.config = replace(config, tool_error_formatter=flag)
         self.step = StepRecorder()
         self._handoffs: dict[str, str] = {}
         """The agent that each handoff tool leads to."""
@@ -106,11 +123,15 @@ class _Hooks(agents.RunHooks[Any]):
             self.step = self._recording.begin(agent.name)
 
     async def _note_tools(self, context: Any, agent: agents.Agent[Any]) -> None:
+        tools = await agent.get_all_tools(context)
+        for tool in tools:
+            if isinstance(tool, agents.FunctionTool):
+                self._attachments.enter_context(attached(tool, flagging_errors))
         self._recording.add_tools(
             ToolDefinition(
                 tool.name, getattr(tool, "description", ""), getattr(tool, "params_json_schema", None)
             )
-            for tool in await agent.get_all_tools(context)
+            for tool in tools
         )
         handoffs = [to if isinstance(to, agents.Handoff) else agents.handoff(to) for to in agent.handoffs]
         self._handoffs = {to.tool_name: to.agent_name for to in handoffs}
@@ -144,7 +165,7 @@ class _Hooks(agents.RunHooks[Any]):
         self._recording.start_tool(tool.name, self.step.run(getattr(context, "tool_call_id", None)))
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
-        self.step.run(getattr(context, "tool_call_id", None)).stop(result)
+        self.step.run(getattr(context, "tool_call_id", None)).stop(result, failed=hasattr(context, FAILED))
 
     async def on_handoff(self, context: Any, from_agent: Any, to_agent: Any) -> None:
         for call in self._calls:

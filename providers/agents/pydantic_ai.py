@@ -55,16 +55,18 @@ class _PydanticDialogue(AdapterDialogue):
             self._messages = await self._opening(recording.query, watcher)
         options = {**self._options, "capabilities": [*(self._options.get("capabilities") or ()), watcher]}
         produced: list[ai.ModelMessage] = []
-        pending = resumes
+        pending, input, output = resumes, 0, 0
         while True:
             result = await self._agent.run(
                 None if pending else recording.query,
                 message_history=self._messages,
-                deferred_tool_results=pending and self._answers(pending, recording),
+                deferred_tool_results=self._answers(pending, recording) if pending else None,
                 infer_name=False,
                 **options,
             )
             self._messages = result.all_messages()
+            input, output = input + result.usage.input_tokens, output + result.usage.output_tokens
+            recording.add_unseen_usage(input, output)
             produced += result.new_messages()
             watcher.add_results(result.new_messages())
             if not isinstance(result.output, ai.DeferredToolRequests):

@@ -239,6 +239,13 @@ class Recording:
         cost = cost_of(model, input, output, cached_tokens=cached or 0, url=url) if billed is None else billed
         self._requests.append((model, Usage(input, output, cost)))
 
+    def add_unseen_usage(self, input: int, output: int) -> None:
+        """Given the framework's totals, count what tools spent on agents of their own, at no known price."""
+        input -= sum(usage.input_tokens or 0 for _, usage in self._requests)
+        output -= sum(usage.output_tokens or 0 for _, usage in self._requests)
+        if input > 0:
+            self.add_usage(None, input, max(output, 0))
+
     def reply(self, error: str | None = None) -> Reply:
         steps = list(self.steps)
         read = [step.read() for step in steps]

@@ -77,7 +77,7 @@ class _ToolLoop(AdapterDialogue):
         if unknown := agent.needs_approval - self._tools.keys():
             raise UsageError(f"needs_approval names {min(unknown)!r}, and the tools are {list(self._tools)}")
         self._definitions = [tool.definition for tool in self._tools.values()]
-        self._request = ({"tools": tools_to_chat(self._definitions)} if self._tools else {}) | agent.request
+        self._offered = {"tools": tools_to_chat(self._definitions)} if self._tools else {}
         self._messages: Chat = []
         """As the server wrote them, since some need their reasoning back in every later request."""
 
@@ -90,7 +90,7 @@ class _ToolLoop(AdapterDialogue):
             self._messages = [*system, *self.history]
         self._messages.append({"role": "user", "content": recording.query})
         for _ in range(agent.max_steps):
-            completion = CompletionBuilder(recording, self._request["model"], agent.endpoint)
+            completion = CompletionBuilder(recording, agent.request["model"], agent.endpoint)
             try:
                 await self._ask(completion)
             finally:
@@ -113,11 +113,21 @@ class _ToolLoop(AdapterDialogue):
         raise AgentFailed(f"no answer after {agent.max_steps} model requests (max_steps)")
 
     async def _ask(self, completion: CompletionBuilder) -> None:
-        endpoint, body = self._agent.endpoint, {**self._request, "messages": self._messages}
+        endpoint, body = (
+            self._agent.endpoint,
+            {**self._offered, **self._agent.request, "messages": self._messages},
+        )
         async with self._http.stream(endpoint, "/chat/completions", body) as response:
             streamed = response.headers.get("content-type", "").startswith("text/event-stream")
             if not (streamed and response.is_success):
                 content = await read_body(response, endpoint.max_reply)
+                if (
+                    response.status_code in (400, 422)
+                    and "stream_options" in body
+                    and b"stream_options" in content
+                ):
+                    self._agent.request.pop("stream_options", None)  # Mistral refuses it, and always counts.
+                    return await self._ask(completion)
                 try:
                     reply = endpoint.decode(response.status_code, content)
                 except EvalnestError as error:

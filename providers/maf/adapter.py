@@ -195,6 +195,7 @@ class _WorkflowDialogue(AdapterDialogue):
         if self._make_input is not None:
             return call_hook("make_input", self._make_input, recording.input, history)
         if not isinstance(recording.input, str):
+            kind: Any
             for kind in types:  # A dict from a case file becomes the class that the start executor takes.
                 with suppress(pydantic.ValidationError, pydantic.PydanticUserError):
                     return pydantic.TypeAdapter(kind).validate_python(recording.input)

@@ -6,7 +6,7 @@ import agent_framework as maf
 from attrs import evolve
 
 from evalnest.model import Cause, Score, Severity, Verdict
-from evalnest.providers.hosted.criteria import BUILTINS
+from evalnest.providers.hosted.builtins import BUILTINS
 from evalnest.providers.hosted.results import Origin, text_of
 from evalnest.providers.hosted.scale import Scale
 from evalnest.transcripts.coerce import fields_of

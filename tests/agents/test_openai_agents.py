@@ -97,6 +97,30 @@ def test_a_handoff_holds_through_an_approval_and_later_turns(agent, server, trav
     )
 
 
+@pytest.mark.parametrize("faults", [(), {"tool": "book_flight", "delay": 0}])
+def test_an_error_in_the_users_own_words_is_flagged(agent, server, travel, play, faults):
+    def apologise(*_):
+        return "Sorry about that."
+
+    worded = agents.function_tool(travel.book_flight, failure_error_function=apologise)
+    plain, config = agents.function_tool(travel.book_flight), agents.RunConfig(tool_error_formatter=apologise)
+    for tool, options in (worded, None), (plain, {"run_config": config}):
+        server.script(
+            [Completion(calls=[ToolCall("book_flight", {"flight": to}) for to in ("AZ202", "SK101")])]
+        )
+        adapter = OpenAIAgentsAgent(agent("booker", tools=[tool]), options=options)
+        full, booked = play(adapter, Case("Rome", faults=faults)).item.tool_calls
+        assert (full.result, full.outcome, booked.outcome) == ("Sorry about that.", "error", "ok")
+    assert agents.tool.resolve_function_tool_failure_error_function(worded) is apologise
+
+
+def test_the_tokens_of_an_agent_that_is_a_tool_count(agent, server, play):
+    server.script([Completion(calls=[ToolCall("ask", {"input": "?"})]), "Fly.", "The expert says fly."])
+    asker = agent("asker", tools=[agent("expert").as_tool("ask", "Ask an expert.")])
+    usage = play(OpenAIAgentsAgent(asker)).item.telemetry.usage
+    assert (usage.tokens, usage.cost) == (360, None)
+
+
 def test_the_output_is_scored_without_its_wrapper(agent, server, play):
     server.script('{"response": [1, 2]}')
     item = play(OpenAIAgentsAgent(agent("counter", output_type=list[int]))).item

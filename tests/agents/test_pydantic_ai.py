@@ -89,6 +89,16 @@ def test_options_are_made_once_for_each_conversation(agent, server):
     assert [result.item.response for result in report.items] == ["a 0 bag bag", "b 0 bag bag"]
 
 
+def test_the_tokens_of_a_delegate_count(agent, server, play):
+    async def ask(run: ai.RunContext) -> str:
+        """Ask an expert."""
+        return (await ai.Agent(run.model).run("?", usage=run.usage)).output
+
+    server.script([calls("ask"), "Fly.", "The expert says fly."])
+    usage = play(agent(tools=[ask])).item.telemetry.usage
+    assert (usage.tokens, usage.cost) == (360, None)
+
+
 def test_a_fault_in_options_is_not_the_agents(agent, play):
     result = play(agent(options=lambda: 1 / 0))
     assert result.verdict == "inconclusive" and "options raised ZeroDivisionError" in result.item.unreadable

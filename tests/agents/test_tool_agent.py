@@ -200,6 +200,12 @@ def test_a_filter_with_a_category_fails_and_thinking_is_billed(agent, server, pl
     assert (item.telemetry.usage.output_tokens, item.telemetry.usage.cost) == (101, 0.5)
 
 
+def test_a_server_that_refuses_stream_options_is_asked_without_them(agent, server, play):
+    refusal = {"message": {"detail": [{"type": "extra_forbidden", "loc": ["body", "stream_options"]}]}}
+    server.script(lambda request: Raw(refusal, status=422) if "stream_options" in request.json else "Hello.")
+    assert (play(agent(), Case("Hi", followups=["Hi"])).item.response, len(server.requests)) == ("Hello.", 3)
+
+
 def test_a_misspelt_name_in_needs_approval_runs_nothing(agent, server, travel, play):
     item = play(agent(travel.book_flight, needs_approval="book_flite")).item
     assert "book_flite" in item.unreadable and not server.requests

@@ -228,3 +228,26 @@ def test_a_workflow_scored_without_its_agents_has_no_record_of_calls():
     evaluator = as_maf_evaluator([metrics.tool_called("search")])
     results = with_model(lambda client: on_workflow(client, evaluator, "Oslo", include_per_agent=False))
     assert to_report(results).items[0].scores["local:tool_called"].state == "not_measured"
+
+
+def test_turns_are_never_given_to_the_wrong_repetition_or_put_in_the_wrong_order():
+    def turn(query, tool):
+        call = maf.Message("assistant", [maf.Content.from_function_call(tool, tool, arguments="{}")])
+        return maf.EvalItem([query, call])
+
+    def calls_of_runs(**agents):
+        async def main():
+            evaluator = as_maf_evaluator([metrics.non_empty()])
+            for name, turns in agents.items():
+                await evaluator.evaluate(turns, eval_name=f"test — {name}")
+            runs = [maf.EvalItem(said("Oslo", "Done.")) for _ in range(2)]
+            return (await evaluator.evaluate(runs, eval_name="test — overall")).report.items
+
+        runs = [result.item.tool_calls for result in asyncio.run(main())]
+        return [calls and "".join(call.name for call in calls) for calls in runs]
+
+    first, second = said("Oslo")[0], said("Oslo")[0]
+    uneven = [turn(first, "a"), turn(first, "b"), turn(first, "c"), turn(second, "d")]
+    assert calls_of_runs(finder=uneven) == ["abc", "d"]
+    assert calls_of_runs(finder=uneven[:2]) == [None, None]
+    assert calls_of_runs(finder=uneven, booker=[turn(first, "x"), turn(second, "y")]) == [None, "dy"]

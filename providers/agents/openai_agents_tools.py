@@ -1,12 +1,37 @@
-"""A case's faults in the OpenAI Agents SDK. Its hooks only watch, so the agents and tools are copied."""
+"""What the hooks of the OpenAI Agents SDK cannot do: apply a case's faults, and see a handled tool error."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import copy
 from functools import partial
 from typing import Any
 
 import agents
+from agents.tool import resolve_function_tool_failure_error_function, set_function_tool_failure_error_function
 
 from evalnest.providers.agents.recording import Recording
+
+FAILED = "evalnest_failed"
+"""Set on the context of a call whose error a function of the user's put in its own words."""
+
+
+@contextmanager
+def flagging_errors(tool: agents.FunctionTool) -> Iterator[None]:
+    """The SDK's own sentence for an error is known to the transcript reader, and a user's is not."""
+    explain = resolve_function_tool_failure_error_function(tool)
+    if explain is None or explain is agents.default_tool_error_function:
+        yield
+        return
+
+    def flag(context: Any, error: Exception) -> Any:
+        setattr(context, FAILED, True)
+        return explain(context, error)
+
+    set_function_tool_failure_error_function(tool, flag)
+    try:
+        yield
+    finally:
+        set_function_tool_failure_error_function(tool, explain)
 
 
 class FaultyAgents:
@@ -47,8 +72,8 @@ class FaultyAgents:
 
         async def invoke(context: Any, arguments: str) -> Any:
             run = self.recording.run(context.tool_call_id)
-            return await run.under_fault(partial(tool.on_invoke_tool, context, arguments))
+            return await run.under_fault(partial(original, context, arguments))
 
         twin = copy(tool)
-        twin.on_invoke_tool = invoke
+        original, twin.on_invoke_tool = twin.on_invoke_tool, invoke
         return twin
