@@ -46,8 +46,10 @@ def summarize(run: RunStats, gate: GateResult) -> dict[str, Any]:
         summary["tags_left_out"] = run.tally.tags_left_out
     if run.agents:
         summary["agents"] = {name: _group(part.overall, part.metrics) for name, part in run.agents.items()}
-    info = parse(to_json(run.info))
-    return summary | {name: info[name] for name in _RUN_FACTS if info.get(name)}
+    facts = {name: value for name in _RUN_FACTS if (value := getattr(run.info, name))}
+    return summary | {
+        name: value if type(value) is str else parse(to_json(value)) for name, value in facts.items()
+    }
 
 
 def _failure_group(group: FailureGroup) -> dict[str, Any]:

@@ -12,11 +12,11 @@ MAX_GROUPS = 100
 
 def failure_groups(run: RunStats) -> list[GroupView]:
     """The largest groups, the largest first."""
-    return [group_view(group, run.overall.failed) for group in run.failure_groups[:MAX_GROUPS]]
+    groups = run.failure_groups[:MAX_GROUPS]
+    return [group_view(group, groups[0].size) for group in groups]
 
 
-def group_view(group: FailureGroup, failed: int) -> GroupView:
-    """`failed` counts the run's failed items."""
+def group_view(group: FailureGroup, largest: int) -> GroupView:
     metric, kind, tool, text = group.key
     if kind == TOOL_ERROR:
         what = text or "failed"
@@ -34,6 +34,6 @@ def group_view(group: FailureGroup, failed: int) -> GroupView:
         size=f"{size} in {count(group.cases, 'case')}" if tool or group.cases != group.items else size,
         metric=line(metric, 100),
         items=group.items,
-        share=min(1.0, group.items / (failed or 1)),
+        share=group.size / largest,
         examples=[Example(line(each.item), None, each.reason) for each in group.examples],
     )

@@ -67,7 +67,7 @@ class ItemPages:
             anchor = anchor_of("item", result.id)
             ids[anchor] += 1
             anchor += f"/{ids[anchor]}" if ids[anchor] > 1 else ""
-            page = render(result, anchor, self._prompt_number)
+            page = render(result, anchor, self._prompt_number, open=not shown)
             # An item that does not fit costs a little too, so that a run of huge ones ends the search.
             fits = (size := len(page.encode())) <= left
             left -= size if fits else room // 100

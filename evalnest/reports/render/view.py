@@ -117,7 +117,7 @@ class GroupView:
     metric: str
     items: int
     share: float
-    """Of the run's failed items."""
+    """Its size, as a share of the largest group's."""
     examples: Sequence[Example]
 
 
