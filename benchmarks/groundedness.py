@@ -19,7 +19,7 @@ from pathlib import Path
 
 from attrs import evolve
 
-from evalnest import Item, State, Verdict
+from evalnest import Item, Verdict
 from evalnest.providers.local.evaluator import EntailmentEvaluator
 from evalnest.providers.local.model import DEFAULT_MODEL, Inference, TransformersModel
 from evalnest.providers.local.words import content_words
@@ -159,7 +159,7 @@ def report_labelled(name, rows, evaluator):
     decided = [
         (each.verdict is Verdict.PASS, label)
         for each, (_, label) in zip(scores, rows, strict=True)
-        if each.verdict is not Verdict.INCONCLUSIVE
+        if each.verdict in (Verdict.PASS, Verdict.FAIL)
     ]
     right = sum(passed == label for passed, label in decided)
     print(f"  decided {percent(len(decided), len(rows))}, right {percent(right, len(decided))}")
@@ -184,8 +184,7 @@ def report_airline(items, evaluator):
             scores = score(evaluator, [shape(item) for item in given if item])
             seen = Counter(each.verdict for each in scores)
             shares = ", ".join(f"{verdict} {percent(seen[verdict], len(scores))}" for verdict in Verdict)
-            no_claim = sum(each.state is State.NOT_APPLICABLE for each in scores)
-            print(f"  {kind}, {len(scores)}: {shares}; {no_claim} make no claim", flush=True)
+            print(f"  {kind}, {len(scores)}: {shares}", flush=True)
 
 
 def main():

@@ -32,7 +32,8 @@ _COURTESY = re.compile(
         |i(?:'m|\ am)\ (?:\w+\ )?sorry|sorry\ (?:for|about|to)|i\ (?:apologi[sz]e|understand|appreciate)
         |(?:(?:if|to|once|before)\ [^,]{1,150},\ )?
             (?:please|kindly|let\ me|let's|feel\ free|(?:just\ )?(?:one|a)\ moment
-            |here(?:'s|\ is|\ are|\ they\ are)\b.*:$|we(?:'ll|\ will)?\ need|[\w ]{1,40}\ (?:is|are)\ as\ follows:$
+            |here(?:'s|\ is|\ are|\ they\ are)\b.*:$|we(?:'ll|\ will)?\ need
+            |[\w ]{1,40}\ (?:is|are)\ as\ follows:$
             |i(?:'ll|'d|\ will|\ would|\ need|\ can(?:not|'t)?|\ could(?:n't|\ not)|\ won't
                 |(?:'m|\ am|\ was)\ (?:unable|not\ able|not\ sure)|\ (?:don't|do\ not)\ (?:know|have|see)))
         |if\ (?:you|there)\b.{0,200}\b(?:let\ me\ know|feel\ free|hesitate|just\ ask|here\ to\ help)
@@ -45,6 +46,7 @@ _COURTESY = re.compile(
 _SECOND_CLAUSE = re.compile(
     r"(?:[;,] (?:but|and|as|since|so)|;| because| (?:confirm|say|tell you|see|inform you|report) that) ", re.I
 )
+_COMMITMENT = re.compile(r"\b(?:please|i'll|i will|i can) (?!not )", re.IGNORECASE)
 _NUMBERED = re.compile(r"^([A-Za-z ]{1,20}) \d(?=: )")
 _QUESTION = re.compile(r"[?？؟][\W_]{0,6}$")
 
@@ -55,6 +57,8 @@ class Sentence(NamedTuple):
     subject: str = ""
     """For a line of a list, the line that it stands under, such as `Flight HAT069`."""
     is_code: bool = False
+    commits: bool = False
+    """Whether it is a promise or an instruction, whose figures matter though it is no claim."""
 
     @property
     def hypothesis(self) -> str:
@@ -117,7 +121,7 @@ def _of_sentence(sentence: str, subject: str) -> Iterator[Sentence]:
     else:
         # A courtesy can carry a claim: "I can't cancel it, because the flight has left."
         courtesy, *rest = _SECOND_CLAUSE.split(text, maxsplit=1)
-        yield Sentence(courtesy, is_claim=False)
+        yield Sentence(courtesy, is_claim=False, commits=bool(_COMMITMENT.search(courtesy)))
         for clause in rest:
             yield from _of_sentence(clause, subject)
 

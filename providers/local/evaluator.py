@@ -132,6 +132,8 @@ class EntailmentEvaluator:
         return Verdict.INCONCLUSIVE
 
     def _conclude(self, found: list[Support]) -> Score:
+        if not found:
+            return Score.not_applicable("the response makes no claim")
         weakest = min(found, key=lambda each: (_ORDER[self._verdict(each)], each.value is None, each.value))
         verdict, claim = self._verdict(weakest), f"“{weakest.sentence:.300}”"
         evidence = [Evidence("weakest claim", weakest.sentence)]
@@ -171,7 +173,7 @@ def _prepare(item: Item) -> ClaimCheck | Score:
     sentences = read_response(item.response)
     claims = sum(sentence.is_claim for sentence in sentences)
     if not claims:
-        return Score.not_applicable("the response makes no claim")
+        sentences = [sentence for sentence in sentences if sentence.commits]
     if claims > MAX_CLAIMS:
         return Score.not_measured(f"the response makes {claims:,} claims, and the limit is {MAX_CLAIMS}")
     return ClaimCheck(sentences, grounds)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from evalnest.model import Item, ToolCall, ToolOutcome
 from evalnest.providers.local import records
 from evalnest.providers.local.records import Record
-from evalnest.providers.local.values import ValueKind, known_keys, values, without_values
+from evalnest.providers.local.values import ValueKind, known_keys, respelled, values, without_values
 from evalnest.providers.local.words import MAX_WORDS, content_words, lines, sentences
 
 PREMISE_WORDS = 100
@@ -69,13 +69,15 @@ class Passage(NamedTuple):
         for at in sorted(range(len(rank)), key=lambda at: -rank[at]):
             if rank[at] and (room := room - len(self.parts[at].split())) >= 0:
                 kept.append(at)
-        return ", ".join(self.parts[at] for at in sorted(kept))
+        return respelled(", ".join(self.parts[at] for at in sorted(kept)), claim)
 
 
 class Premise(NamedTuple):
     text: str
     best: Passage
     """The passage that shares the most with the claim."""
+    is_whole: bool = False
+    """Whether it holds all of the context and tool results."""
 
 
 class Grounds:
@@ -148,11 +150,12 @@ class Grounds:
             found = shared.get(position, {}).items()
             return sum([rarity * (REPEAT_WEIGHT if t in covered else 1) for t, rarity in found]), -position
 
-        if self._fits_whole:
-            return Premise(
-                _joined(each.parts[0] for each in self.passages), self.passages[max(shared or [0], key=gain)]
-            )
-        candidates = self._records_of(subject) or list(shared) or [0]
+        anchored = self._records_of(subject)
+        best = max(shared or [0], key=gain)
+        if self._all_facts and not anchored and self.passages[best].source != INSTRUCTIONS:
+            text = respelled(self._all_facts, claim) if self.has_records else self._all_facts
+            return Premise(text, self.passages[best], is_whole=True)
+        candidates = anchored or list(shared) or [0]
         chosen: dict[int, str] = {}
         room = PREMISE_WORDS
         for _ in range(MAX_CANDIDATES):
@@ -171,11 +174,10 @@ class Grounds:
         return Premise(_joined(chosen[at] for at in sorted(chosen)), self.passages[next(iter(chosen))])
 
     @cached_property
-    def _fits_whole(self) -> bool:
-        return (
-            not self.has_records
-            and sum(len(each.parts[0].split()) for each in self.passages) <= PREMISE_WORDS
-        )
+    def _all_facts(self) -> str | None:
+        """The context and tool results as one text, if the model can read them at once."""
+        facts = [", ".join(each.parts) for each in self.passages if each.source != INSTRUCTIONS]
+        return _joined(facts) if sum(len(each.split()) for each in facts) <= PREMISE_WORDS else None
 
     def _records_of(self, subject: str) -> list[int]:
         ids = [terms(value.text) for value in values(subject) if value.kind is ValueKind.ID]
@@ -224,7 +226,10 @@ def _pieces(text: str) -> Iterator[Record | str]:
 
 
 def _read(text: str, source: str, request: tuple[str, ...] = ()) -> Iterator[Passage]:
-    for piece in _pieces(text):
+    pieces = list(_pieces(text))
+    if len(request) > 1 and pieces and isinstance(pieces[0], str):
+        pieces[0] = f"{', '.join(request)}, result: {pieces[0]}"
+    for piece in pieces:
         if isinstance(piece, Record):
             asked = [each for each in request if each not in piece.statements]
             yield Passage(source, (*piece.statements, *asked), is_record=True)

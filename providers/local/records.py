@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 MAX_FIELD_WORDS = 12
 """A longer text in a field is read as prose."""
+MAX_STATEMENTS = 200
+"""A larger object becomes several records."""
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str)
 _KEY_BREAK = re.compile(r"[_-]+|(?<=[a-z])(?=[A-Z])")
 
@@ -47,8 +49,8 @@ def records(data: Any, name: str = "", about: tuple[str, ...] = ()) -> Iterator[
                 yield value
             else:
                 statements.append(statement(key, value))
-        if statements:
-            yield Record((*about, *statements))
+        for start in range(0, len(statements), MAX_STATEMENTS):
+            yield Record((*about, *statements[start : start + MAX_STATEMENTS]))
         waiting += [(value, key, (*about, *statements[:1])[-3:]) for value, key in reversed(lists)]
 
 

@@ -57,7 +57,8 @@ class ClaimCheck:
         if any(found.value == 0 and found.may_fail for found in self._by_code):
             self._for_model = []  # nothing can be weaker
         if not self._by_code and not self._for_model:
-            self._by_code = [Support(sentences[0].text, None, "a bare yes or no says nothing to look up")]
+            why = "a bare yes or no says nothing to look up"
+            self._by_code = [Support(each.text, None, why) for each in sentences if each.is_claim]
 
     @property
     def pairs(self) -> list[Pair]:
@@ -133,7 +134,10 @@ class ClaimCheck:
         if grounds.is_partial:
             may_fail, note = False, "a tool's result was not captured"
         elif _says_little(premise.best):
-            may_fail = False
+            computed = any(
+                could_be_computed(value, self._operands - numbers([value.key])) for value in unknown
+            )
+            may_fail = premise.is_whole and inference.contradiction > _CERTAIN and not computed
         value = 1 / (1 + math.exp(-log_odds))
         if premise.best.is_record and may_pass and inference.entailment > _CERTAIN:
             value = max(value, inference.entailment)  # Keys are terse, so few shared words mean little.
@@ -154,5 +158,5 @@ def _values_not_in(premise: Premise, text: str) -> list[Value]:
 
 
 def _says_little(best: Passage) -> bool:
-    """The model often misses what follows from records and rules, so its doubt there is no failure."""
+    """The model often misses what follows from records and rules, so its doubt alone is no failure."""
     return best.is_record or best.source == INSTRUCTIONS

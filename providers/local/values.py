@@ -89,6 +89,21 @@ def known_keys(text: str) -> set[str]:
     return keys
 
 
+def respelled(text: str, like: str) -> str:
+    """`text` with the times and dates that `like` holds in its spelling too, which a model does not see."""
+    spellings = {v.key: v.text for v in values(like) if v.kind in (ValueKind.TIME, ValueKind.DATE)}
+
+    def respell(found: re.Match[str]) -> str:
+        value = next(values(found[0]), None)
+        if value is None or spellings.get(value.key, value.text) == value.text:
+            return found[0]
+        if value.kind is ValueKind.TIME:
+            return spellings[value.key]
+        return f"{spellings[value.key]} ({value.text})" + " at " * found[0].endswith("T")
+
+    return _VALUE.sub(respell, text) if spellings else text
+
+
 def without_values(text: str) -> str:
     """The text's plain words."""
     return _VALUE.sub(lambda found: found[0] if found["word"] and not any(values(found[0])) else " ", text)

@@ -239,6 +239,30 @@ def test_what_the_agent_wrote_in_a_call_is_evidence_only_if_it_was_accepted(scor
     assert (verdict("ok"), verdict("error")) == ("pass", "inconclusive")
 
 
+def test_a_plain_result_is_read_with_what_was_asked(score):
+    item = searched("It is sunny in Oslo.", "Sunny, 21C", arguments={"city": "Oslo"}, outcome="ok")
+    assert score(None, item=item).verdict is Verdict.PASS
+
+
+def test_a_contradiction_of_records_fails_only_if_the_model_read_them_all():
+    def verdict(orders, response="The order was cancelled."):
+        item = searched(response, [{"order": number, "status": "shipped", "price": 20} for number in orders])
+        return EntailmentEvaluator(WordModel(Inference(0.001, 0.99))).evaluate([item])[""].verdict
+
+    assert (verdict([7]), verdict(range(50))) == ("fail", "inconclusive")
+    assert verdict([7], "Three of them cost $60.") == "inconclusive"
+
+
+def test_the_model_reads_times_and_dates_as_the_claim_spells_them(score, model):
+    score(None, item=searched("Flight HAT069 leaves at 7 PM on May 20."))
+    assert "date: May 20 (2024-05-20), departure: 7 PM" in model.pairs[0][0]
+
+
+def test_a_promise_with_a_figure_of_its_own_is_not_waved_through(score):
+    assert score("I will refund you within 90 days.", MUSEUM).unknown
+    assert score("I will look into it.", MUSEUM).state is State.NOT_APPLICABLE
+
+
 def test_nothing_fails_while_a_result_is_missing(score):
     calls = [ToolCall("search", result=FLIGHTS), ToolCall("book")]
     found = score(None, item=Item(response="Your booking is QX7P2L.", tool_calls=calls))

@@ -29,6 +29,7 @@ def test_the_real_model_tells_support_from_its_absence():
         (Item(context=MUSEUM, response="The key is " + "x1-" * 600), "inconclusive"),
         (Item(tool_calls=ORDER, response="Order A10293 was cancelled. The total was $49.90."), "pass"),
         (Item(tool_calls=ORDER, response="Order A10293 was cancelled. The total was $94.90."), "fail"),
+        (Item(tool_calls=ORDER, response="Order A10293 has been delivered."), "fail"),
     ]
     report = evaluate_sync([item for item, _ in expected], [EntailmentEvaluator()])
     scores = [result.scores["local:supported"] for result in report.items]
