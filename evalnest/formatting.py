@@ -70,6 +70,12 @@ def number(value: float, *marks: float | None, digits: int = 2) -> str:
     return f"{value:.{digits}f}"
 
 
+def shortfall(score: Score) -> str:
+    """Stands in for the reason of a failed score that gives none."""
+    needs = "" if score.threshold is None else f", needs {score.threshold:g}"
+    return "failed" if score.value is None else f"scored {number(score.value, score.threshold)}{needs}"
+
+
 def percent(share: float) -> str:
     digits = 1
     while digits < 6 and 0 < share < 1 and round(100 * share, digits) in (0, 100):

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from evalnest.formatting import line
-from evalnest.model import Evidence, ItemResult, Score, ToolCall, ToolOutcome, Verdict
+from evalnest.formatting import line, shortfall
+from evalnest.model import Evidence, ItemResult, Score, ToolCall, ToolOutcome
 
 AGENT_ERROR, TOOL_ERROR, LOW_SCORE = "agent_error", "tool_error", "low_score"
 """The kinds that need no `Evidence.kind`."""
@@ -59,30 +59,29 @@ def failure_groups_of(result: ItemResult) -> list[FailureKey]:
     return list(dict.fromkeys([failure.key for failure in failures_of(result)]))
 
 
-def failures_of(result: ItemResult) -> Iterator[Failure]:
+def failures_of(result: ItemResult) -> list[Failure]:
     """Each failure of an item: one for each fault that evidence names, or else for each failed score."""
-    if result.verdict is not Verdict.FAIL:
-        return
+    if result.verdict != "fail":  # on this hot path, strings are quicker than looking up enum members
+        return []
     if (error := result.error) is not None:
-        yield Failure(FailureKey("", AGENT_ERROR, "", normalise(error)), error)
-        return
+        return [Failure(FailureKey("", AGENT_ERROR, "", normalise(error)), error)]
+    found: list[Failure] = []
     for metric, score in result.scores.items():
-        if score.verdict is Verdict.FAIL:
-            yield from _score_failures(metric, score, "", result.item.tool_calls or ())
+        if score.verdict == "fail":
+            found += _score_failures(metric, score, "", result.item.tool_calls or ())
+    return found
 
 
-def _score_failures(metric: str, score: Score, part: str, calls: tuple[ToolCall, ...]) -> Iterator[Failure]:
-    if score.shares and (failed := [child for child in score.children if child.verdict is Verdict.FAIL]):
-        for child in failed:
-            yield from _score_failures(metric, child, child.name, calls)
-        return
-    found = [failure for each in score.evidence for failure in _evidence_failures(metric, each, calls)]
-    if found:
-        yield from found
-    else:
-        # A judge words each reason anew, so its failures are grouped by metric or part alone.
-        text = part or ("" if score.provenance is not None else normalise(score.reason))
-        yield Failure(FailureKey(metric, LOW_SCORE, "", text), score.reason)
+def _score_failures(metric: str, score: Score, part: str, calls: tuple[ToolCall, ...]) -> list[Failure]:
+    if score.shares and (failed := [child for child in score.children if child.verdict == "fail"]):
+        return [failure for child in failed for failure in _score_failures(metric, child, child.name, calls)]
+    if score.evidence and (
+        found := [failure for each in score.evidence for failure in _evidence_failures(metric, each, calls)]
+    ):
+        return found
+    # A judge words each reason anew, so its failures are grouped by metric or part alone.
+    text = line(part, _TEXT) if part else "" if score.provenance is not None else normalise(score.reason)
+    return [Failure(FailureKey(metric, LOW_SCORE, "", text), score.reason or shortfall(score))]
 
 
 def _evidence_failures(metric: str, evidence: Evidence, calls: tuple[ToolCall, ...]) -> Iterator[Failure]:

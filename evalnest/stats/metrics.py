@@ -214,6 +214,9 @@ class MetricTable:
                 continue
             if weights:
                 weight = weights.get(source_of(key), 1.0)
+            if not crashed and score.value is not None:
+                metrics[key].add(score, weight, case)
+                continue
             source_failed = score.value is None and score.unknown and _alone_in_source(key, scores)
             accumulator = (self._source_failures if source_failed else metrics)[key]
             if crashed and source_of(key) in self._optional:

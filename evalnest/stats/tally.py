@@ -107,7 +107,7 @@ class Tally:
         """Count a result. `weights` are inverse sampling probabilities by source, by default the result's."""
         item, weights = result.item, weights or result.weights
         passed = result.verdict == "pass"
-        error = None if passed else result.error
+        error = None if passed else result.error  # an item with an error never passes
         self.table.add(result, item.case, error is not None, weights)
         if item.tags:
             for tag in dict.fromkeys(item.tags):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from attrs import frozen
 
-from evalnest.formatting import line, number, passage, web_link
+from evalnest.formatting import line, number, passage, shortfall, web_link
 from evalnest.model import Effect, Evidence, ItemResult, Score, Severity, Share, State, Verdict
 from evalnest.reports.render.view import TONES, Gauge, Tone
 
@@ -120,14 +120,9 @@ def explanations(result: ItemResult) -> Iterator[tuple[str, str]]:
         blamed = [(key, score) for key, score in result.scores.items() if tone_of(score) == tone]
         for key, score in blamed:
             for path, leaf in causes(key, score):
-                yield path, leaf.reason or _shortfall(leaf)
+                yield path, leaf.reason or (shown_value(leaf) if leaf.value is None else shortfall(leaf))
         if not blamed:
             yield "", "nothing was measured"
-
-
-def _shortfall(score: Score) -> str:
-    needs = "" if score.threshold is None else f", needs {score.threshold:g}"
-    return shown_value(score) if score.value is None else f"scored {shown_value(score)}{needs}"
 
 
 def _terms(score: Score, share: Share | None) -> Iterator[str]:
