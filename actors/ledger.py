@@ -2,59 +2,48 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from attrs import evolve
 
 from evalnest.actors.messages import Entry
+from evalnest.journal.contents import not_reached, outcome_as, result_as, source_as
+from evalnest.journal.format import source_version
+from evalnest.journal.summary import OutcomeCounts
 from evalnest.kernel import Signal
 from evalnest.model import Item, ItemResult, Outcome, RunInfo, SourceResult
-from evalnest.model.results import Key, conclude, unmeasured
+from evalnest.model.results import Key, conclude
 from evalnest.reports import Gate, Report, Tally
 
 RECENT = 1000
 
 
-class SourceCounts:
+class SourceCounts(OutcomeCounts):
     """How one source has fared so far."""
 
     def __init__(self, description: SourceResult) -> None:
-        self.description = description
-        self.scored = self.skipped = self.sampled_out = self.pending = 0
+        super().__init__()
+        self.description, self.version = description, source_version(description)
         self.inputs = 0
         """How many inputs were admitted to it. A split makes several items of one."""
         self.recent: deque[tuple[Item, Outcome, float | None]] = deque(maxlen=RECENT)
         """The latest items that it did not sample out, each with its outcome and the seconds that it took."""
-        self._last_error: str | None = None
-        self._hosted_run: tuple[str | None, str | None] | None = None
 
     def add(self, item: Item, outcome: Outcome, seconds: float | None) -> None:
         self.pending -= 1
-        if not outcome.weight:
-            self.sampled_out += 1
-            return
-        repeated = bool(self.recent) and self.recent[-1][1] is outcome
-        self.recent.append((item, outcome, seconds))
-        if outcome.leaves is None:
-            self.scored += 1
-        else:
-            self.skipped += 1
-            self._last_error = next(_losses(outcome), self._last_error)
-        if self._hosted_run is None and not repeated:
-            self._hosted_run = _hosted_run(outcome)
+        self.count(outcome)
+        if outcome.weight:
+            self.recent.append((item, outcome, seconds))
 
     def result(self) -> SourceResult:
-        run_id, report_url = self._hosted_run or (None, None)
-        return evolve(
-            self.description,
-            scored=self.scored,
-            skipped=self.skipped,
-            sampled_out=self.sampled_out,
-            pending=self.pending,
-            last_error=self._last_error,
-            run_id=run_id,
-            report_url=report_url,
-        )
+        return self.describe(self.description)
+
+
+class Unsettled(NamedTuple):
+    entry: Entry
+    outcomes: dict[str, Outcome | None]
+    time: float | None
 
 
 class Ledger:
@@ -67,11 +56,13 @@ class Ledger:
         self.lock = threading.RLock()
         self.changed = Signal()
         self.sources: dict[str, SourceCounts] = {}
-        self.unsettled: dict[Key, tuple[Entry, dict[str, Outcome | None]]] = {}
+        self.unsettled: dict[Key, Unsettled] = {}
         self.inputs = 0
         """How many inputs have been admitted."""
         self.settled = 0
         self._optional: set[str] = set()
+        self._retired: dict[str, list[tuple[str, range]]] = {}
+        """For a name that was used again, its earlier sources' new names and the positions that they owe."""
         # Side by side, since a pair for each item would be one more object for the garbage collector to walk.
         self._keys: deque[Key] = deque(maxlen=keep)
         self._results: deque[ItemResult] = deque(maxlen=keep)
@@ -83,10 +74,37 @@ class Ledger:
             self.sources.setdefault(description.name, SourceCounts(description)).description = description
             self._optional = {name for name, each in self.sources.items() if not each.description.required}
 
-    def open(self, entry: Entry) -> ItemResult | None:
+    def retire(self, name: str, positions: range) -> str:
+        """Move a source's figures to another name, which is returned, so that its successor starts anew."""
+        counts = self.sources.pop(name)
+        former = f"{name}@{counts.version}"
+        while former in self.sources:
+            former += "'"
+        self.sources[former], counts.description = counts, source_as(counts.description, former)
+        self._retired.setdefault(name, []).append((former, positions))
+        for _, outcomes, _ in self.unsettled.values():
+            if name in outcomes:
+                outcome = outcomes.pop(name)
+                outcomes[former] = outcome and outcome_as(outcome, former)
+        self._results = deque([result_as(each, name, former) for each in self._results], self._results.maxlen)
+        if self._tally is not None:
+            self._tally.rename_source(name, former)
+        return former
+
+    def counted_as(self, source: str, key: Key) -> str:
+        """The name under which that source's outcome for an unsettled item counts."""
+        for former, positions in self._retired.get(source, ()):
+            if key[0] in positions or (key in self.unsettled and former in self.unsettled[key].outcomes):
+                return former
+        return source
+
+    def open(self, entry: Entry, time: float | None = None) -> ItemResult | None:
         """Expect an outcome from each of the entry's sources. Returns its result if it needs none."""
-        outcomes: dict[str, Outcome | None] = dict.fromkeys(entry.sources)
-        self.unsettled[entry.key] = entry, outcomes
+        names = (
+            [self.counted_as(each, entry.key) for each in entry.sources] if self._retired else entry.sources
+        )
+        outcomes: dict[str, Outcome | None] = dict.fromkeys(names)
+        self.unsettled[entry.key] = Unsettled(entry, outcomes, time)
         for source in outcomes:
             counts = self.sources[source]
             counts.pending += 1
@@ -99,7 +117,9 @@ class Ledger:
         """Returns the entry, or None if no outcome was expected, as when the source has already given one."""
         if (found := self.unsettled.get(key)) is None:
             return None
-        entry, outcomes = found
+        entry, outcomes, _ = found
+        if self._retired and (former := self.counted_as(source, key)) != source:
+            source, outcome = former, outcome_as(outcome, former)
         if outcomes.get(source, outcome) is not None:
             return None
         outcomes[source] = outcome
@@ -107,25 +127,17 @@ class Ledger:
         return entry
 
     def close_if_whole(self, key: Key) -> ItemResult | None:
-        entry, outcomes = self.unsettled[key]
+        entry, outcomes, time = self.unsettled[key]
         if not all(outcomes.values()):
             return None
         del self.unsettled[key]
-        result = conclude(entry.item, outcomes, self._optional)  # type: ignore[arg-type]  # no None is left
+        result = conclude(entry.item, outcomes, self._optional, time)  # type: ignore[arg-type]  # no None is left
         self._keys.append(key)
         self._results.append(result)
         if self._tally is not None:
             self._add(self._tally, result)
         self.settled += 1
         return result
-
-    def result_so_far(self, item: Item, outcomes: Mapping[str, Outcome | None]) -> ItemResult:
-        filled = {
-            source: outcome
-            or unmeasured(self.sources[source].description.metrics, "the source had not got to it")
-            for source, outcome in outcomes.items()
-        }
-        return conclude(item, filled, self._optional)
 
     def report(
         self,
@@ -137,16 +149,14 @@ class Ledger:
         """All that is known now. What a source has yet to score is unknown."""
         with self.lock:
             results = dict(zip(self._keys, self._results, strict=True))
-            unsettled = [
-                (key, entry.item, dict(outcomes)) for key, (entry, outcomes) in self.unsettled.items()
-            ]
+            unsettled = [(entry, dict(outcomes), time) for entry, outcomes, time in self.unsettled.values()]
             tally = self._tally and self._tally.copy()
             sources = {name: describe(counts) for name, counts in self.sources.items()}
-        partial = {key: self.result_so_far(item, outcomes) for key, item, outcomes in unsettled}
-        if tally is not None:
-            for result in partial.values():
+        optional = {name for name, source in sources.items() if not source.required}
+        for entry, outcomes, time in unsettled:
+            result = results[entry.key] = conclude(entry.item, _filled(outcomes, sources), optional, time)
+            if tally is not None:
                 self._add(tally, result)
-        results |= partial
         return Report([results[key] for key in sorted(results)], sources, info, gate=gate, tally=tally)
 
     def _add(self, tally: Tally, result: ItemResult) -> None:
@@ -155,16 +165,7 @@ class Ledger:
         tally.add(result)
 
 
-def _losses(outcome: Outcome) -> Iterator[str]:
-    for scores in (outcome.scores, *(outcome.agents or {}).values()):
-        for top in scores.values():
-            yield from (score.reason for score in top.walk() if score.cause is not None)
-
-
-def _hosted_run(outcome: Outcome) -> tuple[str | None, str | None] | None:
-    for top in outcome.scores.values():
-        if top.provenance is not None or top.children:
-            for score in top.walk():
-                if (origin := score.provenance) and (origin.run_id or origin.report_url):
-                    return origin.run_id, origin.report_url
-    return None
+def _filled(
+    outcomes: Mapping[str, Outcome | None], sources: Mapping[str, SourceResult]
+) -> dict[str, Outcome]:
+    return {name: outcome or not_reached(sources[name]) for name, outcome in outcomes.items()}

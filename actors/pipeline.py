@@ -22,6 +22,7 @@ from evalnest.actors.source import Source
 from evalnest.actors.splitter import SplitterActor
 from evalnest.actors.statistics import RunStatistics, source_statistics
 from evalnest.journal import Manifest
+from evalnest.journal.commit import current_commit
 from evalnest.kernel import Actor, Child, Log, Mailbox, Ref, RestartsExhausted, Supervisor
 from evalnest.model import Cause, EvalnestError, RunInfo, SourceResult, UsageError, Verdict
 from evalnest.model.events import Event, RunFinished
@@ -97,7 +98,7 @@ class Pipeline(ABC):
         """
         if self.journal is not None:
             self._recorder = await trio.to_thread.run_sync(
-                self._open_journal, self.journal, limiter=trio.CapacityLimiter(1)
+                self._begin_journal, self.journal, limiter=trio.CapacityLimiter(1)
             )
         started()
         for child in (*self._sinks, *self._children()):
@@ -110,6 +111,7 @@ class Pipeline(ABC):
                     await self._root.run()
                     if self._recorder is not None:
                         await self._end_journal(self._recorder)
+                        await self._recorder.in_thread(self._recorder.journal.close)
             except RestartsExhausted as error:
                 failures.append(error.__cause__ if isinstance(error.__cause__, EvalnestError) else error)
                 nursery.cancel_scope.cancel()
@@ -141,7 +143,11 @@ class Pipeline(ABC):
         info = self._current_info()
         if info.duration is None:
             info = evolve(info, duration=time.monotonic() - self._began)
-        head = self._recorder.journal.chain.head if self._recorder else None
+        head = (
+            self._recorder.journal.chain.head
+            if self._recorder and self._recorder.journal.chain.last
+            else None
+        )
         return self.ledger.report(evolve(info, audit_hash=head), self.gate, describe=self._describe)
 
     def statistics(self) -> RunStatistics:
@@ -179,6 +185,10 @@ class Pipeline(ABC):
     async def _end_journal(self, recorder: Recorder) -> None:
         """Write the last manifest, once the tree has stopped."""
 
+    def _begin_journal(self, folder: Folder) -> Recorder:
+        self.info = evolve(self.info, commit=current_commit())
+        return self._open_journal(folder)
+
     def _children(self) -> list[Child]:
         """Consumers come before their producers, so that they start first and stop last."""
         return [self._reporter, self._sources, self._splitter]
@@ -214,7 +224,7 @@ class Pipeline(ABC):
 
     async def _report(self, mailbox: Mailbox[ToReporter]) -> None:
         write = None if self._recorder is None else self._writer(self._recorder)
-        reporter = ReporterActor(self.ledger, self.events, write)
+        reporter = ReporterActor(self.ledger, self.events, write, versioned=self.live)
         await reporter(mailbox)
         await reporter.handle(self._unfinished_jobs())
         self.info = evolve(self.info, duration=time.monotonic() - self._began)
@@ -228,14 +238,14 @@ class Pipeline(ABC):
 
     def _unfinished_jobs(self) -> list[Settle]:
         """Outcomes for items that the splitter had announced, and not yet offered, when it was cancelled."""
+        branches = self._every_branch
         skipped = {
-            name: branch.plan.skipped(Cause.CANCELLED, "the run was stopped")
-            for name, branch in self._every_branch.items()
+            name: each.plan.skipped(Cause.CANCELLED, "the run was stopped") for name, each in branches.items()
         }
         return [
             # With no leaves kept, a resume draws the item's sample anew.
-            Settle(source, [Job(key, entry.item, outcome=evolve(skipped[source], leaves=()))])
-            for key, (entry, outcomes) in self.ledger.unsettled.items()
+            Settle(branches[source].name, [Job(key, entry.item, outcome=evolve(skipped[source], leaves=()))])
+            for key, (entry, outcomes, _) in self.ledger.unsettled.items()
             for source, outcome in outcomes.items()
             if outcome is None
         ]

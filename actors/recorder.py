@@ -1,36 +1,84 @@
 """Writing the journal off the loop. A batch waits for it and stops at a fault; a service does neither."""
 
 import logging
-from collections.abc import Sequence
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
 
 import trio
 
-from evalnest.journal import JournalWriter, Record
-from evalnest.kernel import Actor, Mailbox, MailboxClosed, MailboxFull
+from evalnest.journal import Loss, Record, SharedJournal
+from evalnest.journal.files import is_busy
+from evalnest.journal.shared import loss_record
+from evalnest.journal.writer import JournalFile
+from evalnest.kernel import Actor, Mailbox, MailboxClosed, MailboxFull, Signal
+from evalnest.model import JournalError
 from evalnest.model.errors import describe
 
 log = logging.getLogger("evalnest")
+T = TypeVar("T")
 
 MAX_WAITING_RECORDS = 50_000
+PATIENCE = 5.0
+"""Seconds that scoring waits for a journal that has fallen that far behind, before it gives up on it."""
 
 
 class Recorder:
-    def __init__(self, journal: JournalWriter) -> None:
+    def __init__(self, journal: JournalFile) -> None:
         self.journal = journal
         self.lost = 0
         self.last_error: str | None = None
-        self.actor: Actor[Record] = Actor(
-            "journal", self._write_behind, capacity=MAX_WAITING_RECORDS, overflow="reject", on="kernel"
-        )
-        self._failing = False
         self._one_thread = trio.CapacityLimiter(1)
 
     async def write(self, records: Sequence[Record]) -> None:
         """Return once the records are on disk, or raise `JournalError`."""
-        await trio.to_thread.run_sync(self.journal.append, records, limiter=self._one_thread)
+        await self.in_thread(self.journal.append, records)
+
+    async def in_thread(self, work: Callable[..., T], *arguments: object) -> T:
+        return await trio.to_thread.run_sync(work, *arguments, limiter=self._one_thread)
+
+
+class BackgroundRecorder(Recorder):
+    """Writes behind a service. What it cannot write is counted, and goes on record as soon as it can."""
+
+    journal: SharedJournal
+
+    def __init__(self, journal: SharedJournal) -> None:
+        super().__init__(journal)
+        # With no limit to its grace, all that was scored is written at a clean exit.
+        self.actor: Actor[Record] = Actor(
+            "journal",
+            self._write_behind,
+            capacity=2 * MAX_WAITING_RECORDS,
+            overflow="reject",
+            grace=math.inf,
+            on="kernel",
+        )
+        self.give_up_at = math.inf
+        """By `time.monotonic()`, when to stop waiting for a file that someone else has locked."""
+        self._failing = self._stalled = False
+        self._progress = Signal()
+        self._noting = threading.Lock()
+        self._losses: dict[str, Loss] = {}
+        self._manifests: list[Record] = []
+        """Those that have yet to be written. Later records cannot be read without them."""
+
+    def join(self) -> None:
+        try:
+            self.journal.join()
+        except JournalError as error:
+            self._fail(str(error))
 
     async def write_later(self, records: Sequence[Record]) -> None:
+        """A slow disk slows the service, which then sheds items at its intake. A stalled one does not."""
         self.post(records)
+        if len(self.actor.mailbox) > MAX_WAITING_RECORDS and not self._stalled:
+            with trio.move_on_after(PATIENCE) as waiting:
+                await self._progress.until(lambda: len(self.actor.mailbox) <= MAX_WAITING_RECORDS)
+            self._stalled = waiting.cancelled_caught
 
     def post(self, records: Sequence[Record]) -> None:
         """Hand the records to `actor`, from any thread. Never waits and never raises."""
@@ -38,25 +86,62 @@ class Recorder:
             try:
                 self.actor.ref.send_nowait(record)
             except (MailboxFull, MailboxClosed):
-                self.lose(1, f"{self.journal.path}: the journal cannot keep up")
+                self._lose([record], f"{self.journal.path}: the journal cannot keep up")
+
+    def note(self, loss: Loss) -> None:
+        """From any thread. It is written with the next records."""
+        with self._noting:
+            if (known := self._losses.get(loss.what)) is not None:
+                since, until = min(known.since, loss.since), max(known.until, loss.until)
+                loss = Loss(since, until, loss.what, (known.count or 0) + (loss.count or 0))
+            self._losses[loss.what] = loss
+
+    async def end(self, manifest: Record) -> None:
+        await self.in_thread(self._append, [manifest], True)
 
     async def _write_behind(self, mailbox: Mailbox[Record]) -> None:
-        try:
-            async for records in mailbox.batches(4096):
-                try:
-                    await self.write(records)
-                except Exception as error:
-                    self.lose(len(records), describe(error))
-                else:
-                    self._failing = False
-        finally:
-            if unwritten := mailbox.drain():
-                self.lose(
-                    len(unwritten), f"{self.journal.path}: the service stopped before the journal caught up"
-                )
+        async for records in mailbox.batches(4096):
+            if not await self.in_thread(self._append, records) and time.monotonic() > self.give_up_at:
+                self._lose(mailbox.drain(), self.last_error or "")
+            self._stalled = False
+            self._progress.notify()
+            with suppress(JournalError):  # readers count what it leaves
+                while self.journal.untidy and self.give_up_at == math.inf:
+                    await self.in_thread(self.journal.tidy)
+                    if len(mailbox):
+                        break
 
-    def lose(self, count: int, why: str) -> None:
-        self.lost += count
+    def _append(self, records: Sequence[Record], last: bool = False) -> bool:
+        with self._noting:
+            losses, manifests = list(self._losses.values()), self._manifests
+            self._losses, self._manifests = {}, []
+        while True:
+            try:
+                self.journal.append([*manifests, *map(loss_record, losses), *records], last=last)
+            except Exception as error:
+                if is_busy(error.__cause__) and time.monotonic() < self.give_up_at:
+                    time.sleep(0.01)  # another process is writing, or erasing
+                    continue
+                for loss in losses:
+                    self.note(loss)
+                with self._noting:
+                    self._manifests[:0] = manifests
+                self._lose(records, str(error) if isinstance(error, JournalError) else describe(error))
+                if self._losses:
+                    self.journal.mark_loss()
+                return False
+            self._failing = False
+            return True
+
+    def _lose(self, records: Sequence[Record], why: str) -> None:
+        with self._noting:
+            self.lost += len(records)
+            self._manifests += [each for each in records if each.kind == "run"]
+        if times := [each.time or time.time() for each in records if each.kind != "run"]:
+            self.note(Loss(min(times), max(times), "records could not be written", len(times)))
+        self._fail(why)
+
+    def _fail(self, why: str) -> None:
         self.last_error = why
         if not self._failing:
             self._failing = True

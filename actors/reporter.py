@@ -1,5 +1,6 @@
 """The reporter actor: it records outcomes in the ledger and the journal, and then tells the readers."""
 
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
@@ -19,7 +20,16 @@ _WORST_FIRST = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
 class ReporterActor:
     """Publishes to `events` and passes journal records to `write`. Without them, it builds neither."""
 
-    def __init__(self, ledger: Ledger, events: Log[Event] | None = None, write: Write | None = None) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        events: Log[Event] | None = None,
+        write: Write | None = None,
+        *,
+        versioned: bool = False,
+    ) -> None:
+        self._versioned = versioned
+        """Whether each outcome is stored with its source's version, as it is where sources can change."""
         self._ledger, self._log, self._write = ledger, events, write
         self._records: list[Record] = []
         self._events: list[Callable[[int], Event]] = []
@@ -49,10 +59,11 @@ class ReporterActor:
 
     def _open(self, message: Open) -> None:
         self._ledger.inputs += message.inputs
+        now = time.time()
         for entry in message.entries:
             item = entry.item
             if self._write is not None and entry.stored is None:
-                self._records.append(Record("item", *entry.key, ":".join(entry.sources), item))
+                self._records.append(Record("item", *entry.key, ":".join(entry.sources), item, now))
             if self._log is not None:
                 if entry.from_agent:
                     self._events.append(
@@ -62,16 +73,19 @@ class ReporterActor:
                     self._events.append(partial(ItemStarted, item_id=str(item.id)))
                 for source, outcome in (entry.stored or {}).items():
                     self._announce(entry, source, outcome)
-            if result := self._ledger.open(entry):
+            if result := self._ledger.open(entry, now if entry.stored is None else None):
                 self._close(entry, result)
 
     def _settle(self, message: Settle) -> None:
-        ledger, source = self._ledger, message.source
+        ledger, source, now = self._ledger, message.source, time.time()
         for job in message.jobs:
             assert job.outcome is not None
             if entry := ledger.record(source, job.key, job.outcome, job.seconds):
                 if self._write is not None:
-                    self._records.append(Record("outcome", *job.key, source, job.outcome))
+                    name = source
+                    if self._versioned:
+                        name += f":{ledger.sources[ledger.counted_as(source, job.key)].version}"
+                    self._records.append(Record("outcome", *job.key, name, job.outcome, now))
                 if self._log is not None:
                     self._announce(entry, source, job.outcome)
                 if result := ledger.close_if_whole(job.key):

@@ -9,7 +9,7 @@ from evalnest.actors.batch import BatchPipeline
 from evalnest.actors.settings import BatchSettings
 from evalnest.api.handle import PipelineHandle
 from evalnest.api.stored import StoredResults
-from evalnest.journal import JournalReader
+from evalnest.journal import ItemFilter, JournalReader
 from evalnest.kernel import Reader
 from evalnest.model.events import Event
 from evalnest.reports import Report
@@ -68,7 +68,7 @@ class Run(PipelineHandle[BatchPipeline]):
         self._raise_failure()
         report = self.snapshot()
         if self._pipeline.settings.keep is not None and self._pipeline.journal is not None:
-            items = StoredResults(JournalReader(self._pipeline.journal), self._pipeline.ledger)
+            items = StoredResults(JournalReader(self._pipeline.journal), ItemFilter(), report.overall.total)
             return Report(items, report.sources, report.info, gate=report.gate, tally=report.tally)
         return report
 

@@ -1,46 +1,62 @@
 """Stored runs: their reports, their items and their audit chain."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from itertools import islice
+from datetime import timedelta
 from pathlib import Path
 from typing import overload
 
-from attrs import evolve
-
-from evalnest.actors import Entry, Ledger
 from evalnest.actors.pipeline import Folder
-from evalnest.journal import JournalReader
-from evalnest.model import Item, ItemResult, codec
+from evalnest.journal import ItemFilter, JournalReader, TrendPoint
+from evalnest.journal.query import Moment
+from evalnest.model import Item, ItemResult, JournalError, UsageError, codec
 from evalnest.reports import Gate, Report
 
 
-def load_report(path: Folder, *, lazy: bool = False) -> Report:
+class StoredReport(Report):
+    """The report of a journal, or of a span of its time."""
+
+    journal: JournalReader
+    window: ItemFilter
+
+    def trend(self, interval: timedelta | None = None) -> list[TrendPoint]:
+        """The verdicts in each interval, overall and by metric. By default there are at most 30 or so."""
+        return self.journal.trend(interval, self.window)
+
+
+def load_report(path: Folder, *, lazy: bool = False, since: Moment = None, until: Moment = None) -> Report:
     """The report of a journal's folder, even while its run goes on, or of a JSON report.
 
-    With `lazy`, a journal's items stay on disk and are read as they are iterated. Raises `JournalError` for a
-    journal that is damaged or newer than this version.
+    With `lazy`, a journal opens at once: its items stay on disk until they are read, and its chain is not
+    checked. `since` and `until` are datetimes, or timedeltas that count back from now. Raises `JournalError`
+    for a journal that is damaged or newer than this version.
     """
     if Path(path).suffix.lower() == ".json" and not Path(path).is_dir():
         from evalnest.reports.loading import read_json
 
+        if since is not None or until is not None:
+            raise UsageError(f"{path} is a finished report; for a span of time, give the folder of the run")
         return read_json(path)
-    journal = JournalReader(path)
-    journal.verify()
-    manifest = journal.manifest()
-    ledger = Ledger(0 if lazy else None)
-    for description in manifest.sources.values():
-        ledger.add_source(description)
-    for key, item, outcomes in journal.items():
-        ledger.open(
-            Entry(key, item, outcomes, stored={name: each for name, each in outcomes.items() if each})
-        )
-    info = evolve(manifest.info, audit_hash=journal.chain.head)
-    report = ledger.report(info, None if manifest.gate is None else codec.from_data(manifest.gate, Gate))
+    return stored_report(JournalReader(path), ItemFilter(since=since, until=until), lazy=lazy)
+
+
+def stored_report(journal: JournalReader, span: ItemFilter, *, lazy: bool) -> StoredReport:
+    items: Sequence[ItemResult] = ()
     if lazy:
-        return Report(
-            StoredResults(journal, ledger), report.sources, info, gate=report.gate, tally=report.tally
-        )
+        summary = journal.summary(span.since, span.until)
+    else:
+        summary, items = journal.load(span.since, span.until)
+    window, gate = (
+        ItemFilter(since=span.since, until=span.until, through=summary.last),
+        journal.manifest().gate,
+    )
+    report = StoredReport(
+        StoredResults(journal, window, summary.size) if lazy else items,
+        summary.sources,
+        summary.info,
+        gate=None if gate is None else codec.from_data(gate, Gate),
+        tally=summary.tally,
+    )
+    report.journal, report.window = journal, window
     return report
 
 
@@ -52,38 +68,37 @@ def stored_items(folder: Folder) -> Iterator[Item]:
 
 
 def verify(folder: Folder, head: str | None = None) -> str:
-    """Check a journal's hash chain, and that it ends in `head` if given. Returns the head.
+    """Check a journal's hash chain and summaries, and that only erasures follow `head`. Returns the head.
 
     Raises `JournalError` naming the first record that was changed, removed or reordered.
     """
-    return JournalReader(folder).verify(head).head
+    return JournalReader(folder).verify(head, recount=True).head
 
 
 class StoredResults(Sequence[ItemResult]):
-    """A journal's results, read from disk on each pass."""
+    """A journal's results, read from disk as they are asked for."""
 
-    def __init__(self, journal: JournalReader, ledger: Ledger) -> None:
-        self._journal, self._ledger = journal, ledger
+    def __init__(self, journal: JournalReader, filter: ItemFilter, size: int) -> None:
+        self._journal, self._filter, self._size = journal, filter, size
 
     def __iter__(self) -> Iterator[ItemResult]:
-        return (self._ledger.result_so_far(each.item, each.outcomes) for each in self._journal.items())
+        return self._journal.results(self._filter)
 
     def __len__(self) -> int:
-        return self._length
+        return self._size
 
     @overload
     def __getitem__(self, index: int) -> ItemResult: ...
     @overload
     def __getitem__(self, index: slice) -> Sequence[ItemResult]: ...
     def __getitem__(self, index: int | slice) -> ItemResult | Sequence[ItemResult]:
-        wanted = range(len(self))[index]
+        wanted = range(self._size)[index]
         if isinstance(wanted, int):
-            return next(islice(self, wanted, None))
-        found = {
-            at: each for at, each in enumerate(islice(self, max(wanted, default=-1) + 1)) if at in wanted
-        }
-        return [found[at] for at in wanted]
-
-    @cached_property
-    def _length(self) -> int:
-        return self._ledger.settled + len(self._ledger.unsettled)
+            return self[wanted : wanted + 1][0]
+        if not wanted:
+            return []
+        first, last = sorted((wanted[0], wanted[-1]))
+        page = self._journal.page(self._filter, offset=first, limit=last - first + 1)
+        if page.total != self._size:
+            raise JournalError(f"{self._journal.path}: items were dropped since it was loaded; load it again")
+        return page.results[:: wanted.step]

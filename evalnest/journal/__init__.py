@@ -1,19 +1,29 @@
-"""The crash-safe, hash-chained record of a run, on SQLite."""
+"""The crash-safe, hash-chained record of a run, on SQLite, and the labels that are kept beside it."""
 
-from evalnest.journal.format import Chain, Manifest, Record, journal_file
+from evalnest.journal.contents import StoredItem
+from evalnest.journal.format import BrokenChain, Chain, Loss, Manifest, Record, journal_file, run_record
 from evalnest.journal.labels import Label, add_label, load_labels, remove_label
-from evalnest.journal.reader import BrokenChain, JournalReader, StoredItem
-from evalnest.journal.writer import JournalWriter, run_record
+from evalnest.journal.query import ItemFilter
+from evalnest.journal.reader import ItemPage, JournalReader
+from evalnest.journal.shared import SharedJournal
+from evalnest.journal.window import RunSummary, TrendPoint
+from evalnest.journal.writer import JournalWriter
 
 __all__ = [
     "BrokenChain",
     "Chain",
+    "ItemFilter",
+    "ItemPage",
     "JournalReader",
     "JournalWriter",
     "Label",
+    "Loss",
     "Manifest",
     "Record",
+    "RunSummary",
+    "SharedJournal",
     "StoredItem",
+    "TrendPoint",
     "add_label",
     "journal_file",
     "load_labels",

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from attrs import astuple, frozen
 
-from evalnest.journal.format import LOCK_WAIT, journal_file, naming
+from evalnest.journal.format import LOCK_WAIT, journal_file, naming, storable
 from evalnest.model import JournalError, UsageError, fields
 
 FILE_NAME = "labels.sqlite"
@@ -123,11 +123,6 @@ def erase_labels(folder: str | PathLike[str], items: Collection[str]) -> int:
         db.commit()
         db.execute("VACUUM")
     return max(count, 0)
-
-
-def storable(text: str) -> str:
-    """SQLite takes no lone surrogate."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def _text(name: str, given: object) -> str:

@@ -1,149 +1,239 @@
-"""Reading a journal, also while another process writes it. Nothing here changes the file."""
+"""Reading a journal, also while other processes write it. Nothing here changes the file."""
 
+import json
 import sqlite3
+import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import lru_cache, partial
-from itertools import groupby
+from datetime import timedelta
 from os import PathLike
 from typing import NamedTuple
 
-from evalnest.journal.format import (
-    APPLICATION_ID,
-    GENESIS,
-    LOCK_WAIT,
-    VERSION,
-    Chain,
-    Manifest,
-    Record,
-    journal_file,
-    link,
-    naming,
-)
-from evalnest.model import Item, JournalError, Outcome, codec
-from evalnest.model.results import Key
+from evalnest.journal import window
+from evalnest.journal.audit import check_index, check_summaries
+from evalnest.journal.chain import check_chain, read_chain
+from evalnest.journal.contents import Contents, StoredItem
+from evalnest.journal.files import connect_to_read, failing_as, stored_version
+from evalnest.journal.format import FINISHED, BrokenChain, Chain, Erasure, Loss, Manifest, journal_file
+from evalnest.journal.labels import load_labels
+from evalnest.journal.query import Condition, ItemFilter, Moment, order_by, where
+from evalnest.journal.summary import Summary
+from evalnest.journal.version1 import check_version_1, converted
+from evalnest.journal.window import RunSummary, TrendPoint
+from evalnest.model import Item, ItemResult, JournalError, UsageError
+
+EVERYTHING = ItemFilter()
+_UNFINISHED = f"SELECT position FROM items WHERE state != {FINISHED}"
 
 
-class StoredItem(NamedTuple):
-    key: Key
-    item: Item
-    outcomes: dict[str, Outcome | None]
-    """The latest outcome from each of the item's sources, or None where there is none yet."""
-
-
-class BrokenChain(JournalError):
-    """A record was changed, removed or reordered."""
+class ItemPage(NamedTuple):
+    results: list[ItemResult]
+    total: int
+    """How many items match the filter."""
 
 
 class JournalReader:
-    """A journal as it stood when this object was made. Raises `JournalError` if it cannot be read."""
+    """Each call reads the journal as it then stands, from any thread, or raises `JournalError`.
+
+    A version 1 journal is converted into a temporary file on first use, so keep its reader.
+    """
 
     def __init__(self, folder: str | PathLike[str]) -> None:
         self.path = journal_file(folder)
         if not self.path.is_file():
             raise JournalError(f"{folder}: there is no journal here; give the folder of a recorded run")
-        with self._connect() as db:
-            (owner,), (version,) = (
-                db.execute(f"PRAGMA {name}").fetchone() for name in ("application_id", "user_version")
-            )
-            self.blank = not db.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]
-            """True for a journal whose writer was killed before it had written anything."""
-            if not self.blank and owner != APPLICATION_ID:
-                raise JournalError(f"{self.path}: this is not an evalnest journal")
-            if version > VERSION:
-                raise JournalError(
-                    f"{self.path}: the journal has format version {version}, and this evalnest reads up to "
-                    f"version {VERSION}; upgrade evalnest"
-                )
-            self.chain = Chain(0, GENESIS, 0, GENESIS) if self.blank else self._chain(db)
+        self._converting = threading.Lock()
+        self._copy: tuple[Chain, sqlite3.Connection] | None = None
+        with self._connect() as (db, version):
+            self.version, self.chain = version, read_chain(db) if version else Chain()
+            """As they stood when this object was made."""
 
     def manifest(self) -> Manifest:
-        if not self.chain.last:
-            raise JournalError(f"{self.path}: the journal is empty: its run recorded nothing")
-        query = "SELECT body FROM records WHERE position IS NULL AND number <= ? ORDER BY number DESC"
-        with self._connect() as db:
-            row = db.execute(query, [self.chain.last]).fetchone()
-        if row is None:
-            raise JournalError(f"{self.path}: the journal is damaged: its run record is missing")
-        return codec.from_json(row[0], Manifest)
+        """Of the run, or of the service that started last."""
+        with self._connect() as (db, version):
+            if not version:
+                raise self._empty()
+            return self._manifest(Contents(db))
 
-    def items(self) -> Iterator[StoredItem]:
-        """Every item, in input order, one at a time."""
-        query = """
-            SELECT kind, position, turn, sources, body FROM records
-            WHERE position IS NOT NULL AND number <= ? ORDER BY position, turn, number
+    def summary(self, since: Moment = None, until: Moment = None) -> RunSummary:
+        """The figures of the run, or of a span of its time, from the summaries that the journal stores."""
+        span = ItemFilter(since=since, until=until)
+        with self._contents() as contents:
+            manifest = self._manifest(contents)
+            return window.describe(contents, manifest, window.summarize(contents, span), span, self.path)
+
+    def load(self, since: Moment = None, until: Moment = None) -> tuple[RunSummary, list[ItemResult]]:
+        """Every result, with figures counted from them. It also checks the chain."""
+        span, summary, results = ItemFilter(since=since, until=until), Summary(), []
+        with self._contents(checked=True) as contents:
+            manifest, sources = self._manifest(contents), contents.sources
+            for stored in contents.items(*where(span), self._order(contents)[0]):
+                results.append(result := sources.result(stored))
+                summary.add(result, sources.outcomes(stored))
+            return window.describe(contents, manifest, summary, span, self.path), results
+
+    def trend(self, interval: timedelta | None = None, filter: ItemFilter = EVERYTHING) -> list[TrendPoint]:
+        """The verdicts in each interval. By default, a round one that gives at most 30 points."""
+        if not (interval is None or (isinstance(interval, timedelta) and interval > timedelta())):
+            raise UsageError(f"{interval=}; give a timedelta above zero")
+        if filter.label is not None:
+            raise UsageError("a trend cannot be filtered by label")
+        with self._contents() as contents:
+            return window.trend(contents, filter, interval.total_seconds() if interval else None, self.path)
+
+    def result(self, id: str) -> ItemResult | None:
+        """The item with that id, or the last of several."""
+        return next(iter(self.page(ItemFilter(id=id), limit=1, descending=True).results), None)
+
+    def page(
+        self,
+        filter: ItemFilter = EVERYTHING,
+        *,
+        offset: int = 0,
+        limit: int = 50,
+        sort: str | None = None,
+        descending: bool = False,
+    ) -> ItemPage:
+        """`sort` is position, time, id, case, verdict, latency, cost or a `source:metric` key.
+
+        By default a batch is in input order, and a service in the order of time.
         """
-        # Code checks give most items the very same outcome, which is then read and held once.
-        read_outcome = lru_cache(256)(partial(codec.from_json, kind=Outcome))
-        with self._connect() as db:
-            for key, rows in groupby(db.execute(query, [self.chain.last]), lambda row: row[1:3]):
-                records = list(map(Record._make, rows))
-                # A resume may record an item anew. With none, retention took it and left a late outcome.
-                if starts := [index for index, record in enumerate(records) if record.kind == "item"]:
-                    first, *rest = records[starts[-1] :]
-                    outcomes: dict[str, Outcome | None] = dict.fromkeys(
-                        filter(None, first.sources.split(":"))
-                    )
-                    outcomes |= {record.sources: read_outcome(record.body) for record in rest}
-                    yield StoredItem(key, codec.from_json(first.body, Item), outcomes)
+        if not (0 <= offset < 2**62 and 0 <= limit < 2**62):
+            raise UsageError(f"{offset=}, {limit=}; give whole numbers from 0")
+        sql, values = self._where(filter)
+        with self._contents() as contents:
+            db, (order, keys) = contents.db, self._order(contents, sort, descending)
+            query = f"SELECT number FROM items i WHERE {sql} ORDER BY {order} LIMIT ? OFFSET ?"
+            if filter.text:  # one scan of the bodies gives both the page and the count
+                numbers = [number for (number,) in db.execute(query, [*values, *keys, -1, 0])]
+                total, numbers = len(numbers), numbers[offset : offset + limit]
+            else:
+                numbers = [number for (number,) in db.execute(query, [*values, *keys, limit, offset])]
+                (total,) = db.execute(f"SELECT count(*) FROM items i WHERE {sql}", values).fetchone()
+            return ItemPage(list(map(contents.sources.result, contents.numbered(numbers))), total)
 
-    def verify(self, head: str | None = None) -> Chain:
+    def results(self, filter: ItemFilter = EVERYTHING) -> Iterator[ItemResult]:
+        """Every result that matches, one at a time."""
+        with self._contents() as contents:
+            yield from map(
+                contents.sources.result, contents.items(*self._where(filter), self._order(contents)[0])
+            )
+
+    def ids(self, filter: ItemFilter = EVERYTHING) -> list[str]:
+        """The ids that match, without reading their items, as for drawing a sample."""
+        sql, values = self._where(filter)
+        with self._contents() as contents:
+            query = f"SELECT id FROM items i WHERE {sql} ORDER BY {self._order(contents)[0]}"
+            return [id for (id,) in contents.db.execute(query, values)]
+
+    def facets(self) -> dict[str, Counter[str]]:
+        """How many items have each `tag`, and call each `tool`."""
+        counts = {"tag": Counter[str](), "tool": Counter[str]()}
+        with self._contents() as contents:
+            for facets, count in contents.db.execute("SELECT facets, count(*) FROM items GROUP BY facets"):
+                for line in facets.split("\n")[1:]:
+                    kind = line.partition('"')[0]
+                    counts[kind][json.loads(line.removeprefix(kind))] += count
+        return counts
+
+    def changes(self, after: int, limit: int = 1000) -> tuple[list[ItemResult], int]:
+        """The items that the next `limit` records added or scored, and the number to pass as `after` next."""
+        with self._contents() as contents:
+            chain = read_chain(contents.db)
+            last = min(chain.last, max(after, chain.pruned) + limit)
+            touched = (
+                "(i.position, i.turn) IN (SELECT position, turn FROM records WHERE number BETWEEN ? AND ?)"
+            )
+            return list(map(contents.sources.result, contents.items(touched, [after + 1, last]))), last
+
+    def items(self, *, unfinished: bool = False) -> Iterator[StoredItem]:
+        """Every item in input order, one at a time, or only those at positions that are not `finished()`."""
+        with self._contents() as contents:
+            yield from contents.items(f"i.position IN ({_UNFINISHED})" if unfinished else "1")
+
+    def history(self) -> Iterator[tuple[int, Item]]:
+        """Every item that the file holds, with its position, including those that a resume replaced."""
+        query = "SELECT number, position, body FROM records WHERE kind = 'item' AND body IS NOT NULL"
+        with self._contents() as contents:
+            yield from ((row[1], contents.item(*row)) for row in contents.db.execute(query))
+
+    def finished(self) -> set[int]:
+        """The positions whose every turn is readable, and has a whole outcome from each source."""
+        with self._contents() as contents:
+            return {at for (at,) in contents.db.execute(f"SELECT position FROM items EXCEPT {_UNFINISHED}")}
+
+    def losses(self) -> list[Loss]:
+        with self._contents() as contents:
+            return window.losses(contents, self.path)
+
+    def erased(self) -> int:
+        """How many items have been erased."""
+        with self._connect() as (db, version):
+            return sum(each.items for each in Contents(db).bodies("erasure", Erasure)) if version else 0
+
+    def verify(self, head: str | None = None, *, recount: bool = False) -> Chain:
         """Recompute the hash chain, and raise `BrokenChain` naming the first record that does not fit.
 
-        `head` is a hash kept elsewhere, which the chain must end in.
+        `head` is a hash kept elsewhere, which only erasures may follow. `recount` also reads every item, to
+        check the file's pages and the stored summaries.
         """
-        chain = self.chain
-        if not self.blank:
-            with self._connect() as db:
-                chain = self._chain(db)
-                self._follow(db, chain)
-                problem = db.execute("PRAGMA integrity_check(1)").fetchone()[0]
-            if problem != "ok":
-                raise self._broken(problem.replace("\n", " "))
-        if chain.pruned and not self.manifest().service:
-            raise self._broken("record 1 was removed")
-        if head is not None and head.strip().lower() != chain.head:
-            raise self._broken(
-                f"its head is {chain.head}, not {head}: it was rewritten, cut short or added to"
-            )
+        head = None if head is None else head.strip().lower()
+        with self._connect() as (db, version):
+            if not version:
+                if head not in (None, Chain().head):
+                    raise BrokenChain(f"it is empty, so its head is not {head}")
+                return Chain()
+            chain = check_version_1(db, head) if version == 1 else self._check(db, head)
+            if chain.pruned and not self._manifest(Contents(db)).service:
+                raise BrokenChain("record 1 was removed")
+            if recount:
+                if (problem := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+                    raise BrokenChain(problem.replace("\n", " "))
+                if version > 1:
+                    check_summaries(Contents(db))
+            return chain
+
+    def _check(self, db: sqlite3.Connection, head: str | None = None) -> Chain:
+        chain = check_chain(db, head)
+        check_index(Contents(db))
         return chain
 
-    def _follow(self, db: sqlite3.Connection, chain: Chain) -> None:
-        number, previous = chain.pruned, chain.anchor
-        for found, *columns, digest in db.execute("SELECT * FROM records ORDER BY number"):
-            number, record = number + 1, Record(*columns)
-            if found != number:
-                raise self._broken(f"record {number} was removed or moved")
-            if link(previous, number, record) != digest:
-                raise self._broken(f"record {number} ({_describe(record)}) was changed or moved")
-            previous = digest
-        if number < chain.last:
-            raise self._broken(f"record {number + 1} was removed")
-        if (number, previous) != (chain.last, chain.head):
-            raise self._broken(f"record {min(number, chain.last + 1)} was changed or added")
+    def _where(self, filter: ItemFilter) -> Condition:
+        return where(filter, load_labels(self.path) if filter.label else ())
 
-    def _chain(self, db: sqlite3.Connection) -> Chain:
-        row = db.execute("SELECT * FROM chain").fetchone()
-        if row is None:
-            raise self._broken("the chain's head was removed")
-        return Chain(*row)
+    def _order(self, contents: Contents, sort: str | None = None, descending: bool = False) -> Condition:
+        return order_by(sort or ("time" if contents.sources.service else "position"), descending)
 
-    def _broken(self, what: str) -> BrokenChain:
-        return BrokenChain(f"{self.path}: the journal is damaged: {what}")
+    def _manifest(self, contents: Contents) -> Manifest:
+        if not read_chain(contents.db).last:
+            raise self._empty()
+        if not contents.sources.runs:
+            raise BrokenChain("its run record is missing")
+        return list(contents.sources.runs.values())[-1]
+
+    def _empty(self) -> JournalError:
+        return JournalError(f"{self.path}: the journal is empty: its run recorded nothing")
 
     @contextmanager
-    def _connect(self) -> Iterator[sqlite3.Connection]:
-        uri = f"{self.path.absolute().as_uri()}?mode=ro"
+    def _contents(self, *, checked: bool = False) -> Iterator[Contents]:
+        with self._connect() as (db, version):
+            if not version:
+                raise self._empty()
+            if version == 1:
+                with self._converting:
+                    if self._copy is None or self._copy[0] != read_chain(db):
+                        self._copy = read_chain(db), converted(db)
+                db.rollback()
+                db = self._copy[1]
+            elif checked:
+                self._check(db)
+            yield Contents(db)
+
+    @contextmanager
+    def _connect(self) -> Iterator[tuple[sqlite3.Connection, int]]:
         with (
-            naming(self.path, "the journal is damaged, locked or unreadable"),
-            closing(sqlite3.connect(uri, uri=True, timeout=LOCK_WAIT, check_same_thread=False)) as db,
+            failing_as(self.path, "the journal is damaged, locked or unreadable"),
+            closing(connect_to_read(self.path)) as db,
         ):
-            db.execute("BEGIN")  # one view of the file, whatever a writer adds meanwhile
-            yield db
-
-
-def _describe(record: Record) -> str:
-    if record.position is None:
-        return "the run's description"
-    what = "item" if record.kind == "item" else f"the outcome of source {record.sources!r} for item"
-    return f"{what} at position {record.position}"
+            yield db, stored_version(db, self.path)

@@ -37,9 +37,7 @@ def resolve(spec: str, judge: Any = None) -> list[Metric]:
     if entry.judged and judge is None:
         raise UsageError(f"{entry.name} needs a judge; name its model with --judge MODEL")
     try:
-        built = (
-            entry.build(judge, *arguments) if entry.judged else entry.build(*arguments)
-        )
+        built = entry.build(judge, *arguments) if entry.judged else entry.build(*arguments)
     except UsageError as error:
         raise UsageError(f"{spec}: {error}") from error
     return [built] if isinstance(built, Metric) else list(built)

@@ -20,7 +20,7 @@ from evalnest import (
     open_service,
     verify,
 )
-from evalnest.journal import writer
+from evalnest.journal import files
 
 ITEMS = [Item(id=number, query="q", response=f"r{number}") for number in range(5)]
 
@@ -118,7 +118,7 @@ def test_a_rewritten_chain_is_caught_by_a_head_kept_elsewhere(folder):
 @pytest.mark.parametrize(
     ("damage", "named"),
     [
-        (lambda path: edit(path.parent, "PRAGMA user_version = 2"), "format version 2"),
+        (lambda path: edit(path.parent, "PRAGMA user_version = 3"), "format version 3"),
         (lambda path: path.write_bytes(b"not a database" * 100), "damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[:5000]), "damaged"),
         (lambda path: edit(path.parent, "PRAGMA application_id = 0"), "not an evalnest journal"),
@@ -152,7 +152,7 @@ def test_a_full_disk_stops_a_batch_and_loses_nothing_recorded(tmp_path):
 
 
 def test_a_locked_journal_stops_a_batch_and_not_a_service(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(writer, "LOCK_WAIT", 0.01)
+    monkeypatch.setattr(files, "LOCK_WAIT", 0.01)
     locks = []
 
     def lock(folder):
@@ -164,7 +164,7 @@ def test_a_locked_journal_stops_a_batch_and_not_a_service(tmp_path, monkeypatch,
         evaluate_sync(
             ["q"], [metrics.non_empty()], agent=lambda _: lock(tmp_path / "a"), journal=tmp_path / "a"
         )
-    with open_service([metrics.non_empty()], journal=tmp_path / "b") as service:
+    with open_service([metrics.non_empty()], journal=tmp_path / "b", drain=0.1) as service:
         lock(tmp_path / "b")
         assert service.submit(ITEMS[0]).result_sync(30).verdict == "pass"
     assert service.statistics().journal_lost == 3
@@ -173,10 +173,8 @@ def test_a_locked_journal_stops_a_batch_and_not_a_service(tmp_path, monkeypatch,
         db.close()
 
 
-def test_a_second_writer_is_refused(tmp_path):
-    with (
-        open_service([metrics.non_empty()], journal=tmp_path),
-        pytest.raises(JournalError, match="its own folder"),
-    ):
-        open_service([metrics.non_empty()], journal=tmp_path).__enter__()
+def test_a_second_batch_is_refused(tmp_path):
+    with open_run(ITEMS, [metrics.non_empty()], journal=tmp_path):
+        with pytest.raises(JournalError, match="its own folder"):
+            evaluate_sync(ITEMS, [metrics.non_empty()], journal=tmp_path, resume=True)
     assert [path.name for path in tmp_path.iterdir()] == ["journal.sqlite"]

@@ -1,0 +1,138 @@
+"""The index: a row for each item to filter and sort by, and a summary of each block of items.
+
+An item counts in its block only while the block's row exists, so deleting that row, from any process, has
+its items counted afresh.
+"""
+
+import json
+import sqlite3
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+
+from evalnest.analysis.failures import FailureKey, failure_groups_of
+from evalnest.journal.contents import SourceCatalog, StoredItem, was_stopped
+from evalnest.journal.format import FINISHED, PENDING, RETRY, STOPPED, execute_rows, storable
+from evalnest.journal.summary import Summary
+from evalnest.model import ItemResult
+from evalnest.stats.metrics import item_weight
+from evalnest.stats.tally import TALLY_VERSION
+
+BLOCK_SIZE = 500
+UNCOUNTED = f"i.state < {PENDING} AND (i.block IS NULL OR i.block NOT IN (SELECT id FROM blocks))"
+
+_UPDATE = """
+    UPDATE items SET (state, block, verdict, verdicts, scores, failures) =
+        (column2, nullif(column3, 0), column4, column5, column6, column7)
+    FROM (VALUES {}) WHERE number = column1
+"""
+
+
+@lru_cache(4096)
+def entry(kind: str, name: str) -> str:
+    """How a tag, a tool or a metric begins its line in the index. JSON keeps any name on one line."""
+    return f"\n{kind}{json.dumps(name)}\t"
+
+
+class Index:
+    """One writer's changes to the index. Call it inside a transaction, and drop it if that fails."""
+
+    def __init__(self, db: sqlite3.Connection, owner: int) -> None:
+        self._db, self._owner = db, owner
+        self._block, self._summary = 0, Summary()
+        self._times: list[float] = []
+
+    def write(
+        self, added: Collection[StoredItem], changed: Collection[StoredItem], sources: SourceCatalog
+    ) -> None:
+        if (
+            self._block
+            and not self._db.execute("SELECT 1 FROM blocks WHERE id = ?", [self._block]).fetchone()
+        ):
+            self._block = 0
+        rows = [(*self._item_columns(each), *self._result_columns(each, sources)) for each in added]
+        execute_rows(self._db, "INSERT INTO items VALUES {}", rows)
+        execute_rows(
+            self._db, _UPDATE, [(each.number, *self._result_columns(each, sources)) for each in changed]
+        )
+
+    def end_block(self) -> None:
+        if self._block:
+            timed = len(self._times) == self._summary.size
+            span = (min(self._times), max(self._times)) if timed else (None, None)
+            self._db.execute(
+                "UPDATE blocks SET first = ?, last = ?, body = ? WHERE id = ?",
+                [*span, self._summary.to_json(), self._block],
+            )
+        self._block = 0
+
+    def _item_columns(self, stored: StoredItem) -> tuple[object, ...]:
+        item, facets = stored.item, ""
+        if item.tags:
+            facets += "".join([entry("tag", tag) for tag in dict.fromkeys(item.tags)])
+        if item.tool_calls:
+            facets += "".join({entry("tool", call.name): 0 for call in item.tool_calls})
+        latency = cost = None
+        if (telemetry := item.telemetry) is not None:
+            latency, cost = telemetry.latency, telemetry.usage and telemetry.usage.cost
+            latency = None if latency is None else float(latency)
+        id, case = storable(item.id or ""), item.case and storable(item.case)
+        return stored.number, *stored.key, id, case, stored.time, latency, cost, self._owner, facets
+
+    def _result_columns(self, stored: StoredItem, sources: SourceCatalog) -> tuple[object, ...]:
+        state = FINISHED if stored.item.unreadable is None else RETRY
+        for outcome in stored.outcomes.values():
+            if outcome is None:
+                state = PENDING
+            elif outcome.leaves is not None:
+                state = max(state, STOPPED if was_stopped(outcome) else RETRY)
+        item = stored.item
+        if state == PENDING and not (
+            item.error is not None or item.workflow or any(stored.outcomes.values())
+        ):
+            # Most items come so, and are about to be written again.
+            return state, 0, "inconclusive", _unscored(tuple(stored.outcomes), sources), "", ""
+        result = sources.result(stored)
+        block = 0 if state == PENDING else self._count(result, stored, sources)
+        failures = "".join(map(_group, failure_groups_of(result))) if result.verdict == "fail" else ""
+        return state, block, str(result.verdict), *_score_columns(result), failures
+
+    def _count(self, result: ItemResult, stored: StoredItem, sources: SourceCatalog) -> int:
+        if not self._block:
+            added = self._db.execute(
+                "INSERT INTO blocks (owner, version) VALUES (?, ?)", [self._owner, TALLY_VERSION]
+            )
+            self._block, self._summary, self._times = added.lastrowid or 0, Summary(), []
+        block = self._block
+        self._summary.add(result, sources.outcomes(stored))
+        if stored.time is not None:
+            self._times.append(stored.time)
+        if self._summary.size == BLOCK_SIZE:
+            self.end_block()
+        return block
+
+
+def _unscored(names: tuple[str, ...], sources: SourceCatalog) -> str:
+    return "".join(
+        [f"{entry('', key)}inconclusive\t1" for name in names for key in sources.description(name).metrics]
+    )
+
+
+def _score_columns(result: ItemResult) -> tuple[str, str]:
+    """The item's weight with each metric's verdict and weight, and each metric's value.
+
+    As in a report, an agent's error fails every metric.
+    """
+    verdicts, values = str(item_weight(result.scores, result.weights)) if result.weights else "", ""
+    crashed = result.verdict == "fail" and result.error is not None
+    weights: Mapping[str, float] = result.weights or {}
+    for key, score in result.scores.items():
+        name, weight = entry("", key), weights.get(key.partition(":")[0], 1) if weights else 1
+        verdicts += f"{name}{'fail' if crashed else score.verdict}\t{weight}"
+        if (value := 0.0 if crashed else score.value) is not None:
+            values += f"{name}1" if value == 1 else f"{name}{value}"
+    return verdicts, values
+
+
+@lru_cache(1024)
+def _group(key: FailureKey) -> str:
+    return f" {key.id} "

@@ -1,0 +1,162 @@
+"""Which items to read, and in what order, as conditions on the index."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from functools import cache
+
+import attrs
+from attrs import field, frozen
+
+from evalnest.journal.format import storable
+from evalnest.journal.index import entry
+from evalnest.journal.labels import Label
+from evalnest.model import Evidence, Item, Message, Score, ToolCall, ToolDefinition, UsageError
+
+Moment = datetime | timedelta | float | None
+"""A time, a duration before now, or seconds since the epoch. A naive datetime is in local time."""
+Condition = tuple[str, list[object]]
+
+MAX_SEARCH = 1000
+_VERDICTS = ("pass", "fail", "inconclusive", "not_applicable")
+_LABELS = ("good", "bad", "any", "none")
+_COLUMNS = {
+    "position": "i.position",
+    "time": "i.time",
+    "id": "i.id",
+    "case": 'i."case"',
+    "latency": "i.latency",
+    "cost": "i.cost",
+    "verdict": "instr('fail inconclusive pass', i.verdict)",
+}
+
+
+def to_seconds(moment: Moment) -> float | None:
+    if isinstance(moment, timedelta):
+        return time.time() - abs(moment.total_seconds())
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    if moment is None or (isinstance(moment, int | float) and math.isfinite(moment)):
+        return moment
+    raise UsageError(f"{moment!r:.80} is not a time; give a datetime, or a timedelta for so long ago")
+
+
+@frozen(kw_only=True)
+class ItemFilter:
+    """Items that meet every condition given."""
+
+    id: str | None = None
+    case: str | None = None
+    verdict: str | None = None
+    """The item's, or with `metric` that metric's, which may also be `not_applicable`."""
+    metric: str | None = None
+    """A `source:metric` key, or a metric's name in any source."""
+    tag: str | None = None
+    tool: str | None = None
+    """The name of a tool that was called."""
+    group: str | None = None
+    """The id of a failure group."""
+    label: str | None = None
+    """`good`, `bad`, `any` or `none`. Of an item's labels, the latest for each metric holds."""
+    text: str | None = None
+    """Found anywhere in the item or in its scores' reasons, in any letter case."""
+    since: float | None = field(default=None, converter=to_seconds)
+    until: float | None = field(default=None, converter=to_seconds)
+    """Items from `since` up to, and not including, `until`."""
+    through: int | None = None
+    """A record's number. Items that were stored after it are left out."""
+
+    def __attrs_post_init__(self) -> None:
+        for name, choices in (("verdict", _VERDICTS), ("label", _LABELS)):
+            if (given := getattr(self, name)) not in (None, *choices):
+                raise UsageError(f"{name}={given!r:.80} is unknown; use one of {', '.join(choices)}")
+        if len(self.text or "") > MAX_SEARCH:
+            raise UsageError(f"the text to search for is over the limit of {MAX_SEARCH:,} characters")
+        if self.since is not None and self.until is not None and self.since > self.until:
+            raise UsageError("since is later than until; a timedelta counts back from now")
+
+
+def where(filter: ItemFilter, labels: Sequence[Label] = ()) -> Condition:
+    conditions = list(_conditions(filter, labels))
+    return " AND ".join([sql for sql, _ in conditions]) or "1", [
+        v for _, values in conditions for v in values
+    ]
+
+
+def order_by(sort: str, descending: bool) -> Condition:
+    """`sort` is a column or a `source:metric` key. Items without a value come last."""
+    direction = " DESC" if descending else ""
+    if sort == "position":
+        return f"i.position{direction}, i.turn{direction}", []
+    if sort == "time":
+        return f"i.time{direction}, i.number{direction}", []
+    if sort in _COLUMNS:
+        return f"{_COLUMNS[sort]}{direction} NULLS LAST, i.number{direction}", []
+    if ":" not in sort:
+        raise UsageError(f"cannot sort by {sort!r:.80}; use a source:metric key or {', '.join(_COLUMNS)}")
+    name = entry("", sort)
+    value = f"CAST(substr(i.scores, nullif(instr(i.scores, ?), 0) + {len(name)}, 24) AS REAL)"
+    return f"{value}{direction} NULLS LAST, i.number", [name]
+
+
+def _conditions(filter: ItemFilter, labels: Sequence[Label]) -> Iterator[Condition]:
+    for sql, value in (
+        ("i.id = ?", filter.id and storable(filter.id)),
+        ('i."case" = ?', filter.case and storable(filter.case)),
+        ("i.time >= ?", filter.since),
+        ("i.time < ?", filter.until),
+        ("+i.number <= ?", filter.through),
+        ("i.verdict = ?", str(filter.verdict) if filter.verdict and filter.metric is None else None),
+        ("instr(i.facets, ?)", None if filter.tag is None else entry("tag", filter.tag)),
+        ("instr(i.facets, ?)", None if filter.tool is None else entry("tool", filter.tool)),
+        ("instr(i.failures, ?)", filter.group and f" {storable(filter.group)} "),
+    ):
+        if value is not None:
+            yield sql, [value]
+    if (metric := filter.metric) is not None:
+        name = entry("", metric) if ":" in metric else entry("", f":{metric}").removeprefix('\n"')
+        yield "instr(i.verdicts, ?)", [name + (filter.verdict or "")]
+    if filter.label is not None:
+        latest = {(each.item, each.metric): each for each in labels}.values()
+        wanted = {"good": [True], "bad": [False]}.get(filter.label, [True, False])
+        ids = json.dumps([each.item for each in latest if each.good in wanted])
+        yield f"i.id {'NOT ' * (filter.label == 'none')}IN (SELECT value FROM json_each(?))", [ids]
+    if filter.text:
+        yield _search(filter.text)
+
+
+def _search(text: str) -> Condition:
+    """Scans the bodies as they are stored. A full-text index would cost every write more than all else."""
+    needle = storable(json.dumps(text, ensure_ascii=False)[1:-1])
+    if all(each.isascii() or each.lower() == each.upper() for each in needle):
+        test, pattern = "LIKE ? ESCAPE '^'", "%" + re.sub(r"[%_^]", r"^\g<0>", needle) + "%"
+    else:  # LIKE folds only ASCII
+        test, pattern = "GLOB ?", "*" + "".join(map(_either_case, needle)) + "*"
+    sql, values = f"s.body {test}", list[object]([pattern])
+    if structure := [each for each in _structure() if needle.lower() in each][:20]:
+        sql += f" AND {'replace(' * len(structure)}s.body{', ?, char(1))' * len(structure)} {test}"
+        values += [*structure, pattern]
+    records = "records s WHERE (s.position, s.turn) = (i.position, i.turn) AND s.number >= i.number"
+    return f"EXISTS (SELECT 1 FROM {records} AND {sql})", values
+
+
+def _either_case(character: str) -> str:
+    forms = {each for each in (character, character.lower(), character.upper()) if len(each) == 1}
+    return f"[{''.join(forms)}]" if len(forms) > 1 or character in "*?[" else character
+
+
+@cache
+def _structure() -> list[str]:
+    """The parts of a body that are our own words, and so are no match."""
+    kinds = (Item, Message, ToolCall, ToolDefinition, Score, Evidence)
+    names = {each.name for kind in kinds for each in attrs.fields(kind)} | {"scores", "weight"}
+    values = {
+        "role": ("system", "user", "assistant", "tool"),
+        "state": ("measured",),
+        "verdict": ("pass", "fail", "inconclusive"),
+    }
+    pairs = [f'"{name}":"{value}"' for name, choices in values.items() for value in choices]
+    return pairs + [f'"{name}":' for name in sorted(names)]
