@@ -11,7 +11,7 @@ from evalnest.model import ExpectedCall, InputError, ToolCall, ToolDefinition, T
 from evalnest.transcripts import is_transcript, read_tools
 from evalnest.transcripts.builder import read_arguments
 from evalnest.transcripts.coerce import as_text, describe_shape, first
-from evalnest.transcripts.failures import looks_like_error
+from evalnest.transcripts.pairing import PendingCall
 
 _NAME_KEYS = ("name", "tool", "tool_name")
 _ARGUMENT_KEYS = (
@@ -120,12 +120,10 @@ def tool_calls(value: Any) -> tuple[ToolCall, ...]:
         if given is None and call.get("error"):
             given = call["error"]
         result = None if given is None else as_text(given)
-        inferred = not flagged and result is not None and looks_like_error(result)
-        outcome = ToolOutcome.UNKNOWN if result is None else ToolOutcome.OK
-        if flagged or inferred:
-            outcome = ToolOutcome.ERROR
         id = first(call, "tool_call_id", "call_id", "id")
-        calls.append(ToolCall(name, arguments, None if id is None else str(id), result, outcome, inferred))
+        made = PendingCall(name, arguments, None if id is None else str(id))
+        made.settle(result, ToolOutcome.ERROR if flagged else None)
+        calls.append(made.finish())
     return tuple(calls)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from attrs import astuple, define
 
 from evalnest.model import ToolCall, ToolOutcome
-from evalnest.transcripts.failures import REFUSAL, looks_like_error
+from evalnest.transcripts.failures import looks_denied, looks_like_error
 
 
 @define(eq=False)
@@ -33,10 +33,12 @@ class PendingCall:
         if flagged is None or flagged is ToolOutcome.OK:
             if result is None:
                 flagged = flagged or ToolOutcome.UNKNOWN
+            elif looks_denied(result):
+                flagged = ToolOutcome.NOT_RUN
             elif looks_like_error(result):
                 flagged, self.inferred = ToolOutcome.ERROR, True
             else:
-                flagged = ToolOutcome.NOT_RUN if result == REFUSAL else ToolOutcome.OK
+                flagged = ToolOutcome.OK
         self.result, self.outcome = result, flagged
 
     def finish(self) -> ToolCall:

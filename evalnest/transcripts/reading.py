@@ -9,7 +9,7 @@ from evalnest.transcripts.formats.content import read_content
 from evalnest.transcripts.messages import TRACE_FORMATS, check_format, read_into
 from evalnest.transcripts.records import StoredConversation, find_conversation
 from evalnest.transcripts.tools import read_tools
-from evalnest.transcripts.traces import holds_spans, trace_fields
+from evalnest.transcripts.traces import holds_spans, is_platform_record, trace_fields
 from evalnest.transcripts.usage import read_usage
 
 
@@ -52,6 +52,8 @@ def read_reply(raw: Any) -> Reply:
     if not isinstance(raw, Item) and (found := _find(raw, None)) is not None:
         return Reply(**_item_fields(found, None))
     item = raw if isinstance(raw, Item) else read_item(raw)
+    if item.unreadable is not None:
+        raise InputError(item.unreadable)
     return Reply(
         (*item.query_messages, *item.response_messages),
         tools=item.tools,
@@ -96,7 +98,7 @@ def _find(raw: Any, format: str | None) -> StoredConversation | None:
     if format is not None:
         check_format(format)
     if format not in TRACE_FORMATS and (found := find_conversation(raw)) is not None:
-        return found
+        return None if type(raw) is dict and "messages" not in raw and is_platform_record(raw) else found
     if (format is None or format in TRACE_FORMATS) and holds_spans(raw):
         return None
     wanted = f"in the {format} format" if format else "in a known format"

@@ -11,10 +11,10 @@ from evalnest.transcripts.builder import TranscriptBuilder
 from evalnest.transcripts.coerce import first
 from evalnest.transcripts.formats.pydantic_ai import is_output_tool
 from evalnest.transcripts.messages import read_into
-from evalnest.transcripts.traces import openinference, otel, vercel
-from evalnest.transcripts.traces.spans import Span
+from evalnest.transcripts.traces import openinference, otel, runs, vercel
+from evalnest.transcripts.traces.span import Span
 
-CONVENTIONS = (otel, openinference, vercel)
+CONVENTIONS = (runs, otel, openinference, vercel)
 
 
 @define(eq=False)
@@ -49,6 +49,9 @@ class Activity:
     models: list[AgentSpan] = field(factory=list)
     tools: list[AgentSpan] = field(factory=list)
     retrievals: list[Span] = field(factory=list)
+    """Retrievers and rerankers."""
+    guards: list[Span] = field(factory=list)
+    """The model calls of guardrails, which cost money and say nothing to the user."""
     outermost: list[Span] = field(factory=list)
     """The agents and chains that no other encloses."""
 
@@ -62,6 +65,8 @@ class _Ancestors:
     model: AgentSpan | None = None
     enclosed: bool = False
     retrieving: bool = False
+    aside: str | None = None
+    """The kind of the guardrail or evaluator that this is part of."""
 
 
 def read_span(reading: str, span: Span) -> Any:
@@ -84,7 +89,7 @@ def tool_name(span: Span) -> str:
 
 def only_sets_up(spans: Iterable[Span]) -> bool:
     """Whether these spans create an agent, without a fault, and run nothing."""
-    return {span.error or _kind(span) for span in spans} - {None} == {"setup"}
+    return {span.error or kind_of(span) for span in spans} - {None} == {"setup"}
 
 
 def classify_spans(spans: Iterable[Span]) -> Activity:
@@ -100,6 +105,7 @@ def classify_spans(spans: Iterable[Span]) -> Activity:
     activity.models = [work for work in activity.models if work not in wrappers]
     for works in (activity.agents, activity.models, activity.tools):
         works.sort(key=lambda work: work.span.start)
+    activity.retrievals.sort(key=lambda span: span.start)
     _find_callers(activity)
     return activity
 
@@ -108,7 +114,12 @@ def _enter(
     span: Span, place: _Ancestors, activity: Activity, wrappers: dict[AgentSpan, AgentSpan]
 ) -> _Ancestors:
     """Record a span, and return the ancestors of its children."""
-    kind = _kind(span)
+    kind = kind_of(span)
+    if place.aside or kind in ("guardrail", "evaluator"):
+        if kind == "model" and place.aside == "guardrail" and place.model is None:
+            activity.guards.append(span)
+            return _Ancestors(model=AgentSpan(span), aside=place.aside)
+        return place if place.aside else _Ancestors(aside=kind)
     if kind == "setup" or (kind == "tool" and not _is_real(tool_name(span))):
         return place
     if kind in ("agent", "chain") and not place.enclosed:
@@ -130,15 +141,17 @@ def _enter(
         if outer is None or tool_name(outer.span) != tool_name(span):
             activity.tools.append(work)
             return evolve(place, tool=work, model=None, enclosed=True)
-    elif kind == "retriever" and not place.retrieving:
+    elif kind in ("retriever", "reranker") and not place.retrieving:
         # Only the outer retriever's documents reach the model: it may rerank or filter the inner's.
         activity.retrievals.append(span)
         return evolve(place, retrieving=True, enclosed=True)
     return evolve(place, enclosed=True) if kind and not place.enclosed else place
 
 
-def _kind(span: Span) -> str | None:
-    return openinference.kind(span) or vercel.kind(span) or otel.kind(span)
+def kind_of(span: Span) -> str | None:
+    own = openinference.kind(span) or vercel.kind(span) or otel.kind(span)
+    # Langfuse keeps the attributes of the spans that it took in, and they know more than its types.
+    return runs.kind(span) or own if own in (None, "chain") else own
 
 
 def _is_real(tool: str) -> bool:

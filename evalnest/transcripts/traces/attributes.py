@@ -5,7 +5,7 @@ from typing import Any
 from evalnest.transcripts.coerce import Fields, decoded, fields_of, several
 
 REDACTED = "__REDACTED__"
-_NAMESPACES = ("gen_ai", "llm", "openinference", "input", "output", "tool", "retrieval", "agent")
+_NAMESPACES = ("gen_ai", "llm", "openinference", "input", "output", "tool", "retrieval", "reranker", "agent")
 
 
 def read_attributes(raw: Any) -> dict[str, Any]:
@@ -14,7 +14,7 @@ def read_attributes(raw: Any) -> dict[str, Any]:
         return {str(pair.get("key")): unwrapped(pair.get("value")) for pair in map(fields_of, raw)}
     attributes: dict[str, Any] = {}
     for key, value in fields_of(decoded(raw)).items():
-        if key in _NAMESPACES or str(key).startswith(("llm.", "retrieval.")):
+        if key in _NAMESPACES or str(key).startswith(("llm.", "retrieval.", "reranker.")):
             _flatten(key, value, attributes)
         elif value is not None:
             attributes[str(key)] = value

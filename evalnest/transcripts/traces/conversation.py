@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from attrs import evolve, frozen
 
 from evalnest.model import Message
+from evalnest.model.views import calls_in
 from evalnest.transcripts.coerce import decoded, fields_of, first
+from evalnest.transcripts.traces import runs
 from evalnest.transcripts.traces.activity import Activity, Agent, AgentSpan, messages_of
 from evalnest.transcripts.traces.attributes import text
-from evalnest.transcripts.traces.spans import Span
+from evalnest.transcripts.traces.span import Span
 from evalnest.transcripts.traces.timeline import TimedMessage, Timeline
 
 _UNCAPTURED = Message("assistant", None)
+_FIGURES = ("gen_ai.usage.", "llm.token_count.", "llm.cost.", "llm.tools.", "gen_ai.tool.definitions")
 _QUERY_KEYS = ("input", "question", "query", "task")
 _ANSWER_KEYS = ("output", "answer", "result", "response")
 
@@ -53,7 +56,11 @@ def read_conversation(activity: Activity) -> TraceDialogue:
     _use_root_query(entries, activity.outermost)
     _use_root_answer(entries, activity.outermost, has_responses=bool(exchanges))
     # Tool spans list the calls. Without any, only the responses of models can show that there were none.
-    heard = [bool(exchange.answered) for exchange in exchanges if exchange.work.span.error is None]
+    heard = [
+        bool(exchange.answered) and not runs.logs_only_text(exchange.work.span)
+        for exchange in exchanges
+        if exchange.work.span.error is None
+    ]
     shown = any(entry.calls for entry in entries if entry.time >= 0)
     return TraceDialogue(
         entries, queries, bool(activity.tools) or (all(heard) and (shown or bool(activity.models)))
@@ -61,7 +68,8 @@ def read_conversation(activity: Activity) -> TraceDialogue:
 
 
 def _exchanges(activity: Activity) -> list[_Exchange]:
-    exchanges = [_exchange(work, work.span.start) for work in activity.models]
+    exchanges = _without_twins([_exchange(work, work.span.start) for work in activity.models])
+    activity.models = [exchange.work for exchange in exchanges]  # Their tokens count once too.
     heard = {exchange.work.agent for exchange in exchanges if exchange.answered}
     callers = {agent.caller for agent in activity.agents}
     # Where no model span has content, as with a hosted agent, the agent's own span may have it.
@@ -69,11 +77,48 @@ def _exchanges(activity: Activity) -> list[_Exchange]:
         if agent not in heard and agent not in callers:
             exchange = _exchange(AgentSpan(agent.span, agent), agent.span.last_seen)
             exchanges += [exchange] if exchange.asked or exchange.answered else []
+    if not exchanges:  # A graph's own run holds its messages, where its steps were not exported.
+        outer = [_exchange(AgentSpan(span), span.last_seen) for span in activity.outermost]
+        exchanges = [exchange for exchange in outer if exchange.answered]
     return sorted(exchanges, key=lambda exchange: exchange.work.span.start)
 
 
+def _without_twins(exchanges: list[_Exchange]) -> list[_Exchange]:
+    """Two instrumentors may record one model call side by side. The record with more call ids is kept."""
+    kept: list[_Exchange] = []
+    latest: dict[object, int] = {}
+    for exchange in exchanges:
+        span, calls = exchange.work.span, calls_in(exchange.answered)
+        said = "".join(message.text or "" for message in exchange.answered)
+        key = (_last_text(exchange.asked, "user"), said, *sorted(call.name for call in calls))
+        twin = kept[latest[key]] if key in latest and exchange.answered else None
+        # Calls that really ran in parallel were recorded by one instrumentor, and so in one way.
+        if twin and span.start < twin.work.span.last_seen and _style(span) != _style(twin.work.span):
+            ids = [sum(call.id is not None for call in calls_in(each.answered)) for each in (twin, exchange)]
+            best, other = (exchange, twin) if ids[1] > ids[0] else (twin, exchange)
+            best.work.agent = best.work.agent or other.work.agent
+            for name in other.work.span.attributes.keys() - best.work.span.attributes.keys():
+                if name.startswith(_FIGURES):
+                    best.work.span.attributes[name] = other.work.span.attributes[name]
+            kept[latest.pop(key)] = best
+        else:
+            latest[key] = len(kept)
+            kept.append(exchange)
+    return kept
+
+
+def _style(span: Span) -> tuple[str, set[str]]:
+    return span.name, {name for name in span.attributes if "_messages." not in name}
+
+
 def _exchange(work: AgentSpan, answered_at: int) -> _Exchange:
-    return _Exchange(work, messages_of("inputs", work.span), messages_of("outputs", work.span), answered_at)
+    asked, answered = messages_of("inputs", work.span), messages_of("outputs", work.span)
+    # A graph's output is its whole state, which goes back to the input and beyond.
+    query = _last_text(asked, "user")
+    if turns := [index for index, message in enumerate(answered) if message.role == "user"]:
+        cut = max((index for index in turns if answered[index].text == query), default=turns[-1]) + 1
+        asked, answered = answered[:cut], answered[cut:]
+    return _Exchange(work, asked, answered, answered_at)
 
 
 def _leading(exchanges: list[_Exchange]) -> set[_Exchange]:
@@ -124,7 +169,7 @@ def _use_root_answer(entries: list[TimedMessage], outermost: list[Span], *, has_
     answer = _outer_text(outermost[-1], "outputs", "output.value", _ANSWER_KEYS) if outermost else None
     texts = [entry.message.text for entry in entries if entry.message.role == "assistant" and entry.time >= 0]
     last = texts[-1] if texts else None
-    if answer and answer != last and (not last or answer in texts):
+    if answer and answer != last and (not last or answer in texts or runs.is_logged_by_hand(outermost[-1])):
         entries.append(TimedMessage(outermost[-1].last_seen, None, Message("assistant", answer)))
     elif not has_responses or not texts:
         entries.append(TimedMessage(0, None, _UNCAPTURED))

@@ -19,9 +19,11 @@ from evalnest.model import (
 )
 from evalnest.transcripts.coerce import as_text, fields_of, first, several
 from evalnest.transcripts.tools import read_tools
-from evalnest.transcripts.traces.activity import Activity, Agent, classify_spans, only_sets_up, read_span
+from evalnest.transcripts.traces.activity import Activity, Agent, classify_spans, kind_of, read_span
+from evalnest.transcripts.traces.completeness import missing_part
+from evalnest.transcripts.traces.openinference import reranked
 from evalnest.transcripts.traces.conversation import TraceDialogue, read_conversation
-from evalnest.transcripts.traces.spans import Span, SpanEvent, read_spans, seconds
+from evalnest.transcripts.traces.span import Span, seconds
 from evalnest.transcripts.usage import count
 
 _INPUT_TOKENS = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
@@ -35,47 +37,7 @@ _MODELS = ("gen_ai.response.model", "llm.model_name", "gen_ai.request.model")
 _HANDOFFS = ("transfer_to_", "handoff_to_")
 
 
-def read_traces(documents: Iterable[Any]) -> Iterator[Item]:
-    """An item for each trace in these exports or spans, in the order of first appearance.
-
-    Nothing marks a trace as complete, so every document is read before the first item is given. A trace
-    that cannot be understood is an unreadable item. Raises `InputError` for a document without spans.
-    """
-    for trace_id, spans in _traces(documents).items():
-        try:
-            yield Item(**_item_fields(spans))
-        except (InputError, UsageError) as error:
-            yield Item(id=trace_id, unreadable=f"trace {trace_id}: {error}")
-
-
-def trace_fields(raw: Any) -> dict[str, Any]:
-    """The fields of the item for a document that holds exactly one trace."""
-    traces = _traces([raw])
-    if len(traces) != 1:
-        raise InputError(f"expected one trace and found {len(traces)}; read_traces() gives an item for each")
-    return _item_fields(*traces.values())
-
-
-def _traces(documents: Iterable[Any]) -> dict[str, list[Span]]:
-    traces: dict[str, dict[str, Span]] = defaultdict(dict)
-    logged: list[SpanEvent] = []
-    try:
-        for document in documents:
-            for found in read_spans(document):
-                if isinstance(found, SpanEvent):
-                    logged.append(found)
-                # A span may be sent twice, or once when it starts and again when it ends.
-                elif found.end is not None or found.id not in traces[found.trace_id]:
-                    traces[found.trace_id][found.id] = found
-    except RecursionError:
-        raise InputError("the spans are nested too deeply") from None
-    for event in logged:
-        if span := traces.get(event.trace_id, {}).get(event.span_id):
-            span.events.append(event)
-    return {id: list(spans.values()) for id, spans in traces.items() if not only_sets_up(spans.values())}
-
-
-def _item_fields(spans: list[Span]) -> dict[str, Any]:
+def item_fields(spans: list[Span]) -> dict[str, Any]:
     for span in spans:
         for event in span.events:
             if event.name.startswith(("gen_ai.client.inference", "gen_ai.content.")):
@@ -85,7 +47,9 @@ def _item_fields(spans: list[Span]) -> dict[str, Any]:
         if not (activity.models or activity.tools or activity.outermost or activity.retrievals):
             raise InputError(f"none of its {len(spans)} spans has GenAI or OpenInference attributes")
         conversation = read_conversation(activity)
-        return {
+        gap = missing_part(spans, activity, conversation)
+        about = {name: value for span in spans if span.about for name, value in span.about.items()}
+        return about | {
             "id": spans[0].trace_id,
             "messages": [message for entry in conversation.entries for message in entry.messages()],
             "calls_recorded": conversation.calls_recorded,
@@ -94,24 +58,53 @@ def _item_fields(spans: list[Span]) -> dict[str, Any]:
             "telemetry": _telemetry(spans, activity),
             "workflow": _workflow(activity, conversation),
             "error": _error(activity),
+            "unreadable": gap and f"trace {spans[0].trace_id} is incomplete: {gap}; export all of its spans",
         }
     except RecursionError:
         raise InputError("an attribute is nested too deeply") from None
 
 
 def _passages(activity: Activity) -> list[str]:
-    documents = [found for span in activity.retrievals for found in several(read_span("documents", span))]
-    contents = [first(fields_of(document), "content", "text", "page_content") for document in documents]
+    passages: list[str] = []
+    for span in activity.retrievals:
+        found = _contents(read_span("documents", span))
+        if kind_of(span) == "reranker":
+            # What it dropped never reached the model. If it does not say what it was given, it took all.
+            given = set(_contents(reranked(span)) or passages)
+            passages = [passage for passage in passages if passage not in given]
+        passages += found
+    return passages
+
+
+def _contents(documents: Any) -> list[str]:
+    contents = [
+        each if isinstance(each, str) else first(fields_of(each), "content", "text", "page_content")
+        for each in several(documents)
+    ]
     return [as_text(content) for content in contents if content]
 
 
 def _tools(activity: Activity) -> tuple[ToolDefinition, ...] | None:
-    tools: dict[str, ToolDefinition] = {}
-    for span in [work.span for work in activity.models] + [agent.span for agent in activity.agents]:
+    offered: dict[str, dict[str | None, ToolDefinition]] = defaultdict(dict)
+    holders = [(work.span, work.agent) for work in activity.models]
+    for span, agent in holders + [(agent.span, agent) for agent in activity.agents]:
         # What is still text here was cut short by the exporter.
         for tool in read_tools([tool for tool in several(read_span("tools", span)) if fields_of(tool)]):
-            tools.setdefault(tool.name, tool)
-    return tuple(tools.values()) or None
+            offered[tool.name].setdefault(agent.name if agent else None, tool)
+    return tuple(map(_one_definition, offered.values())) or None
+
+
+def _one_definition(by_agent: dict[str | None, ToolDefinition]) -> ToolDefinition:
+    """Agents may each have a tool of one name. Its schema then has a branch for each agent."""
+    tool, *others = by_agent.values()
+    if all(other.parameters == tool.parameters for other in others):
+        return tool
+    branches = [
+        # An `$id` keeps a branch's references within it.
+        {**(each.parameters or {}), "x-agent": agent, "$id": f"urn:evalnest:agent:{number}"}
+        for number, (agent, each) in enumerate(by_agent.items())
+    ]
+    return ToolDefinition(tool.name, tool.description, {"anyOf": branches})
 
 
 def _telemetry(spans: list[Span], activity: Activity) -> Telemetry:
@@ -120,8 +113,9 @@ def _telemetry(spans: list[Span], activity: Activity) -> Telemetry:
     if all(usage == Usage() for usage in usages):
         # An agent's count is the sum of its calls', so it is used only in their place.
         usages = [_usage(span) for span in activity.outermost]
+    usages += [usage for span in activity.guards if (usage := _usage(span)) != Usage()]
     usage = reduce(add, usages) if usages else Usage()
-    models = {str(model) for span in calls if (model := first(span.attributes, *_MODELS))}
+    models = {str(model) for span in calls + activity.guards if (model := first(span.attributes, *_MODELS))}
     run = activity.outermost or calls or spans
     root = min(run, key=lambda span: span.start)
     ids = {span.id for span in spans}

@@ -4,9 +4,15 @@ from typing import Any
 
 from evalnest.transcripts.coerce import Fields, decoded, fields_of, first, several
 from evalnest.transcripts.traces.attributes import structure, text
-from evalnest.transcripts.traces.spans import Span
+from evalnest.transcripts.traces.span import Span
 
-_KINDS = {"LLM": "model", "TOOL": "tool", "AGENT": "agent", "RETRIEVER": "retriever", "CHAIN": "chain"}
+_KINDS = {
+    "LLM": "model",
+    **{
+        name.upper(): name
+        for name in ("tool", "agent", "chain", "retriever", "reranker", "guardrail", "evaluator")
+    },
+}
 # smolagents retells each step to the model as text. The tool spans have the calls themselves.
 _RETOLD = ("tool-call", "tool-response")
 
@@ -37,7 +43,13 @@ def tool_arguments(span: Span) -> Any:
     given = text(span.attributes, "input.value")
     # Some instrumentation records the Python call rather than the model's arguments.
     call = fields_of(decoded(given))
-    return call["kwargs"] if "kwargs" in call and call.get("args") == [] else given
+    positional, named = call.get("args"), call.get("kwargs")
+    if not (isinstance(positional, list) and isinstance(named, dict)):
+        return given
+    schema = fields_of(structure(span.attributes, "tool.parameters"))
+    names = list(fields_of(schema.get("properties")) if schema.get("type") == "object" else schema)
+    # Values whose names are unknown count as not captured.
+    return dict(zip(names, positional, strict=False)) | named if len(positional) <= len(names) else None
 
 
 def tool_result(span: Span) -> Any:
@@ -50,9 +62,21 @@ def tools(span: Span) -> Any:
 
 
 def documents(span: Span) -> Any:
-    return [
-        _member(entry, "document") for entry in several(structure(span.attributes, "retrieval.documents"))
-    ]
+    return _documents(span, "retrieval.documents", "reranker.output_documents")
+
+
+def reranked(span: Span) -> list[Fields]:
+    """The documents that a reranker chose from."""
+    return _documents(span, "reranker.input_documents")
+
+
+def _documents(span: Span, *keys: str) -> list[Fields]:
+    return [_member(entry, "document") for entry in several(structure(span.attributes, *keys))]
+
+
+def reports_failure(span: Span) -> bool:
+    """LangChain answers an error that it handled with a flagged message, and the span ends well."""
+    return _tool_message(span).get("status") == "error"
 
 
 def _tool_message(span: Span) -> Fields:

@@ -4,7 +4,7 @@ from typing import Any
 
 from evalnest.transcripts.coerce import Fields, decoded, fields_of, first, several
 from evalnest.transcripts.traces.attributes import structure, text
-from evalnest.transcripts.traces.spans import Span
+from evalnest.transcripts.traces.span import Span
 
 _KINDS = {
     "chat": "model",
@@ -81,11 +81,13 @@ def call_id(span: Span) -> Any:
 
 
 def tool_arguments(span: Span) -> Any:
-    return _of_tool(span, ("gen_ai.tool.call.arguments", "tool_arguments"), _ADK_ARGUMENTS)
+    given = _of_tool(span, ("gen_ai.tool.call.arguments", "tool_arguments"), _ADK_ARGUMENTS)
+    return _of_event(span, "gen_ai.tool.message", "content") if given is None else given
 
 
 def tool_result(span: Span) -> Any:
-    return _of_tool(span, ("gen_ai.tool.call.result", "tool_response"), _ADK_RESULT)
+    given = _of_tool(span, ("gen_ai.tool.call.result", "tool_response"), _ADK_RESULT)
+    return decoded(_of_event(span, "gen_ai.choice", "message")) if given is None else given
 
 
 def tools(span: Span) -> Any:
@@ -100,6 +102,11 @@ def _of_tool(span: Span, keys: tuple[str, ...], adk_key: str) -> Any:
     # With content capture off, Google ADK writes an empty object for both the arguments and the result.
     hidden = span.attributes.get(_ADK_ARGUMENTS) == span.attributes.get(_ADK_RESULT) == "{}"
     return text(span.attributes, *keys) if hidden else text(span.attributes, *keys, adk_key)
+
+
+def _of_event(span: Span, name: str, key: str) -> Any:
+    """Strands logs a tool's arguments and its result as events."""
+    return next((event.attributes.get(key) for event in span.events if event.name == name), None)
 
 
 def _listed(value: Any) -> list[Any]:

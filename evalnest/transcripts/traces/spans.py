@@ -1,64 +1,33 @@
-"""Spans out of their containers: OTLP JSON, Jaeger JSON and flat lists."""
+"""Spans out of their containers: OTLP JSON, Jaeger JSON, flat lists, Langfuse and LangSmith."""
 
 import base64
 import re
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Any
-
-from attrs import define, field
 
 from evalnest.model import InputError
 from evalnest.transcripts.coerce import Fields, decoded, describe_shape, fields_of, first, several
+from evalnest.transcripts.traces import langfuse, langsmith
 from evalnest.transcripts.traces.attributes import read_attributes, unwrapped
+from evalnest.transcripts.traces.span import Span, SpanEvent, instant
 
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "instrumentation_library_spans")
 # A collector's file holds every signal. Logs may carry message content; metrics carry nothing for us.
 _EXPORTS = frozenset({*_RESOURCES, "resourceLogs", "resourceMetrics"})
-_WRAPPERS = ("data", "spans", "traces", "trace", "result")
+_WRAPPERS = ("data", "spans", "traces", "trace", "result", "runs")
 _TRACE_IDS = ("traceId", "traceID", "trace_id", "context.trace_id")
 _SPAN_IDS = ("spanId", "spanID", "span_id", "context.span_id")
 _PARENT_IDS = ("parentSpanId", "parentSpanID", "parent_span_id", "parent_id", "parentId")
 _BASE64_ID = re.compile(r"[A-Za-z0-9+/]{11}=|[A-Za-z0-9+/]{22}==")
 _HEX_ID = re.compile(r"(?:0x)?([0-9a-fA-F]+)")
-_NANOSECONDS = 10**9
+_PLATFORMS = (langfuse, langsmith)
+"""Tools with records of their own. Each has `claims(record)` and `spans(record)`."""
 
 
-@define(eq=False)
-class SpanEvent:
-    trace_id: str
-    span_id: str
-    name: str
-    attributes: dict[str, Any]
-
-
-@define(eq=False)
-class Span:
-    trace_id: str
-    id: str
-    parent_id: str | None
-    name: str
-    start: int
-    """Nanoseconds, like `end`."""
-    end: int | None
-    attributes: dict[str, Any]
-    succeeded: bool = False
-    """Whether the status says so. Most spans leave it unset."""
-    error: str | None = None
-    events: list[SpanEvent] = field(factory=list)
-
-    @property
-    def duration(self) -> float | None:
-        return None if self.end is None else seconds(self.end - self.start)
-
-    @property
-    def last_seen(self) -> int:
-        return self.start if self.end is None else self.end
-
-
-def seconds(nanoseconds: int) -> float:
-    return nanoseconds / _NANOSECONDS
+def is_platform_record(raw: Any) -> bool:
+    """Whether this is Langfuse's or LangSmith's. Its `input` and `output` are only a part of the run."""
+    return type(raw) is dict and _platform(raw) is not None
 
 
 def holds_spans(raw: Any) -> bool:
@@ -68,7 +37,7 @@ def holds_spans(raw: Any) -> bool:
             raw = raw[0] if raw else None
             continue
         record = _fields(raw)
-        if not _EXPORTS.isdisjoint(record) or _is_span(record):
+        if not _EXPORTS.isdisjoint(record) or is_platform_record(record) or _is_span(record):
             return True
         if (raw := first(record, *_WRAPPERS)) is None:
             break
@@ -85,12 +54,21 @@ def read_spans(raw: Any) -> Iterator[Span | SpanEvent]:
             for span in _within(record, _RESOURCES, _SCOPES, ("spans",)):
                 yield _span(span)
             yield from _logged(_within(record, ("resourceLogs",), ("scopeLogs",), ("logRecords",)))
+        elif platform := _platform(record):
+            yield from platform.spans(record)
         elif _is_span(record):
             yield _span(record)
         elif (inner := first(record, *_WRAPPERS)) is not None:
             yield from read_spans(inner)
         elif member != {}:
             raise InputError(f"expected spans; found {describe_shape(member)}")
+
+
+def _platform(record: Fields) -> Any:
+    for platform in _PLATFORMS:
+        if platform.claims(record):
+            return platform
+    return None
 
 
 def _fields(raw: Any) -> Fields:
@@ -149,7 +127,8 @@ def _read_status(span: Span, raw: Fields) -> None:
     code = first(status, "code", "status_code") if status else first(raw, "status", "status_code")
     word = str(code or tags.get("otel.status_code")).upper()
     span.succeeded = word == "1" or word.endswith("OK")
-    if word == "2" or word.endswith("ERROR") or tags.get("error.type") or tags.get("error") in (True, "true"):
+    flagged = tags.get("error") in (True, "true") or tags.get("gen_ai.tool.status") == "error"
+    if word == "2" or word.endswith("ERROR") or tags.get("error.type") or flagged:
         raised = next((event.attributes for event in span.events if event.name == "exception"), {})
         span.error = str(
             first(status, "message", "description")
@@ -183,26 +162,12 @@ def _label(id: Any) -> str | None:
 
 def _times(raw: Fields) -> tuple[int, int | None]:
     if "operationName" in raw:  # Jaeger counts in microseconds.
-        start, duration = _instant(raw.get("startTime"), 1000) or 0, _instant(raw.get("duration"), 1000)
+        start, duration = instant(raw.get("startTime"), 1000) or 0, instant(raw.get("duration"), 1000)
         return start, None if duration is None else start + duration
     start, end = (
-        _instant(first(raw, f"{edge}TimeUnixNano", f"{edge}_time_unix_nano"), 1)
-        or _instant(first(raw, f"{edge}_time", f"{edge}Time"))
+        instant(first(raw, f"{edge}TimeUnixNano", f"{edge}_time_unix_nano"), 1)
+        or instant(first(raw, f"{edge}_time", f"{edge}Time"))
         or 0
         for edge in ("start", "end")
     )
     return start, end or None
-
-
-def _instant(value: Any, unit: int | None = None) -> int | None:
-    """Nanoseconds, from a date or a number. A recent time tells its own unit by its size."""
-    if value is None or value == "":
-        return None
-    try:
-        number = decoded(value)
-        if isinstance(number, str | datetime):
-            return round(datetime.fromisoformat(str(number)).timestamp() * 10**6) * 1000
-        unit = unit or next((step for step in (1, 10**3, 10**6, 10**9) if number * step > 10**17), 1)
-        return int(number * unit) if isinstance(number, int | float) else None
-    except (ValueError, TypeError, OverflowError):
-        raise InputError(f"a span has {value!r:.60} for a time") from None

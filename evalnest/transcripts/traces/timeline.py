@@ -11,7 +11,8 @@ from evalnest.transcripts.failures import looks_like_error
 from evalnest.transcripts.formats.content import result_content
 from evalnest.transcripts.pairing import OpenCalls, PendingCall, signature
 from evalnest.transcripts.traces.activity import Agent, AgentSpan, read_span, tool_name
-from evalnest.transcripts.traces.spans import Span
+from evalnest.transcripts.traces.openinference import reports_failure
+from evalnest.transcripts.traces.span import Span
 
 
 @define(eq=False)
@@ -148,7 +149,7 @@ def _settle_run(call: PendingCall, span: Span) -> None:
     returned, _ = result_content(read_span("tool_result", span))
     call.duration = span.duration
     shown = returned if call.result is None else call.result
-    if span.error is not None:
+    if span.error is not None or reports_failure(span):
         call.inferred = False
         call.settle(span.error if shown is None else shown, ToolOutcome.ERROR)
     elif call.outcome is not ToolOutcome.ERROR:

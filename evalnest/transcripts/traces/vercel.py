@@ -4,7 +4,7 @@ from typing import Any
 
 from evalnest.transcripts.coerce import decoded, fields_of, several
 from evalnest.transcripts.traces.attributes import structure, text
-from evalnest.transcripts.traces.spans import Span
+from evalnest.transcripts.traces.span import Span
 
 
 def kind(span: Span) -> str | None:
