@@ -11,10 +11,11 @@ from typing import Any
 
 from attrs import fields_dict
 
-from evalnest.datasets.columns import CASE_NAMES, plain_name
+from evalnest.datasets.columns import CASE_NAMES
 from evalnest.datasets.type_inference import UntypedCell, infer_types
 from evalnest.model import InputError
 from evalnest.model.faults import ToolFault
+from evalnest.model.paths import plain_name
 from evalnest.transcripts.coerce import as_text
 
 OTHER_DATA: Any = object()

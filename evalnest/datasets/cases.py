@@ -6,7 +6,8 @@ from attrs import evolve
 
 from evalnest.datasets.case_keys import refuse_near_misses
 from evalnest.datasets.columns import Columns
-from evalnest.datasets.records import missing_field, split_record
+from evalnest.datasets.hints import missing_field
+from evalnest.datasets.records import split_record
 from evalnest.datasets.type_inference import infer_types
 from evalnest.datasets.unused import is_score
 from evalnest.model import Case, InputError, Item, Message
@@ -42,7 +43,7 @@ def read_case(record: Any, columns: Columns, *, untyped: bool, origin: str) -> C
         # With an expected answer, a last user turn is the question that it answers.
         return Case(**user_turns(messages, prompt="expected_output" in fields) | fields)
     if query is None and "goal" not in fields:
-        raise missing_field("query", record, "--field query=PATH")
+        raise missing_field(record, wants_cases=True)
     if isinstance(query, dict) and EXACT_INPUT in query:
         return Case(query[EXACT_INPUT], **fields)
     if isinstance(query, list | dict) and is_transcript(query):

@@ -1,7 +1,6 @@
 """Which column of a record holds which field: the usual names, and the paths that the user gives."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
@@ -10,6 +9,7 @@ from attrs import frozen
 
 from evalnest.datasets.type_inference import UntypedCell, parse_literal
 from evalnest.model import InputError, UsageError
+from evalnest.model.paths import find_key, plain_name, steps_of
 
 # The first name that a record has wins.
 _SHARED = {
@@ -23,7 +23,7 @@ _SHARED = {
     "reference_answer expected target",
     "references": "references ground_truths expected_outputs reference_answers targets",
     "expected_calls": "expected_calls expected_tool_calls expected_tools reference_tool_calls "
-    "expected_actions expected_trajectory",
+    "expected_actions expected_trajectory expected_tool_use",
     "tools": "tools tool_definitions",
     "tags": "tags tag",
 }
@@ -42,11 +42,9 @@ CASE_NAMES = _SHARED | {
 }
 CONTENT = frozenset({"messages", "query", "response", "tool_calls", "goal"})
 """The fields that make a record a run or a case."""
-ABSENT: Any = object()
 
 # Foundry's result files put these before the names.
 _PREFIX = re.compile(r"^(inputs|item)\.|^outputs\.(?=response$)")
-_INDEX = re.compile(r"\[(-?\d+)\]")
 
 
 @frozen
@@ -73,6 +71,8 @@ class Layout:
 class Columns:
     def __init__(self, names: Mapping[str, str], paths: Mapping[str, str] | None) -> None:
         self.paths = dict(paths or {})
+        self.names_content = not CONTENT.isdisjoint(self.paths)
+        """Whether the user said where the conversation is, so that no other tool's format is looked for."""
         self.of_cases = "followups" in names
         for field, path in self.paths.items():
             if field not in names:
@@ -118,38 +118,17 @@ class Columns:
 
     def _chosen(self, field: str, keys: tuple[str, ...]) -> FieldColumn | None:
         path = self.paths[field].strip()
-        steps = [path] if path in keys else _INDEX.sub(r".\1", path).split(".")
+        steps = [path] if path in keys else steps_of(path)
         for length in range(len(steps), 0, -1):  # A column's own name may hold dots.
-            if (key := _key(".".join(steps[:length]), keys)) is not None:
+            if (key := find_key(".".join(steps[:length]), keys)) is not None:
                 return FieldColumn(field, key, tuple(steps[length:]), chosen=True)
         return None
-
-
-def plain_name(name: str) -> str:
-    """A name without its letter case, spaces, hyphens and underscores."""
-    return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()
-
-
-def follow(value: Any, steps: tuple[str, ...]) -> Any:
-    """What is at the end of the path, or `ABSENT`."""
-    for step in steps:
-        if isinstance(value, str):
-            value = parse_literal(value)
-        if isinstance(value, dict) and (key := _key(step, value)) is not None:
-            value = value[key]
-        elif (
-            isinstance(value, list) and re.fullmatch(r"-?\d+", step) and -len(value) <= int(step) < len(value)
-        ):
-            value = value[int(step)]
-        else:
-            return ABSENT
-    return value
 
 
 def without(value: Any, steps: tuple[str, ...]) -> Any:
     """A copy that lacks the end of the path. Lists stay whole, so that other paths keep their meaning."""
     data = parse_literal(value) if type(value) is UntypedCell else value
-    if not isinstance(data, dict) or (key := _key(steps[0], data)) is None:
+    if not isinstance(data, dict) or (key := find_key(steps[0], data)) is None:
         return value
     if len(steps) > 1:
         return {**data, key: without(data[key], steps[1:])}
@@ -159,10 +138,3 @@ def without(value: Any, steps: tuple[str, ...]) -> Any:
 def list_keys(keys: Collection[str]) -> str:
     shown = [repr(key[:40]) for key, _ in zip(keys, range(20), strict=False)]
     return ", ".join(shown) + (f" and {len(keys) - 20} more" if len(keys) > 20 else "") or "none"
-
-
-def _key(name: str, keys: Collection[str]) -> str | None:
-    if name in keys:
-        return name
-    wanted = plain_name(name)
-    return next((key for key in keys if plain_name(key) == wanted), None)

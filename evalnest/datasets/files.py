@@ -3,18 +3,26 @@
 import re
 from collections.abc import Iterable, Iterator
 from copy import copy
+from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from evalnest.datasets.case_keys import meant_field
 from evalnest.datasets.columns import Columns
-from evalnest.datasets.inputs import NOT_UTF8, File, whole_text
+from evalnest.datasets.inputs import File, whole_text
 from evalnest.datasets.limits import SUITES, LocatedList, Record, UnreadableFile
+from evalnest.datasets.producers import MARKERS, entries_of
+from evalnest.datasets.producers.adk_eval_set import are_turns
+from evalnest.datasets.producers.entry import DocumentSource
+from evalnest.datasets.syntax.containers import read_container
 from evalnest.datasets.syntax.json_text import read_json
 from evalnest.datasets.syntax.table import read_table
+from evalnest.datasets.unused import Notes
 from evalnest.model import InputError
 from evalnest.transcripts import holds_spans, is_message, is_transcript
 from evalnest.transcripts.coerce import several
+from evalnest.transcripts.traces import is_platform_record
 
 _SYNTAX_BY_SUFFIX = {
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
@@ -34,25 +42,51 @@ _INHERITED_BY_CASES = ("metrics", "goal", "persona", "approvals", "faults", "exp
 class Dataset:
     """One input. Reading it raises `InputError` if the whole file is unreadable."""
 
-    def __init__(self, file: File, columns: Columns) -> None:
+    def __init__(self, file: File, columns: Columns, notes: Notes, *, alone: bool = True) -> None:
         self.file = file
+        self.recognised = False
+        """Whether another tool wrote it, which may also keep files without records."""
         self.untyped = False
         """Whether its values are table cells or unquoted YAML. Known once a record has been read."""
         self.document: list[Record] | None = None
         """A document that was parsed to look ahead, and need not be parsed again."""
         self._columns = columns
+        self._source = DocumentSource(Path(file.name), alone, columns.of_cases, partial(notes.add, file.name))
 
     def records(self, *, again: bool = False) -> Iterator[tuple[int | str, Any]]:
         """Each record's place and data. Pass `again` if the input will be read a second time."""
         for line, data in self.values(again=again):
-            # Fast path: most records are not wrappers.
+            # Fast path: most records are neither wrappers nor another tool's.
             plain = type(data) is dict and "messages" in data and type(data.get("id")) not in (list, dict)
-            if plain or (members := self._members(data)) is None:
+            if plain and MARKERS.isdisjoint(data):
                 yield line, data
-            elif isinstance(members, LocatedList):
-                yield from zip(members.lines, members, strict=True)
             else:
-                yield from ((f"{line}: record {number}", member) for number, member in enumerate(members, 1))
+                yield from self._unwrap(line, data)
+
+    def _unwrap(self, line: int | str, data: Any) -> Iterator[Record]:
+        if (entries := self._converted(data)) is not None:
+            for number, entry in enumerate(entries, 1):
+                whole = number == 1 and entry == data
+                yield getattr(entry, "line", None) or (line if whole else f"{line}: record {number}"), entry
+            return
+        if (members := self._members(data)) is None:
+            yield line, data
+            return
+        lines = iter(members.lines if isinstance(members, LocatedList) else ())
+        for number, member in enumerate(members, 1):
+            place = next(lines, f"{line}: record {number}")
+            converted = self._converted(member)
+            yield from ((place, each) for each in ([member] if converted is None else converted))
+
+    def _converted(self, data: Any) -> Iterable[Any] | None:
+        """The entries of a document that another tool wrote."""
+        if type(data) is list and are_turns(data):
+            data = {"name": self._source.path.name.partition(".")[0], "data": data}
+        if type(data) is not dict or MARKERS.isdisjoint(data) or self._columns.names_content:
+            return None
+        entries = entries_of(data, self._source)
+        self.recognised |= entries is not None
+        return entries
 
     def values(self, *, again: bool = False) -> Iterator[Record]:
         """The parsed values, including any that only wrap records."""
@@ -66,6 +100,9 @@ class Dataset:
             raise InputError(f"{self.file.name}: {error.strerror or error}; check the file") from error
 
     def _parse(self, again: bool) -> Iterable[Record]:
+        if container := read_container(self.file, self._columns.is_field, self._source.note):
+            records, self.untyped = container
+            return records
         lines, head = self.file.lines(again=again), []
         syntax = _SYNTAX_BY_SUFFIX.get(self.file.suffix)
         for line in lines:
@@ -75,13 +112,16 @@ class Dataset:
         else:
             return []
         if "\0" in head[-1]:  # As binary files have.
-            raise UnreadableFile(len(head), NOT_UTF8)
+            raise UnreadableFile(len(head), "this is binary data, not text; export it as CSV or JSON Lines")
         if syntax is None:
             opening = head[-1].lstrip(" ")
             syntax = "json" if opening[0] in "[{" else "yaml" if _YAML_OPENING.match(opening) else "table"
         self.untyped = syntax != "json"
         if syntax == "json":
-            return read_json(head, lines, named_as_lines=self.file.suffix in (".jsonl", ".ndjson"))
+            records = read_json(head, lines, named_as_lines=self.file.suffix in (".jsonl", ".ndjson"))
+            if isinstance(records, list) and are_turns(turns := [data for _, data in records]):
+                return [(1, turns)]
+            return records
         if syntax == "table":
             return read_table(chain(head, lines), self._columns.is_field, tabs=self.file.suffix != ".csv")
         from evalnest.datasets.syntax.yaml_text import read_yaml
@@ -93,7 +133,7 @@ class Dataset:
         if isinstance(data, list):
             nested = not data or (isinstance(data[0], list | dict | str) and not is_transcript(data))
             return data if nested and not is_message(data) else None
-        if not isinstance(data, dict):
+        if not isinstance(data, dict) or is_platform_record(data):
             return None
         try:
             has_content = self._columns.layout(tuple(data)).has_content
@@ -101,7 +141,7 @@ class Dataset:
             return None
         if has_content and not self._is_suite(data):
             return _transposed(data)
-        if holds_spans(data):
+        if holds_spans(data) and not self._columns.names_content:
             return None
         if isinstance(data.get("item"), dict):  # The rows of Foundry's and OpenAI's hosted evaluations.
             return [{key: value for key, value in data.items() if key != "item"} | data["item"]]

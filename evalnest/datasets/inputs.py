@@ -1,22 +1,36 @@
 """Files, folders and standard input, as lines of text that can be read more than once."""
 
+import gzip
 import io
 import json
 import os
 import sys
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from evalnest.datasets.limits import MAX_SIZE, TOO_LARGE, UnreadableFile
+from evalnest.datasets.limits import MAX_SIZE, TOO_LARGE, UnreadableFile, check_expansion
 from evalnest.model import InputError, UsageError
 
 PathLike = str | os.PathLike[str]
 
-SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".tab", ".yaml", ".yml")
+_TEXT = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".tab", ".yaml", ".yml")
+SUFFIXES = (*_TEXT, ".xlsx", ".parquet", ".eval")
 NOT_UTF8 = "the text is not UTF-8; save the file with the UTF-8 encoding (in Excel, as 'CSV UTF-8')"
-_NOT_TEXT = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".arrow", ".gz", ".zip", ".pdf")
+_GZIP = b"\x1f\x8b"
+_BINARY = {
+    b"PK\x03\x04": "a workbook or another zip archive, which cannot be read as a stream; name the file itself",
+    b"PAR1": "a Parquet file, which cannot be read as a stream; name the file itself",
+    b"\xd0\xcf\x11\xe0": "an older or a password-protected Office file; save it as a plain .xlsx or CSV",
+    b"%PDF-": "a PDF document; export the data as CSV or JSON Lines",
+    b"ARROW1": "an Arrow file; export the data as Parquet or JSON Lines",
+    b"\xff\xff\xff\xff": "an Arrow stream; export the data as Parquet or JSON Lines",
+    b"SQLite format": "a SQLite database; export the data as CSV or JSON Lines",
+    **dict.fromkeys((b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9", _GZIP), "a compressed file; unpack it"),
+    **dict.fromkeys((b"\x89PNG", b"\xff\xd8\xff"), "an image; name a file of data"),
+}
 # Bytes that are not UTF-8 stay marked, so that `check_text` can name their line and spare the others.
 _ERRORS = "surrogateescape"
 
@@ -26,7 +40,7 @@ class File:
         self.name = str(path)
         self.label = label
         """What the ids of its records start with."""
-        self.suffix = path.suffix.lower()
+        self.suffix = Path(path.name.lower().removesuffix(".gz")).suffix
 
     def lines(self, *, again: bool) -> Iterator[str]:
         """All lines. Pass `again` if the input will be read a second time."""
@@ -78,8 +92,6 @@ def find_inputs(paths: Iterable[PathLike]) -> list[File]:
             inputs += [File(file, file.relative_to(path).as_posix()) for file in _data_files(path)]
         elif given != "-" and not (given and os.path.exists(path)):
             raise InputError(f"{given}: no such file or folder; check the path")
-        elif path.suffix.lower() in _NOT_TEXT:
-            raise InputError(f"{given}: {path.suffix} files are not read; save it as CSV or JSON Lines")
         else:
             inputs.append((File if given != "-" and path.is_file() else Pipe)(path, path.name))
     if not inputs:
@@ -114,7 +126,33 @@ def whole_text(lines: Iterable[str]) -> str:
     return text.getvalue()
 
 
+class _Counted(io.RawIOBase):
+    """A stream that counts its bytes. Given the compressed one behind it, it limits their expansion."""
+
+    def __init__(self, source: io.BufferedIOBase, compressed: "_Counted | None" = None) -> None:
+        self._source, self._compressed, self.count = source, compressed, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            read = self._source.readinto1(buffer)
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            raise UnreadableFile(1, "the gzip file is damaged or cut short; copy it again") from None
+        self.count += read
+        if self._compressed is not None:
+            check_expansion(self.count, self._compressed.count)
+        return read
+
+
 def _lines(binary: io.BufferedReader) -> Iterator[str]:
+    if binary.peek(2).startswith(_GZIP):
+        compressed = _Counted(binary)
+        binary = io.BufferedReader(_Counted(gzip.GzipFile(fileobj=compressed), compressed), 65536)
+    for magic, what in _BINARY.items():
+        if binary.peek(16).startswith(magic):
+            raise UnreadableFile(1, f"this is {what}")
     # UTF-16, which Excel and PowerShell write, shows in the first bytes. A code page never does.
     encoding = json.detect_encoding(binary.peek(4)[:4])
     stream = io.TextIOWrapper(binary, encoding=encoding, errors=_ERRORS)
@@ -150,7 +188,7 @@ def _data_files(folder: Path) -> list[Path]:
         found += [
             Path(parent, name)
             for name in names
-            if name.lower().endswith(SUFFIXES) and not name.startswith((".", "~$"))
+            if name.lower().removesuffix(".gz").endswith(SUFFIXES) and not name.startswith((".", "~$"))
         ]
     if not found:
         raise InputError(f"{folder}: the folder holds no {', '.join(SUFFIXES)} file; name the file itself")

@@ -6,10 +6,12 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.datasets import values
-from evalnest.datasets.columns import Columns, Layout, plain_name
-from evalnest.datasets.records import missing_field, split_record
+from evalnest.datasets.columns import Columns, Layout
+from evalnest.datasets.hints import missing_field
+from evalnest.datasets.records import split_record
 from evalnest.datasets.type_inference import infer_types
 from evalnest.model import InputError, Item, Message
+from evalnest.model.paths import plain_name
 from evalnest.model.views import call_messages
 from evalnest.transcripts import is_transcript, read_item, read_messages
 from evalnest.transcripts.coerce import as_text, fields_of, first, several
@@ -54,8 +56,7 @@ def read_record(record: Any, columns: Columns, format: str | None, *, untyped: b
     elif "query" in fields or "response" in fields or calls is not None or _holds_scores(fields, columns):
         return Item(tool_calls=calls, **fields)
     else:
-        options = "--field messages=PATH, or with --field query=PATH --field response=PATH"
-        raise missing_field("messages, query or response", record, options)
+        raise missing_field(record, wants_cases=False)
     if calls is not None and not item.tool_calls and item.messages is not None:
         messages = (*item.query_messages, *call_messages(calls), *item.response_messages)
         return evolve(item, messages=messages, calls_recorded=True)

@@ -10,6 +10,8 @@ MAX_SIZE = 256_000_000
 """Characters in a line, a table row, or a document that has to be parsed whole."""
 MAX_ALIASED = 5_000_000
 """Values that the aliases of a YAML file may repeat. Text counts as one value per 100 characters."""
+MAX_EXPANDED, MAX_RATIO = 100_000_000, 200
+"""A compressed file may expand to this many bytes, or to this many times its size if that is more."""
 
 TOO_LARGE = f"over the limit of {MAX_SIZE:,} characters; save it as JSON Lines, one run a line"
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
@@ -17,7 +19,7 @@ TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
 SUITES = ("cases", "tests", "test_cases", "goldens")
 """These keys hold the records even beside a `prompt` or an `input`, which is then the whole file's."""
 
-Record = tuple[int, Any]
+Record = tuple[int | str, Any]
 """The line on which a record starts, and its data, or else the `InputError` that says why it has none."""
 
 
@@ -30,8 +32,14 @@ class LocatedList(list[Any]):
 class UnreadableFile(Exception):
     """The whole file is unreadable. The loader adds the file's name and raises `InputError`."""
 
-    def __init__(self, line: int, cause: object) -> None:
+    def __init__(self, line: int | str, cause: object) -> None:
         super().__init__(f"{line}: {cause}")
+
+
+def check_expansion(expanded: int, compressed: int) -> None:
+    if expanded > max(MAX_EXPANDED, MAX_RATIO * compressed):
+        limit = f"{MAX_EXPANDED:,} bytes and {MAX_RATIO} times its size"
+        raise UnreadableFile(1, f"the file expands to more than {limit}; unpack it, or save it as JSON Lines")
 
 
 def check_depth(data: Any) -> None:

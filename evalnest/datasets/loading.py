@@ -9,17 +9,20 @@ from typing import Any
 
 from attrs import evolve
 
-from evalnest.datasets.cases import read_case
+from evalnest.datasets.cases import as_case, as_item, read_case
 from evalnest.datasets.columns import CASE_NAMES, ITEM_NAMES, Columns
 from evalnest.datasets.files import Dataset
 from evalnest.datasets.inputs import PathLike, Pipe, find_inputs
 from evalnest.datasets.items import read_record
+from evalnest.datasets.limits import Record
 from evalnest.datasets.preflight import LOOKAHEAD, Kind, preflight
-from evalnest.datasets.records import identity
+from evalnest.datasets.producers.entry import ForeignRecord
+from evalnest.datasets.records import chosen_fields, identity
+from evalnest.datasets.traces import items_of_traces
 from evalnest.datasets.type_inference import infer_types
 from evalnest.datasets.unused import Notes
 from evalnest.model import Case, InputError, Item, ToolDefinition, UsageError
-from evalnest.transcripts import holds_spans, read_tools, read_traces
+from evalnest.transcripts import read_tools
 from evalnest.transcripts.messages import check_format
 
 _CONVERSATION_IDS = ("conversation_id", "thread_id", "session_id")
@@ -54,7 +57,7 @@ def read_items(
     if format is not None:
         check_format(format)
     columns = Columns(ITEM_NAMES, fields)
-    datasets = [Dataset(file, columns) for file in find_inputs(paths)]
+    datasets = _datasets(paths, columns, notes)
     if tools is not None:
         tools = load_tools(tools) if isinstance(tools, str | os.PathLike) else read_tools(iter(tools))
 
@@ -62,14 +65,21 @@ def read_items(
         if isinstance(data, InputError):
             raise data
         try:
+            if type(data) is ForeignRecord:
+                task = data.convert()
+                item = task if isinstance(task, Item) else as_item(task)
+                chosen = chosen_fields(data, columns, untyped=dataset.untyped)
+                return evolve(item, **chosen) if chosen else item
             return read_record(data, columns, format, untyped=dataset.untyped)
         except UsageError as error:  # The bad field came from the file.
             raise InputError(str(error)) from None
 
     def read_each(dataset: Dataset, kind: Kind) -> Iterator[Item]:
-        if kind is Kind.EMPTY and len(datasets) > 1:  # Among other files, it would go unnoticed.
+        if (
+            kind is Kind.EMPTY and len(datasets) > 1 and not dataset.recognised
+        ):  # Among other files, it would go unnoticed.
             yield Item(unreadable=f"{dataset.file.name}:1: {_EMPTY}")
-        for place, data in _records(dataset, kind):
+        for place, data in _to_the_end(_records(dataset, kind), dataset):
             try:
                 item = read(data, dataset)
             except InputError as error:
@@ -82,7 +92,7 @@ def read_items(
         for kind, pairs in groupby(inputs, itemgetter(1)):
             alike = [dataset for dataset, _ in pairs]
             if kind is Kind.SPANS:
-                yield _id_prefix("item", alike[0], paths), _traces(alike)
+                yield _id_prefix("item", alike[0], paths), items_of_traces(alike, columns)
             else:
                 yield from ((_id_prefix("item", each, paths), read_each(each, kind)) for each in alike)
 
@@ -105,18 +115,24 @@ def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> Loa
     A bad record raises `InputError`: here if it is among a file's first 1,000, and otherwise when reached.
     """
     columns, notes = Columns(CASE_NAMES, fields), Notes()
-    datasets = [Dataset(file, columns) for file in find_inputs(paths)]
+    datasets = _datasets(paths, columns, notes)
 
     def read(data: Any, dataset: Dataset, origin: str = "") -> Case:
         if isinstance(data, InputError):
             raise data
         try:
+            if type(data) is ForeignRecord:
+                task = data.convert()
+                chosen = chosen_fields(data, columns, untyped=dataset.untyped)
+                if "case" in chosen:
+                    chosen.setdefault("id", chosen.pop("case"))
+                return evolve(task if isinstance(task, Case) else as_case(task), origin=origin, **chosen)
             return read_case(data, columns, untyped=dataset.untyped, origin=origin)
         except UsageError as error:
             raise InputError(str(error)) from None
 
     def read_each(dataset: Dataset, kind: Kind, *, again: bool = False) -> Iterator[Case]:
-        prefix = _id_prefix("case", dataset, paths)
+        prefix, repeated = _id_prefix("case", dataset, paths), set[str]()
         for number, (place, data) in enumerate(_records(dataset, kind, again=again), 1):
             origin = f"{dataset.file.name}:{place}"
             try:
@@ -124,6 +140,11 @@ def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> Loa
             except InputError as error:
                 raise InputError(f"{origin}: {error}") from None
             notes.name_unused(dataset.file.name, case)
+            if type(data) is ForeignRecord and case.id is not None:  # A log repeats its cases.
+                if case.id in repeated:
+                    continue
+                if "epoch" in data or "trial" in data:
+                    repeated.add(case.id)
             yield case if case.id is not None else evolve(case, id=f"{prefix}{number}")
 
     inputs = list(zip(datasets, preflight(datasets, columns, read), strict=True))
@@ -131,7 +152,7 @@ def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> Loa
         name = dataset.file.name
         if kind is Kind.SPANS:
             raise InputError(f"{name}: the file holds traces, not cases; read it with load_items")
-        if kind is Kind.EMPTY and len(datasets) > 1:
+        if kind is Kind.EMPTY and len(datasets) > 1 and not dataset.recognised:
             raise InputError(f"{name}:1: {_EMPTY}")
         if not isinstance(dataset.file, Pipe):  # Better to stop now than after the agent has been paid for.
             deque(islice(read_each(dataset, kind, again=True), LOOKAHEAD), maxlen=0)
@@ -142,7 +163,7 @@ def load_tools(path: PathLike) -> tuple[ToolDefinition, ...]:
     """Read tool definitions, in any provider's form, from a file or a folder. Raises `InputError`."""
     tools: list[ToolDefinition] = []
     for file in find_inputs([path]):
-        dataset = Dataset(file, Columns({"name": "name", "parameters": "parameters"}, None))
+        dataset = Dataset(file, Columns({"name": "name", "parameters": "parameters"}, None), Notes())
         for line, data in dataset.values():
             try:
                 if isinstance(data, InputError):
@@ -155,6 +176,26 @@ def load_tools(path: PathLike) -> tuple[ToolDefinition, ...]:
     return tuple(tools)
 
 
+def _datasets(paths: tuple[PathLike, ...], columns: Columns, notes: Notes) -> list[Dataset]:
+    return [Dataset(file, columns, notes, alone=_is_lone_file(paths)) for file in find_inputs(paths)]
+
+
+def _is_lone_file(paths: tuple[PathLike, ...]) -> bool:
+    return len(paths) == 1 and not os.path.isdir(paths[0])
+
+
+def _to_the_end(records: Iterable[Record], dataset: Dataset) -> Iterator[Record]:
+    """Damage in the middle of a compressed file costs the rest of that file, and not the run."""
+    place: int | str = 1
+    try:
+        for record in records:
+            place = record[0]
+            yield record
+    except InputError as error:
+        cause = str(error).removeprefix(dataset.file.name).partition(": ")[2]
+        yield place, InputError(f"what follows cannot be read: {cause}")
+
+
 def _with_ids(
     inputs: Iterable[tuple[str, Iterator[Item]]], tools: tuple[ToolDefinition, ...] | None
 ) -> Iterator[Item]:
@@ -163,8 +204,8 @@ def _with_ids(
         for number, item in enumerate(items, 1):
             changes: dict[str, Any] = {} if tools is None else {"tools": tools}
             if (case := item.case) is not None:
-                changes["repetition"] = repetitions[case]
-                repetitions[case] += 1
+                changes["repetition"] = max(repetitions[case], item.repetition)
+                repetitions[case] = changes["repetition"] + 1
             if item.id is None:
                 changes["id"] = f"{prefix}{number}" if case is None else f"{case}#{changes['repetition']}"
             yield evolve(item, **changes) if changes else item
@@ -172,7 +213,7 @@ def _with_ids(
 
 def _id_prefix(noun: str, dataset: Dataset, paths: tuple[PathLike, ...]) -> str:
     """The ids of a lone file leave its name out, so that two files' runs can be compared item by item."""
-    return f"{noun}-" if len(paths) == 1 and not os.path.isdir(paths[0]) else f"{dataset.file.label}#"
+    return f"{noun}-" if _is_lone_file(paths) else f"{dataset.file.label}#"
 
 
 def _records(dataset: Dataset, kind: Kind, *, again: bool = False) -> Iterable[tuple[int | str, Any]]:
@@ -191,29 +232,3 @@ def _conversations(messages: Iterable[tuple[int | str, Any]]) -> list[tuple[int 
         _, conversation = conversations.setdefault(id, (place, {"id": id, "messages": []}))
         conversation["messages"].append(message)
     return list(conversations.values())
-
-
-def _traces(datasets: list[Dataset]) -> Iterator[Item]:
-    """Trace files are read together, since a collector may start a new file in the middle of a trace."""
-    unreadable = []
-    place = datasets[0].file.name
-
-    def documents() -> Iterator[Any]:
-        nonlocal place
-        for dataset in datasets:
-            for line, data in dataset.records():
-                place = f"{dataset.file.name}:{line}"
-                if isinstance(data, InputError):
-                    unreadable.append(Item(unreadable=f"{place}: {data}"))
-                elif holds_spans(data):
-                    yield infer_types(data) if dataset.untyped else data
-                elif data:
-                    cause = "no spans in a file of traces; move the record to a file of its own"
-                    unreadable.append(Item(unreadable=f"{place}: {cause}"))
-        place = ", ".join(dataset.file.name for dataset in datasets[:3])
-
-    try:
-        yield from read_traces(documents())
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
-    yield from unreadable

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
 
-from evalnest.datasets.columns import ABSENT, Columns, follow, list_keys
+from evalnest.datasets.columns import Columns, list_keys
 from evalnest.datasets.files import Dataset
+from evalnest.datasets.producers.entry import ForeignRecord
 from evalnest.datasets.type_inference import parse_literal
 from evalnest.model import InputError
+from evalnest.model.paths import ABSENT, follow
 from evalnest.transcripts import holds_spans, is_message
+from evalnest.transcripts.traces import is_platform_record
 
 LOOKAHEAD = 1000
 """An input whose first records are all bad, up to this many, is refused as a whole."""
@@ -56,6 +59,11 @@ def preflight(
 def _kind(data: Any, dataset: Dataset, columns: Columns, read: Callable[[Any, Dataset], object]) -> Kind:
     if isinstance(data, InputError):
         raise data
+    if isinstance(data, ForeignRecord):
+        read(data, dataset)
+        return Kind.RECORDS
+    if is_platform_record(data) and not columns.names_content:
+        return Kind.SPANS
     if not (isinstance(data, dict) and columns.layout(tuple(data)).has_content):
         if holds_spans(data):
             return Kind.SPANS
@@ -79,7 +87,7 @@ class _UnseenPaths:
         self._example = self._example or (place, data)
         for field in list(self.fields) if isinstance(data, dict) else ():
             column = self._columns.chosen(field, tuple(data))
-            if column and follow(data[column.key], column.below) is not ABSENT:
+            if column and follow(data[column.key], column.below, parse=parse_literal) is not ABSENT:
                 del self.fields[field]
 
     def refuse(self) -> None:
@@ -90,7 +98,7 @@ class _UnseenPaths:
         if isinstance(data, dict) and (column := self._columns.chosen(field, tuple(data))):
             holder, data = column.key, data[column.key]
             for step in column.below:
-                if (inner := follow(data, (step,))) is ABSENT:
+                if (inner := follow(data, (step,), parse=parse_literal)) is ABSENT:
                     break
                 holder, data = f"{holder}.{step}", inner
         data = parse_literal(data) if isinstance(data, str) else data

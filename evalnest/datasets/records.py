@@ -3,11 +3,14 @@
 import math
 from typing import Any
 
+from attrs import evolve
+
 from evalnest.datasets.case_keys import OTHER_DATA
-from evalnest.datasets.columns import ABSENT, Columns, FieldColumn, Layout, follow, list_keys, without
+from evalnest.datasets.columns import Columns, FieldColumn, Layout, without
 from evalnest.datasets.type_inference import UntypedCell, infer_types, parse_literal
 from evalnest.datasets.values import READERS, answers, label
 from evalnest.model import InputError
+from evalnest.model.paths import ABSENT, follow
 from evalnest.transcripts import is_transcript
 
 _LISTS = frozenset({"messages", "history", "expected_calls", "tool_calls", "tools"})
@@ -29,7 +32,7 @@ def split_record(
             rest.pop(column.key, None)
             continue
         if column.below:
-            value = follow(value, column.below)
+            value = follow(value, column.below, parse=parse_literal)
         if not _is_blank(value, field):
             if field in fields or (not column.chosen and _only_shares_a_name(column, value)):
                 continue
@@ -77,8 +80,13 @@ def _settle_references(fields: dict[str, Any], listed: tuple[str, ...] | None, *
     fields["references"] = further
 
 
-def missing_field(what: str, record: dict[str, Any], option: str) -> InputError:
-    return InputError(f"no {what} among the fields {list_keys(record)}; say where to look with {option}")
+def chosen_fields(record: Any, columns: Columns, *, untyped: bool) -> dict[str, Any]:
+    """The fields that the user gave paths for, which win over those of another tool's format."""
+    if not (columns.paths and isinstance(record, dict)):
+        return {}
+    layout = columns.layout(tuple(record))
+    chosen = evolve(layout, columns=tuple(column for column in layout.columns if column.chosen))
+    return split_record(record, chosen, untyped)[0]
 
 
 def _join_instruction(fields: dict[str, Any], rest: dict[str, Any]) -> None:
@@ -96,7 +104,9 @@ def identity(record: Any, columns: Columns) -> dict[str, Any]:
             column.field: label(value)
             for column in (columns.layout(tuple(record)).columns if isinstance(record, dict) else ())
             if column.field in ("id", "case")
-            and not _is_blank(value := follow(record[column.key], column.below), column.field)
+            and not _is_blank(
+                value := follow(record[column.key], column.below, parse=parse_literal), column.field
+            )
         }
     except InputError:
         return {}

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from evalnest.datasets.columns import plain_name
 from evalnest.model import Case, Item
+from evalnest.model.paths import plain_name
 
 log = logging.getLogger("evalnest")
 
 _REFERENCE = re.compile(
     r"(expected|gold|golden|correct|ideal|true|right|target|reference|groundtruth|accepted|acceptable)"
-    r"(answer|output|response|result|text|completion|label)s?|gold|ideal|solution|answers?|expected.*"
+    r"(answer|output|response|result|text|completion|label)s?|gold|ideal|solution|answers?|expected.*|outputs?\.?answer"
 )
 _CALLS = re.compile(r"(expected|gold|golden|reference).*(call|tool|action|trajectory|function).*")
 _SCORE = re.compile(r"scores?|rewards?|rewardinfo|ratings?|grade|passed|(is)?correct|success|verdict")

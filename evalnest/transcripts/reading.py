@@ -102,10 +102,7 @@ def _find(raw: Any, format: str | None) -> StoredConversation | None:
     if (format is None or format in TRACE_FORMATS) and holds_spans(raw):
         return None
     wanted = f"in the {format} format" if format else "in a known format"
-    raise InputError(
-        f"no transcript {wanted}; found {describe_shape(raw)}. "
-        "Pass the list of messages itself, or name its place with --field messages=PATH"
-    )
+    raise InputError(f"no transcript {wanted}; found {describe_shape(raw)}. Pass the list of messages itself")
 
 
 def _build(found: StoredConversation, format: str | None) -> TranscriptBuilder:

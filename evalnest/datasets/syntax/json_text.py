@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from evalnest.datasets.inputs import check_text, whole_text
+from evalnest.datasets.inputs import File, check_text, whole_text
 from evalnest.datasets.limits import TOO_DEEP, Record, UnreadableFile, check_depth
 from evalnest.model import InputError
 from evalnest.model.codec import parse
@@ -31,6 +31,19 @@ def read_json(head: list[str], rest: Iterator[str], *, named_as_lines: bool) -> 
     if by_line:
         return ((number, parse_json(line)) for number, line in enumerate(lines, 1) if not line.isspace())
     return _read_document(whole_text(lines))
+
+
+def read_json_file(file: File) -> Iterator[Any]:
+    """The values in a file that another refers to. Raises `InputError` for any that is broken."""
+    lines = (line for line in file.lines(again=False) if not line.isspace())
+    try:
+        head = list(islice(lines, 1))
+        for line, data in read_json(head, lines, named_as_lines=False) if head else ():
+            if isinstance(data, InputError):
+                raise UnreadableFile(line, data)
+            yield data
+    except (UnreadableFile, OSError) as fault:
+        raise InputError(f"{file.name}:{fault}") from None
 
 
 def parse_json(text: str) -> Any:

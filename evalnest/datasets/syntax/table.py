@@ -14,20 +14,26 @@ from evalnest.datasets.type_inference import UntypedCell
 from evalnest.model import InputError
 
 _SAMPLE_LINES = 1000
-_HEADER_ROWS = 30
+HEADER_ROWS = 30
 """The header is looked for among this many rows."""
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.I)
 _SUMMARY = re.compile(r"(grand )?totals?:?|average:?|mean:?", re.I)
 _FIGURE = re.compile(r"[-\d.,%\s]*")
 
+Row = tuple[int, list[str] | InputError]
+
 
 @frozen
-class _Header:
-    separator: str
+class TableHeader:
     line: int
     cells: list[str]
     known: int
     """How many of its cells name a field."""
+
+    @property
+    def padded(self) -> bool:
+        """Spaces around the names show that spaces around the cells are layout too."""
+        return any(cell != cell.strip() for cell in self.cells)
 
 
 def read_table(lines: Iterator[str], is_field: Callable[[str], bool], *, tabs: bool) -> Iterator[Record]:
@@ -38,50 +44,49 @@ def read_table(lines: Iterator[str], is_field: Callable[[str], bool], *, tabs: b
     separators = "\t,;|" if tabs else ",;\t|"
     if hint := _EXCEL_HINT.fullmatch(sample[0]):
         separators, sample[0] = hint[1], "\n"
-    headers = [header for separator in separators if (header := _find_header(sample, separator, is_field))]
-    if not headers:
-        return
-    header = max(headers, key=lambda header: (header.known, _filled(header.cells)))
-    names = _names(header)
-    # Spaces around the names show that spaces around the cells are layout too.
-    padded = any(cell != cell.strip() for cell in header.cells)
-    for line, cells in _rows(chain(sample, lines), header.separator, padded=padded):
+    headers = [
+        (header, separator)
+        for separator in separators
+        if (header := find_header(islice(_rows(sample, separator, padded=False), HEADER_ROWS), is_field))
+    ]
+    if headers:
+        header, separator = max(headers, key=lambda found: (found[0].known, _filled(found[0].cells)))
+        yield from table_records(
+            _rows(chain(sample, lines), separator, padded=header.padded), header, separator
+        )
+
+
+def find_header(rows: Iterable[Row], is_field: Callable[[str], bool]) -> TableHeader | None:
+    """The row that names most fields. Only titles, which are narrower than the table, may stand above it."""
+    candidates, widest = [], 0
+    for line, cells in rows:
+        if isinstance(cells, list) and _filled(cells) and not cells[0].startswith("# "):
+            row = TableHeader(line, cells, sum(map(is_field, cells)))
+            if _filled(cells) > widest or (widest == 1 and row.known):
+                candidates.append(row)
+                widest = _filled(cells)
+    if any(row.known for row in candidates):
+        return max(candidates, key=lambda row: (row.known, _filled(row.cells)))
+    return next((row for row in candidates if _filled(row.cells) > 1), candidates[0] if candidates else None)
+
+
+def table_records(rows: Iterable[Row], header: TableHeader, separator: str | None = None) -> Iterator[Record]:
+    """The rows below the header. Those of a workbook have no separator, and may stop short."""
+    names, padded = _names(header), header.padded
+    for line, cells in rows:
         if line <= header.line:
             continue
         if isinstance(cells, InputError):
             yield line, cells
         elif any(map(str.strip, cells)) and not _repeats(cells, names):
-            yield (
-                line,
-                _record(names, [cell.strip() for cell in cells] if padded else cells, header.separator),
-            )
-
-
-def _find_header(sample: list[str], separator: str, is_field: Callable[[str], bool]) -> _Header | None:
-    """The row that names most fields. Only titles, which are narrower than the table, may stand above it."""
-    rows = [
-        _Header(separator, line, cells, sum(map(is_field, cells)))
-        for line, cells in islice(_rows(sample, separator, padded=False), _HEADER_ROWS)
-        if isinstance(cells, list) and _filled(cells) and not cells[0].startswith("# ")
-    ]
-    candidates, widest = [], 0
-    for row in rows:
-        if _filled(row.cells) > widest or (widest == 1 and row.known):
-            candidates.append(row)
-            widest = _filled(row.cells)
-    if any(row.known for row in candidates):
-        return max(candidates, key=lambda row: (row.known, _filled(row.cells)))
-    # With no name to go by, it is the first row about as wide as most: pandas leaves one column unnamed.
-    widths = Counter(_filled(row.cells) for row in rows)
-    usual = max(widths, key=lambda width: (widths[width], width), default=0)
-    return next((row for row in candidates if _filled(row.cells) >= usual - (usual > 2)), None)
+            yield line, _record(names, [cell.strip() for cell in cells] if padded else cells, separator)
 
 
 def _filled(cells: list[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
-def _names(header: _Header) -> list[str]:
+def _names(header: TableHeader) -> list[str]:
     names = [cell.strip().strip('"') for cell in header.cells]
     while names and not names[-1]:
         names.pop()
@@ -98,7 +103,12 @@ def _repeats(cells: list[str], names: list[str]) -> bool:
     )
 
 
-def _record(names: list[str], cells: list[str], separator: str) -> dict[str, UntypedCell] | InputError:
+def _record(names: list[str], cells: list[str], separator: str | None) -> dict[str, UntypedCell] | InputError:
+    if separator is None:
+        names = names + [
+            f"column {at}" for at in range(len(names) + 1, len(cells) + 1) if any(cells[len(names) :])
+        ]
+        cells = cells + [""] * (len(names) - len(cells))
     if cells == ["```"]:
         return InputError("a Markdown code fence is no row; remove it")
     if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
@@ -111,9 +121,7 @@ def _record(names: list[str], cells: list[str], separator: str) -> dict[str, Unt
     return dict(zip(names, map(UntypedCell, cells), strict=False))
 
 
-def _rows(
-    lines: Iterable[str], separator: str, *, padded: bool
-) -> Iterator[tuple[int, list[str] | InputError]]:
+def _rows(lines: Iterable[str], separator: str, *, padded: bool) -> Iterator[Row]:
     """Each row with its first line. After a stray quote, the lines that it swallowed are read again."""
     source = iter(lines)
     waiting: deque[str] = deque()

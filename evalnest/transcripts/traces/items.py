@@ -1,28 +1,25 @@
 """One trace is one item."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from functools import reduce
 from operator import add
 from typing import Any
 
 from evalnest.model import (
     InputError,
-    Item,
     Message,
     Step,
     Telemetry,
     ToolDefinition,
     Usage,
-    UsageError,
     Workflow,
 )
 from evalnest.transcripts.coerce import as_text, fields_of, first, several
 from evalnest.transcripts.tools import read_tools
 from evalnest.transcripts.traces.activity import Activity, Agent, classify_spans, kind_of, read_span
 from evalnest.transcripts.traces.completeness import missing_part
-from evalnest.transcripts.traces.openinference import reranked
 from evalnest.transcripts.traces.conversation import TraceDialogue, read_conversation
+from evalnest.transcripts.traces.openinference import reranked
 from evalnest.transcripts.traces.span import Span, seconds
 from evalnest.transcripts.usage import count
 

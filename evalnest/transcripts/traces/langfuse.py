@@ -39,7 +39,9 @@ def spans(record: Fields) -> Iterator[Span]:
 
 
 def _is_observation(record: Fields) -> bool:
-    return str(record.get("type")) in _KINDS and "id" in record and ("traceId" in record or "trace_id" in record)
+    return (
+        str(record.get("type")) in _KINDS and "id" in record and ("traceId" in record or "trace_id" in record)
+    )
 
 
 def _span(raw: Fields) -> Span:

@@ -69,7 +69,8 @@ def _span(run: Fields, parent: Span | None) -> Span:
         instant(run.get("end_time")),
         attributes,
         succeeded=run.get("status") == "success",
-        error=error or ("its status is error" if run.get("status") == "error" and not run.get("error") else None),
+        error=error
+        or ("its status is error" if run.get("status") == "error" and not run.get("error") else None),
         about=None if parent_id else _about(run, metadata),
     )
 

@@ -1,0 +1,68 @@
+"""Sessions of Google's Agent Development Kit. A session is one item."""
+
+from collections.abc import Iterator
+from functools import reduce
+from operator import add
+from typing import Any
+
+from evalnest.datasets.producers.entry import DocumentSource, ForeignRecord, either, members, present
+from evalnest.model import Item, Telemetry, Usage
+from evalnest.transcripts import read_item
+from evalnest.transcripts.coerce import Fields, fields_of, several
+from evalnest.transcripts.usage import count
+
+MARKERS = ("events",)
+
+
+def claims(session: Fields, _: DocumentSource) -> bool:
+    return any(
+        "author" in event and either(event, "invocation_id") is not None
+        for event in members(several(session["events"])[:1])
+    )
+
+
+def entries(session: Fields, _: DocumentSource) -> Iterator[ForeignRecord]:
+    yield ForeignRecord(session, _item)
+
+
+def _item(session: Fields) -> Item:
+    # A streamed reply's pieces are followed by the whole of it.
+    events = [event for event in members(session["events"]) if not event.get("partial")]
+    messages = [message for event in events if (message := _message(event))]
+    usages = [_usage(counts) for event in events if (counts := either(event, "usage_metadata"))]
+    models = {str(model) for event in events if (model := either(event, "model_version"))}
+    fault = events and (either(events[-1], "error_message") or either(events[-1], "error_code"))
+    return read_item(
+        messages,
+        id=session.get("id"),
+        state=session.get("state"),
+        telemetry=Telemetry(usage=reduce(add, usages), model=models.pop() if len(models) == 1 else None)
+        if usages
+        else None,
+        unreadable=f"the session ends on an error of its model: {fault}" if fault else None,
+        metadata=present(app_name=either(session, "app_name"), user_id=either(session, "user_id")),
+    )
+
+
+def _message(event: Fields) -> dict[str, Any] | None:
+    waiting = fields_of(either(event.get("actions"), "requested_tool_confirmations"))
+    parts = [
+        part for part in members(fields_of(event.get("content")).get("parts")) if _is_said(part, waiting)
+    ]
+    if not parts:
+        return None
+    if event.get("author") == "user":
+        return {"role": "user", "parts": parts}
+    return {"role": "assistant", "name": event.get("author"), "parts": parts}
+
+
+def _is_said(part: Fields, waiting: Fields) -> bool:
+    """ADK asks for a confirmation with a call of its own, and answers the real call with an error meanwhile."""
+    response = fields_of(either(part, "function_response"))
+    name = (response or fields_of(either(part, "function_call"))).get("name")
+    return not str(name).startswith("adk_request_") and str(response.get("id")) not in waiting
+
+
+def _usage(counts: Any) -> Usage:
+    written = [count(either(counts, f"{kind}_token_count")) or 0 for kind in ("candidates", "thoughts")]
+    return Usage(count(either(counts, "prompt_token_count")), sum(written))

@@ -1,0 +1,39 @@
+"""Parquet, a few rows at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from evalnest.datasets.limits import Record, UnreadableFile, check_expansion
+from evalnest.model.errors import missing_extra
+
+
+def read_parquet(path: str, size: int) -> Iterator[Record]:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise missing_extra(f"{path}: a Parquet file", "parquet") from None
+    number = 0
+    try:
+        with open(path, "rb") as stream, pyarrow.parquet.ParquetFile(stream) as table:
+            groups = map(table.metadata.row_group, range(table.num_row_groups))
+            check_expansion(sum(group.total_byte_size for group in groups), size)
+            for batch in table.iter_batches(256):
+                for row in batch.to_pylist(maps_as_pydicts="strict"):
+                    number += 1
+                    yield number, {name: _plain(value) for name, value in row.items()}
+    except (pyarrow.ArrowException, OSError, ValueError, KeyError) as error:
+        raise UnreadableFile(number + 1, f"the Parquet file is damaged ({error}); export it again") from None
+
+
+def _plain(value: Any) -> Any:
+    """The objects of a column all have the same keys, with nulls for those that one was written without."""
+    if isinstance(value, dict):
+        return {
+            key: _plain(member) for key, member in value.items() if member is not None or key == "content"
+        }
+    if isinstance(value, list):
+        return [_plain(member) for member in value]
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "backslashreplace")
+    return value if value is None or isinstance(value, str | int | float) else str(value)
