@@ -21,7 +21,7 @@ EXACT_INPUT = "evalnest_input"
 
 _SHARED = (
     *("context", "expected_output", "references", "expected_calls", "expected_state"),
-    *("tools", "tags", "goal"),
+    *("tools", "tags", "goal", "persona", "approvals", "faults"),
 )
 
 

@@ -21,7 +21,7 @@ SUFFIXES = (*_TEXT, ".xlsx", ".parquet", ".eval")
 NOT_UTF8 = "the text is not UTF-8; save the file with the UTF-8 encoding (in Excel, as 'CSV UTF-8')"
 _GZIP = b"\x1f\x8b"
 _BINARY = {
-    b"PK\x03\x04": "a workbook or another zip archive, which cannot be read as a stream; name the file itself",
+    b"PK\x03\x04": "a workbook or a zip archive, which cannot be read as a stream; name the file itself",
     b"PAR1": "a Parquet file, which cannot be read as a stream; name the file itself",
     b"\xd0\xcf\x11\xe0": "an older or a password-protected Office file; save it as a plain .xlsx or CSV",
     b"%PDF-": "a PDF document; export the data as CSV or JSON Lines",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from attrs import define
+from attrs import define, evolve
 from msgspec.json import decode
 
 from evalnest.model import InputError, Message, ToolOutcome, Usage, UsageError
@@ -23,6 +23,10 @@ ROLES: dict[str, Role] = {
     "agent": "assistant",
     "tool": "tool",
     "function": "tool",
+}
+_CUT_SHORT = {
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length"), "length"),
+    **dict.fromkeys(("content_filter", "content-filter", "refusal", "safety"), "content_filter"),
 }
 
 
@@ -60,10 +64,14 @@ class PendingMessage:
     author: Any
     reasoning: str | None = None
     extras: tuple[Any, ...] = ()
+    finish_reason: str | None = None
 
     def finish(self) -> Message:
         calls = tuple([call.finish() for call in self.calls])
-        return Message(self.role, self.text, calls, None, _name(self.author), self.reasoning, self.extras)
+        author = _name(self.author)
+        return Message(
+            self.role, self.text, calls, None, author, self.reasoning, self.extras, self.finish_reason
+        )
 
 
 class Draft:
@@ -197,6 +205,19 @@ class TranscriptBuilder:
             draft.keep_empty = False
             self.begin(draft.role, draft.author, keep_empty=False)
         self.entries.append(Message("tool", text, (), id, _name(name), None, extras))
+
+    def stopped(self, reason: Any) -> None:
+        """Note that the model's last reply was cut off or filtered, if `reason` says so."""
+        if (cause := _CUT_SHORT.get(str(reason).lower())) is None:
+            return
+        self.end()
+        if self.entries and self.entries[-1].role == "assistant":
+            last = self.entries[-1]
+            if isinstance(last, Message):
+                self.entries[-1] = evolve(last, finish_reason=cause)
+            else:
+                last.finish_reason = cause
+            self._finished = ()
 
     def history_missing(self) -> None:
         """Note a gap in the record. Once the user has spoken, it may hide calls that would be scored."""

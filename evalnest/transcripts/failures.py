@@ -6,9 +6,6 @@ from typing import Any
 
 from evalnest.transcripts.coerce import decoded
 
-REFUSAL = "Tool execution was not approved."
-"""What the OpenAI Agents SDK answers to a call that a person turned down."""
-
 _DENIAL = re.compile(
     r"""Tool\ execution\ (?:was\ not\ approved|for\ \S+\ was\ manually\ rejected)  # OpenAI Agents SDK
     | The\ tool\ call\ was\ denied\.  # Pydantic AI

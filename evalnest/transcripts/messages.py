@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from evalnest.model import InputError, Message, UsageError
 from evalnest.transcripts.builder import ROLES, TranscriptBuilder
-from evalnest.transcripts.coerce import Fields, describe_shape, fields_of
+from evalnest.transcripts.coerce import Fields, describe_shape, fields_of, first
 from evalnest.transcripts.formats import (
     agent_framework,
     anthropic,
@@ -35,6 +35,7 @@ _READERS: dict[str, Format] = {
     "sharegpt": sharegpt,
 }
 _SPOKEN = frozenset({"role", "content", "message", "kwargs"})
+_REASONS = ("finish_reason", "stop_reason")
 TRACE_FORMATS = ("otel", "openinference")
 FORMATS = (*sorted(_READERS), *TRACE_FORMATS)
 
@@ -82,6 +83,14 @@ def _read_one(builder: TranscriptBuilder, raw: Any, format: str | None) -> None:
         wanted = f"in the {format} format" if format else "in a known format"
         raise InputError(f"not {wanted}; found {describe_shape(raw)}")
     reader.read(builder, message)
+    if reason := finish_reason(message):
+        builder.stopped(reason)
+
+
+def finish_reason(response: Fields) -> Any:
+    """Why the model stopped, wherever a message, a choice or a response has it."""
+    holder = first(response, "response_metadata", "incomplete_details")  # LangChain's, and Responses'.
+    return first(response, *_REASONS) or first(fields_of(holder), *_REASONS, "reason")
 
 
 def _reader(message: Fields) -> Format | None:

@@ -112,6 +112,8 @@ def _build(found: StoredConversation, format: str | None) -> TranscriptBuilder:
         builder = _with_reply(builder, found, format)
     elif found.unread:
         _note_missing_reply(builder, found.unread[0])
+    if found.finish_reason:
+        builder.stopped(found.finish_reason)
     if found.system:
         prompt = TranscriptBuilder()
         prompt.begin("system")

@@ -6,7 +6,7 @@ from typing import Any
 from attrs import define
 
 from evalnest.transcripts.coerce import Fields, as_text, decoded, fields_of, first
-from evalnest.transcripts.messages import are_messages, is_message
+from evalnest.transcripts.messages import are_messages, finish_reason, is_message
 
 _HOLDERS = ("messages", "conversation", "conversations", "transcript", "trajectory", "all_messages")
 _REQUESTS = ("request", "request_body", "body", "inputs", "input")
@@ -39,6 +39,7 @@ class StoredConversation:
     """Whether the reply is bare text, which does not show whether calls led up to it."""
     unread: Sequence[Any] = ()
     """The content of a response field that gave no message, if there is such a field."""
+    finish_reason: Any = None
 
 
 def find_conversation(raw: Any) -> StoredConversation | None:
@@ -90,6 +91,7 @@ def _exchange(record: Fields) -> StoredConversation | None:
         answered.error,
         asked.continued or answered.continued,
         answered.text_only,
+        finish_reason=answered.finish_reason,
     )
 
 
@@ -122,8 +124,10 @@ def _response(raw: Any) -> StoredConversation | None:
     if isinstance(choices, list) and choices and is_message(fields_of(choices[0]).get("message")):
         # Further choices are alternatives, not further turns.
         found = _with_settings(response, [fields_of(choices[0])["message"]])
+        found.finish_reason = finish_reason(fields_of(choices[0]))
     elif isinstance(output, list) and (response.get("object") == "response" or _response(output)):
         found = _with_settings(response, output)
+        found.finish_reason = finish_reason(response)
     elif "choices" in response and not choices and ("error" in response or "object" in response):
         found = _with_settings(response, ())
         found.error = "the response has no choices"

@@ -274,7 +274,7 @@ def test_other_data_is_no_transcript(other):
 
 
 def test_an_unrecognised_shape_names_its_fields_and_the_fix():
-    with pytest.raises(InputError, match=r"task_id, traj.*--field messages="):
+    with pytest.raises(InputError, match=r"task_id, traj.*Pass the list of messages"):
         read_item({"task_id": 1, "traj": [USER]})
     with pytest.raises(InputError, match=r"message 2.*speaker, words"):
         read_item([USER, {"speaker": "bot", "words": "Hello"}])

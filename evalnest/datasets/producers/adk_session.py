@@ -57,7 +57,7 @@ def _message(event: Fields) -> dict[str, Any] | None:
 
 
 def _is_said(part: Fields, waiting: Fields) -> bool:
-    """ADK asks for a confirmation with a call of its own, and answers the real call with an error meanwhile."""
+    """ADK asks for confirmation with a call of its own, and meanwhile gives the real call an error."""
     response = fields_of(either(part, "function_response"))
     name = (response or fields_of(either(part, "function_call"))).get("name")
     return not str(name).startswith("adk_request_") and str(response.get("id")) not in waiting

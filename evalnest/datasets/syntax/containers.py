@@ -21,6 +21,8 @@ def read_container(
 
         return read_parquet(file.name, size), False
     if magic != b"PK\x03\x04":
+        if file.suffix in (".xlsx", ".parquet", ".eval") and not magic.startswith((b"\xd0\xcf", b"\x1f\x8b")):
+            raise UnreadableFile(1, f"this is no {file.suffix} file; give it the ending of what it holds")
         return None
     try:
         with zipfile.ZipFile(file.name) as archive:

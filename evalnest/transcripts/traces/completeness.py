@@ -11,6 +11,9 @@ def missing_part(spans: list[Span], activity: Activity, dialogue: TraceDialogue)
     tops = _tops(spans, activity)
     if any(span.start and span.end is None and runs.kind(span) == "chain" for span in tops):
         return "its outermost run has not ended"
+    # A server may hand the work to a task whose link to the request was not traced.
+    longest = max(tops, key=lambda span: span.last_seen - span.start, default=None)
+    tops = [span for span in tops if span is longest or kind_of(span) or not _within(span, longest)]
     absent = sorted({span.parent_id for span in tops if span.parent_id is not None})
     if not absent:
         return None
@@ -20,6 +23,10 @@ def missing_part(spans: list[Span], activity: Activity, dialogue: TraceDialogue)
     ):
         return None
     return f"it lacks the span {absent[0]}, which encloses others"
+
+
+def _within(span: Span, outer: Span | None) -> bool:
+    return outer is not None and outer.start <= span.start and span.last_seen <= outer.last_seen
 
 
 def _tops(spans: list[Span], activity: Activity) -> list[Span]:

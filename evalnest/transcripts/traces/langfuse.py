@@ -79,13 +79,14 @@ def _root(trace: Fields, observed: list[Span]) -> Span:
     trace_id = observed[0].trace_id
     given, returned = _logged(trace.get("input")), _logged(trace.get("output"))
     metadata = fields_of(decoded(trace.get("metadata")))
+    timed = any(span.end for span in observed)
     root = Span(
         trace_id,
         f"trace-{trace_id}",  # Older servers give the outermost observation the id of its trace.
         None,
         str(trace.get("name") or ""),
-        min(span.start for span in observed),
-        max(span.last_seen for span in observed),
+        min(span.start for span in observed) if timed else 0,
+        max(span.last_seen for span in observed) if timed else None,
         {},
         about={"tags": several(trace.get("tags")), "metadata": _metadata(trace, metadata)},
     )
