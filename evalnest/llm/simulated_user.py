@@ -1,6 +1,5 @@
 """A user that a model plays, from a case's goal and persona."""
 
-import json
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -12,22 +11,23 @@ from evalnest.llm.budget import CostBudget
 from evalnest.llm.client import ModelClient
 from evalnest.llm.judge import Judge, Prompt
 from evalnest.model import Case, EvalnestError, Message, UsageError
-from evalnest.model.structured import parsed
 from evalnest.model.user import ModelUser, NextTurn, UserTurn
 
 _DONE = re.compile(r"\[\s*DONE\s*\]|^\W*DONE\W*$")
-_LABEL = re.compile(r"^(User|You):\s*")
 
-# Sent as a chat with the roles swapped, the conversation makes a model slip into the assistant's part.
-# So it is quoted, and the goal comes after it.
 _SYSTEM = """\
-You play the user in a chat with an assistant. Write only the user's words, briefly, in the first person.
-Answer the assistant's questions from the user's goal. Make up no facts: if the goal lacks one, say so."""
-_OPENING = "Write the user's first message to the assistant."
-_NEXT = (
-    "If the assistant has already done this, or has refused for good, write only [DONE]. "
-    "Otherwise write the user's next message."
-)
+You are a person who is chatting with an AI assistant to get something done. You are not the assistant.
+
+Your goal: {goal}
+{persona}
+Write only your next chat message, in one or two sentences. Give details when the assistant asks for them.
+Never invent any that are not in your goal; say that you do not know."""
+_GREETING = "Hello! How can I help you?"
+# Without this after each answer, a model slips into the assistant's part, and forgets to end the chat.
+_REMINDER = """
+
+(You are the user, and you want this: {goal}
+If that is now done, or was refused for good, write only [DONE]. If not, answer so as to get it.)"""
 
 
 @frozen(eq=False)
@@ -64,37 +64,27 @@ class SimulatedUser(ModelUser):
             why = answer.refusal or ("it was cut off" if answer.truncated else "it was empty")
             raise EvalnestError(f"{self.judge.model} gave no usable message: {why}")
         text, signs = _DONE.subn("", answer.text)
-        message = _unquoted(text) or None
+        message = text.strip() or None
         # Words beside the sign may be the "yes" that the agent is waiting for, so they are still sent.
         return UserTurn(message, answer.usage, is_last=signs > 0 or message is None)
 
     def _prompt(self, case: Case, messages: Sequence[Message]) -> Prompt:
-        said = [f"{who}: {json.dumps(text, ensure_ascii=False)}" for who, text in _visible(messages)]
-        parts = [
-            said and "\n".join(["The chat so far:", *said]),
-            case.persona and f"The user's manner: {case.persona}",
-            f"The user's goal: {case.goal}",
-            _NEXT if len(messages) > len(case.history or ()) else _OPENING,
-        ]
-        return Prompt(f"{_SYSTEM}\n{self.instructions}".strip(), "\n\n".join(part for part in parts if part))
+        persona = f"Your manner: {case.persona}\n" if case.persona else ""
+        system = f"{_SYSTEM.format(goal=case.goal, persona=persona)}\n{self.instructions}".strip()
+        *history, (_, last) = _seen_by_user(messages)
+        has_begun = len(messages) > len(case.history or ())
+        return Prompt(system, last + _REMINDER.format(goal=case.goal) if has_begun else last, history=history)
 
 
-def _visible(messages: Sequence[Message]) -> list[tuple[str, str]]:
-    """The user's messages and each turn's answer. What comes before that may be an agent's inner talk."""
-    said: list[tuple[str, str]] = []
+def _seen_by_user(messages: Sequence[Message]) -> list[tuple[str, str]]:
+    """The chat with its roles swapped, so that they alternate, and begin and end with the agent.
+
+    Of each turn only the answer is kept, since what comes before it may be an agent's inner talk.
+    """
+    seen = [("user", _GREETING)]
     for message in messages:
         if message.role == "user":
-            said.append(("User", message.text or ""))
-        elif message.role == "assistant":
-            if not said or said[-1][0] == "User":
-                said.append(("Assistant", ""))
-            if message.text:
-                said[-1] = "Assistant", message.text
-    return said
-
-
-def _unquoted(text: str) -> str:
-    """Models copy the label and the quotation marks of the chat that they were shown."""
-    text = _LABEL.sub("", text.strip())
-    quoted = parsed(text)
-    return quoted if isinstance(quoted, str) else text
+            seen += [("assistant", message.text or "..."), ("user", "(no answer)")]
+        elif message.role == "assistant" and message.text:
+            seen[-1] = "user", message.text
+    return seen

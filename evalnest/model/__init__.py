@@ -13,8 +13,9 @@ from evalnest.model.conversation import (
 from evalnest.model.errors import EvalnestError, InputError, JournalError, Outage, UsageError
 from evalnest.model.evaluator import Answers, Evaluator, as_metric
 from evalnest.model.faults import Injection, ToolFault
-from evalnest.model.item import Case, Ending, Item, Reply
+from evalnest.model.item import Case, Ending, Item
 from evalnest.model.metric import Metric
+from evalnest.model.reply import Reply
 from evalnest.model.results import ItemResult, Outcome, RunInfo, SourceResult, SourceStatus
 from evalnest.model.rollup import Strategy
 from evalnest.model.score import Cause, Effect, Evidence, Provenance, Score, Severity, Share, State, Verdict

@@ -10,7 +10,7 @@ from typing import Any
 
 from evalnest.model.context import ConversationContext
 from evalnest.model.conversation import Message
-from evalnest.model.item import Reply
+from evalnest.model.reply import Reply
 
 
 class Turn(ABC):

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import attrs
 import msgspec
 
-from evalnest.model.item import Case, Context, Item
+from evalnest.model.item import Case, Item
+from evalnest.model.item_fields import Context
 from evalnest.model.score import Score
 from evalnest.model.structured import plain
 

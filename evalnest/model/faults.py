@@ -171,7 +171,7 @@ def to_faults(given: Any) -> tuple[ToolFault, ...]:
 
 
 def to_injection(given: Any) -> Injection:
-    return given if isinstance(given, Injection) else _from_data(Injection, given)  # type: ignore[no-any-return]
+    return given if isinstance(given, Injection) else _from_data(Injection, given)
 
 
 def _from_data(kind: Any, given: Any) -> Any:

@@ -1,21 +1,19 @@
-"""What gets evaluated: a case to run an agent on, the agent's reply, and the item that records a run."""
+"""What gets evaluated: a case to run an agent on, and the item that records a run."""
 
 from collections.abc import Iterable, Mapping
-from copy import deepcopy
 from enum import StrEnum
 from typing import Any
 
 from attrs import field, frozen
 
-from evalnest.model import fields, structured, views
+from evalnest.model import fields, item_fields, structured, views
 from evalnest.model.conversation import ExpectedCall, Message, ToolCall, ToolDefinition, Workflow
-from evalnest.model.errors import InputError, UnreadableField, UsageError
+from evalnest.model.errors import UsageError
 from evalnest.model.faults import Injection, ToolFault, to_faults, to_injection
 from evalnest.model.frozen import EMPTY, Immutable, freeze
+from evalnest.model.item_fields import Context
 from evalnest.model.telemetry import Telemetry
 from evalnest.model.views import Messages
-
-Context = str | tuple[str, ...] | None
 
 
 class Ending(StrEnum):
@@ -101,31 +99,31 @@ class Case(_Task):
         origin: str | None = None,
     ) -> None:
         if type(query) is not str or input is not None:
-            query, input = _query_and_input(query, input)
+            query, input = item_fields.query_and_input(query, input)
             if query is None and not goal:
                 raise UsageError(
                     "query must be text, not None; without one, give a goal for a simulated user"
                 )
         self.__attrs_init__(
             id if type(id) is str else fields.label("id", id),
-            None if context is None else _context(context),
+            None if context is None else item_fields.to_context(context),
             None if expected_output is None else fields.text("expected_output", expected_output),
-            None if expected_calls is None else _expected_calls(expected_calls),
-            None if tools is None else _tools(tools),
-            () if tags == () else _tags(tags),
+            None if expected_calls is None else item_fields.to_expected_calls(expected_calls),
+            None if tools is None else item_fields.to_tools(tools),
+            () if tags == () else item_fields.to_tags(tags),
             EMPTY if metadata is EMPTY else fields.mapping("metadata", metadata) or EMPTY,
             None if goal is None else fields.instance("goal", str, goal),
             None if expected_state is None else freeze(expected_state, "expected_state"),
-            () if references == () else _references(references),
+            () if references == () else item_fields.to_references(references),
             input,
             None if injection is None else to_injection(injection),
             None if persona is None else fields.instance("persona", str, persona),
-            () if approvals == () else _approvals(approvals),
+            () if approvals == () else item_fields.to_approvals(approvals),
             () if faults == () or faults is None else to_faults(faults),
             query,
-            None if history is None else _messages("history", history),
-            () if followups == () else fields.tuple_of("followups", str, _listed(followups)),
-            () if metrics == () else _metrics(metrics),
+            None if history is None else item_fields.to_messages("history", history),
+            () if followups == () else fields.tuple_of("followups", str, item_fields.listed(followups)),
+            () if metrics == () else item_fields.to_metrics(metrics),
             None if origin is None else fields.instance("origin", str, origin),
         )
 
@@ -214,7 +212,7 @@ class Item(_Task):
                 query if type(query) is str else fields.text("query", query),
                 response if type(response) is str else fields.text("response", response),
                 None if tool_calls is None else fields.tuple_of("tool_calls", ToolCall, tool_calls),
-                None if messages is None else _messages("messages", messages),
+                None if messages is None else item_fields.to_messages("messages", messages),
                 start if start is None or type(start) is int else fields.count("start", start),
                 calls_recorded is True or fields.flag("calls_recorded", calls_recorded),
                 None if workflow is None else fields.instance("workflow", Workflow, workflow),
@@ -228,19 +226,19 @@ class Item(_Task):
         query, response, tool_calls, messages, start, calls_recorded, workflow, error, input, output = run
         self.__attrs_init__(
             id if id is None or type(id) is str else fields.label("id", id),
-            None if context is None else _context(context),
+            None if context is None else item_fields.to_context(context),
             None if expected_output is None else fields.text("expected_output", expected_output),
-            None if expected_calls is None else _expected_calls(expected_calls),
-            None if tools is None else _tools(tools),
-            () if tags == () else _tags(tags),
+            None if expected_calls is None else item_fields.to_expected_calls(expected_calls),
+            None if tools is None else item_fields.to_tools(tools),
+            () if tags == () else item_fields.to_tags(tags),
             EMPTY if metadata is EMPTY else fields.mapping("metadata", metadata) or EMPTY,
             None if goal is None else fields.instance("goal", str, goal),
             None if expected_state is None else freeze(expected_state, "expected_state"),
-            () if references == () else _references(references),
+            () if references == () else item_fields.to_references(references),
             input,
             None if injection is None else to_injection(injection),
             None if persona is None else fields.instance("persona", str, persona),
-            () if approvals == () else _approvals(approvals),
+            () if approvals == () else item_fields.to_approvals(approvals),
             () if faults == () or faults is None else to_faults(faults),
             query,
             response,
@@ -292,136 +290,3 @@ class Item(_Task):
     def passages(self) -> tuple[str, ...]:
         """The context, one passage at a time."""
         return (self.context,) if isinstance(self.context, str) else self.context or ()
-
-
-@frozen(init=False)
-class Reply:
-    """What an agent returns when it has more to tell than text or messages."""
-
-    messages: Messages | None
-    """What this turn produced, given as text or as messages in any transcript format."""
-    tools: tuple[ToolDefinition, ...] | None = None
-    context: Context = None
-    telemetry: Telemetry | None = None
-    workflow: Workflow | None = None
-    calls_recorded: bool = True
-    error: str | None = None
-    """How the agent failed, for a run that left a transcript before it did."""
-    output: Any = None
-    """A structured answer, as plain data. Its JSON text becomes the turn's last message."""
-    waiting: bool = False
-    """True when the agent has paused for input, so that the conversation cannot end here."""
-
-    def __init__(
-        self,
-        messages: str | Iterable[Any] | None,
-        *,
-        tools: Iterable[Any] | None = None,
-        context: str | Iterable[str] | None = None,
-        telemetry: Telemetry | None = None,
-        workflow: Workflow | None = None,
-        calls_recorded: bool = True,
-        error: str | None = None,
-        output: Any = None,
-        waiting: bool = False,
-    ) -> None:
-        if isinstance(messages, str):
-            messages, calls_recorded = (Message("assistant", messages),), False
-        elif messages is not None:
-            messages = _messages("messages", messages)
-        self.__attrs_init__(
-            messages,
-            None if tools is None else _tools(tools),
-            None if context is None else _context(context),
-            None if telemetry is None else fields.instance("telemetry", Telemetry, telemetry),
-            None if workflow is None else fields.instance("workflow", Workflow, workflow),
-            calls_recorded is not False and fields.flag("calls_recorded", calls_recorded),
-            None if error is None else fields.instance("error", str, error),
-            None if output is None else structured.plain("output", output),
-            waiting is not False and fields.flag("waiting", waiting),
-        )
-
-
-def _context(given: Any) -> Context:
-    """Blank context counts as none."""
-    if isinstance(given, str):
-        return given if given and not given.isspace() else None
-    return tuple(passage for passage in fields.tuple_of("context", str, given) if passage.strip()) or None
-
-
-def _listed(given: Any) -> Any:
-    """A lone value stands for a list of one."""
-    return (given,) if isinstance(given, (str, ExpectedCall)) else given
-
-
-def _query_and_input(query: Any, input: Any) -> tuple[str | None, Any]:
-    if structured.is_structured(query):
-        query, input = None, query
-    if input is None:
-        return fields.text("query", query), None
-    text = structured.json_text("query", input)
-    if query is not None and query != text:
-        raise UsageError("query differs from the JSON text of input; give only one of the two")
-    try:
-        return text, freeze(deepcopy(input), "query")  # A dataclass or a model cannot be frozen.
-    except TypeError as error:
-        raise UsageError(f"query must be data that can be copied: {error}") from None
-
-
-def _references(given: Any) -> tuple[str, ...]:
-    listed = fields.sequence("references", () if given is None else _listed(given))
-    return tuple([text for each in listed if (text := fields.text("each of references", each)) is not None])
-
-
-def _approvals(given: Any) -> tuple[bool, ...]:
-    listed = (given,) if isinstance(given, bool) else fields.sequence("approvals", given or ())
-    return tuple([fields.flag("each of approvals", each) for each in listed])
-
-
-def _metrics(given: Any) -> tuple[Any, ...]:
-    lone = isinstance(given, str | Mapping) or not isinstance(given, Iterable)
-    listed = () if given is None else (given,) if lone else given
-    return tuple([freeze(each, "metrics") for each in listed])
-
-
-def _tags(given: Any) -> tuple[str, ...]:
-    return tuple(
-        [str(fields.label("each of tags", tag)) for tag in fields.sequence("tags", _listed(given or ()))]
-    )
-
-
-def _expected_calls(given: Any) -> tuple[ExpectedCall, ...]:
-    calls = fields.sequence("expected_calls", _listed(given))
-    for call in calls:
-        if not isinstance(call, (ExpectedCall, str)):
-            raise UsageError(f"expected_calls holds {call!r}; use ExpectedCall(name, arguments) or a name")
-    return tuple([ExpectedCall(call) if isinstance(call, str) else call for call in calls])
-
-
-# The transcript readers are built on this module, so it imports them only when given foreign data.
-
-
-def _messages(name: str, given: Any) -> Messages:
-    messages = given if type(given) is tuple else fields.sequence(name, given)
-    for message in messages:
-        if type(message) is not Message:
-            from evalnest.transcripts import read_messages
-
-            try:
-                return read_messages(messages)
-            except InputError as error:
-                raise UnreadableField(f"{name}: {error}") from None
-    return messages
-
-
-def _tools(given: Any) -> tuple[ToolDefinition, ...]:
-    tools = fields.sequence("tools", given)
-    for tool in tools:
-        if type(tool) is not ToolDefinition:
-            from evalnest.transcripts import read_tools
-
-            try:
-                return read_tools(tools)
-            except InputError as error:
-                raise UnreadableField(f"tools: {error}") from None
-    return tools

@@ -62,6 +62,6 @@ def _simpler(value: Any) -> Any:
 def _unknown(value: Any) -> Any:
     if any(hasattr(type(value), name) for name in ("model_dump", "keys", "tolist")):
         return _simpler(value)
-    if type(value).__str__ is object.__str__ and type(value).__repr__ is object.__repr__:
+    if (text := str(value)) == object.__repr__(value):
         raise TypeError(f"an object of type {type(value).__name__} has no value to store")
-    return str(value)
+    return text

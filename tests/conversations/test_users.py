@@ -134,7 +134,7 @@ def test_a_simulated_user_sees_only_what_a_user_would_and_is_billed_apart(run):
         return Reply(messages, telemetry=Telemetry(usage=Usage(1, 1, 0.5)))
 
     case = Case(goal="Refund A100", persona="terse", expected_output="HIDDEN", metadata={"a": "HIDDEN"})
-    with LoopbackServer(['User: "A refund, please"', "A100", "[DONE]"]) as server:
+    with LoopbackServer(["A refund, please", "A100", "[DONE]"]) as server:
         user = SimulatedUser(OpenAIJudge("gpt-4o-mini", base_url=server.url), instructions="Use English.")
         (item,) = run(lambda: play([case], agent, user=user))
     seen = str(server.requests[-1].messages)
