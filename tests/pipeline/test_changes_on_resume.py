@@ -170,7 +170,7 @@ def built(prompt, model, stock):
     client = OpenAIChatCompletionClient(model=model)
     typed = pydantic_ai.Agent(f"openai-chat:{model}", instructions=prompt, tools=[look_up])
     return [
-        providers.ToolAgent(model, tools=[look_up], system=prompt),
+        providers.ToolAgent(model, tools=[look_up], instructions=prompt),
         providers.MAFAgent(agent_framework.Agent(client, instructions=prompt, tools=[look_up])),
         providers.OpenAIAgentsAgent(agents.Agent("a", instructions=prompt, model=model, tools=tools)),
         providers.PydanticAIAgent(typed),
