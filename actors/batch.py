@@ -1,7 +1,7 @@
 """Batch policy: a finite list of inputs, nothing shed, and the journal written before readers are told."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice
 from typing import Any
 
@@ -9,8 +9,7 @@ import trio
 from attrs import evolve
 
 from evalnest.actors.branch import EvaluatorFactory
-from evalnest.actors.cases import case_source, describe_case
-from evalnest.actors.conversation import AgentFunction
+from evalnest.actors.cases import case_source, check_expected_states, describe_case, unchecked_state
 from evalnest.actors.evaluator import EvaluatorActor
 from evalnest.actors.ledger import Ledger
 from evalnest.actors.messages import Admit, Restore, RunCase
@@ -21,8 +20,10 @@ from evalnest.actors.resume import RunIdentity, restored
 from evalnest.actors.runner import RunnerActor, RunnerFactory
 from evalnest.actors.settings import BatchSettings
 from evalnest.actors.source import to_sources
+from evalnest.datasets import LoadedCases
 from evalnest.journal import JournalReader, JournalWriter, Manifest, Record, StoredItem, run_record
 from evalnest.kernel import Actor, Child, Log, Ref, dispatch
+from evalnest.metrics.catalogue import checks_state
 from evalnest.model import Case, Item, RunInfo, UsageError, codec
 from evalnest.model.events import Event, EventsMissed
 from evalnest.model.fingerprint import fingerprint
@@ -51,16 +52,19 @@ class BatchPipeline(Pipeline):
         evaluator: EvaluatorFactory = EvaluatorActor,
     ) -> None:
         self.settings = settings
-        self._agent = None if settings.agent is None else AgentFunction(settings.agent)
+        self._conversations = settings.conversation_options()
         given = [settings.inputs] if isinstance(settings.inputs, Case | Item) else settings.inputs
-        self._whole = isinstance(given, Sequence)
+        self._whole = isinstance(given, Sequence | LoadedCases)
         self._inputs: Iterable[Case | Item] = map(self._checked, given)
         sources = to_sources(settings.sources)
+        self._checks_state = checks_state([metric for source in sources for metric in source.metrics])
         if self._whole:
             self._inputs = list(self._inputs)
             cases = [each for each in self._inputs if isinstance(each, Case)]
-            if own := case_source(cases, settings.repetitions, settings.judge):
+            if own := case_source(cases, settings.repetitions, settings.judge, defaults=not sources):
                 sources.append(own)
+            if own is not None or sources:
+                check_expected_states(cases, own, settings.repetitions, shared=self._checks_state)
         if not sources:
             raise UsageError("there is nothing to evaluate with; give at least one source or metric")
         kept = None if settings.keep is None else EVENTS_KEPT
@@ -85,9 +89,9 @@ class BatchPipeline(Pipeline):
                 [key for plan in plans for key in plan.keys], [p.name for p in plans if p.open_ended]
             )
         self._runner: Actor[RunCase] | None = None
-        if settings.agent is not None:
+        if self._conversations is not None:
             running = runner(
-                settings.agent,
+                self._conversations,
                 self._splitter.ref,
                 None if self.events is None or settings.redact else self._reporter.ref,
                 concurrency=settings.concurrency,
@@ -98,10 +102,12 @@ class BatchPipeline(Pipeline):
         self._identity: RunIdentity | None = None
         self._stored: Iterable[StoredItem] | None = None
         self._fed = 0
+        self.finished_before: Collection[int] = ()
+        """Positions that a resume left in the journal unread, since no one follows the events."""
 
     def _checked(self, given: Any) -> Case | Item:
         if isinstance(given, Item):
-            if self._agent is not None:
+            if self._conversations is not None:
                 raise UsageError("an agent runs on cases, and an Item is a recorded run; give Case(query)")
             return given
         case = Case(given) if isinstance(given, str) else given
@@ -109,11 +115,13 @@ class BatchPipeline(Pipeline):
             raise UsageError(
                 f"{given!r:.80} is neither a Case nor an Item; Item.from_messages reads a transcript"
             )
-        if self._agent is None:
+        if self._conversations is None:
             raise UsageError(f"{describe_case(case)} needs an agent to run it; give agent=...")
         if case.metrics and not self._whole:
             raise UsageError(f"{describe_case(case)} has its own metrics, so give the cases as a list")
-        self._agent.check(case)
+        if case.expected_state is not None and not (self._whole or self._checks_state):
+            raise unchecked_state(case)
+        self._conversations.check(case)
         return case
 
     def _children(self) -> list[Child]:
@@ -137,9 +145,11 @@ class BatchPipeline(Pipeline):
         stored = groupby(self._stored or (), lambda each: each.key[0])  # in input order, with gaps
         stored_position, views = next(stored, (None, ()))
         splitter, repetitions = self._splitter.ref, range(self.settings.repetitions)
-        for given in self._inputs:
+        for number, given in enumerate(self._inputs):
             for repetition in repetitions:
-                position, found = self._fed, None
+                position, found = number * len(repetitions) + repetition, None
+                if position in self.finished_before:
+                    continue
                 if position == stored_position:
                     found = restored(views, given)
                     if not found and isinstance(given, Case):
@@ -180,7 +190,10 @@ class BatchPipeline(Pipeline):
             "sampling": fingerprint({name: sample for name, sample in sampling.items() if sample != 1}),
         }
         plans = [branch.plan for branch in self.branches.values()]
-        self._identity = identity = RunIdentity(fixed, {"agent": settings.agent}, settings.version, plans)
+        subjects = {"agent": settings.agent, "environment": settings.environment, "user": settings.user}
+        if settings.user is not None:
+            fixed["max_turns"] = str(settings.max_turns)
+        self._identity = identity = RunIdentity(fixed, subjects, settings.version, plans)
         with JournalWriter(folder, append=settings.resume).closed_on_error() as journal:
             if journal.earlier is None:
                 journal.begin(self._manifest())
@@ -198,8 +211,12 @@ class BatchPipeline(Pipeline):
         self.info = evolve(
             self.info, id=info.id, started=info.started, retried=info.retried, overrides=overrides
         )
-        self._stored = earlier.items()
         if not identity.metrics_changed:
+            if self.events is None:
+                self.finished_before = earlier.finished()
+                if info.complete and next(earlier.items(unfinished=True), None) is None:
+                    self._inputs = []  # there is nothing to do, so they need not even be read
+            self._stored = earlier.items(unfinished=self.events is None)
             return journal.begin(self._manifest())
         # The old scores go before the new metrics are on record, so that no crash can leave the two mixed.
         journal.begin(evolve(before, info=evolve(info, complete=False)))

@@ -4,22 +4,27 @@ from collections.abc import Sequence
 from typing import Any
 
 from evalnest.actors.source import CaseSource, Source
-from evalnest.metrics.catalogue import needs_judge, resolve
-from evalnest.model import Case, Metric, UsageError
+from evalnest.metrics.catalogue import checks_state, fitting, needs_judge, resolve
+from evalnest.model import Case, Item, Metric, UsageError
 
 NAME = "case"
 
 
-def case_source(cases: Sequence[Case], repetitions: int, judge: Any) -> CaseSource | None:
-    """None if no case has metrics. Raises `UsageError`, naming the case, for one that cannot be built."""
+def case_source(cases: Sequence[Case], repetitions: int, judge: Any, *, defaults: bool) -> CaseSource | None:
+    """None if no case has metrics. Raises `UsageError`, naming the case, for one that cannot be built.
+
+    With `defaults`, for a run that has no other source, each case's expectations are checked too.
+    """
     built: dict[object, Sequence[Metric]] = {}
+    known: dict[str, Metric] = {}
     numbers: dict[tuple[object, ...], int] = {}
     variants: list[Source] = []
     variant_at: list[int | None] = []
     for case in cases:
-        names = tuple(given if isinstance(given, str) else id(given) for given in case.metrics)
+        wanted = (*case.metrics, *(_default_checks(case, known) if defaults else ()))
+        names = tuple(given if isinstance(given, str) else id(given) for given in wanted)
         if names and names not in numbers:
-            for name, given in zip(names, case.metrics, strict=True):
+            for name, given in zip(names, wanted, strict=True):
                 if name not in built:
                     built[name] = _build(given, judge, case)
             numbers[names] = len(variants)
@@ -28,6 +33,40 @@ def case_source(cases: Sequence[Case], repetitions: int, judge: Any) -> CaseSour
     return (
         CaseSource(NAME, list(built.values()), variants=variants, variant_at=variant_at) if variants else None
     )
+
+
+def check_expected_states(
+    cases: Sequence[Case], own: CaseSource | None, repetitions: int, *, shared: bool
+) -> None:
+    """Raise `UsageError` for an `expected_state` that nothing checks. `shared` says that a source does."""
+    checked = [checks_state(variant.metrics) for variant in own.variants] if own else []
+    for number, case in enumerate(cases):
+        if case.expected_state is not None and not shared:
+            variant = own.variant_at[number * repetitions] if own else None
+            if variant is None or not checked[variant]:
+                raise unchecked_state(case)
+
+
+def unchecked_state(case: Case) -> UsageError:
+    return UsageError(
+        f"{describe_case(case)} has an expected_state that nothing checks; add metrics.state_matches()"
+    )
+
+
+def _default_checks(case: Case, known: dict[str, Metric]) -> list[Metric]:
+    """A check for each expectation of the case, unless it names that check itself. Cases share the `known`."""
+    named = {
+        each.partition(":")[0].strip() if isinstance(each, str) else getattr(each, "name", "")
+        for each in case.metrics
+    }
+    expecting = Item(
+        expected_output=case.expected_output,
+        references=case.references,
+        expected_calls=case.expected_calls,
+        expected_state=case.expected_state,
+    )
+    checks = [check for check in fitting([expecting]) if check.name not in {*named, "non_empty"}]
+    return [known.setdefault(check.name, check) for check in checks]
 
 
 def describe_case(case: Case) -> str:

@@ -25,6 +25,7 @@ from evalnest.actors.redaction import check_original, depends_on_redacted, lacks
 from evalnest.kernel import Dispatcher, Mailbox, MailboxClosed, Place, Ref
 from evalnest.model import Cause, Item, Score
 from evalnest.model.errors import describe
+from evalnest.model.matchers import has_predicate
 from evalnest.model.metric import Check, error_score
 from evalnest.model.splitting import agent_views
 
@@ -145,7 +146,7 @@ class EvaluatorActor:
         steps, leaves = self._steps[plan], progress.leaves
         try:
             parts = {} if item.workflow is None else agent_views(item)
-            threaded = calls and (self._threaded_for or _is_large(item))
+            threaded = (self._threaded_for or _may_block(item)) if calls else has_predicate(item)
             if item.redacted:
                 progress.redacted, progress.originals = item.redacted, _originals(job, len(parts), steps.size)
         except Exception as error:
@@ -153,7 +154,7 @@ class EvaluatorActor:
             return progress
         progress.agents = tuple(parts)
         leaves += [None] * (steps.size * (1 + len(parts)) - len(leaves))
-        callers = steps.callers_and_checks if threaded else steps.callers if calls else ()
+        callers = (steps.callers_and_checks if threaded else steps.callers) if calls else ()
         base = 0
         for view in (item, *parts.values()):
             inline = steps.inline_with_original(progress, base) if progress.redacted else steps.inline
@@ -244,12 +245,19 @@ def _originals(job: Job, parts: int, size: int) -> dict[int, Item]:
     }
 
 
-def _is_large(item: Item) -> bool:
-    text = len(item.response or "") + len(str(item.expected_output))
-    return text > LONG_TEXT or len(item.tool_calls or ()) + len(item.expected_calls or ()) > MANY_CALLS
+def _may_block(item: Item) -> bool:
+    """Whether checking it may take long, because it is large or holds a user's predicate."""
+    text, calls = len(item.response or ""), len(item.tool_calls or ())
+    if item.expected_output is not None:
+        text += len(item.expected_output)
+    if item.expected_calls is None and item.expected_state is None:
+        return text > LONG_TEXT or calls > MANY_CALLS
+    return text > LONG_TEXT or calls + len(item.expected_calls or ()) > MANY_CALLS or has_predicate(item)
 
 
 def _one_at_a_time(lock: "threading.Lock", check: Check, item: Item) -> Score:
     """Checks need the GIL, so a second thread of them would only take it from other sources."""
+    if has_predicate(item):  # it may hang, and must not do so with the lock
+        return check.run(item)
     with lock:
         return check.run(item)

@@ -7,11 +7,12 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.actors.compiled import CompiledSource
-from evalnest.actors.conversation import NOT_RUN
+from evalnest.actors.conversation import is_worth_rerunning
 from evalnest.journal import Manifest, StoredItem
+from evalnest.journal.bodies import ERASED
 from evalnest.model import Case, Cause, Item, JournalError, Outcome, Score
 from evalnest.model.fingerprint import fingerprint_parts
-from evalnest.model.matchers import is_matcher
+from evalnest.model.matchers import has_predicate, is_matcher
 
 Versions = dict[str, dict[str, list[str]]]
 """By subject and then by part, the digests that stand for the same code.
@@ -144,29 +145,32 @@ def _reopened(outcome: Outcome, plan: CompiledSource, same: set[str], changed: s
 def restored(views: Iterable[StoredItem], given: Case | Item) -> Sequence[StoredItem]:
     """An input's stored views, or none where they are only a placeholder that is worth another try."""
     stored = [_with_live_predicates(view, given) for view in views]
-    why = stored[0].item.unreadable
-    again = why is not None and (
-        why.startswith(NOT_RUN) if isinstance(given, Case) else given.unreadable is None
-    )
+    item = stored[0].item
+    if item.unreadable == ERASED:
+        return stored
+    again = is_worth_rerunning(item) if isinstance(given, Case) else item.unreadable and not given.unreadable
     return () if again else stored
 
 
 def _with_live_predicates(stored: StoredItem, given: Case | Item) -> StoredItem:
     """A predicate does not survive storage. Nothing else is taken from the input, which is not redacted."""
-    if not given.expected_calls or not stored.item.expected_calls:
+    item = stored.item
+    if not has_predicate(given):
         return stored
-    calls = [
+    calls = item.expected_calls and [
         evolve(call, arguments=_revived(call.arguments, live.arguments))
-        for call, live in zip(stored.item.expected_calls, given.expected_calls, strict=False)
+        for call, live in zip(item.expected_calls, given.expected_calls or (), strict=False)
     ]
-    return stored._replace(item=evolve(stored.item, expected_calls=calls))
+    state = _revived(item.expected_state, given.expected_state)
+    return stored._replace(item=evolve(item, expected_calls=calls, expected_state=state))
 
 
 def _revived(stored: Any, live: Any) -> Any:
     if is_matcher(stored):
         return live if stored == live else stored
     if isinstance(stored, Mapping) and isinstance(live, Mapping):
-        return {key: _revived(member, live.get(key)) for key, member in stored.items()}
+        by_text = {str(key): member for key, member in live.items()}
+        return {key: _revived(member, by_text.get(key)) for key, member in stored.items()}
     if isinstance(stored, list) and isinstance(live, list | tuple) and len(stored) == len(live):
         return list(map(_revived, stored, live))
     return stored

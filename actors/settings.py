@@ -7,7 +7,9 @@ from typing import Any
 from attrs import field, frozen
 from attrs.converters import optional
 
-from evalnest.actors.conversation import Agent
+from evalnest.actors.environment import Environment
+from evalnest.actors.options import MAX_TURNS, ConversationOptions, User
+from evalnest.actors.participants import Agent
 from evalnest.actors.pipeline import Folder
 from evalnest.actors.redaction import Redact
 from evalnest.actors.sinks import Sink
@@ -27,6 +29,9 @@ class BatchSettings:
     inputs: Cases or queries to run `agent` on, or recorded items.
     sources: Sources, or bare metrics, which form the source `local`.
     agent: A function or an adapter. It runs once per case and repetition.
+    environment: A context manager of the case, entered once for each conversation.
+    user: A `SimulatedUser`, or a function that gives the user's next message.
+    max_turns: A user who has more to say after this many turns fails the item.
     repetitions: How many times each case runs.
     concurrency: How many conversations run at once.
     timeout: Seconds for one call of the agent.
@@ -51,6 +56,9 @@ class BatchSettings:
     inputs: Inputs
     sources: Sources = ()
     agent: Agent | None = field(default=None, kw_only=True)
+    environment: Environment | None = field(default=None, kw_only=True)
+    user: User | None = field(default=None, kw_only=True)
+    max_turns: int = field(default=MAX_TURNS, validator=whole, kw_only=True)
     repetitions: int = field(default=1, validator=whole, kw_only=True)
     concurrency: int = field(default=8, validator=whole, kw_only=True)
     timeout: float = field(default=600.0, validator=positive, kw_only=True)
@@ -81,7 +89,20 @@ class BatchSettings:
             raise UsageError(f"{keep=}; give a whole number from 0")
         if self.agent is None and self.repetitions > 1:
             raise UsageError("repetitions need an agent to repeat; give agent=...")
+        if self.agent is None and (self.environment is not None or self.user is not None):
+            raise UsageError("an environment or a user needs an agent to talk to; give agent=...")
         if self.resume and self.journal is None:
             raise UsageError("resume=True needs the journal to resume; give journal=...")
         if not isinstance(gate, Gate | None):
             raise UsageError(f"{gate=} is not a Gate; write Gate(min_pass_rate=0.9)")
+
+    def conversation_options(self) -> ConversationOptions | None:
+        if self.agent is None:
+            return None
+        return ConversationOptions(
+            self.agent,
+            environment=self.environment,
+            user=self.user,
+            max_turns=self.max_turns,
+            timeout=self.timeout,
+        )

@@ -17,17 +17,23 @@ from .api import (
     verify,
 )
 from .api.calibration import calibrate, calibrate_sync
+from .api.run_calibration import calibrate_run, corrected_rates
 from .datasets import load_cases, load_items, load_tools, write_cases
+from .datasets.injection import injection_cases
+from .journal import Label, add_label, load_labels, remove_label
+from .llm.simulated_user import SimulatedUser
 from .metrics import benchmarks, presets
 from .model import (
     Case,
     Cause,
     Composite,
     Effect,
+    Ending,
     EvalnestError,
     Evaluator,
     Evidence,
     ExpectedCall,
+    Injection,
     InputError,
     Item,
     ItemResult,
@@ -46,6 +52,7 @@ from .model import (
     Telemetry,
     ToolCall,
     ToolDefinition,
+    ToolFault,
     ToolOutcome,
     Usage,
     UsageError,
@@ -66,6 +73,7 @@ from .model.events import (
 from .model.redaction import map_text, redact_text
 from .reports import Gate, Report
 from .reports.comparison import Comparison, compare
+from .stats.correction import CorrectedRate
 
 __all__ = [
     "AgentFinished",
@@ -76,7 +84,9 @@ __all__ = [
     "Cause",
     "Comparison",
     "Composite",
+    "CorrectedRate",
     "Effect",
+    "Ending",
     "EvalnestError",
     "Evaluator",
     "Event",
@@ -84,12 +94,14 @@ __all__ = [
     "Evidence",
     "ExpectedCall",
     "Gate",
+    "Injection",
     "InputError",
     "Item",
     "ItemResult",
     "ItemSettled",
     "ItemStarted",
     "JournalError",
+    "Label",
     "Message",
     "Metric",
     "Outage",
@@ -102,6 +114,7 @@ __all__ = [
     "Score",
     "Service",
     "Severity",
+    "SimulatedUser",
     "Source",
     "SourceSettled",
     "State",
@@ -111,23 +124,29 @@ __all__ = [
     "Ticket",
     "ToolCall",
     "ToolDefinition",
+    "ToolFault",
     "ToolOutcome",
     "Usage",
     "UsageError",
     "Verdict",
     "Workflow",
+    "add_label",
     "as_evaluator",
     "as_metric",
     "benchmarks",
     "calibrate",
+    "calibrate_run",
     "calibrate_sync",
     "compare",
+    "corrected_rates",
     "errors_and",
     "evaluate",
     "evaluate_sync",
     "export_failures",
+    "injection_cases",
     "load_cases",
     "load_items",
+    "load_labels",
     "load_report",
     "load_tools",
     "map_text",
@@ -136,6 +155,7 @@ __all__ = [
     "open_service",
     "presets",
     "redact_text",
+    "remove_label",
     "stored_items",
     "verify",
     "write_cases",

@@ -19,6 +19,7 @@ from evalnest.kernel._mailbox import Mailbox, Overflow, Ref
 from evalnest.kernel._process import ProcessRuntime
 from evalnest.kernel._signal import Promise, Signal
 from evalnest.kernel._supervisor import Supervisor, open_supervisor
+from evalnest.kernel._threads import HomeThread, run_in_thread
 from evalnest.kernel._workers import Call, Invoke, Runtime
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "CallTimedOut",
     "Child",
     "Dispatcher",
+    "HomeThread",
     "Invoke",
     "KernelError",
     "Log",
@@ -55,5 +57,6 @@ __all__ = [
     "open_dispatcher",
     "open_supervisor",
     "place_of",
+    "run_in_thread",
     "run_on_asyncio",
 ]

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 from evalnest.actors.batch import BatchPipeline
 from evalnest.actors.settings import BatchSettings
 from evalnest.api.handle import PipelineHandle
-from evalnest.api.stored import StoredResults
+from evalnest.api.stored import stored_report
 from evalnest.journal import ItemFilter, JournalReader
 from evalnest.kernel import Reader
 from evalnest.model.events import Event
@@ -66,11 +66,10 @@ class Run(PipelineHandle[BatchPipeline]):
     @cached_property
     def _final(self) -> Report:
         self._raise_failure()
-        report = self.snapshot()
-        if self._pipeline.settings.keep is not None and self._pipeline.journal is not None:
-            items = StoredResults(JournalReader(self._pipeline.journal), ItemFilter(), report.overall.total)
-            return Report(items, report.sources, report.info, gate=report.gate, tally=report.tally)
-        return report
+        pipeline, kept_few = self._pipeline, self._pipeline.settings.keep is not None
+        if pipeline.journal is not None and (kept_few or pipeline.finished_before):
+            return stored_report(JournalReader(pipeline.journal), ItemFilter(), lazy=kept_few)
+        return self.snapshot()
 
     def _own_reader(self) -> Reader[Event]:
         assert self._reader is not None

@@ -15,11 +15,11 @@ from evalnest.cli.options import Limits, Output
 from evalnest.cli.program import EXIT_CODES, INTERRUPTED
 from evalnest.cli.progress import Counted, open_progress
 from evalnest.cli.recordings import reporting_unreadable
-from evalnest.cli.results import check_targets, print_summary, save
+from evalnest.cli.results import check_targets, print_slices, print_summary, save
 from evalnest.cli.screen import Screen, warn
 from evalnest.journal import journal_file
 from evalnest.kernel import Promise
-from evalnest.metrics.judged import Jury
+from evalnest.metrics.judged import Judge, Jury
 from evalnest.model import UsageError
 from evalnest.reports import Gate
 
@@ -47,7 +47,7 @@ def execute(batch: Batch, limits: Limits, output: Output, screen: Screen) -> int
     if output.resume and not batch.resumable:
         raise UsageError("--resume cannot tell whether piped input is the same; save it to a file")
     _check_folder(output)
-    _check_judges(batch.sources)
+    _check_judges(batch.sources, options.get("judge"))
     check_targets(targets, batch.read_from)
 
     counted = Counted(batch.inputs)
@@ -77,6 +77,7 @@ def execute(batch: Batch, limits: Limits, output: Output, screen: Screen) -> int
             screen.json(report.summary(), indent=None if output.stream else 2)
         else:
             print_summary(report, Screen(sys.stderr) if output.stream else screen)
+            print_slices(report, output.by, Screen(sys.stderr) if output.stream else screen)
     finally:
         save(report, targets, quiet=output.as_json or output.stream)
     if interrupted:
@@ -92,10 +93,11 @@ def _options(given: Options, limits: Limits, output: Output) -> Options:
         "gate": _gate(given.get("gate"), limits),
         "title": output.title or given.get("title"),
         "subject": output.subject or given.get("subject"),
+        "parameters": {**given.get("parameters", {}), **output.parameters},
         "journal": output.out,
         "resume": output.resume,
         # The summary needs no item, and a report reads them from the journal if there is one.
-        "keep": None if output.to and not output.out else 0,
+        "keep": None if (output.to or output.by) and not output.out else 0,
     }
 
 
@@ -109,8 +111,12 @@ def _gate(given: Gate | None, limits: Limits) -> Gate | None:
                     "metrics": {**gate.metrics, metric: evolve(gate.metrics.get(metric, Gate()), **limit)}
                 }
             gate = evolve(gate, **limit)
-    if limits.each_agent:
-        gate = evolve(gate, each_agent=True)
+    for tag, least in limits.min_tag_pass_rate:
+        own = evolve(gate.tags.get(str(tag), Gate()), min_pass_rate=least)
+        gate = evolve(gate, tags={**gate.tags, str(tag): own})
+    gate = evolve(
+        gate, each_agent=gate.each_agent or limits.each_agent, each_tag=gate.each_tag or limits.each_tag
+    )
     return gate if any(limits) else given
 
 
@@ -128,10 +134,10 @@ def _check_folder(output: Output) -> None:
         raise UsageError(f"{folder} already holds a {REPORT}; move it, or change --out")
 
 
-def _check_judges(sources: Sequence[Source]) -> None:
+def _check_judges(sources: Sequence[Source], judge: Any) -> None:
     """A missing key would otherwise show only after the agent was paid."""
-    for jury in {leaf.panel for source in sources for _, leaf in CompiledSource(source).judged}:
-        if isinstance(jury, Jury):
+    for jury in {judge, *[leaf.panel for source in sources for _, leaf in CompiledSource(source).judged]}:
+        if isinstance(jury, Jury | Judge):
             jury.check()
 
 

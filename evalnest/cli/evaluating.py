@@ -78,21 +78,44 @@ def score(
     metavar="SECONDS",
     help="The limit for one agent call. By default 600.",
 )
+@click.option(
+    "--max-turns", type=options.COUNT, metavar="N", help="The most turns with a user. By default 20."
+)
+@click.option("--tag", "tags", multiple=True, metavar="TAG", help="Run only cases with this tag. Repeatable.")
+@click.option(
+    "--case", "ids", multiple=True, metavar="ID", help="Run only the case with this id. Repeatable."
+)
+@click.option(
+    "--allow-changed-agent",
+    is_flag=True,
+    default=None,
+    help="Resume although the agent changed. The report records it.",
+)
 @options.split_option
 @options.output_options
 @options.gate_options
+@options.judge_options
 @options.workers_option
 @options.cluster_option
-def run(suite: Path, output: Output, limits: Limits, **given: Any) -> int:
+def run(
+    suite: Path,
+    output: Output,
+    limits: Limits,
+    judging: JudgeOptions,
+    tags: tuple[str, ...],
+    ids: tuple[str, ...],
+    **given: Any,
+) -> int:
     """Run an agent on cases defined in Python, and score it.
 
-    SUITE.py defines `sources`, and either `cases` with an `agent` or recorded `items`. It may define the
-    other options of evalnest.evaluate, such as `repetitions` and `gate`. Options given here win.
+    SUITE.py defines `cases` with an `agent`, or recorded `items`. It may define `sources` and the other
+    options of evalnest.evaluate, such as `environment` and `gate`. Options given here win.
     """
     from attrs import evolve
 
     from evalnest.cli.batch import execute
-    from evalnest.cli.suite import load_suite
+    from evalnest.cli.sources import named_jury
+    from evalnest.cli.suite import load_suite, selected
 
     screen = reserve_output() if output.as_json or output.stream else Screen()
     # The suite may change the working folder.
@@ -101,6 +124,10 @@ def run(suite: Path, output: Output, limits: Limits, **given: Any) -> int:
     )
     batch = load_suite(suite)
     settings: Any = {**batch.options, **{name: value for name, value in given.items() if value is not None}}
+    if judging.models:
+        settings["judge"] = named_jury(judging)
+    if tags or ids:
+        batch = evolve(batch, inputs=selected(batch.inputs, tags, ids))
     if output.out is None and "journal" in settings:
         resume = output.resume or bool(settings.get("resume"))
         output = output._replace(out=Path(settings["journal"]), resume=resume)

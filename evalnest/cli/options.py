@@ -23,6 +23,7 @@ class InputOptions(NamedTuple):
 class JudgeOptions(NamedTuple):
     models: tuple[str, ...]
     url: str | None
+    key_variable: str | None
     azure: bool
     votes: int
     cache: Path | None
@@ -30,10 +31,11 @@ class JudgeOptions(NamedTuple):
     prices: tuple[float, float] | None
     temperature: float | None
     max_tokens: int | None
-    combine: bool
-    concurrency: int
-    timeout: float | None
-    deadline: float | None
+    combine: bool = True
+    concurrency: int = 16
+    timeout: float | None = None
+    deadline: float | None = None
+    unsure: bool = False
 
 
 Limit = tuple[str | None, float]
@@ -44,7 +46,9 @@ class Limits(NamedTuple):
     min_pass_rate: tuple[Limit, ...]
     min_mean: tuple[Limit, ...]
     min_coverage: tuple[Limit, ...]
+    min_tag_pass_rate: tuple[Limit, ...]
     each_agent: bool
+    each_tag: bool
 
 
 class Output(NamedTuple):
@@ -55,6 +59,8 @@ class Output(NamedTuple):
     stream: bool
     title: str | None
     subject: str | None
+    parameters: Mapping[str, str]
+    by: tuple[str, ...]
 
 
 def positive(text: str) -> float:
@@ -81,6 +87,12 @@ def _limit(text: str) -> Limit:
     return metric.strip() if equals else None, share(least)
 
 
+def _tag_limit(text: str) -> Limit:
+    if not (limit := _limit(text))[0]:
+        raise ValueError(f"{text!r} is not TAG=SHARE, as in attack=1")
+    return limit
+
+
 def _prices(text: str) -> tuple[float, float]:
     if text.count(",") != 1:
         raise ValueError(f"{text!r} is not two prices, as in 0.15,0.60")
@@ -88,24 +100,27 @@ def _prices(text: str) -> tuple[float, float]:
     return prompt, completion
 
 
-def _fields(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+def _named(_context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     fields: dict[str, str] = {}
     for text in given:
         name, equals, place = map(str.strip, text.partition("="))
         if not equals:
-            raise click.BadParameter(f"{text!r} is not NAME=PATH, as in messages=log.messages")
+            raise click.BadParameter(f"{text!r} is not {parameter.metavar}")
         if fields.setdefault(name, place) != place:
-            raise click.BadParameter(f"{name} is given two paths; keep one")
+            raise click.BadParameter(f"{name} is given twice; keep one")
     return fields
 
 
 def _group(name: str, kind: type[Any], *options: Decorator) -> Decorator:
-    """Adds `options` to a command, which gets their values as the one argument `name`."""
+    """Adds `options` to a command, which gets their values as the one argument `name`.
+
+    They stand for the first fields of `kind`, in order.
+    """
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def gathered(**given: Any) -> Any:
-            value = kind(*[given.pop(field) for field in kind._fields])
+            value = kind(*[given.pop(field) for field in kind._fields[: len(options)]])
             return command(**given, **{name: value})
 
         decorated: Command = gathered
@@ -124,13 +139,15 @@ to_option = option("--to", type=path, multiple=True, metavar="FILE",
                    help="Write a report: .html, .pdf, .xml (JUnit), .md, .json or .csv. Repeatable.")
 split_option = option("--split", type=click.Choice(["last_turn", "full", "per_turn"]),
                       help="Which part of a conversation is the response. By default, all of it.")
+by_option = option("--by", multiple=True, metavar="PATH",
+                   help="Also show the results by this field of the metadata. Repeatable.")
 cluster_option = option("--cluster", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
 workers_option = option("--workers", type=COUNT, metavar="N", help="Run in N processes on this machine.")
 
 reading_options = _group(
     "reading", InputOptions,
     click.argument("files", nargs=-1, required=True, metavar="FILE..."),
-    option("--field", "fields", multiple=True, callback=_fields, metavar="NAME=PATH",
+    option("--field", "fields", multiple=True, callback=_named, metavar="NAME=PATH",
            help="Where a record holds a field, such as id, case, messages, query, response, context, "
            "expected_output or expected_calls, as a dotted path. Repeatable."),
     option("--format", metavar="NAME", help="The transcript format, such as chat, responses or anthropic. "
@@ -138,12 +155,13 @@ reading_options = _group(
     option("--tools", metavar="FILE", help="Tool definitions for every item."),
 )
 
-judging_options = _group(
-    "judging", JudgeOptions,
+_JUDGE = (
     option("--judge", "models", multiple=True, metavar="MODEL",
            help="The judge's model. Repeat it for a jury. The key comes from OPENAI_API_KEY."),
     option("--judge-url", "url", metavar="URL",
            help="An OpenAI-compatible server, or the Azure endpoint. By default OPENAI_BASE_URL."),
+    option("--judge-key-env", "key_variable", metavar="NAME",
+           help="The environment variable that holds the key for --judge-url, such as GROQ_API_KEY."),
     option("--azure", is_flag=True,
            help="MODEL is an Azure OpenAI deployment, reached with the AZURE_OPENAI_* variables."),
     option("--votes", type=COUNT, default=1, metavar="N", help="Ask each judge N times, for the median."),
@@ -153,11 +171,16 @@ judging_options = _group(
            help="Dollars per million input and output tokens, for a model without a known price."),
     option("--temperature", type=float, metavar="X", help="The judge's temperature."),
     option("--max-tokens", type=COUNT, metavar="N", help="The most tokens in one reply of the judge."),
+)
+judge_options = _group("judging", JudgeOptions, *_JUDGE)
+judging_options = _group(
+    "judging", JudgeOptions, *_JUDGE,
     option("--no-combine", "combine", flag_value=False, default=True,
            help="Send one request per metric, not one per item."),
     option("--concurrency", type=COUNT, default=16, metavar="N", help="Judge calls at once. By default 16."),
     option("--timeout", type=positive, metavar="SECONDS", help="The limit for one call. By default 60."),
     option("--deadline", type=positive, metavar="SECONDS", help="The limit for all the judging of the run."),
+    option("--judge-unsure", "unsure", is_flag=True, help="Ask the judge what -m supported cannot decide."),
 )
 
 gate_options = _group(
@@ -167,7 +190,10 @@ gate_options = _group(
     option("--min-mean", type=_limit, multiple=True, metavar="[METRIC=]SHARE", help="The least mean score."),
     option("--min-coverage", type=_limit, multiple=True, metavar="[METRIC=]SHARE",
            help="The least share that was measured. Below it the run is inconclusive."),
+    option("--min-tag-pass-rate", type=_tag_limit, multiple=True, metavar="TAG=SHARE",
+           help="The share of the items with TAG that must pass."),
     option("--each-agent", is_flag=True, help="Each agent of a workflow must meet the limits too."),
+    option("--each-tag", is_flag=True, help="The items of each tag must meet the limits too."),
 )
 
 output_options = _group(
@@ -179,5 +205,8 @@ output_options = _group(
     option("--stream", is_flag=True, help="Print events as JSON Lines, as they happen."),
     option("--title", help="The report's title."),
     option("--subject", help="What was evaluated, such as an agent's name and version."),
+    option("--param", "parameters", multiple=True, callback=_named, metavar="NAME=VALUE",
+           help="Put this on record with the run, such as model=gpt-4o. Repeatable."),
+    by_option,
 )
 # fmt: on

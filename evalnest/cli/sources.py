@@ -1,5 +1,7 @@
 """Build sources from `-m` and the judge's options."""
 
+import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,34 +10,42 @@ from evalnest.cli.options import JudgeOptions
 from evalnest.cli.screen import warn
 from evalnest.metrics.catalogue import needs_judge, resolve
 from evalnest.metrics.judged import Judge, Jury
+from evalnest.model import UsageError
+from evalnest.providers.local.entry import supported
 
 
 def named_sources(specs: Sequence[str], judging: JudgeOptions) -> list[Source]:
-    """`local` holds the code metrics and `judged` those that need the judge. An empty one is left out."""
-    local = [spec for spec in dict.fromkeys(specs) if not needs_judge(spec)]
-    judged = [spec for spec in dict.fromkeys(specs) if spec not in local]
-    sources = [Source("local", map(resolve, local), timeout=judging.timeout)] if local else []
-    if judged:
-        jury = _jury(judging) if judging.models else None
-        sources.append(
-            Source(
-                "judged",
-                [resolve(spec, jury) for spec in judged],
-                timeout=judging.timeout,
-                deadline=judging.deadline,
-                concurrency=judging.concurrency,
-                combine=judging.combine,
-            )
-        )
-    elif judging.models:
+    """`local` holds the code metrics, `entailment` those of a local model, and `judged` those that need the
+    judge. An empty one is left out."""
+    specs = list(dict.fromkeys(specs))
+    judged = [spec for spec in specs if needs_judge(spec)]
+    entailed = [spec for spec in specs if spec.partition(":")[0].strip() == "supported"]
+    if judging.unsure and not (entailed and judging.models):
+        raise UsageError("--judge-unsure needs both -m supported and --judge MODEL")
+    jury = named_jury(judging) if judging.models and (judged or judging.unsure) else None
+    if judging.models and jury is None:
         warn("warning: no metric needs the judge, so it is not asked; name one, as in -m quality")
+    sources: list[Source] = []
+    limits: dict[str, Any] = {"timeout": judging.timeout, "deadline": judging.deadline}
+    if local := [spec for spec in specs if spec not in judged + entailed]:
+        sources.append(Source("local", map(resolve, local), timeout=judging.timeout))
+    if entailed:
+        unsure = jury if judging.unsure else None
+        models = [supported(spec.partition(":")[2] or None, unsure=unsure) for spec in entailed]
+        sources.append(Source("entailment", models, **limits))
+    if judged:
+        metrics = [resolve(spec, jury) for spec in judged]
+        sources.append(
+            Source("judged", metrics, concurrency=judging.concurrency, combine=judging.combine, **limits)
+        )
     return sources
 
 
-def _jury(judging: JudgeOptions) -> Jury:
+def named_jury(judging: JudgeOptions) -> Jury:
     from evalnest.providers import AzureOpenAIJudge, OpenAIJudge
 
     settings: dict[str, Any] = {
+        "api_key": _key(judging.key_variable),
         "concurrency": judging.concurrency,
         "cache": judging.cache,
         "max_cost": judging.max_cost and judging.max_cost / len(judging.models),
@@ -52,3 +62,14 @@ def _jury(judging: JudgeOptions) -> Jury:
     jury = Jury(judges, samples=judging.votes)
     jury.check()
     return jury
+
+
+def _key(variable: str | None) -> str | None:
+    if variable is None:
+        return None
+    if key := os.environ.get(variable, "").strip():
+        return key
+    named = (
+        variable if re.fullmatch("[A-Z][A-Z0-9_]*", variable) else "the variable"
+    )  # it may be a pasted key
+    raise UsageError(f"{named} is not set; --judge-key-env takes the name of the variable that holds the key")

@@ -1,8 +1,9 @@
 """A suite: a Python file whose variables are the arguments of `evaluate`."""
 
+import difflib
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -10,11 +11,12 @@ from types import ModuleType
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]  # it ships no types
-from attrs import fields
+from attrs import evolve, fields
 
-from evalnest.actors.settings import BatchSettings
+from evalnest.actors.settings import BatchSettings, Input
 from evalnest.actors.source import to_sources
 from evalnest.cli.batch import Batch
+from evalnest.metrics.judged import Judge, Jury
 from evalnest.model import Case, EvalnestError, InputError, Item, UsageError
 from evalnest.model.errors import describe
 from evalnest.reports import Gate
@@ -29,6 +31,10 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "title": (str, "text"),
     "subject": (str, "text"),
     "fingerprint": (str, "text"),
+    "max_turns": (int, "a whole number"),
+    "version": (str | int, "text"),
+    "parameters": (dict, "a dict"),
+    "judge": (Judge | Jury, "a judge"),
     "journal": (str | PathLike, "a folder's path"),
     "sinks": (list | tuple, "a list of functions"),
 }
@@ -48,7 +54,7 @@ def load_suite(path: Path) -> Batch:
     with _blaming(path, file):
         exec(compile(code, file, "exec"), vars(module))
         defined = {name: value for name, value in vars(module).items() if value is not None}
-        if "sources" not in defined:
+        if "sources" not in defined and "cases" not in defined:
             raise UsageError("it defines no `sources`; set it to a list of sources or of metrics")
         options = {
             each.name: defined[each.name]
@@ -61,7 +67,28 @@ def load_suite(path: Path) -> Batch:
         inputs = _inputs(defined)
         if not isinstance(inputs, list):
             inputs = _read_lazily(inputs, path, file)
-        return Batch(inputs, to_sources(defined["sources"]), options)
+        return Batch(inputs, to_sources(defined.get("sources", ())), options)
+
+
+def selected(inputs: Iterable[Input], tags: Collection[str], ids: Collection[str]) -> list[Case | Item]:
+    """The inputs with any of the tags or ids. Raises `UsageError` for one that no input has."""
+    named: list[Case | Item] = []
+    for number, given in enumerate(inputs, 1):
+        given = Case(given) if isinstance(given, str) else given
+        # A case without an id is named after its place in the whole list, as in a full run.
+        named.append(
+            evolve(given, id=f"case-{number}") if isinstance(given, Case) and given.id is None else given
+        )
+    for kind, wanted, known in [
+        ("tag", tags, {tag for each in named for tag in each.tags}),
+        ("id", ids, {str(each.id) for each in named}),
+    ]:
+        if missing := [name for name in wanted if name not in known]:
+            near = difflib.get_close_matches(missing[0], known, cutoff=0.4)
+            raise UsageError(
+                f"no case has the {kind} {missing[0]!r}" + (f"; did you mean {near[0]!r}?" if near else "")
+            )
+    return [each for each in named if each.id in ids or not {*each.tags}.isdisjoint(tags)]
 
 
 def _inputs(defined: dict[str, Any]) -> Iterable[Any]:

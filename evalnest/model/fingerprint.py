@@ -67,7 +67,13 @@ class _Walker:
         self._queued: set[object] = set()
         self._seen: dict[int, object] = {}
         self._open: set[int] = set()
-        self._own_packages: set[str] = set()
+        self._installed: dict[str, bool] = {}
+        while isinstance(root, functools.partial):
+            root = root.func
+        # The user's own package may be installed like a library. Its files then stand for it.
+        if isinstance(root, FunctionType | MethodType) and self._is_installed(top := _package(root)):
+            files = b"".join(file.read_bytes() for file in _source_files(top)) if top != "evalnest" else b""
+            self.waiting.append((top, hashlib.sha256(files).digest()))
 
     def outline(self, value: Any, depth: int, library_depth: int) -> Any:
         if isinstance(value, Enum) and not isinstance(value, _SCALARS):
@@ -126,8 +132,6 @@ class _Walker:
 
     def _function(self, function: FunctionType, own: Any, inner: Any) -> Any:
         code, module = function.__code__, function.__globals__.get("__name__", "")
-        if not self._own_packages and not module.startswith("evalnest."):
-            self._own_packages.add(module.partition(".")[0])  # it may be installed like a library
         cells = {}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # the cell is still empty
@@ -208,15 +212,17 @@ class _Walker:
 
     def _is_users(self, module: str) -> bool:
         top = module.partition(".")[0]
-        return (
-            top != "evalnest"
-            and top not in sys.stdlib_module_names - {"__main__"}
-            and (top in self._own_packages or not _is_installed(top))
-        )
+        return top != "evalnest" and top not in sys.stdlib_module_names and not self._is_installed(top)
+
+    def _is_installed(self, top: str) -> bool:
+        if top not in self._installed:
+            folders = {part for place in _locations(top) for part in place.parts}
+            self._installed[top] = not folders.isdisjoint({"site-packages", "dist-packages"})
+        return self._installed[top]
 
 
-def _package(kind: type) -> str:
-    return str(kind.__module__).partition(".")[0]
+def _package(defined: Any) -> str:
+    return str(defined.__module__).partition(".")[0]
 
 
 def _key(key: Any, outline: Any) -> str:
@@ -225,7 +231,8 @@ def _key(key: Any, outline: Any) -> str:
 
 def _counts(name: Any, value: Any) -> bool:
     """Keys get replaced, which is the very reason for many a resume."""
-    return not (isinstance(name, str) and isinstance(value, str | None) and _SECRET_NAME.search(name))
+    could_be_key = isinstance(value, str | None) or "Secret" in type(value).__name__
+    return not (could_be_key and isinstance(name, str) and _SECRET_NAME.search(name))
 
 
 def _attributes(value: object) -> dict[str, Any]:
@@ -254,7 +261,3 @@ def _source_files(top: str) -> list[Path]:
     return sorted(
         file for place in _locations(top) for file in (place.rglob("*.py") if place.is_dir() else [place])
     )
-
-
-def _is_installed(top: str) -> bool:
-    return any(not {"site-packages", "dist-packages"}.isdisjoint(place.parts) for place in _locations(top))

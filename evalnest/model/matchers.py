@@ -20,7 +20,7 @@ from evalnest.model.frozen import FrozenDict, freeze
 if TYPE_CHECKING:
     import regex
 
-    from evalnest.model.item import Item
+    from evalnest.model.item import Case, Item
 
 KEY = "$match"
 PATTERN_TIMEOUT = 0.1
@@ -177,7 +177,7 @@ def holds_predicate(expected: Any) -> bool:
     return isinstance(expected, list | tuple) and any(map(holds_predicate, expected))
 
 
-def has_predicate(item: "Item") -> bool:
+def has_predicate(item: "Item | Case") -> bool:
     """Whether a check of the item's expectations would call a user's function."""
     return holds_predicate([item.expected_state, *[call.arguments for call in item.expected_calls or ()]])
 

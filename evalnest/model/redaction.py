@@ -13,7 +13,7 @@ from evalnest.model.score import Score
 
 _VIEWS = ("query", "response", "tool_calls")
 _STRUCTURED = (("query", "input"), ("response", "output"))
-_NOT_TEXT = frozenset({"role", "redacted", "_original"})
+_NOT_TEXT = frozenset({"role", "finish_reason", "template", "redacted", "_original"})
 
 
 @attrs.frozen

@@ -3,8 +3,9 @@
 import trio
 from attrs import evolve
 
-from evalnest.actors.conversation import NOT_RUN, Agent
+from evalnest.actors.conversation import NOT_RUN
 from evalnest.actors.messages import Admit, Announce, RunCase, ToReporter, ToSplitter
+from evalnest.actors.options import ConversationOptions
 from evalnest.actors.runner import new_conversation
 from evalnest.kernel import Mailbox, Ref
 from evalnest.model import Cause
@@ -16,7 +17,7 @@ from evalnest.providers.dask.shards import RunCases, Shard
 class ClusterRunner(ShardScheduler[RunCase]):
     def __init__(
         self,
-        agent: Agent,
+        agent: ConversationOptions,
         splitter: Ref[ToSplitter],
         reporter: Ref[ToReporter] | None,
         *,

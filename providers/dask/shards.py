@@ -13,9 +13,9 @@ from attrs import evolve, field, frozen
 from msgspec.structs import astuple
 
 from evalnest.actors.compiled import CompiledSource
-from evalnest.actors.conversation import Agent
 from evalnest.actors.evaluator import EvaluatorActor
 from evalnest.actors.messages import Evaluate, Evaluated, Job, JobResult, RunCase
+from evalnest.actors.options import ConversationOptions
 from evalnest.actors.runner import RunnerActor
 from evalnest.actors.source import Source
 from evalnest.kernel import Mailbox, host_is_trio, open_background_sync
@@ -79,7 +79,7 @@ class ShardProgram(ABC):
 class RunCases(ShardProgram):
     """Its tasks are `RunCase` messages, and its results are `Admit` messages."""
 
-    agent: Agent
+    agent: ConversationOptions
     timeout: float
     repetitions: int
 

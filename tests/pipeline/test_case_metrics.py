@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 
 from evalnest import Case, Item, Source, UsageError, evaluate_sync, metrics
@@ -81,3 +83,25 @@ def test_an_assert_in_a_metrics_body_fails_the_item_and_a_deeper_one_is_its_faul
     scores = list(result.scores.values())
     assert [score.verdict for score in scores] == ["fail", "fail", "inconclusive", "fail", "inconclusive"]
     assert (scores[0].reason.splitlines()[0], scores[3].reason) == ("it did not agree", "too curt")
+
+
+class Shop:
+    def state(self):
+        return {"order": "open"}
+
+
+def test_without_sources_a_cases_expectations_are_checked():
+    cases = [
+        Case("Oslo", expected_output="Oslo"),
+        Case("Oslo", expected_output="Rome", metrics=["non_empty"]),
+        Case("Oslo", expected_state={"order": "refunded"}),
+    ]
+    report = evaluate_sync(cases, agent=echo, environment=lambda case: nullcontext(Shop()))
+    assert [result.verdict for result in report.items] == ["pass", "fail", "fail"]
+
+
+@pytest.mark.parametrize("listed", [list, iter])
+def test_an_expected_state_that_nothing_checks_is_refused(listed):
+    cases = listed([Case("a", expected_state={"order": "open"}, origin="cases.yaml:3")])
+    with pytest.raises(UsageError, match=r"cases\.yaml:3: .*nothing checks"):
+        evaluate_sync(cases, [metrics.non_empty()], agent=echo, environment=lambda case: nullcontext(Shop()))

@@ -13,7 +13,9 @@ from hosts import on_every_loop
 from evalnest import (
     Breaker,
     Composite,
+    ExpectedCall,
     Item,
+    Score,
     Source,
     SourceSettled,
     ToolCall,
@@ -24,6 +26,7 @@ from evalnest import (
 )
 from evalnest.actors import EvaluatorActor, Job, SourceBranch
 from evalnest.kernel import Mailbox, Supervisor, open_supervisor
+from evalnest.model.metric import Check
 
 
 def items(count):
@@ -335,10 +338,17 @@ async def test_one_job_offered_again_is_measured_again():
 async def test_built_in_checks_that_prove_slow_leave_the_shared_loop():
     threads = []
 
-    def slow_rule(call):
+    def slow(item):
         threads.append(threading.get_ident())
-        return threading.Event().wait(0.025)
+        return Score(1.0 - threading.Event().wait(0.025), name="slow")
 
-    calling = [Item(query="q", response="r", tool_calls=[ToolCall("f", result="ok")])] * 6
-    report = await evaluate(calling, [metrics.tool_success(is_error=slow_rule)])
+    report = await evaluate(items(6), [Check("slow", slow)])
     assert (report.overall.unknown, len(threads), threads.count(threading.get_ident())) == (0, 6, 3)
+
+
+def test_a_blocking_rule_or_predicate_is_held_to_the_timeout_and_holds_no_other_source(blocks):
+    expected = [ExpectedCall("f", {"n": metrics.match.predicate(blocks)})]
+    item = Item(response="r", tool_calls=[ToolCall("f", {"n": 1}, result="ok")], expected_calls=expected)
+    stuck = Source("stuck", [metrics.tool_success(is_error=blocks), metrics.tool_calls_match()], timeout=0.5)
+    (result,) = evaluate_sync([item], [stuck, Source("healthy", metrics.non_empty())]).items
+    assert [score.cause for score in result.scores.values()] == ["timeout", "timeout", None]

@@ -1,6 +1,6 @@
 """Describes how the actual calls differ from the expected ones."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from evalnest.metrics.code.execution import tool_of
@@ -96,20 +96,25 @@ def _show_expected(value: Any) -> str:
     return show_matcher(value) if is_matcher(value) else show(value)
 
 
-def _signature(call: ExpectedCall | ToolCall) -> str:
+def _signature(call: ExpectedCall | ToolCall, first: Collection[str] = ()) -> str:
+    """The arguments named in `first` lead, since a long signature loses its end."""
     arguments = call.arguments
     shown = _show_expected if isinstance(call, ExpectedCall) else show
     if not isinstance(arguments, dict) or is_matcher(arguments):
         return f"{call.name}({'' if arguments is None else shown(arguments)})"
-    members = ", ".join([f"{key}={shown(value)}" for key, value in arguments.items()])
+    keys = sorted(arguments, key=lambda key: key not in first)
+    members = ", ".join([f"{key}={shown(arguments[key])}" for key in keys])
     return f"{call.name}({clip(members, 240)})"
 
 
-def diff(wanted: Sequence[ExpectedCall], calls: Sequence[ToolCall], pairs: Pairs) -> str:
+def diff(
+    wanted: Sequence[ExpectedCall], calls: Sequence[ToolCall], pairs: Pairs, faults: Sequence[Fault]
+) -> str:
+    wrong = {key for fault in faults if fault.kind == "wrong_argument" for key in fault.detail.split(", ")}
     matched = set(pairs.values())
     lines: list[tuple[str, ExpectedCall | ToolCall]]
     lines = [("-", expected) for number, expected in enumerate(wanted) if number not in matched]
     lines += [(" " if index in pairs else "+", call) for index, call in enumerate(calls)]
-    shown = [f"{sign} {_signature(call)}" for sign, call in lines[:_MOST_CALLS_IN_A_DIFF]]
+    shown = [f"{sign} {_signature(call, wrong)}" for sign, call in lines[:_MOST_CALLS_IN_A_DIFF]]
     more = len(lines) - len(shown)
     return "\n".join([*shown, f"  and {more} more"] if more else shown)

@@ -245,6 +245,9 @@ def _compare(
         len(pairs) / total,
         reason,
         doubt,
-        evidence=(Evidence("expected (-) against made (+)", diff(wanted, calls, pairs)), *blame(placed)),
+        evidence=(
+            Evidence("expected (-) against made (+)", diff(wanted, calls, pairs, faults)),
+            *blame(placed),
+        ),
         children=overlap(len(pairs), len(calls), len(wanted)) if wanted and not doubt else (),
     )

@@ -93,11 +93,12 @@ class ScoreFactory:
 
 def blame(faults: Iterable[Fault]) -> tuple[Evidence, ...]:
     """One piece of evidence for each distinct fault, with all the calls that have it."""
-    alike: dict[tuple[str, str | None, str], list[Fault]] = {}
-    for fault in faults:
-        alike.setdefault((fault.kind, fault.tool, fault.detail[:_LONGEST_DETAIL]), []).append(fault)
+    alike: dict[tuple[str, str | None, str, int], list[Fault]] = {}
+    for number, fault in enumerate(faults):
+        apart = number if fault.kind == "missing_call" else 0  # it has no position to be counted by
+        alike.setdefault((fault.kind, fault.tool, fault.detail[:_LONGEST_DETAIL], apart), []).append(fault)
     evidence = []
-    for (kind, tool, detail), same in islice(alike.items(), MOST_FAULTS):
+    for (kind, tool, detail, _), same in islice(alike.items(), MOST_FAULTS):
         calls = [fault.call for fault in same if fault.call is not None]
         evidence.append(Evidence(same[0].note, detail, kind=kind, tool=tool, calls=calls))
     return tuple(evidence)

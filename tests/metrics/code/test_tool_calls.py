@@ -7,7 +7,17 @@ import re
 import cloudpickle
 import pytest
 
-from evalnest import ExpectedCall, Item, Message, ToolCall, ToolDefinition, ToolOutcome, UsageError, metrics
+from evalnest import (
+    ExpectedCall,
+    Item,
+    Message,
+    ToolCall,
+    ToolDefinition,
+    ToolOutcome,
+    UsageError,
+    evaluate_sync,
+    metrics,
+)
 from evalnest.metrics import match
 from evalnest.model.codec import from_json, to_json
 from evalnest.model.splitting import splitter
@@ -333,3 +343,13 @@ def test_tau_bench_gets_its_known_answers(data):
     assert tally(metrics.tool_calls_match()) == [48, 124, 28]
     assert tally(metrics.tool_arguments()) == [182, 0, 18]
     assert tally(metrics.field("reward")) == [84, 116, 0]
+
+
+def test_the_diff_leads_with_the_argument_that_differs_and_each_missing_call_counts():
+    long = {f"note{n}": "x" * 100 for n in range(5)}
+    expected = [ExpectedCall("book", long | {"bags": 0}), ExpectedCall("pay"), ExpectedCall("pay")]
+    item = Item(tool_calls=[ToolCall("book", long | {"bags": 1}, outcome="ok")], expected_calls=expected)
+    report = evaluate_sync([item], [metrics.tool_calls_match()])
+    diff = report.items[0].scores["local:tool_calls_match"].evidence[0].text
+    assert "- book(bags=0" in diff and "+ book(bags=1" in diff
+    assert [(group.key.tool, group.failures) for group in report.failure_groups] == [("pay", 2), ("book", 1)]
