@@ -1,0 +1,1 @@
+"""What evalnest serves over HTTP. It needs the extra `web`."""
