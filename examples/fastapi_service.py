@@ -6,6 +6,11 @@ Run: pip install fastapi uvicorn && python examples/fastapi_service.py [PORT]
     curl -N localhost:8000/events
     curl localhost:8000/health
 
+With JOURNAL set to a folder, every worker records there, and `evalnest report` sees them all:
+
+    JOURNAL=runs/live uvicorn examples.fastapi_service:app --workers 2
+    evalnest report runs/live --since 1h
+
 The agent is a small rule-based one: put yours in its place. With OPENAI_API_KEY or OPENAI_BASE_URL set, the
 model JUDGE_MODEL judges it. Reasons can quote conversations, so keep /events and /health behind your login.
 """
@@ -64,7 +69,7 @@ async def lifespan(_app: FastAPI) -> AsyncIterator[dict[str, Any]]:
         # To judge every failed run and 2% of the rest, add sample=evalnest.errors_and(0.02).
         Source("judged", [metrics.relevance(judge)], timeout=10, queue=1000),
     ]
-    async with evalnest.open_service(sources, drain=5) as service:
+    async with evalnest.open_service(sources, journal=os.getenv("JOURNAL"), drain=5) as service:
         run = service.snapshot().info.id
         yield {"service": service, "agent": service.record(agent), "run": run, "judge": judge.model}
 

@@ -1,6 +1,9 @@
-"""The commands on stored runs: `report` and `verify`."""
+"""The commands on stored runs: `report`, `verify` and `erase`."""
 
+import re
+from datetime import datetime, timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -8,27 +11,71 @@ from evalnest.cli import options
 from evalnest.cli.program import EXIT_CODES
 from evalnest.cli.screen import Screen, warn
 
+if TYPE_CHECKING:
+    from evalnest.model import Item
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def _duration(text: str) -> timedelta:
+    if not (found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) *([smhdw])", text.strip())):
+        raise click.BadParameter(f"{text!r:.40} is not a duration such as 90s, 15m, 1h, 7d or 2w")
+    return timedelta(**{_UNITS[found[2]]: float(found[1])})
+
+
+def _moment(text: str) -> datetime | timedelta:
+    try:
+        return datetime.fromisoformat(text.strip())
+    except ValueError:
+        try:
+            return _duration(text)
+        except click.BadParameter as error:
+            raise click.BadParameter(f"{error.message}, nor a time such as 2027-01-31T09:00Z") from None
+
 
 @click.command()
 @click.argument("run", type=options.path, metavar="DIR")
+@click.option(
+    "--since", type=_moment, metavar="WHEN", help="Only items from this time, or this long ago, as in 1h."
+)
+@click.option("--until", type=_moment, metavar="WHEN", help="Only items before this time, or this long ago.")
+@click.option(
+    "--interval", type=_duration, metavar="LENGTH", help="Show a trend in steps of this length, as in 10m."
+)
 @options.to_option
 @options.json_option
-def report(run: Path, to: tuple[Path, ...], as_json: bool) -> int:
+def report(
+    run: Path,
+    since: datetime | timedelta | None,
+    until: datetime | timedelta | None,
+    interval: timedelta | None,
+    to: tuple[Path, ...],
+    as_json: bool,
+) -> int:
     """Write a stored run's report in any format, or show its summary.
 
     DIR is the folder of a run, even one that is still going, or a JSON report. The exit code is 0 whatever
-    the run's verdict.
+    the run's verdict. A span of time comes with its trend.
     """
     from evalnest.api import load_report
+    from evalnest.api.stored import StoredReport
     from evalnest.cli.results import check_targets, print_summary, save
+    from evalnest.cli.trend import print_trend, trend_data
 
     check_targets(to, [str(run)])
-    loaded = load_report(run, lazy=True)
+    loaded = load_report(run, lazy=True, since=since, until=until)
+    trend = None
+    if interval is not None or since is not None or until is not None:
+        if not isinstance(loaded, StoredReport):
+            raise click.UsageError(f"{run} is a finished report; for a trend, give the folder of the run")
+        trend = loaded.trend(interval)
     save(loaded, to, quiet=as_json)
     if as_json:
-        Screen().json(loaded.summary(), indent=2)
+        Screen().json(loaded.summary() | ({} if trend is None else {"trend": trend_data(trend)}), indent=2)
     elif not to:
         print_summary(loaded, Screen())
+        if trend:
+            print_trend(trend, Screen())
     return 0
 
 
@@ -41,7 +88,8 @@ def verify(run: Path, head: str | None) -> int:
     It exits with 1, and names the record, if one was changed, removed or reordered.
     """
     from evalnest import api
-    from evalnest.journal import BrokenChain
+    from evalnest.formatting import count
+    from evalnest.journal import BrokenChain, JournalReader
 
     if head == "":  # often an unset shell variable, which says nothing about the journal
         raise click.UsageError("--head is empty; give the run's audit hash")
@@ -51,4 +99,62 @@ def verify(run: Path, head: str | None) -> int:
         warn(f"error: {error}")
         return EXIT_CODES["fail"]
     Screen().write(f"The journal is intact. Audit hash: {found}\n")
+    if erased := JournalReader(run).erased():
+        Screen().write(
+            f"Erased: {count(erased, 'item')}. A hash from before does not vouch for their verdicts.\n"
+        )
     return 0
+
+
+@click.command()
+@click.argument("run", type=options.path, metavar="DIR")
+@click.option("--id", "ids", multiple=True, metavar="ID", help="The item with this id, or its conversation.")
+@click.option("--case", "cases", multiple=True, metavar="CASE", help="The items of this case.")
+@click.option("--tag", "tags", multiple=True, metavar="TAG", help="Items with this tag.")
+@click.option("--metadata", multiple=True, metavar="KEY=VALUE", help="Items with this metadata.")
+@click.option(
+    "--text", "texts", multiple=True, metavar="TEXT", help="Items that hold this text, in any case."
+)
+@click.option("--dry-run", is_flag=True, help="List the items that match, and change nothing.")
+def erase(run: Path, dry_run: bool, **given: tuple[str, ...]) -> int:
+    """Remove items' content from a run's journal, labels and reports, for good.
+
+    An item is erased if it matches any of the options. Its verdicts stay, so no figure changes. Services may
+    go on writing meanwhile.
+    """
+    from evalnest.api import erasing, stored_items
+    from evalnest.formatting import count, line
+    from evalnest.journal.bodies import ERASED
+    from evalnest.model import codec
+
+    if not any(given.values()):
+        raise click.UsageError("say what to erase, with --id, --case, --tag, --metadata or --text")
+    if any(not each.strip() for values in given.values() for each in values):
+        raise click.UsageError("an option is empty, as from an unset shell variable; nothing was erased")
+    if bad := next((each for each in given["metadata"] if "=" not in each), None):
+        raise click.UsageError(f"--metadata {bad} has no value; write KEY=VALUE")
+    pairs = [each.split("=", 1) for each in given["metadata"]]
+    texts = [each.casefold() for each in given["texts"]]
+
+    def matches(item: "Item") -> bool:
+        return (
+            not {item.id, str(item.id).rpartition("/turn-")[0]}.isdisjoint(given["ids"])
+            or not {item.case, str(item.case).rpartition("/turn-")[0]}.isdisjoint(given["cases"])
+            or not {*item.tags}.isdisjoint(given["tags"])
+            or any(key in item.metadata and str(item.metadata[key]) == value for key, value in pairs)
+            or any(_holds(codec.to_data(item), text) for text in texts)
+        )
+
+    if dry_run:
+        for item in stored_items(run):
+            if item.unreadable != ERASED and matches(item):
+                Screen().write(f"{line(item.id)}\n")
+    else:
+        Screen().write(f"Erased {count(erasing.erase(run, matches), 'item')}.\n")
+    return 0
+
+
+def _holds(data: object, text: str) -> bool:
+    if isinstance(data, dict | list | tuple):
+        return any(_holds(each, text) for each in (data.values() if isinstance(data, dict) else data))
+    return data is not None and text in str(data).casefold()

@@ -7,7 +7,8 @@ from evalnest.journal.summary import Summary
 from evalnest.journal.window import summarize
 
 _CURRENT = """
-    SELECT max(number) AS number, position, turn, time FROM records r WHERE kind = 'item' GROUP BY position, turn
+    SELECT max(number) AS number, position, turn, time FROM records r
+    WHERE kind = 'item' GROUP BY position, turn
     HAVING turn = 0 OR max(r.number) >
         (SELECT coalesce(max(number), 0) FROM records WHERE (position, turn, kind) = (r.position, 0, 'item'))
 """

@@ -20,21 +20,21 @@ from evalnest.model import Item, JournalError
 _AT = "position IN (SELECT value FROM json_each(?))"
 
 
-def erase_items(reader: JournalReader, where: Callable[[Item], object]) -> list[Item]:
-    """Erase the items that match, with the other turns of their conversations, and return them."""
+def erase_items(reader: JournalReader, where: Callable[[Item], object]) -> int:
+    """Erase the items that match, with the other turns of their conversations, and count them."""
     positions = {position for position, item in reader.history() if item.unreadable != ERASED and where(item)}
     if not positions and not reader.erased():
-        return []
+        return 0
     with closing(JournalFile(reader.path)) as journal:
         with journal.transaction() as store:
-            erased = _replace(store, sorted(positions), reader.path) if positions else []
+            erased = _replace(store, sorted(positions), reader.path) if positions else 0
         while journal.untidy:
             journal.tidy()
         _compact(store, reader.path)
     return erased
 
 
-def _replace(store: Store, positions: list[int], path: Path) -> list[Item]:
+def _replace(store: Store, positions: list[int], path: Path) -> int:
     db, values = store.db, [json.dumps(positions)]
     found = list(store.contents.items(f"i.{_AT}", values))
     erase_labels(path, [str(each.item.id) for each in found])  # first, while their ids are still known
@@ -50,7 +50,7 @@ def _replace(store: Store, positions: list[int], path: Path) -> list[Item]:
     store.append([*records, Record("erasure", None, None, "", Erasure(len(found), numbers), time.time())])
     db.executemany("UPDATE items SET owner = ? WHERE position = ?", owners)
     remove_bodies(db, numbers)
-    return [each.item for each in found]
+    return len(found)
 
 
 def _stand_in(stored: StoredItem, cases: dict[str, str]) -> Iterator[Record]:

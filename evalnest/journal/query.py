@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -131,16 +130,26 @@ def _conditions(filter: ItemFilter, labels: Sequence[Label]) -> Iterator[Conditi
 def _search(text: str) -> Condition:
     """Scans the bodies as they are stored. A full-text index would cost every write more than all else."""
     needle = storable(json.dumps(text, ensure_ascii=False)[1:-1])
-    if all(each.isascii() or each.lower() == each.upper() for each in needle):
-        test, pattern = "LIKE ? ESCAPE '^'", "%" + re.sub(r"[%_^]", r"^\g<0>", needle) + "%"
-    else:  # LIKE folds only ASCII
-        test, pattern = "GLOB ?", "*" + "".join(map(_either_case, needle)) + "*"
+    like = "".join(map(_like, needle))
+    test, pattern = "LIKE ? ESCAPE '^'", f"%{like}%"
     sql, values = f"s.body {test}", list[object]([pattern])
-    if structure := [each for each in _structure() if needle.lower() in each][:20]:
+    if any(map(_has_other_case, needle)):  # GLOB can fold any letter, but is ten times slower
+        test, pattern = "GLOB ?", f"*{''.join(map(_either_case, needle))}*"
+        sql, values = f"{sql} AND s.body {test}", [*values, pattern]
+    if len(needle) > 2 and (structure := [each for each in _structure() if needle.lower() in each][:20]):
         sql += f" AND {'replace(' * len(structure)}s.body{', ?, char(1))' * len(structure)} {test}"
         values += [*structure, pattern]
     records = "records s WHERE (s.position, s.turn) = (i.position, i.turn) AND s.number >= i.number"
     return f"EXISTS (SELECT 1 FROM {records} AND {sql})", values
+
+
+def _has_other_case(character: str) -> bool:
+    """One that LIKE, which folds only ASCII, would miss."""
+    return not character.isascii() and character.lower() != character.upper()
+
+
+def _like(character: str) -> str:
+    return "_" if _has_other_case(character) else f"^{character}" if character in "%_^" else character
 
 
 def _either_case(character: str) -> str:

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import trio
 
 from evalnest import (
     Gate,
@@ -174,7 +175,10 @@ def test_a_locked_journal_stops_a_batch_and_not_a_service(tmp_path, monkeypatch,
 
 
 def test_a_second_batch_is_refused(tmp_path):
-    with open_run(ITEMS, [metrics.non_empty()], journal=tmp_path):
-        with pytest.raises(JournalError, match="its own folder"):
-            evaluate_sync(ITEMS, [metrics.non_empty()], journal=tmp_path, resume=True)
+    async def never_answers(query):
+        await trio.sleep_forever()
+
+    running = open_run(["q"], [metrics.non_empty()], agent=never_answers, journal=tmp_path)
+    with running, pytest.raises(JournalError, match="its own folder"):
+        evaluate_sync(ITEMS, [metrics.non_empty()], journal=tmp_path, resume=True)
     assert [path.name for path in tmp_path.iterdir()] == ["journal.sqlite"]
