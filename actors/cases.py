@@ -54,7 +54,7 @@ def unchecked_state(case: Case) -> UsageError:
 
 
 def _default_checks(case: Case, known: dict[str, Metric]) -> list[Metric]:
-    """A check for each expectation of the case, unless it names that check itself. Cases share the `known`."""
+    """A check for each expectation that the case names no check of. Cases share the `known` ones."""
     named = {
         each.partition(":")[0].strip() if isinstance(each, str) else getattr(each, "name", "")
         for each in case.metrics

@@ -88,7 +88,9 @@ def test_closed_pipe_is_quiet_and_keeps_the_verdict(runs, line):
 
 def test_progress_bar_shows_on_a_terminal(runs):
     ours, theirs = os.openpty()
-    with start("score runs.jsonl --json", stderr=theirs, env={**os.environ, "TERM": "xterm"}) as process:
+    with start(
+        "score runs.jsonl -m non_empty --json", stderr=theirs, env={**os.environ, "TERM": "xterm"}
+    ) as process:
         os.close(theirs)
         shown = b""
         with open(ours, "rb", buffering=0) as terminal, suppress(OSError):  # Linux ends it with an error

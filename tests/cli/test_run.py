@@ -52,7 +52,7 @@ def test_suite_imports_its_neighbours_and_reads_recordings(cli, runs, folder):
         ("gate = Gate(min_mean=80)", "suite.py:12: min_mean=80"),
         ("raise SystemExit(0)", "suite.py:12: SystemExit: 0"),
         ("cases = (1 / n for n in [0])", "suite.py:12: ZeroDivisionError"),
-        ("del sources", "suite.py: it defines no `sources`"),
+        ("del sources", "there is nothing to evaluate with"),
         ("del agent", "suite.py: it defines `cases` and no `agent`"),
         ("items = []", "suite.py: define either `cases`"),
         ("from asyncio import timeout", "suite.py: `timeout` is <function"),
@@ -66,3 +66,23 @@ def test_faulty_suite_is_named_before_any_agent_call(cli, folder, addition, mess
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr and result.stderr.count("\n") == 1
     assert not (folder / "run").exists()
+
+
+def test_cases_are_picked_by_tag_or_id_and_keep_their_names(cli, folder):
+    (folder / "suite.py").write_text(SUITE.replace('Case("Oslo")', 'Case("Oslo", tags=["europe"])'))
+    assert cli("run suite.py --tag europe --min-tag-pass-rate europe=1").exit_code == 0
+    assert cli("run suite.py --case case-2 --param model=small --out run").exit_code == 1
+    report = load_report("run")
+    assert ([each.id for each in report.items], report.info.parameters) == (
+        ["case-2#0", "case-2#1"],
+        {"model": "small"},
+    )
+    assert "did you mean 'europe'?" in cli("run suite.py --tag europa").stderr
+
+
+def test_a_changed_agent_resumes_only_when_allowed(cli, folder):
+    (folder / "suite.py").write_text(SUITE)
+    cli("run suite.py --out run")
+    (folder / "suite.py").write_text(SUITE.replace('"no"', '"never"'))
+    assert "the agent changed" in cli("run suite.py --out run --resume").stderr
+    assert "the agent changed" in cli("run suite.py --out run --resume --allow-changed-agent").stdout

@@ -89,7 +89,7 @@ def test_bad_usage_gives_one_line_and_leaves_no_folder(cli, runs, jsonl, folder,
 
 def test_bad_record_is_named_and_the_rest_are_scored(cli, jsonl):
     jsonl("runs.jsonl", {"query": "q", "response": "r"}, '{"query": ', {"query": "q", "response": "r"})
-    result = cli("score runs.jsonl --json")
+    result = cli("score runs.jsonl -m non_empty --json")
     summary = json.loads(result.stdout)
     assert (result.exit_code, summary["passed"], summary["inconclusive"]) == (3, 2, 1)
     assert result.stderr.startswith("evalnest: warning: runs.jsonl:2: ") and result.stderr.count("\n") == 1
@@ -101,7 +101,7 @@ def test_empty_file_is_inconclusive(cli, jsonl):
 
 
 def test_default_metrics_fit_the_end_of_a_long_file_too(cli, jsonl):
-    jsonl("runs.jsonl", *[{"query": "q", "response": "r"}] * 1100, {"messages": FAILED_CALL})
+    jsonl("runs.jsonl", *[{"response": "r", "expected_output": "r"}] * 1100, {"messages": FAILED_CALL})
     summary = json.loads(cli("score runs.jsonl --json").stdout)
     assert (summary["passed"], summary["metrics"]["local:tool_success"]["failed"]) == (1100, 1)
 
@@ -121,7 +121,7 @@ def test_out_never_overwrites_and_resume_refuses_changed_inputs(cli, runs, jsonl
 
 def test_standard_input_is_scored_and_cannot_be_resumed(cli, runs, folder):
     text = (folder / "runs.jsonl").read_text()
-    assert json.loads(cli("score - --out run --json", input=text).stdout)["passed"] == 4
+    assert json.loads(cli("score - -m non_empty --out run --json", input=text).stdout)["passed"] == 4
     assert "save it to a file" in cli("score - --out run --resume", input=text).stderr
 
 
@@ -144,7 +144,9 @@ def test_stream_loses_no_event(cli, jsonl):
 def test_judge_settings_reach_the_server(cli, runs):
     with LoopbackServer(Verdicts({"fluency": 1})) as server:
         command = f"score runs.jsonl -m quality -m non_empty --judge m --judge-url {server.url} --json"
-        summary = json.loads(cli(f"{command} --cache cache", env={"OPENAI_API_KEY": "secret"}).stdout)
+        summary = json.loads(
+            cli(f"{command} --cache cache --judge-key-env KEY", env={"KEY": "secret"}).stdout
+        )
         assert {key: row["failed"] for key, row in summary["metrics"].items()} == {
             "local:non_empty": 0,
             "judged:relevance": 0,
@@ -158,7 +160,7 @@ def test_judge_settings_reach_the_server(cli, runs):
         assert cli(f"{command} --max-cost 0 --prices 1,1").exit_code == 3 and len(server.requests) == 28
         azure = {"AZURE_OPENAI_ENDPOINT": server.origin, "AZURE_OPENAI_API_KEY": "secret"}
         assert cli("score runs.jsonl -m relevance --judge mine --azure", env=azure).exit_code == 0
-        assert "/openai/deployments/mine/" in server.requests[-1].path
+        assert "/openai/v1/" in server.requests[-1].path
 
 
 def test_rejected_key_is_one_warning_and_resume_finishes_the_run(cli, runs):
