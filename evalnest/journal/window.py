@@ -118,6 +118,8 @@ def losses(contents: Contents, path: Path) -> list[Loss]:
 
 
 def unrecorded(contents: Contents, path: Path) -> list[Loss]:
+    if contents.sources.runs and not contents.sources.service:  # the service was given a batch's folder
+        return []
     try:
         until = path.with_name(UNRECORDED).stat().st_mtime
     except FileNotFoundError:
