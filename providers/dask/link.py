@@ -17,7 +17,7 @@ from evalnest.kernel import Promise, Signal, WorkerLost
 from evalnest.kernel.pickling import dumps, load_outcome
 from evalnest.model import Outage, UsageError
 from evalnest.model.errors import describe, missing_extra
-from evalnest.providers.dask.tasks import LoadedProgram, perform
+from evalnest.providers.dask.tasks import LoadedProgram, perform, this_build
 
 log = logging.getLogger("evalnest")
 
@@ -72,7 +72,7 @@ class Link:
 
         async def submit() -> Any:
             if program not in loaded:
-                loaded[program] = self._client.submit(LoadedProgram, program, **place)
+                loaded[program] = self._client.submit(LoadedProgram, program, this_build(), **place)
             # In a partial, since Dask would take a key among the arguments for that task's result.
             task = partial(perform, program_key=loaded[program].key)
             future = self._client.submit(task, loaded[program], pickled, key=key, **place)

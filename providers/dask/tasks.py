@@ -1,12 +1,18 @@
 """The tasks that Dask runs. Only bytes cross it, so its scheduler never needs the user's modules."""
 
+import functools
+import hashlib
+import importlib.metadata
 import threading
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import trio
 
+import evalnest
 from evalnest.kernel.pickling import dump_outcome, loads
+from evalnest.model import UsageError
 
 T = TypeVar("T")
 
@@ -19,18 +25,31 @@ Program = Callable[[Any, Wanted], Any]
 class LoadedProgram:
     """A program that stays loaded on one worker for as long as a client holds its future."""
 
-    def __init__(self, pickled: bytes) -> None:
-        self._pickled, self._lock = pickled, threading.Lock()
+    def __init__(self, pickled: bytes, build: str) -> None:
+        """`build` is the caller's `this_build()`."""
+        self._pickled, self._build, self._lock = pickled, build, threading.Lock()
         self._program: Program | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LoadedProgram, (self._pickled,)
+        return LoadedProgram, (self._pickled, self._build)
 
     def load(self) -> Program:
+        if self._build != this_build():  # it would score differently, or misread what it is sent
+            raise UsageError(f"a worker has evalnest {this_build()}, and this process has {self._build}")
         with self._lock:
             if self._program is None:
                 self._program = loads(self._pickled, "the code, on a worker,")
             return self._program
+
+
+@functools.cache
+def this_build() -> str:
+    """The version, and a digest of the source, since two checkouts can share a version."""
+    digest, root = hashlib.sha256(), Path(evalnest.__file__).parent
+    for folder in sorted(path for path in root.iterdir() if path.is_dir()):
+        for file in sorted(folder.rglob("*.py")):
+            digest.update(file.read_text(encoding="utf-8").encode())
+    return f"{importlib.metadata.version('evalnest')} (source {digest.hexdigest()[:8]})"
 
 
 def perform(program: LoadedProgram, request: bytes, program_key: str) -> bytes:

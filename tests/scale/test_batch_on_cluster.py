@@ -340,3 +340,9 @@ def test_workers_listen_on_loopback_only_and_leave_nothing_behind(tmp_path, even
     assert (parent.returncode, hosts) == (0, {"127.0.0.1"})
     assert all(gone(process.pid) for process in family)
     assert not list(scratch.iterdir())
+
+
+def test_workers_with_another_evalnest_are_refused(client, monkeypatch):
+    monkeypatch.setattr("evalnest.providers.dask.link.this_build", lambda: "9.0 (source 0)")
+    with pytest.raises(UsageError, match=r"a worker has evalnest 0.*this process has 9\.0"):
+        evaluate_sync(items(2), [length], cluster=client)
