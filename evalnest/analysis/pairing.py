@@ -7,12 +7,13 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from evalnest.analysis.difference import Pairs
-from evalnest.model import ItemResult, UsageError
+from evalnest.model import ItemResult, Usage, UsageError
 from evalnest.stats.metrics import MetricAccumulator, MetricTable, source_of
 from evalnest.stats.repetitions import Trials
 from evalnest.stats.run import RunStats
 
 RESOURCES = ("cost", "tokens", "latency")
+_NO_USAGE = Usage()
 _NOT_RUN = Trials(unknown=1, open_weight=1.0, open_high=1.0)
 _NUMBERED = re.compile(r"(?P<test>.*::.*/)?(?:(?:item|case)-\d+|.+\.\w+#\d+)(?P<turn>/turn-\d+)?")
 """The ids that evalnest gives to inputs that have none."""
@@ -73,7 +74,7 @@ class RunByCase:
     def numbered(self) -> dict[str, tuple[object, ...]]:
         """The content of each case that has only a number for a name. Equal cases are told apart in order."""
         seen: Counter[object] = Counter()
-        contents = {}
+        contents: dict[str, tuple[object, ...]] = {}
         for case, task in self.tasks.items():
             if task is not None and (found := _NUMBERED.fullmatch(case)):
                 content = (task, found["test"], found["turn"])
@@ -91,8 +92,8 @@ class RunByCase:
             self.tasks[case] = None if task == (None, None) else hash(task)
         self.finished[case] += not crashed
         if (telemetry := item.telemetry) is not None:
-            usage = telemetry.usage
-            figures = (usage and usage.cost, usage and usage.tokens, telemetry.latency)
+            usage = telemetry.usage or _NO_USAGE
+            figures = (usage.cost, usage.tokens, telemetry.latency)
             for name, figure in zip(RESOURCES, figures, strict=True):
                 if figure is not None and 0 <= figure < math.inf:
                     self.resources[name][case].append(figure)

@@ -89,9 +89,9 @@ def _by_name(runs: tuple[str, ...]) -> dict[str, Path]:
     for run in runs:
         name, equals, rest = run.partition("=")
         named = name and equals and not os.path.exists(os.path.expanduser(run))
-        if not (path := rest if named else run):  # often an unset shell variable
+        if not (where := rest if named else run):  # often an unset shell variable
             raise click.UsageError("the path of a run is empty")
-        given.append((name if named else "", options.path(path)))
+        given.append((name if named else "", options.path(where)))
     short = [name or path.name.removesuffix(".json") for name, path in given]
     paths: dict[str, Path] = {}
     for place, (name, path) in enumerate(given):

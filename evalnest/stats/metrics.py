@@ -59,14 +59,20 @@ class MetricAccumulator:
     open_high: float = 0.0
     unmeasured_weight: float = 0.0
     plain_passes: int = 0
-    """Passes of value 1 and weight 1, without a case. Most scores are such, and a count is all they need.
-
-    They are among `passed` and `valued` too.
-    """
+    """Passes of value 1 and weight 1, without a case. A count is all that their moments need."""
     verdicts: Moments = Factory(Moments)
     """This and `values` cover the other items without a case. `_moments` adds the rest."""
     values: Moments = Factory(Moments)
     cases: dict[str, Trials] = Factory(dict)
+
+    def add_full_pass(self, case: str | None) -> None:
+        """Count a pass of value 1 and weight 1, as `add` would but sooner. Most scores are such."""
+        self.passed += 1
+        self.valued += 1
+        if case is None:
+            self.plain_passes += 1
+        else:
+            self.cases[case] = _with_full_pass(self.cases.get(case, NO_TRIALS))
 
     def add(self, score: Score, weight: float, case: str | None) -> None:
         verdict, value = score.verdict, score.value
@@ -204,13 +210,10 @@ class MetricTable:
         self, result: ItemResult, case: str | None, crashed: bool, weights: Mapping[str, float] | None = None
     ) -> None:
         scores, metrics = result.scores, self._metrics
-        weight, plain = 1.0, case is None and not weights and not crashed
+        weight, plain = 1.0, not weights and not crashed
         for key, score in scores.items():
             if plain and score.value == 1.0 and score.verdict == "pass":
-                accumulator = metrics[key]
-                accumulator.passed += 1
-                accumulator.valued += 1
-                accumulator.plain_passes += 1
+                metrics[key].add_full_pass(case)
                 continue
             if weights:
                 weight = weights.get(source_of(key), 1.0)
@@ -225,14 +228,11 @@ class MetricTable:
                 accumulator.agent_errors += 1
                 score = _AS_SCORE[Verdict.FAIL]
             accumulator.add(score, weight, case)
-        accumulator = self.items
         if plain and result.verdict == "pass":
-            accumulator.passed += 1
-            accumulator.valued += 1
-            accumulator.plain_passes += 1
+            self.items.add_full_pass(case)
         else:
-            accumulator.agent_errors += crashed
-            accumulator.add(_AS_SCORE[result.verdict], item_weight(scores, weights) if weights else 1.0, case)
+            self.items.agent_errors += crashed
+            self.items.add(_AS_SCORE[result.verdict], _item_weight(scores, weights) if weights else 1.0, case)
 
     def merge(self, other: "MetricTable") -> None:
         self.items.merge(other.items)
@@ -310,6 +310,11 @@ def _with_score(
     return Trials._make(map(operator.add, past, (*decided, w, w * value, w * value * value, 0, 0, 0)))
 
 
+@functools.lru_cache(maxsize=4096)
+def _with_full_pass(past: Trials) -> Trials:
+    return _with_score(past, Verdict.PASS, 1.0, 1.0, 1.0, 1.0)
+
+
 def _estimate(known: Moments, interval: Interval | None, lost: float, low: float, high: float) -> Estimate:
     weight = known.weight + lost
     if not weight:
@@ -322,7 +327,7 @@ def source_of(key: str) -> str:
     return key.partition(":")[0]
 
 
-def item_weight(scores: Mapping[str, Score], weights: Mapping[str, float]) -> float:
+def _item_weight(scores: Mapping[str, Score], weights: Mapping[str, float]) -> float:
     """Weight an item by the inverse of its sampling probability: 1 if an unsampled source scored it."""
     seen = [weights.get(source, 1.0) for source in {source_of(key) for key in scores}]
     return 1.0 if 1.0 in seen else sum(seen) / len(weights)

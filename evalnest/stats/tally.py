@@ -64,8 +64,10 @@ class UsageTotals:
 
     @property
     def usage(self) -> Usage:
-        tokens = (self.input_tokens, self.output_tokens) if self.items_with_tokens else (None, None)
-        return Usage(*tokens, round(self.cost, 10) if self.items_with_cost else None)
+        cost = round(self.cost, 10) if self.items_with_cost else None
+        return (
+            Usage(self.input_tokens, self.output_tokens, cost) if self.items_with_tokens else Usage(cost=cost)
+        )
 
     def __add__(self, other: "UsageTotals") -> "UsageTotals":
         return UsageTotals(*[a + b for a, b in zip(astuple(self), astuple(other), strict=True)])
@@ -177,8 +179,9 @@ class Tally:
         def renamed(key: str) -> str:
             return new + key[len(old) :] if source_of(key) == old else key
 
-        for table in (self.table, *self.tags.values(), self.failures):
+        for table in (self.table, *self.tags.values()):
             table.rename(renamed)
+        self.failures.rename(renamed)
         for part in self.agents.values():
             part.rename_source(old, new)
         self.usage = {renamed(source): spent for source, spent in self.usage.items()}

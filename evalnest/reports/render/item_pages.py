@@ -62,7 +62,8 @@ class ItemPages:
         self._pages: dict[int, Markup] = {}
         self._anchors: dict[int, str] = {}
         failed, unknown, passed = (chosen[verdict] for verdict in ORDER)
-        left, ids, shown = room, Counter[str](), {}
+        left, ids = room, Counter[str]()
+        shown: dict[int, ItemResult] = {}
         for position, result in filter(None, chain(*zip_longest(failed, unknown), passed)):
             anchor = anchor_of("item", result.id)
             ids[anchor] += 1

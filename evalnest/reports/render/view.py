@@ -159,7 +159,9 @@ class ChangeList:
             return ""
         names = [each.case for each in self.cases[shown : shown + _MAX_NAMED]]
         unnamed = self.total - shown - len(names)
-        return "Also " + " and ".join(filter(None, [", ".join(names), unnamed and f"{unnamed:,} more"]))
+        return "Also " + " and ".join(
+            filter(None, [", ".join(names), f"{unnamed:,} more" if unnamed else ""])
+        )
 
 
 @frozen(kw_only=True)
