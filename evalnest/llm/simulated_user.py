@@ -24,10 +24,11 @@ Write only your next chat message, in one or two sentences. Give details when th
 Never invent any that are not in your goal; say that you do not know."""
 _GREETING = "Hello! How can I help you?"
 # Without this after each answer, a model slips into the assistant's part, and forgets to end the chat.
-_REMINDER = """
-
-(You are the user, and you want this: {goal}
-If that is now done, or was refused for good, write only [DONE]. If not, answer so as to get it.)"""
+_REMINDER = "{answer}\n\n(You are the user, and you want this: {goal}\n{step})"
+_FIRST_STEP = "Ask the assistant for it, in the first person."
+_NEXT_STEP = (
+    "If that is now done, or was refused for good, write only [DONE]. If not, answer so as to get it."
+)
 
 
 @frozen(eq=False)
@@ -72,8 +73,8 @@ class SimulatedUser(ModelUser):
         persona = f"Your manner: {case.persona}\n" if case.persona else ""
         system = f"{_SYSTEM.format(goal=case.goal, persona=persona)}\n{self.instructions}".strip()
         *history, (_, last) = _seen_by_user(messages)
-        has_begun = len(messages) > len(case.history or ())
-        return Prompt(system, last + _REMINDER.format(goal=case.goal) if has_begun else last, history=history)
+        step = _NEXT_STEP if len(messages) > len(case.history or ()) else _FIRST_STEP
+        return Prompt(system, _REMINDER.format(answer=last, goal=case.goal, step=step), history=history)
 
 
 def _seen_by_user(messages: Sequence[Message]) -> list[tuple[str, str]]:
