@@ -232,7 +232,7 @@ class MetricTable:
             self.items.add_full_pass(case)
         else:
             self.items.agent_errors += crashed
-            self.items.add(_AS_SCORE[result.verdict], _item_weight(scores, weights) if weights else 1.0, case)
+            self.items.add(_AS_SCORE[result.verdict], item_weight(scores, weights) if weights else 1.0, case)
 
     def merge(self, other: "MetricTable") -> None:
         self.items.merge(other.items)
@@ -327,7 +327,7 @@ def source_of(key: str) -> str:
     return key.partition(":")[0]
 
 
-def _item_weight(scores: Mapping[str, Score], weights: Mapping[str, float]) -> float:
+def item_weight(scores: Mapping[str, Score], weights: Mapping[str, float]) -> float:
     """Weight an item by the inverse of its sampling probability: 1 if an unsampled source scored it."""
     seen = [weights.get(source, 1.0) for source in {source_of(key) for key in scores}]
     return 1.0 if 1.0 in seen else sum(seen) / len(weights)
