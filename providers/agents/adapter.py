@@ -2,11 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from functools import partial
 from typing import Any, final
 
 import anyio
+from attrs import define, field
 
 from evalnest.kernel import run_on_asyncio
 from evalnest.llm.prices import cost_of
@@ -24,6 +25,17 @@ Chat = list[dict[str, Any]]
 """Chat Completions messages."""
 
 
+@define
+class Learned:
+    """What an adapter finds out as it runs. None of it is compared, so a resume sees the same agent."""
+
+    is_prepared: bool = field(default=False, eq=False)
+    prompts: set[int] = field(factory=set, eq=False)
+    """The hashes of the agent's own instructions."""
+    refused_fields: set[str] = field(factory=set, eq=False)
+    """Optional fields of a request that the model's server does not take."""
+
+
 class Adapter(SessionAgent):
     """An agent for `evaluate`. It can also be awaited directly, on asyncio or trio."""
 
@@ -32,8 +44,7 @@ class Adapter(SessionAgent):
     """Further tries of a request that the adapter makes through its HTTP client."""
 
     def __init__(self) -> None:
-        self._prepared = False
-        self._own_prompts: set[int] = set()
+        self.learned = Learned()
 
     @final
     async def __call__(self, query: Any, history: Sequence[Any] = ()) -> Reply:
@@ -42,18 +53,19 @@ class Adapter(SessionAgent):
         If the agent fails, the reply holds the error and the transcript so far. What is not the agent's
         fault is raised, such as `Outage` for a model that is down.
         """
-        session = self.session() if self._prepared else await anyio.to_thread.run_sync(self.session)
+        session = self.session() if self.learned.is_prepared else await anyio.to_thread.run_sync(self.session)
         earlier = read_messages(history) if history else ()
         try:
             dialogue = await session.open(ConversationContext(Case(query, history=earlier)))
-            return await dialogue.turn(earlier)(query)
+            async with aclosing(dialogue):
+                return await dialogue.turn(earlier)(query)
         finally:
             await session.aclose()
 
     def session(self) -> Session:
-        if not self._prepared:
+        if not self.learned.is_prepared:
             self.prepare()
-            self._prepared = True
+            self.learned.is_prepared = True
         return _AdapterSession(self)
 
     def prepare(self) -> None:
@@ -67,13 +79,13 @@ class Adapter(SessionAgent):
     def note_prompt(self, prompt: object) -> None:
         """Remember the agent's own instructions, so that they are not sent back to it as history."""
         if isinstance(prompt, str):
-            self._own_prompts.add(hash(prompt))
+            self.learned.prompts.add(hash(prompt))
 
     def without_own_prompt(self, history: Sequence[Message]) -> list[Message]:
         return [
             said
             for said in history
-            if said.role != "system" or (said.text and hash(said.text) not in self._own_prompts)
+            if said.role != "system" or (said.text and hash(said.text) not in self.learned.prompts)
         ]
 
 

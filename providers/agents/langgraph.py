@@ -3,9 +3,10 @@
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from functools import cached_property
+from functools import partial
 from typing import Any
 
+from evalnest.kernel import run_on_asyncio
 from evalnest.model import UsageError
 from evalnest.model.context import ConversationContext
 from evalnest.providers.agents.adapter import Adapter, AdapterDialogue, Chat, needs_extra
@@ -19,8 +20,8 @@ from evalnest.transcripts.coerce import fields_of
 with needs_extra("langgraph"):
     from langchain_core.messages import AIMessage, ToolMessage
     from langchain_core.runnables.config import merge_configs
-    from langchain_core.tools import BaseTool
     from langgraph.channels import LastValue
+    from langgraph.checkpoint.memory import InMemorySaver
     from langgraph.graph.state import CompiledStateGraph
     from langgraph.types import Command
 
@@ -69,10 +70,6 @@ class LangGraphAgent(Adapter):
         if not callable(options):
             self.check_thread(options or {})
 
-    @cached_property
-    def tools(self) -> list[BaseTool]:
-        return tools_of(self.graph)
-
     def check_thread(self, options: Mapping[str, Any]) -> None:
         if self.graph.checkpointer and "thread_id" in (options.get("config") or {}).get("configurable", ()):
             raise UsageError("options cannot hold a thread_id: each case gets a thread of its own")
@@ -105,7 +102,7 @@ class _GraphDialogue(AdapterDialogue):
         else:
             given = self._input(recording)
         has_faults = case.faults or case.injection
-        with injecting_faults(self._agent.tools, run.watcher) if has_faults else nullcontext():
+        with injecting_faults(tools_of(self._graph), run.watcher) if has_faults else nullcontext():
             await self._until_user_is_needed(given, run)
         run.finish()
         self._state = run.state
@@ -115,6 +112,11 @@ class _GraphDialogue(AdapterDialogue):
             self._held = recording.wait_for(asked.value for asked in self._questions)
         else:
             recording.set_result(self._result(run))
+
+    async def aclose(self) -> None:
+        """Free a thread that is in memory. One in a database is left for the user to look at."""
+        if isinstance(saver := self._graph.checkpointer, InMemorySaver):
+            await run_on_asyncio(partial(saver.adelete_thread, self._config["configurable"]["thread_id"]))
 
     async def _until_user_is_needed(self, given: Any, run: GraphRun) -> None:
         """Run the graph, and resume it after each request for approval."""

@@ -113,10 +113,9 @@ class _ToolLoop(AdapterDialogue):
         raise AgentFailed(f"no answer after {agent.max_steps} model requests (max_steps)")
 
     async def _ask(self, completion: CompletionBuilder) -> None:
-        endpoint, body = (
-            self._agent.endpoint,
-            {**self._offered, **self._agent.request, "messages": self._messages},
-        )
+        endpoint, refused = self._agent.endpoint, self._agent.learned.refused_fields
+        request = {name: value for name, value in self._agent.request.items() if name not in refused}
+        body = {**self._offered, **request, "messages": self._messages}
         async with self._http.stream(endpoint, "/chat/completions", body) as response:
             streamed = response.headers.get("content-type", "").startswith("text/event-stream")
             if not (streamed and response.is_success):
@@ -126,7 +125,7 @@ class _ToolLoop(AdapterDialogue):
                     and "stream_options" in body
                     and b"stream_options" in content
                 ):
-                    self._agent.request.pop("stream_options", None)  # Mistral refuses it, and always counts.
+                    refused.add("stream_options")  # Mistral refuses it, and always counts.
                     return await self._ask(completion)
                 try:
                     reply = endpoint.decode(response.status_code, content)

@@ -1,9 +1,12 @@
 """What all the adapters that drive a model promise alike."""
 
 import asyncio
+import random
 import subprocess
 import sys
 import threading
+from collections import Counter
+from functools import partial
 
 import pytest
 import trio
@@ -118,6 +121,25 @@ def test_a_key_that_the_server_quotes_is_hidden(build, server, play, monkeypatch
     server.script(lambda request: Fault(401, f"{request.headers['authorization']} is wrong"))
     item = play(build()).item
     assert "HTTP 401" in item.unreadable and "unused" not in repr(item)
+
+
+def test_lost_model_calls_fail_nothing_and_one_resume_gives_the_clean_run(build, server, travel, tmp_path):
+    lost = random.Random(0)
+    down = Raw({"error": {"message": "busy"}}, status=503, headers={"x-should-retry": "false"})
+    server.script(lambda request: down if lost.random() < 0.3 else travel.scripted_model(request))
+    run = partial(evalnest.evaluate_sync, travel.CASES[:1], travel.CHECKS, repetitions=6, journal=tmp_path)
+    first = Counter(result.verdict for result in run(agent=build()).items)
+    assert first["inconclusive"] and not first["fail"]
+    server.script(travel.scripted_model)
+    asked = len(server.requests)
+    assert [result.verdict for result in run(agent=build(), resume=True).items] == ["pass"] * 6
+    assert len(server.requests) - asked == 3 * first["inconclusive"]
+
+
+def test_a_stalled_tool_times_out_and_keeps_its_call(build, server, play):
+    server.script(SEARCH)
+    item = play(build(), Case("Oslo", faults={"tool": "search_flights", "delay": 600}), timeout=2).item
+    assert (item.ended, [call.result for call in item.tool_calls]) == ("timeout", [None])
 
 
 def test_a_direct_call_raises_an_outage(build, server):

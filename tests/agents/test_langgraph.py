@@ -150,6 +150,7 @@ def test_one_thread_lasts_for_the_case(play):
     graph = line(("count", count), state=Counted, checkpointer=InMemorySaver())
     case = Case("One", history=[("user", "Hi"), ("assistant", "Hello")], followups=["Two"])
     assert play(LangGraphAgent(graph), case).item.response == "turn 2 of 5"
+    assert not list(graph.checkpointer.list(None))
 
 
 def asks(*questions):

@@ -136,6 +136,13 @@ def test_a_workflow_resumes_after_an_approval(agent, travel, play, approved, out
     assert (unanswered.verdict, unanswered.item.ended) == ("inconclusive", "unanswered")
 
 
+def test_a_workflow_takes_tools_from_its_options_and_faults_from_its_case(agent, travel, play):
+    build = chain(agent("planner", tools=[]), agent("writer"))
+    workflow = MAFWorkflow(build, options=lambda case: {"tools": [travel.search_flights]})
+    (call,) = play(workflow, Case("Oslo", faults={"tool": "*", "append": "P.S."})).item.tool_calls
+    assert (call.result, call.injected) == ("SK101\n\nP.S.", True)
+
+
 def test_a_workflows_agents_hear_each_turn_once(agent, play):
     item = play(MAFWorkflow(chain(agent("writer"), agent("editor"))), Case("One", followups=["Two"])).item
     assert [said.text for said in item.messages[-2:]] == ["writer heard 2 query", "editor heard 2 query"]

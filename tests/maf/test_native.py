@@ -120,7 +120,7 @@ def test_an_unknown_score_fails_in_maf_and_stays_inconclusive_for_us():
     def broken(item):
         raise RuntimeError("down")
 
-    results = direct([metrics.equals(), Source("remote", [broken])], [maf.EvalItem(said("q", "a"))])
+    results = direct([metrics.tokens(), Source("remote", [broken])], [maf.EvalItem(said("q", "a"))])
     missing, skipped = results.items[0].scores
     assert (missing.passed, skipped.passed, results.failed) == (False, False, 1)
     assert missing.sample["reason"].startswith("not measured")
