@@ -62,13 +62,14 @@ class ItemPages:
         self._pages: dict[int, Markup] = {}
         self._anchors: dict[int, str] = {}
         failed, unknown, passed = (chosen[verdict] for verdict in ORDER)
+        first = min([position for position, _ in failed or unknown or passed], default=0)
         left, ids = room, Counter[str]()
         shown: dict[int, ItemResult] = {}
         for position, result in filter(None, chain(*zip_longest(failed, unknown), passed)):
             anchor = anchor_of("item", result.id)
             ids[anchor] += 1
             anchor += f"/{ids[anchor]}" if ids[anchor] > 1 else ""
-            page = render(result, anchor, self._prompt_number, open=not shown)
+            page = render(result, anchor, self._prompt_number, open=position == first)
             # An item that does not fit costs a little too, so that a run of huge ones ends the search.
             fits = (size := len(page.encode())) <= left
             left -= size if fits else room // 100
