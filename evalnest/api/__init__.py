@@ -1,6 +1,7 @@
 """The front door: batches, services and stored runs."""
 
 from evalnest.api.adapters import as_evaluator
+from evalnest.api.erasing import erase
 from evalnest.api.export import export_failures
 from evalnest.api.run import Run, evaluate, evaluate_sync, open_run
 from evalnest.api.service import Service, Ticket, open_service
@@ -11,6 +12,7 @@ __all__ = [
     "Service",
     "Ticket",
     "as_evaluator",
+    "erase",
     "evaluate",
     "evaluate_sync",
     "export_failures",

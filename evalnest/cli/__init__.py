@@ -8,7 +8,7 @@ from evalnest.cli.evaluating import run, score
 from evalnest.cli.exporting import export
 from evalnest.cli.listing import metrics, read
 from evalnest.cli.program import Program
-from evalnest.cli.stored import report, verify
+from evalnest.cli.stored import erase, report, verify
 
 __all__ = ["main"]
 
@@ -16,7 +16,7 @@ __all__ = ["main"]
 @click.group(
     "evalnest",
     cls=Program,
-    commands=[score, run, read, metrics, report, compare, verify, calibrate, export],
+    commands=[score, run, read, metrics, report, compare, verify, erase, calibrate, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive, 130 interrupted.",
 )
