@@ -181,7 +181,7 @@ def _outer_text(span: Span, reading: str, key: str, names: tuple[str, ...]) -> s
     given = text(span.attributes, key)
     value = decoded(given)
     if isinstance(value, dict | list):
-        given = first(fields_of(value), *names)
+        given = first(fields_of(fields_of(value).get("kwargs") or value), *names)  # Also a call's arguments.
     return given if isinstance(given, str) else None
 
 

@@ -57,9 +57,13 @@ def _span(run: Fields, parent: Span | None) -> Span:
         attributes["gen_ai.tool.call.id"] = call_id
     if tools := fields_of(extra.get("invocation_params")).get("tools"):
         attributes["gen_ai.tool.definitions"] = tools
-    error = as_text(run["error"]) if run.get("error") else None
-    if error and error.startswith(("GraphInterrupt", "ParentCommand")):  # LangGraph's pauses and handoffs.
-        error = None
+    # An error is the exception, followed by its traceback.
+    error = as_text(run.get("error") or "")
+    error = error.partition("Traceback (most recent")[0].strip() or error
+    if error.startswith(("GraphInterrupt", "ParentCommand")):  # LangGraph's pauses and handoffs.
+        error = ""
+    elif run.get("status") == "error":
+        error = error or "its status is error"
     return Span(
         str(trace_id),
         str(id),
@@ -69,8 +73,7 @@ def _span(run: Fields, parent: Span | None) -> Span:
         instant(run.get("end_time")),
         attributes,
         succeeded=run.get("status") == "success",
-        error=error
-        or ("its status is error" if run.get("status") == "error" and not run.get("error") else None),
+        error=error or None,
         about=None if parent_id else _about(run, metadata),
     )
 
