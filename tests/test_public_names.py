@@ -17,8 +17,8 @@ MODULES = {
         Evidence ExpectedCall Gate InputError Item ItemResult ItemSettled ItemStarted JournalError Message
         Outage Part Reply Report RunFinished Score Source SourceSettled Step Telemetry ToolCall ToolDefinition
         ToolOutcome Usage UsageError Workflow as_evaluator as_metric benchmarks calibrate calibrate_sync
-        compare errors_and evaluate evaluate_sync export_failures load_cases load_items load_report load_tools
-        map_text metrics open_run open_service presets stored_items verify write_cases""",
+        compare erase errors_and evaluate evaluate_sync export_failures load_cases load_items load_report
+        load_tools map_text metrics open_run open_service presets stored_items verify write_cases""",
     "evalnest.actors": """
         Admit Announce BreakerActor Evaluate EvaluatorActor Flush Job Ledger Offer Open Pipeline ReporterActor
         Restore RunCase RunnerActor Settle SourceBranch SplitterActor""",
