@@ -6,9 +6,6 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.actors.faults import marked_injected, unapplied_fault, with_delivery
-from evalnest.actors.options import ConversationOptions as AgentFunction  # noqa: F401
-from evalnest.actors.participants import Agent as Agent
-from evalnest.actors.participants import TextStream as TextStream
 from evalnest.model import Case, Ending, InputError, Item, Message, Reply, Telemetry, UsageError, Workflow
 from evalnest.model.context import ConversationContext
 from evalnest.model.structured import is_structured, json_text, parsed

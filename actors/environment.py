@@ -10,8 +10,7 @@ from typing import Any
 import trio
 
 from evalnest.actors.sqlite import share_connections
-from evalnest.kernel import CallTimedOut, Place, place_of
-from evalnest.kernel._threads import HomeThread
+from evalnest.kernel import CallTimedOut, HomeThread, Place, place_of
 from evalnest.model import Case, EvalnestError, UsageError
 from evalnest.model.structured import plain
 

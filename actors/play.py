@@ -12,8 +12,7 @@ from evalnest.actors.conversation import NOT_RUN, Conversation
 from evalnest.actors.environment import OpenEnvironment, open_cleanup
 from evalnest.actors.options import ConversationOptions
 from evalnest.actors.participants import Participant
-from evalnest.kernel import CallNotMade, CallTimedOut, Promise
-from evalnest.kernel._threads import run_in_thread
+from evalnest.kernel import CallNotMade, CallTimedOut, Promise, run_in_thread
 from evalnest.model import Ending, Reply, UsageError
 from evalnest.model.agent import Dialogue, Session, Turn
 from evalnest.model.errors import describe

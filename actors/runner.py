@@ -47,7 +47,7 @@ class RunnerFactory(Protocol):
 
     def __call__(
         self,
-        agent: Agent,
+        options: ConversationOptions,
         splitter: Ref[ToSplitter],
         reporter: Ref[ToReporter] | None,
         /,

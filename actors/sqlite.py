@@ -12,7 +12,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from evalnest.kernel._threads import HomeThread
+from evalnest.kernel import HomeThread
 from evalnest.model.frozen import FrozenDict, FrozenList
 
 MAX_DEPTH = 6

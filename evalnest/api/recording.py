@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager
 from typing import Any, TypeVar, cast
 
-from evalnest.actors.conversation import Conversation, TextStream
+from evalnest.actors.conversation import Conversation
+from evalnest.actors.participants import TextStream
 from evalnest.kernel import Place, place_of
 from evalnest.model import Case, Item, Reply
 from evalnest.model.errors import describe

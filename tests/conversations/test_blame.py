@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import anyio
 import openai
@@ -190,3 +191,34 @@ def test_a_service_does_not_score_an_unanswered_question_by_the_turn_before():
     assert (view.query, view.response, view.unreadable) == ("Cancel my card", "Done", None)
     (view,) = splitter("last_turn")(Item(messages=chat))
     assert (view.response, view.unreadable) == ("Hello", None)
+
+
+def test_a_resume_plays_again_only_what_was_not_the_agents_fault(tmp_path):
+    broken, played = {"outage", "user", "environment"}, []
+
+    def shop(case):
+        if case.query == "environment" and case.query in broken:
+            raise OSError("no disk")
+        return SimpleNamespace(state=lambda: {"ok": True})
+
+    def agent(query, history):
+        played.append(query)
+        if query == "bug" or (query == "outage" and query in broken):
+            raise ValueError if query == "bug" else Outage("down")
+        return "a"
+
+    def user(case):
+        assert case.query != "user" or case.query not in broken
+
+    def verdicts(**options):
+        cases = [
+            Case(name, expected_state={"ok": True})
+            for name in ("fine", "bug", "outage", "user", "environment")
+        ]
+        options |= {"agent": agent, "environment": shop, "user": user, "journal": tmp_path, "version": "1"}
+        return [result.verdict for result in evaluate_sync(cases, [metrics.state_matches()], **options).items]
+
+    assert verdicts() == ["pass", "fail", "inconclusive", "inconclusive", "inconclusive"]
+    broken.clear(), played.clear()
+    assert verdicts(resume=True) == ["pass", "fail", "pass", "pass", "pass"]
+    assert sorted(played) == ["environment", "outage", "user"]
