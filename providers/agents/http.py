@@ -15,8 +15,9 @@ from evalnest.model.outages import UNAVAILABLE
 from evalnest.model.structured import plain
 from evalnest.providers.agents.adapter import Adapter, AdapterDialogue
 from evalnest.providers.agents.blame import AgentFailed, call_hook, check_finish
-from evalnest.providers.agents.recording import Recording, StepRecorder
+from evalnest.providers.agents.recording import Recording
 from evalnest.providers.agents.sse import read_events
+from evalnest.providers.agents.steps import StepRecorder
 from evalnest.providers.endpoint import MAX_REPLY, Endpoint
 from evalnest.providers.http import HTTPClient, certificates, read_body
 from evalnest.transcripts import read_tools

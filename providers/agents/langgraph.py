@@ -13,7 +13,8 @@ from evalnest.providers.agents.adapter import Adapter, AdapterDialogue, Chat, ne
 from evalnest.providers.agents.blame import AgentFailed, call_hook
 from evalnest.providers.agents.langgraph_pauses import InterruptReader
 from evalnest.providers.agents.options import OptionMaker, RunOptions
-from evalnest.providers.agents.recording import DENIED, Recording, StepRecorder
+from evalnest.providers.agents.recording import Recording
+from evalnest.providers.agents.steps import DENIED, StepRecorder
 from evalnest.providers.http import HTTPClient
 from evalnest.transcripts.coerce import fields_of
 

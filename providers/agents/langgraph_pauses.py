@@ -8,7 +8,7 @@ from attrs import frozen
 
 from evalnest.model.context import ConversationContext
 from evalnest.providers.agents.blame import call_hook
-from evalnest.providers.agents.recording import DENIED
+from evalnest.providers.agents.steps import DENIED
 from evalnest.transcripts.coerce import as_text, fields_of, several
 
 _SOUNDS_LIKE_APPROVAL = re.compile(

@@ -13,7 +13,8 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from evalnest.model import InputError
 from evalnest.model.errors import describe
 from evalnest.providers.agents.blame import check_finish
-from evalnest.providers.agents.recording import Recording, StepRecorder, ToolRun
+from evalnest.providers.agents.recording import Recording
+from evalnest.providers.agents.steps import StepRecorder, ToolRun
 from evalnest.transcripts import read_tools
 
 _FINISH_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")

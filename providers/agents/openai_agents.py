@@ -13,7 +13,8 @@ from evalnest.providers.agents.adapter import Adapter, AdapterDialogue, image_ur
 from evalnest.providers.agents.attachments import attached
 from evalnest.providers.agents.blame import check_finish
 from evalnest.providers.agents.options import OptionMaker, RunOptions
-from evalnest.providers.agents.recording import Recording, StepRecorder
+from evalnest.providers.agents.recording import Recording
+from evalnest.providers.agents.steps import StepRecorder
 from evalnest.providers.http import HTTPClient
 
 with needs_extra("openai-agents"):

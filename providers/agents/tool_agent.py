@@ -15,8 +15,9 @@ from evalnest.model.frozen import thaw
 from evalnest.providers.agents.adapter import Adapter, AdapterDialogue, Chat
 from evalnest.providers.agents.blame import AgentFailed
 from evalnest.providers.agents.completion import CompletionBuilder, model_error
-from evalnest.providers.agents.recording import DENIED, Recording, ToolRun
+from evalnest.providers.agents.recording import Recording
 from evalnest.providers.agents.sse import read_events
+from evalnest.providers.agents.steps import DENIED, ToolRun
 from evalnest.providers.agents.tools import Tool, by_name
 from evalnest.providers.endpoint import MAX_REPLY, openai_endpoint
 from evalnest.providers.http import HTTPClient, certificates, read_body

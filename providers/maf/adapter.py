@@ -13,7 +13,8 @@ from evalnest.model.context import ConversationContext
 from evalnest.providers.agents.adapter import Adapter, AdapterDialogue, Chat
 from evalnest.providers.agents.blame import call_hook
 from evalnest.providers.agents.options import OptionMaker, RunOptions
-from evalnest.providers.agents.recording import Recording, StepRecorder
+from evalnest.providers.agents.recording import Recording
+from evalnest.providers.agents.steps import StepRecorder
 from evalnest.providers.http import HTTPClient
 from evalnest.providers.maf.events import EventReader, to_dicts
 from evalnest.providers.maf.items import to_maf_message

@@ -10,7 +10,8 @@ import agent_framework as maf
 from attrs import frozen
 
 from evalnest.model import Message, Workflow
-from evalnest.providers.agents.recording import Recording, StepRecorder, last_answer
+from evalnest.providers.agents.recording import Recording, last_answer
+from evalnest.providers.agents.steps import StepRecorder
 from evalnest.transcripts import is_transcript, read_messages
 from evalnest.transcripts.coerce import several
 

@@ -13,7 +13,8 @@ from evalnest.model import EvalnestError, ToolDefinition
 from evalnest.model.errors import describe
 from evalnest.providers.agents.attachments import attached
 from evalnest.providers.agents.blame import check_finish
-from evalnest.providers.agents.recording import Recording, StepRecorder
+from evalnest.providers.agents.recording import Recording
+from evalnest.providers.agents.steps import StepRecorder
 from evalnest.transcripts import read_tools
 from evalnest.transcripts.coerce import as_text, several
 
