@@ -154,6 +154,12 @@ class EarlyStop:
     """The gate that it was reached under, as plain data. Under another gate the run is unfinished."""
 
 
+@frozen
+class BaselineVerdict:
+    verdict: Verdict
+    text: str
+
+
 @frozen(kw_only=True)
 class RunInfo:
     """What a report says about the run itself."""
@@ -180,3 +186,5 @@ class RunInfo:
     stopped_early: EarlyStop | None = None
     notes: tuple[str, ...] = ()
     """What a reader should know of a stored run: that records were lost, erased or dropped by retention."""
+    baseline: BaselineVerdict | None = None
+    """How the run compared with the baseline that it was given."""
