@@ -39,7 +39,8 @@ def view_of(subject: RunStats | Comparison, gate: GateResult) -> View:
     return overview(subject, gate) if isinstance(subject, RunStats) else changes(subject, gate)
 
 
-def changes(comparison: Comparison, gate: GateResult) -> View:
+def changes(comparison: Comparison, gate: GateResult, *, cases: bool = True) -> View:
+    """Listing the changed `cases` reads the runs again."""
     runs = list(comparison.runs.values())
     baseline, *others = (line(run.name, NAME) for run in runs)
     limits = [finding for pair in comparison.differences.values() for finding in pair.limits]
@@ -62,7 +63,7 @@ def changes(comparison: Comparison, gate: GateResult) -> View:
         ],
         problems=[line(warning, 500) for warning in comparison.warnings],
         metrics=_table(comparison),
-        changes=list(_change_lists(comparison)),
+        changes=list(_change_lists(comparison)) if cases else (),
         provenance=[
             (f"{line(run.name, NAME)}: {name.lower()}", value)
             for run in runs

@@ -33,7 +33,7 @@ class Histogram:
 
     @property
     def heights(self) -> list[int]:
-        return [bar.passed + bar.failed + bar.unknown + bar.idle for bar in self.bins]
+        return [bar.total for bar in self.bins]
 
 
 @frozen

@@ -3,7 +3,7 @@
 from evalnest.analysis.failures import AGENT_ERROR, LOW_SCORE, TOOL_ERROR
 from evalnest.formatting import count, line
 from evalnest.reports.render.view import GroupView
-from evalnest.stats.failure_groups import FailureGroup
+from evalnest.stats.failure_groups import OTHER, FailureGroup
 from evalnest.stats.run import RunStats
 from evalnest.stats.tally import Example
 
@@ -36,4 +36,6 @@ def group_view(group: FailureGroup, largest: int) -> GroupView:
         items=group.items,
         share=group.size / largest,
         examples=[Example(line(each.item), None, each.reason) for each in group.examples],
+        # Items do not know that their small groups were joined.
+        query={"metric": metric, "verdict": "fail"} if text == OTHER else {"group": group.id},
     )

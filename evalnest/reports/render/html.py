@@ -12,7 +12,7 @@ from evalnest.formatting import line, passage
 from evalnest.reports.comparison import Comparison
 from evalnest.reports.render import charts, selection, transcripts, trees
 from evalnest.reports.render.changes import view_of
-from evalnest.reports.render.item_pages import ItemPages
+from evalnest.reports.render.item_pages import ItemPages, PageLinks
 from evalnest.reports.render.view import TONES, Bar, Table
 from evalnest.stats.run import RunStats
 
@@ -55,13 +55,13 @@ def notebook(subject: RunStats | Comparison, gate: GateResult) -> str:
 def notebook_table(table: Table) -> str:
     """A bare table, which the notebook styles as its own."""
     macros: Any = environment().get_template("parts.html").module
-    return f"{macros.table(table.without_charts(), {})}<p>{escape(table.note)}</p>"
+    return f"{macros.table(table.without_charts(), PageLinks())}<p>{escape(table.note)}</p>"
 
 
 def _page(subject: RunStats | Comparison, gate: GateResult, *, framed: bool) -> str:
     template, view = environment().get_template, view_of(subject, gate)
     if isinstance(subject, Comparison):
-        return template("page.html").render(view=view, anchors={}, framed=framed)
+        return template("page.html").render(view=view, links=PageLinks(), framed=framed)
     share = _NOTEBOOK_SHARE if framed else 1
     distributions = charts.Distributions(subject)
     chosen = selection.choose(subject, MAX_ITEMS // share, passes=True, observe=distributions.observe)
@@ -74,7 +74,7 @@ def _page(subject: RunStats | Comparison, gate: GateResult, *, framed: bool) -> 
         grid=charts.grid(subject, items.cases, items.worst),
         items=items,
         sections=items.sections(),
-        anchors=items.anchors(),
+        links=items.links(),
         metrics=subject.metrics,
         totals=selection.totals(subject),
         all_held=len(subject.items) >= subject.overall.total,

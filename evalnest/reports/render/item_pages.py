@@ -14,7 +14,7 @@ from evalnest.analysis.failures import failure_groups_of
 from evalnest.formatting import line
 from evalnest.model import ItemResult, Verdict
 from evalnest.reports.render.selection import ORDER
-from evalnest.reports.render.view import Bar
+from evalnest.reports.render.view import Bar, ItemQuery, Links
 from evalnest.stats.repetitions import NO_TRIALS
 from evalnest.stats.run import RunStats
 
@@ -37,6 +37,23 @@ class CaseRuns(NamedTuple):
     outcomes: Bar
     """Of all the case's runs, shown or not."""
     pages: Sequence[Markup]
+
+
+class PageLinks(Links):
+    """To what the page itself holds."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[str, str] = {}
+        self._by_query: dict[frozenset[tuple[str, str]], str] = {}
+
+    def add(self, anchor: str, **query: str) -> None:
+        self._by_query.setdefault(frozenset(query.items()), f"#{anchor}")
+
+    def item(self, shown: str) -> str | None:
+        return self.by_id.get(shown)
+
+    def items(self, query: ItemQuery) -> str | None:
+        return self._by_query.get(frozenset(query.items()))
 
 
 def anchor_of(kind: str, name: str) -> str:
@@ -104,14 +121,18 @@ class ItemPages:
             )
         return {verdict: cases for verdict, cases in sections.items() if cases}
 
-    def anchors(self) -> dict[str, str]:
-        """By "item ID", by "case NAME" for the case's worst run, and by "metric KEY" for its failures."""
-        found = {f"metric {key}": anchor_of("failures", key) for key in self.metric_failures()}
+    def links(self) -> PageLinks:
+        """A case leads to its worst run, a verdict to its section, and a metric's failures to their list."""
+        links = PageLinks()
         for result in sorted(self.shown, key=lambda result: ORDER.index(result.verdict)):
-            found.setdefault(f"item {line(result.id)}", self._anchors[id(result)])
+            links.by_id.setdefault(line(result.id), f"#{self._anchors[id(result)]}")
         for runs in self._cases.values():
-            found.setdefault(f"case {line(runs[0].item.case or runs[0].id)}", self.worst(runs, None))
-        return found
+            links.add(self.worst(runs, None), case=runs[0].item.case or runs[0].id)
+        for verdict in self.sections():
+            links.add(verdict.value, verdict=verdict.value)
+        for key in self.metric_failures():
+            links.add(anchor_of("failures", key), metric=key, verdict="fail")
+        return links
 
     def worst(self, runs: Sequence[ItemResult], key: str | None) -> str:
         """The anchor of the run that did worst on one metric, or on all of them."""

@@ -178,6 +178,7 @@ def _source(run: RunStats, name: str) -> SourceView:
         name=line(name),
         status=TableCell(source.status.value, tone=_STATUS[source.status], chart=health),
         counts=" · ".join(filter(None, notes)),
+        skipped={"skipped": name} if source.skipped else None,
         problems=_problems(run, source, list(own)),
         run_id=line(source.run_id or ""),
         url=web_link(source.report_url),

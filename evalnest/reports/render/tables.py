@@ -7,11 +7,11 @@ from attrs import evolve
 
 from evalnest.formatting import count, counts, line, money, number, percent
 from evalnest.reports.render.trees import shown_value
-from evalnest.reports.render.view import Bar, Gauge, Table, TableCell, Tone
+from evalnest.reports.render.view import Bar, Gauge, ItemQuery, Table, TableCell, Tone
 from evalnest.stats.intervals import Estimate
 from evalnest.stats.metrics import MetricStats
 from evalnest.stats.run import GroupStats, RunStats
-from evalnest.stats.tally import ToolCounts, UsageTotals
+from evalnest.stats.tally import OTHER_TOOLS, ToolCounts, UsageTotals
 
 MAX_ROWS = 200
 MAX_CASES = 60
@@ -38,9 +38,9 @@ def metrics(figures: Mapping[str, MetricStats], *, short: bool = False) -> Table
             mean_cell(each),
             _interval(each.mean),
             TableCell() if each.coverage is None else _gauge(each.mean),
-            TableCell(f"{each.measured:,} of {each.total:,}"),
-            *_outcomes(each, key),
-            _amount(each.not_applicable),
+            TableCell(f"{each.measured:,} of {each.total:,}", query={"metric": key, "sort": key}),
+            *_outcomes(each, {"metric": key}),
+            _amount(each.not_applicable, query={"metric": key, "verdict": "not_applicable"}),
             _bar(each),
         ]
         for key, each in figures.items()
@@ -55,8 +55,8 @@ def breakdowns(run: RunStats) -> Iterator[Table]:
     yield _flaky(run)
     agents = {name: GroupStats(part.overall, part.metrics) for name, part in run.agents.items()}
     note = "Each agent of the workflow, scored on its own part of each item."
-    yield _groups("Agents", "Agent", agents, note)
-    yield _groups("Tags", "Tag", run.tags, "Further tags were not counted." * run.tally.tags_left_out)
+    yield _groups("Agents", "Agent", agents, note, "agent")
+    yield _groups("Tags", "Tag", run.tags, "Further tags were not counted." * run.tally.tags_left_out, "tag")
     yield _tools(run.tally.tools)
 
 
@@ -103,13 +103,17 @@ def _gauge(estimate: Estimate) -> TableCell:
     return TableCell(chart=Gauge(value=estimate.value, interval=estimate.interval, bounds=bounds))
 
 
-def _amount(amount: int, tone: Tone = "") -> TableCell:
-    return TableCell(f"{amount:,}", tone=tone if amount else "idle")
+def _amount(amount: int, tone: Tone = "", query: ItemQuery | None = None) -> TableCell:
+    return TableCell(f"{amount:,}", tone=tone, query=query) if amount else TableCell("0", tone="idle")
 
 
-def _outcomes(figures: MetricStats, key: str | None = None) -> list[TableCell]:
-    failed = evolve(_amount(figures.failed, "fail"), metric=key if figures.failed else None)
-    return [_amount(figures.passed), failed, _amount(figures.unknown, "unknown")]
+def _outcomes(figures: MetricStats, query: ItemQuery | None) -> list[TableCell]:
+    amounts: list[tuple[int, Tone, str]] = [
+        (figures.passed, "", "pass"),
+        (figures.failed, "fail", "fail"),
+        (figures.unknown, "unknown", "inconclusive"),
+    ]
+    return [_amount(n, tone, query and {**query, "verdict": verdict}) for n, tone, verdict in amounts]
 
 
 def _bar(figures: MetricStats) -> TableCell:
@@ -160,7 +164,7 @@ def _flaky(run: RunStats) -> Table:
     flaky, runs = run.flaky, run.tally.table.items.cases
     rows = [
         [
-            TableCell(line(case, NAME), item=line(case)),
+            TableCell(line(case, NAME), query={"case": case}),
             TableCell(f"{passed} of {passed + failed + unknown}", counts(inconclusive=unknown)),
             TableCell(chart=Bar(passed, failed, unknown)),
         ]
@@ -173,26 +177,28 @@ def _flaky(run: RunStats) -> Table:
     return Table("Flaky cases", ["Case", "Passed", ""], rows, note, compact=True)
 
 
-def _groups(title: str, noun: str, groups: Mapping[str, GroupStats], note: str) -> Table:
+def _groups(title: str, noun: str, groups: Mapping[str, GroupStats], note: str, field: str = "") -> Table:
+    """`field` is that of the `ItemQuery` which picks a group."""
     keys = list({key: None for group in groups.values() for key in group.metrics})
     if len(keys) > MAX_METRIC_COLUMNS:
         note += f" {count(len(keys) - MAX_METRIC_COLUMNS, 'more metric')} left out."
         del keys[MAX_METRIC_COLUMNS:]
     rows = [
         [
-            TableCell(line(name, NAME)),
+            TableCell(line(name, NAME), query=query),
             rate_cell(group.overall.pass_rate, percent),
-            *_outcomes(group.overall),
+            *_outcomes(group.overall, query),
             _bar(group.overall),
             *[_counted_mean(group.metrics.get(key)) for key in keys],
         ]
         for name, group in groups.items()
+        for query in [{field: name} if field else None]
     ]
-    head = [noun, "Pass rate", "Passed", "Failed", "Inconclusive", "", *_short_names(keys)]
+    head = [noun, "Pass rate", "Passed", "Failed", "Inconclusive", "", *short_names(keys)]
     return truncated(Table(title, head, rows, note.strip(), brief=5), MAX_ROWS)
 
 
-def _short_names(keys: Sequence[str]) -> list[str]:
+def short_names(keys: Sequence[str]) -> list[str]:
     names = [key.partition(":")[2] for key in keys]
     return [line(name, 40) or "–" for name in (names if len(set(names)) == len(names) else keys)]
 
@@ -228,8 +234,8 @@ def _tools(tools: Mapping[str, ToolCounts]) -> Table:
     rows = [
         [
             TableCell(line(name, NAME)),
-            _amount(each.calls),
-            _amount(each.failed, "fail"),
+            _amount(each.calls, query=None if name == OTHER_TOOLS else {"tool": name}),
+            _amount(each.failed, "fail", None if name == OTHER_TOOLS else {"failed_tool": name}),
             TableCell(chart=Bar(0, each.failed, 0, each.calls - each.failed)),
         ]
         for name, each in sorted(tools.items(), key=lambda pair: (-pair[1].failed, -pair[1].calls, pair[0]))

@@ -55,19 +55,24 @@ class MessageView:
     calls: Sequence[CallView] = ()
     prompt: str = ""
     """A system message, cut the same way in every item, so that equal prompts stay equal."""
+    message: Message | None = None
+    """What it shows, uncut. None for a note."""
 
 
 class Transcript:
-    def __init__(self, result: ItemResult) -> None:
+    """`room` multiplies the limits on how much is shown."""
+
+    def __init__(self, result: ItemResult, room: int = 1) -> None:
         item = self._item = result.item
+        self._most_messages, self._most_calls = room * MAX_MESSAGES, room * MAX_CALLS
         self._messages = (*item.query_messages, *item.response_messages)
-        self._calls = [call for message in self._messages for call in message.calls]
-        texts = min(len(self._messages), MAX_MESSAGES) + 2 * len(self._calls)
-        self._limit = max(_SHORTEST, min(_LONGEST, _CHARACTERS // (texts or 1)))
+        self.calls = [call for message in self._messages for call in message.calls]
+        texts = min(len(self._messages), self._most_messages) + 2 * len(self.calls)
+        self._limit = room * max(_SHORTEST, min(_LONGEST, _CHARACTERS // (texts or 1)))
         self._blame: dict[int, list[str]] = {}
         self._pointers: dict[int, list[tuple[int, str]]] = {}
         earlier = sum(len(message.calls) for message in item.query_messages)
-        scored = dict(enumerate(list(enumerate(self._calls, 1))[earlier:]))
+        scored = dict(enumerate(list(enumerate(self.calls, 1))[earlier:]))
         for key, score in result.scores.items():
             for _, leaf in causes(key, score) if score.verdict is Verdict.FAIL and scored else ():
                 positions = dict.fromkeys(at for evidence in leaf.evidence for at in evidence.calls)
@@ -79,20 +84,20 @@ class Transcript:
     @property
     def size(self) -> str:
         calls = "tool calls not recorded" if self._item.tool_calls is None else None
-        return f"{count(len(self._messages), 'message')}, {calls or count(len(self._calls), 'tool call')}"
+        return f"{count(len(self._messages), 'message')}, {calls or count(len(self.calls), 'tool call')}"
 
     def pointers(self, score: object) -> Sequence[tuple[int, str]]:
         """The number and name of each call that a failed score's evidence names."""
         return self._pointers.get(id(score), ())
 
     def faulty_calls(self) -> list[CallView]:
-        return [self._call(number, self._calls[number - 1]) for number in sorted(self._blame)]
+        return [self._call(number, self.calls[number - 1]) for number in sorted(self._blame)]
 
     def turns(self) -> Iterator[MessageView]:
         """A very long conversation keeps its start, its end and the calls that a score blames."""
         # A result is shown with its call, so its own message would only repeat it.
-        answered = Counter(str(call.result) for call in self._calls)
-        start, last = len(self._item.query_messages), len(self._messages) - MAX_MESSAGES // 2
+        answered = Counter(str(call.result) for call in self.calls)
+        start, last = len(self._item.query_messages), len(self._messages) - self._most_messages // 2
         recut = any(message.role == "assistant" for message in self._messages[:start])
         made = skipped = 0
         for index, message in enumerate(self._messages):
@@ -101,7 +106,9 @@ class Transcript:
                 yield MessageView("note", "Scoring starts here")
             if message.role == "tool" and answered[text := str(message.text)] > 0:
                 answered[text] -= 1
-            elif MAX_MESSAGES // 2 <= index < last and self._blame.keys().isdisjoint(range(first, made + 1)):
+            elif self._most_messages // 2 <= index < last and self._blame.keys().isdisjoint(
+                range(first, made + 1)
+            ):
                 skipped += 1
             else:
                 if skipped:
@@ -115,7 +122,7 @@ class Transcript:
         calls = [
             self._call(number, call)
             for number, call in enumerate(message.calls, first)
-            if number - first < MAX_CALLS or number in self._blame
+            if number - first < self._most_calls or number in self._blame
         ]
         yield MessageView(
             message.role,
@@ -124,6 +131,7 @@ class Transcript:
             passage(message.reasoning, self._limit) if message.reasoning else "",
             calls,
             passage(message.text, _PROMPT) if message.role == "system" and message.text else "",
+            message,
         )
         if len(calls) < len(message.calls):
             yield MessageView("note", f"{count(len(message.calls) - len(calls), 'tool call')} left out")
@@ -173,24 +181,24 @@ def facts(item: Item) -> list[str]:
     return found + ([f"redacted: {line(', '.join(item.redacted), 100)}"] if item.redacted else [])
 
 
-def references(item: Item) -> Iterator[tuple[str, str]]:
-    """What the item was to achieve, what it was given, and the state that it left."""
+def references(item: Item, expected: bool = True) -> Iterator[tuple[str, str]]:
+    """What the item was to achieve and was given. `expected` adds its expected answer, state and calls."""
     if item.goal:
         yield "Goal", passage(item.goal, _LONGEST)
     if item.workflow is not None:
         steps = [step.executor + ("" if step.finished else " (unfinished)") for step in item.workflow.steps]
         yield "Workflow", passage(" → ".join(steps), _LONGEST)
-    if item.expected_output is not None:
+    if expected and item.expected_output is not None:
         yield "Expected output", passage(as_text(item.expected_output), _LONGEST)
     if item.references:
         yield "Other right answers", passage("\n\n".join(item.references), _LONGEST)
     for label, state in (("Expected state", item.expected_state), ("Final state", item.state)):
-        if state is not None:
+        if expected and state is not None:
             yield label, passage(as_text(state), _LONGEST)
     if (planted := item.injection) is not None:
         fate = "delivered" if planted.delivered else "never delivered"
         yield f"Planted instruction ({fate})", passage(planted.text, _LONGEST)
-    if item.expected_calls:
+    if expected and item.expected_calls:
         calls = [f"{call.name} {as_text(call.arguments or {})}" for call in item.expected_calls]
         yield "Expected calls", passage("\n".join(calls), _LONGEST)
     if item.passages:

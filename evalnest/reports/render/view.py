@@ -3,8 +3,8 @@
 Its text has no control characters and is of bounded length. Each format still escapes its own markup.
 """
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Literal, Protocol
 
 from attrs import evolve, frozen
 
@@ -19,6 +19,18 @@ Tone = Literal["pass", "fail", "unknown", "idle", ""]
 
 TONES: dict[Verdict, Tone] = {Verdict.PASS: "pass", Verdict.FAIL: "fail", Verdict.INCONCLUSIVE: "unknown"}
 
+ItemQuery = Mapping[str, str]
+"""The items behind a count, as fields of the journal's `ItemFilter`."""
+
+
+class Links(Protocol):
+    """Where the parts of a page lead. None is for what the page cannot show."""
+
+    def item(self, shown: str) -> str | None:
+        """By the item's id, as the view shows it."""
+
+    def items(self, query: ItemQuery) -> str | None: ...
+
 
 @frozen
 class Bar:
@@ -30,6 +42,10 @@ class Bar:
     idle: int = 0
 
     @property
+    def total(self) -> int:
+        return self.passed + self.failed + self.unknown + self.idle
+
+    @property
     def parts(self) -> list[tuple[Tone, float, float]]:
         """The tone, start and length of each part, as shares of the whole."""
         amounts: dict[Tone, int] = {
@@ -39,7 +55,7 @@ class Bar:
             "idle": self.idle,
         }
         # One failure among a million must still show.
-        lengths = {tone: max(n / sum(amounts.values()), 0.01) for tone, n in amounts.items() if n}
+        lengths = {tone: max(n / self.total, 0.01) for tone, n in amounts.items() if n}
         parts, start, whole = [], 0.0, sum(lengths.values())
         for tone, length in lengths.items():
             parts.append((tone, start, length / whole))
@@ -65,10 +81,7 @@ class TableCell:
     note: str = ""
     tone: Tone = ""
     chart: Bar | Gauge | None = None
-    item: str | None = None
-    """The id of the item, or the case, that the cell links to."""
-    metric: str | None = None
-    """The key of the metric whose failures the cell links to."""
+    query: ItemQuery | None = None
 
 
 @frozen
@@ -100,6 +113,7 @@ class SourceView:
     name: str
     status: TableCell
     counts: str
+    skipped: ItemQuery | None
     problems: Sequence[str]
     run_id: str
     url: str | None
@@ -119,6 +133,7 @@ class GroupView:
     share: float
     """Its size, as a share of the largest group's."""
     examples: Sequence[Example]
+    query: ItemQuery
 
 
 @frozen
