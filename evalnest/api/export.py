@@ -1,10 +1,12 @@
 """A run's failures as cases to run again."""
 
+from collections.abc import Iterable
+
 from attrs import evolve
 
 from evalnest.actors.pipeline import Folder
 from evalnest.api.stored import load_report
-from evalnest.model import Case, Verdict
+from evalnest.model import Case, ItemResult, Verdict
 from evalnest.reports import Report
 
 
@@ -21,16 +23,18 @@ def export_failures(results: Report | Folder, path: Folder) -> int:
 
 
 def failed_cases(results: Report | Folder) -> tuple[list[Case], int]:
-    """The cases, and the number of failed items that have nothing to run again."""
+    report = results if isinstance(results, Report) else load_report(results, lazy=True)
+    return cases_of(result for result in report.items if result.verdict is Verdict.FAIL)
+
+
+def cases_of(results: Iterable[ItemResult]) -> tuple[list[Case], int]:
+    """Each case once, and the number of items that have nothing to run again."""
     from evalnest.datasets.cases import as_case
 
-    report = results if isinstance(results, Report) else load_report(results, lazy=True)
     cases: dict[object, Case] = {}
     lost = 0
-    for position, result in enumerate(report.items):
+    for position, result in enumerate(results):
         item = result.item
-        if result.verdict is not Verdict.FAIL:
-            continue
         if item.query is None and not item.goal:
             lost += 1
         elif (key := item.case or position) not in cases:

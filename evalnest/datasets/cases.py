@@ -31,7 +31,7 @@ def read_case(record: Any, columns: Columns, *, untyped: bool, origin: str) -> C
         return Case(str(record), origin=origin)
     if not isinstance(record, dict):
         return Case(**user_turns(infer_types(record, transcript=True), prompt=False), origin=origin)
-    fields, rest = split_record(record, columns.layout(tuple(record)), untyped)
+    fields, rest = split_record(record, layout := columns.layout(tuple(record)), untyped)
     refuse_near_misses(rest, fields)
     fields |= {"metadata": rest | fields.get("metadata", {}), "origin": origin}
     if (case := fields.pop("case", None)) is not None and fields.setdefault("id", case) != case:
@@ -43,6 +43,8 @@ def read_case(record: Any, columns: Columns, *, untyped: bool, origin: str) -> C
         # With an expected answer, a last user turn is the question that it answers.
         return Case(**user_turns(messages, prompt="expected_output" in fields) | fields)
     if query is None and "goal" not in fields:
+        if "query" in layout.fields:
+            raise InputError("the query is empty; fill it in, or give a goal for a simulated user")
         raise missing_field(record, wants_cases=True)
     if isinstance(query, dict) and EXACT_INPUT in query:
         return Case(query[EXACT_INPUT], **fields)

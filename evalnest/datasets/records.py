@@ -38,6 +38,8 @@ def split_record(
                 continue
             if untyped and field in _LISTS and not isinstance(value, str):
                 value = infer_types(value, transcript=field in ("messages", "history"))
+            elif column.key == "retrieval_context" and _is_joined(value):
+                value = value.split("|")
             elif field == "expected_output":
                 listed = answers(value)
             try:
@@ -110,6 +112,11 @@ def identity(record: Any, columns: Columns) -> dict[str, Any]:
         }
     except InputError:
         return {}
+
+
+def _is_joined(value: Any) -> bool:
+    """DeepEval's CSV files have a bar between passages. A Markdown table has line breaks as well."""
+    return type(value) is UntypedCell and "|" in value and "\n" not in value and not value.startswith("[")
 
 
 def _is_blank(value: Any, field: str) -> bool:

@@ -1,6 +1,7 @@
 """Converts a column's value to a field's type, or raises `InputError`."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -180,7 +181,7 @@ def _members(value: Any) -> list[Any]:
     data = _structure(value) if isinstance(value, str) else value
     if not isinstance(data, str):
         return data if isinstance(data, list) else [data]
-    names = _split(data)
+    names = _split(unicodedata.normalize("NFC", data))
     if not all(map(_TOOL_NAME.fullmatch, names)):
         raise InputError(f"expected tool names or a JSON list, and found {data!r:.60}")
     return names

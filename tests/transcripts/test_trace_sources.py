@@ -171,3 +171,9 @@ def test_a_reply_that_was_cut_off_says_so(response):
         read_item({"request": {"messages": [ASK]}, "response": response}).messages[-1].finish_reason
         == "length"
     )
+
+
+def test_the_earlier_turns_in_a_prompt_are_history_and_not_this_runs_work():
+    earlier = [ASK, CALL, RESULT | {"content": "Error: no loan"}, ANSWER]
+    item = read_item([chat("only", None, 1, [*earlier, {"role": "user", "content": "Bye"}], ANSWER)])
+    assert (item.query, item.tool_calls, len(item.query_messages)) == ("Bye", (), 5)

@@ -118,7 +118,10 @@ def _record(names: list[str], cells: list[str], separator: str | None) -> dict[s
         )
     if len(names) > 2 and _SUMMARY.fullmatch(cells[0]) and all(map(_FIGURE.fullmatch, cells[1:])):
         return InputError(f"the row {cells[0]!r} looks like a summary of the others; delete it")
-    return dict(zip(names, map(UntypedCell, cells), strict=False))
+    record = dict(zip(names, map(UntypedCell, cells), strict=False))
+    if names[0] == "column 1" and not cells[0]:  # A table that starts further to the right.
+        return {name: cell for name, cell in record.items() if cell or not name.startswith("column ")}
+    return record
 
 
 def _rows(lines: Iterable[str], separator: str, *, padded: bool) -> Iterator[Row]:

@@ -34,6 +34,8 @@ class TraceDialogue:
     queries: dict[Agent, str | None]
     """What each agent was asked."""
     calls_recorded: bool
+    opening: TimedMessage | None
+    """The user message that began this run, where earlier turns or examples come before it."""
 
 
 def read_conversation(activity: Activity) -> TraceDialogue:
@@ -53,7 +55,9 @@ def read_conversation(activity: Activity) -> TraceDialogue:
             queries.setdefault(work.agent, _last_text(exchange.asked, "user"))
     timeline.add_tool_runs(activity.tools)
     entries = timeline.entries
-    _use_root_query(entries, activity.outermost)
+    outer = activity.outermost
+    query = _outer_text(outer[0], "inputs", "input.value", _QUERY_KEYS) if outer else None
+    _use_root_query(entries, query)
     _use_root_answer(entries, activity.outermost, has_responses=bool(exchanges))
     # Tool spans list the calls. Without any, only the responses of models can show that there were none.
     heard = [
@@ -62,9 +66,8 @@ def read_conversation(activity: Activity) -> TraceDialogue:
         if exchange.work.span.error is None
     ]
     shown = any(entry.calls for entry in entries if entry.time >= 0)
-    return TraceDialogue(
-        entries, queries, bool(activity.tools) or (all(heard) and (shown or bool(activity.models)))
-    )
+    recorded = bool(activity.tools) or (all(heard) and (shown or bool(activity.models)))
+    return TraceDialogue(entries, queries, recorded, _opening(entries, query))
 
 
 def _exchanges(activity: Activity) -> list[_Exchange]:
@@ -148,9 +151,17 @@ def _leading(exchanges: list[_Exchange]) -> set[_Exchange]:
     return {exchange for thread in (lead, *later) for exchange in thread}
 
 
-def _use_root_query(entries: list[TimedMessage], outermost: list[Span]) -> None:
+def _opening(entries: list[TimedMessage], query: str | None) -> TimedMessage | None:
+    """What the first prompt holds before its last question belongs to other runs, and is not scored."""
+    history = [entry for entry in entries if entry.time < 0]
+    asked = [entry for entry in history if entry.message.role == "user"]
+    if len(asked) < 2 or not any(entry.message.role == "assistant" for entry in history):
+        return None
+    return next((entry for entry in reversed(asked) if entry.message.text == query), asked[-1])
+
+
+def _use_root_query(entries: list[TimedMessage], query: str | None) -> None:
     """Use the root span's input as the query, if the prompt wraps it in a template or was not captured."""
-    query = _outer_text(outermost[0], "inputs", "input.value", _QUERY_KEYS) if outermost else None
     asked = [entry for entry in entries if entry.message.role == "user"]
     if not asked:
         entries.insert(

@@ -19,11 +19,15 @@ def read_traces(documents: Iterable[Any], *, ends: Mapping[str, int] | None = No
     incomplete or cannot be understood is an unreadable item. Raises `InputError` for a document without
     spans.
     """
-    for spans in _traces(documents, ends or {}):
-        try:
-            yield Item(**item_fields(spans))
-        except (InputError, UsageError) as error:
-            yield Item(id=spans[0].trace_id, unreadable=f"trace {spans[0].trace_id}: {error}")
+    return map(trace_item, _traces(documents, ends or {}))
+
+
+def trace_item(spans: list[Span]) -> Item:
+    """The item for the spans of one trace, which is unreadable if they cannot be understood."""
+    try:
+        return Item(**item_fields(spans))
+    except (InputError, UsageError) as error:
+        return Item(id=spans[0].trace_id, unreadable=f"trace {spans[0].trace_id}: {error}")
 
 
 def trace_ends(documents: Iterable[Any]) -> dict[str, int]:

@@ -46,9 +46,14 @@ def item_fields(spans: list[Span]) -> dict[str, Any]:
         conversation = read_conversation(activity)
         gap = missing_part(spans, activity, conversation)
         about = {name: value for span in spans if span.about for name, value in span.about.items()}
+        messages, start = list[Message](), None
+        for entry in conversation.entries:
+            messages += entry.messages()
+            start = len(messages) if entry is conversation.opening else start
         return about | {
             "id": spans[0].trace_id,
-            "messages": [message for entry in conversation.entries for message in entry.messages()],
+            "messages": messages,
+            "start": start,
             "calls_recorded": conversation.calls_recorded,
             "context": _passages(activity),
             "tools": _tools(activity),

@@ -109,7 +109,7 @@ def _span(raw: Fields) -> Span:
         facts = read_attributes(first(event, "attributes", "fields"))
         name = first(event, "name", "event_name") or first(facts, "event", "event.name")
         span.events.append(SpanEvent(trace_id, id, str(name), facts))
-    _read_status(span, raw)
+    read_status(span, raw)
     return span
 
 
@@ -122,7 +122,7 @@ def _logged(records: Iterator[Fields]) -> Iterator[SpanEvent]:
             yield SpanEvent(trace_id, span_id, str(name), facts)
 
 
-def _read_status(span: Span, raw: Fields) -> None:
+def read_status(span: Span, raw: Fields) -> None:
     status, tags = fields_of(raw.get("status")), span.attributes
     code = first(status, "code", "status_code") if status else first(raw, "status", "status_code")
     word = str(code or tags.get("otel.status_code")).upper()
