@@ -42,6 +42,8 @@ class BatchPipeline(Pipeline):
     """A list of inputs is checked whole before anything runs. A lazy iterable is checked as it is read."""
 
     live = False
+    reads_finished = False
+    """Whether a resume needs the results that the journal has finished, even if no one follows the events."""
 
     def __init__(
         self,
@@ -73,7 +75,7 @@ class BatchPipeline(Pipeline):
             evolve(
                 new_run_info(settings.title, settings.subject), parameters=_parameters(settings.parameters)
             ),
-            ledger=Ledger(settings.keep),
+            ledger=self._new_ledger(),
             events=Log[Event](EventsMissed, kept, lossless=True) if streaming or settings.sinks else None,
             intake=LOOKAHEAD,
             split=settings.split,
@@ -104,6 +106,9 @@ class BatchPipeline(Pipeline):
         self._fed = 0
         self.finished_before: Collection[int] = ()
         """Positions that a resume left in the journal unread, since no one follows the events."""
+
+    def _new_ledger(self) -> Ledger:
+        return Ledger(self.settings.keep)
 
     def _checked(self, given: Any) -> Case | Item:
         if isinstance(given, Item):
@@ -144,25 +149,28 @@ class BatchPipeline(Pipeline):
         """One message for each input and repetition, with the actor that it is for."""
         stored = groupby(self._stored or (), lambda each: each.key[0])  # in input order, with gaps
         stored_position, views = next(stored, (None, ()))
-        splitter, repetitions = self._splitter.ref, range(self.settings.repetitions)
-        for number, given in enumerate(self._inputs):
-            for repetition in repetitions:
-                position, found = number * len(repetitions) + repetition, None
-                if position in self.finished_before:
-                    continue
+        position = 0
+        for given in self._inputs:
+            for _ in range(self.settings.repetitions):
                 if position == stored_position:
-                    found = restored(views, given)
-                    if not found and isinstance(given, Case):
-                        self.info = evolve(self.info, retried=self.info.retried + 1)
+                    yield self._message(position, given, list(views))
                     stored_position, views = next(stored, (None, ()))
-                if found:
-                    yield splitter, Restore(found, given if isinstance(given, Item) else None)
-                elif isinstance(given, Item):
-                    yield splitter, Admit(position, given)
-                else:
-                    assert self._runner is not None
-                    yield self._runner.ref, RunCase(position, given, repetition)
-                self._fed += 1
+                elif position not in self.finished_before:
+                    yield self._message(position, given, None)
+                position += 1
+
+    def _message(
+        self, position: int, given: Case | Item, stored: Sequence[StoredItem] | None
+    ) -> tuple[Ref[Any], RunCase | Admit | Restore]:
+        self._fed += 1
+        if stored and (found := restored(stored, given)):
+            return self._splitter.ref, Restore(found, given if isinstance(given, Item) else None)
+        if isinstance(given, Item):
+            return self._splitter.ref, Admit(position, given)
+        if stored:
+            self.info = evolve(self.info, retried=self.info.retried + 1)
+        assert self._runner is not None
+        return self._runner.ref, RunCase(position, given, position % self.settings.repetitions)
 
     async def _pace(self) -> None:
         """Admit items as quickly as the fastest source takes them."""
@@ -212,11 +220,11 @@ class BatchPipeline(Pipeline):
             self.info, id=info.id, started=info.started, retried=info.retried, overrides=overrides
         )
         if not identity.metrics_changed:
-            if self.events is None:
+            if skip_finished := self.events is None and not self.reads_finished:
                 self.finished_before = earlier.finished()
                 if info.complete and next(earlier.items(unfinished=True), None) is None:
                     self._inputs = []  # there is nothing to do, so they need not even be read
-            self._stored = earlier.items(unfinished=self.events is None)
+            self._stored = earlier.items(unfinished=skip_finished)
             return journal.begin(self._manifest())
         # The old scores go before the new metrics are on record, so that no crash can leave the two mixed.
         journal.begin(evolve(before, info=evolve(info, complete=False)))

@@ -16,7 +16,7 @@ from evalnest.actors.sinks import Sink
 from evalnest.actors.source import Sources, positive, whole
 from evalnest.model import Case, Item, UsageError
 from evalnest.model.splitting import Split
-from evalnest.reports import Gate
+from evalnest.reports import Gate, Report
 
 Input = Case | Item | str
 """A bare string is the query of a case."""
@@ -38,6 +38,9 @@ class BatchSettings:
     judge: The judge of judged metrics that cases name as text.
     split: Which part of each conversation is scored. By default, all that the agent produced.
     gate: What the run must reach in order to pass. By default, every item must pass.
+    baseline: An earlier report, or its folder, that this run must be no worse than.
+    stop_early: Run the cases in a random order, and stop once the whole run's verdict is 99% sure.
+    seed: Fixes that order. By default each run has its own.
     title: The report's heading.
     subject: What was evaluated, such as an agent's name and version.
     parameters: Anything to put on record with the run, such as a model's name.
@@ -65,6 +68,9 @@ class BatchSettings:
     judge: Any = field(default=None, kw_only=True)
     split: Split = field(default=None, kw_only=True)
     gate: Gate | None = field(default=None, kw_only=True)
+    baseline: Report | Folder | None = field(default=None, kw_only=True)
+    stop_early: bool = field(default=False, kw_only=True)
+    seed: int | None = field(default=None, kw_only=True)
     title: str | None = field(default=None, kw_only=True)
     subject: str | None = field(default=None, kw_only=True)
     parameters: Mapping[str, Any] | None = field(default=None, kw_only=True)

@@ -18,6 +18,7 @@ from .api import (
     verify,
 )
 from .api.calibration import calibrate, calibrate_sync
+from .api.experiment import experiment, experiment_sync
 from .api.run_calibration import calibrate_run, corrected_rates
 from .datasets import load_cases, load_items, load_tools, write_cases
 from .datasets.injection import injection_cases
@@ -140,10 +141,11 @@ __all__ = [
     "calibrate_sync",
     "compare",
     "corrected_rates",
-    "erase",
     "errors_and",
     "evaluate",
     "evaluate_sync",
+    "experiment",
+    "experiment_sync",
     "export_failures",
     "injection_cases",
     "load_cases",

@@ -20,7 +20,12 @@ _BEST_FIRST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL)
 
 def check(run: RunStats, gate: Gate | None) -> GateResult:
     """Check a run against a gate. Without one, every item must pass."""
-    return GateResult(tuple(_findings(run, gate or Gate())), gate)
+    against = run.info.baseline
+    if against is None:
+        return GateResult(tuple(_findings(run, gate or Gate())), gate)
+    # A baseline replaces the default gate. Whether the run is whole still counts.
+    findings = _findings(run, gate or Gate(min_pass_rate=0))
+    return GateResult((Finding(against.verdict, against.text), *findings), gate)
 
 
 def _findings(run: RunStats, gate: Gate) -> Iterator[Finding]:

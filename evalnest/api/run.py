@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Any, ParamSpec, TypeVar
 
 from evalnest.actors.batch import BatchPipeline
+from evalnest.actors.ordering import Lockstep
 from evalnest.actors.settings import BatchSettings
+from evalnest.actors.stepwise import StepwisePipeline
 from evalnest.api.handle import PipelineHandle
-from evalnest.api.stored import stored_report
+from evalnest.api.stored import load_report, stored_report
 from evalnest.journal import ItemFilter, JournalReader
 from evalnest.kernel import Reader
 from evalnest.model.events import Event
@@ -21,7 +23,9 @@ Returned = TypeVar("Returned")
 class Run(PipelineHandle[BatchPipeline]):
     """A batch in progress. Iterate it for events. Leaving its block cancels whatever is left."""
 
-    def __init__(self, settings: BatchSettings, *, streaming: bool) -> None:
+    def __init__(
+        self, settings: BatchSettings, *, streaming: bool, lockstep: tuple[Lockstep, int] | None = None
+    ) -> None:
         self._cluster, factories = None, dict[str, Any]()
         if settings.cluster is not None or settings.workers is not None:
             from evalnest.providers.dask.cluster import Cluster  # Dask is an extra
@@ -30,7 +34,12 @@ class Run(PipelineHandle[BatchPipeline]):
                 settings.cluster, settings.workers, redacting=bool(settings.redact)
             )
             factories = {"runner": cluster.runner, "evaluator": cluster.evaluator}
-        super().__init__(BatchPipeline(settings, streaming=streaming, **factories))
+        pipeline = BatchPipeline
+        if settings.stop_early or settings.baseline is not None or lockstep is not None:
+            given = settings.baseline
+            baseline = given if isinstance(given, Report | None) else load_report(given, lazy=True)
+            pipeline, factories = StepwisePipeline, factories | {"baseline": baseline, "lockstep": lockstep}
+        super().__init__(pipeline(settings, streaming=streaming, **factories))
         self._reader = super().events() if streaming else None
         self._iterated = False
 

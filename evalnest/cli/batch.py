@@ -4,13 +4,14 @@ import sys
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, cast
 
 from attrs import evolve, frozen
 
 from evalnest.actors import CompiledSource, Source
 from evalnest.actors.settings import BatchSettings, Input
 from evalnest.api import Run
+from evalnest.api.experiment import experiment_sync
 from evalnest.cli.options import Limits, Output
 from evalnest.cli.program import EXIT_CODES, INTERRUPTED
 from evalnest.cli.progress import Counted, open_progress
@@ -20,10 +21,11 @@ from evalnest.cli.screen import Screen, warn
 from evalnest.journal import journal_file
 from evalnest.kernel import Promise
 from evalnest.metrics.judged import Judge, Jury
-from evalnest.model import UsageError
-from evalnest.reports import Gate
+from evalnest.model import UsageError, Verdict
+from evalnest.model.rollup import decide
+from evalnest.reports import Gate, Report
 
-REPORT = "report.html"
+REPORT, COMPARISON = "report.html", "comparison.html"
 REDRAW = 0.2
 
 Options = dict[str, Any]
@@ -48,6 +50,8 @@ def execute(batch: Batch, limits: Limits, output: Output, screen: Screen) -> int
         raise UsageError("--resume cannot tell whether piped input is the same; save it to a file")
     _check_folder(output)
     _check_judges(batch.sources, options.get("judge"))
+    if "agents" in options:
+        return _execute_experiment(batch, options, output, screen)
     check_targets(targets, batch.read_from)
 
     counted = Counted(batch.inputs)
@@ -87,6 +91,30 @@ def execute(batch: Batch, limits: Limits, output: Output, screen: Screen) -> int
     return EXIT_CODES[report.verdict]
 
 
+def _execute_experiment(batch: Batch, options: Options, output: Output, screen: Screen) -> int:
+    """The exit code is the worst of the comparison's verdict and, under a gate, the runs' own."""
+    if output.stream:
+        raise UsageError("--stream takes a suite with one agent, not `agents`")
+    targets = [*([output.out / COMPARISON] if output.out else []), *output.to]
+    check_targets(targets, batch.read_from, comparison=True)
+    # A suite often has a variable `agent` beside `agents`.
+    comparison = experiment_sync(batch.inputs, batch.sources, **options | {"agent": None, "keep": None})
+    if output.as_json:
+        screen.json(comparison.summary(), indent=2)
+    else:
+        print_summary(comparison, screen)
+    save(comparison, targets, quiet=output.as_json)
+    verdicts = {comparison.verdict}
+    for name, run in comparison.runs.items() if options["gate"] else ():
+        result = cast(Report, run.stats).check()
+        verdicts.add(result.verdict)
+        if result.verdict is not Verdict.PASS:
+            warn(result.explain(f"run {name}").replace("\n", ";"))
+    return EXIT_CODES[
+        decide(passes_at_worst=verdicts == {Verdict.PASS}, passes_at_best=Verdict.FAIL not in verdicts)
+    ]
+
+
 def _options(given: Options, limits: Limits, output: Output) -> Options:
     return {
         **given,
@@ -94,6 +122,9 @@ def _options(given: Options, limits: Limits, output: Output) -> Options:
         "title": output.title or given.get("title"),
         "subject": output.subject or given.get("subject"),
         "parameters": {**given.get("parameters", {}), **output.parameters},
+        "baseline": limits.baseline or given.get("baseline"),
+        "stop_early": limits.stop_early or given.get("stop_early", False),
+        "seed": given.get("seed") if limits.seed is None else limits.seed,
         "journal": output.out,
         "resume": output.resume,
         # The summary needs no item, and a report reads them from the journal if there is one.
@@ -117,7 +148,7 @@ def _gate(given: Gate | None, limits: Limits) -> Gate | None:
     gate = evolve(
         gate, each_agent=gate.each_agent or limits.each_agent, each_tag=gate.each_tag or limits.each_tag
     )
-    return gate if any(limits) else given
+    return given if gate == Gate() else gate
 
 
 def _check_folder(output: Output) -> None:

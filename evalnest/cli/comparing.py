@@ -63,15 +63,17 @@ def compare(
 ) -> int:
     """Tell whether runs are worse than a baseline, and which of them are best.
 
-    Each run is a folder or a JSON report, and NAME=PATH gives it a name. They are paired by case.
+    Each run is a folder or a JSON report, and NAME=PATH gives it a name. They are paired by case. The
+    folder of an experiment stands for its runs.
     """
     import evalnest
     from evalnest.api import load_report
+    from evalnest.api.experiment import experiment_folders
     from evalnest.cli.results import check_targets, print_summary, save
 
-    if len(runs) < 2:
-        raise click.UsageError("name the baseline, and at least one run to compare with it")
-    paths = _by_name(runs)
+    paths = experiment_folders(options.path(runs[0])) if len(runs) == 1 and runs[0] else _by_name(runs)
+    if len(paths) < 2:
+        raise click.UsageError("name the baseline and at least one run to compare with it, or an experiment")
     check_targets(to, list(map(str, paths.values())), comparison=True)
     reports = {name: load_report(path, lazy=True) for name, path in paths.items()}
     comparison = evalnest.compare(reports, metrics=metrics or None, **limits)

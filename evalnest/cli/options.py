@@ -49,6 +49,9 @@ class Limits(NamedTuple):
     min_tag_pass_rate: tuple[Limit, ...]
     each_agent: bool
     each_tag: bool
+    baseline: Path | None
+    stop_early: bool
+    seed: int | None
 
 
 class Output(NamedTuple):
@@ -194,6 +197,10 @@ gate_options = _group(
            help="The share of the items with TAG that must pass."),
     option("--each-agent", is_flag=True, help="Each agent of a workflow must meet the limits too."),
     option("--each-tag", is_flag=True, help="The items of each tag must meet the limits too."),
+    option("--baseline", type=path, metavar="DIR", help="A run that this one must be no worse than."),
+    option("--stop-early", is_flag=True,
+           help="Run the cases in a random order, and stop once the verdict is 99% sure."),
+    option("--seed", type=int, metavar="N", help="Fixes the order of --stop-early."),
 )
 
 output_options = _group(

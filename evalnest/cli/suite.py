@@ -19,7 +19,7 @@ from evalnest.cli.batch import Batch
 from evalnest.metrics.judged import Judge, Jury
 from evalnest.model import Case, EvalnestError, InputError, Item, UsageError
 from evalnest.model.errors import describe
-from evalnest.reports import Gate
+from evalnest.reports import Gate, Report
 
 # A variable may share an option's name by chance, as after `from asyncio import timeout`.
 _KINDS: dict[str, tuple[Any, str]] = {
@@ -33,6 +33,9 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "fingerprint": (str, "text"),
     "max_turns": (int, "a whole number"),
     "version": (str | int, "text"),
+    "stop_early": (bool, "True or False"),
+    "seed": (int, "a whole number"),
+    "baseline": (str | PathLike | Report, "a report or its folder"),
     "parameters": (dict, "a dict"),
     "judge": (Judge | Jury, "a judge"),
     "journal": (str | PathLike, "a folder's path"),
@@ -41,7 +44,24 @@ _KINDS: dict[str, tuple[Any, str]] = {
 
 
 def load_suite(path: Path) -> Batch:
-    """Runs the file. Raises `InputError` or `UsageError`, naming the file and, where it can, the line."""
+    """The batch that the file defines. Raises as `open_suite` does."""
+    with open_suite(path) as defined:
+        names = ["agents", *[each.name for each in fields(BatchSettings) if each.kw_only]]
+        if not isinstance(defined.get("agents"), dict):  # it may well be the Agents SDK
+            names.remove("agents")
+        inputs = _inputs(defined)
+        if not isinstance(inputs, list):
+            inputs = _read_lazily(inputs, path, str(path.absolute()))
+        options = {name: defined[name] for name in names if name in defined}
+        return Batch(inputs, to_sources(defined.get("sources", ())), options)
+
+
+@contextmanager
+def open_suite(path: Path) -> Iterator[dict[str, Any]]:
+    """Runs the file, and gives its variables.
+
+    An error, also from the block, becomes an `InputError` or `UsageError` that names the file and the line.
+    """
     try:
         code = path.read_bytes()
     except OSError as error:
@@ -56,18 +76,10 @@ def load_suite(path: Path) -> Batch:
         defined = {name: value for name, value in vars(module).items() if value is not None}
         if "sources" not in defined and "cases" not in defined:
             raise UsageError("it defines no `sources`; set it to a list of sources or of metrics")
-        options = {
-            each.name: defined[each.name]
-            for each in fields(BatchSettings)
-            if each.kw_only and each.name in defined
-        }
         for name, (kind, wanted) in _KINDS.items():
-            if name in options and not isinstance(options[name], kind):
-                raise UsageError(f"`{name}` is {options[name]!r:.60}; make it {wanted}, or rename it")
-        inputs = _inputs(defined)
-        if not isinstance(inputs, list):
-            inputs = _read_lazily(inputs, path, file)
-        return Batch(inputs, to_sources(defined.get("sources", ())), options)
+            if name in defined and not isinstance(defined[name], kind):
+                raise UsageError(f"`{name}` is {defined[name]!r:.60}; make it {wanted}, or rename it")
+        yield defined
 
 
 def selected(inputs: Iterable[Input], tags: Collection[str], ids: Collection[str]) -> list[Case | Item]:
@@ -100,7 +112,7 @@ def _inputs(defined: dict[str, Any]) -> Iterable[Any]:
         return [given]
     if isinstance(given, str | dict) or not isinstance(given, Iterable):
         raise UsageError(f"`{name}` is {given!r:.60}; make it a list, or read a file with load_{name}(path)")
-    if name == "cases" and "agent" not in defined:
+    if name == "cases" and "agent" not in defined and not isinstance(defined.get("agents"), dict):
         raise UsageError("it defines `cases` and no `agent`; define the function to run on them")
     # Recordings may be too many to hold. Cases are read whole, so that a bad one costs no agent call.
     return given if name == "items" and isinstance(given, Iterator) else list(given)

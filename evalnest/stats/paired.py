@@ -33,6 +33,20 @@ class Sample(NamedTuple):
         )
 
 
+def within_case_noise(base: Sample, new: Sample) -> float:
+    """The variance of a case's change when its runs are dealt to the two sides at random."""
+    runs, spread = base.runs + new.runs, _pooled(base, new)[0]
+    return (1 / base.runs + 1 / new.runs) * spread * runs / (runs - 1) if spread > 1e-12 else 0.0
+
+
+def _pooled(base: Sample, new: Sample) -> tuple[float, float, float]:
+    """The variance, the mean and the mean square of both sides' runs together."""
+    runs = base.runs + new.runs
+    mean = (base.runs * base.mean + new.runs * new.mean) / runs
+    mean_square = (base.runs * base.mean_square + new.runs * new.mean_square) / runs
+    return mean_square - mean * mean, mean, mean_square
+
+
 class Changes:
     """The weighted mean of the cases' changes, and its noise.
 
@@ -50,14 +64,11 @@ class Changes:
 
     def add(self, base: Sample, new: Sample, weight: float, times: int) -> None:
         self.moments.add(weight, weight * (new.mean - base.mean), times)
-        if self._repeated:
-            runs, swap = base.runs + new.runs, weight * (1 / base.runs + 1 / new.runs)
-            mean = (base.runs * base.mean + new.runs * new.mean) / runs
-            mean_square = (base.runs * base.mean_square + new.runs * new.mean_square) / runs
-            if (spread := mean_square - mean * mean) > 1e-12:
-                self._variance += times * weight * swap * spread * runs / (runs - 1)
-                yes_or_no = math.isclose(mean_square, mean)
-                self._step = max(self._step, swap * (1 if yes_or_no else 2 * math.sqrt(spread)))
+        if self._repeated and (noise := within_case_noise(base, new)):
+            self._variance += times * weight * weight * noise
+            spread, mean, mean_square = _pooled(base, new)
+            size = 1 if math.isclose(mean_square, mean) else 2 * math.sqrt(spread)  # yes or no, or graded
+            self._step = max(self._step, weight * (1 / base.runs + 1 / new.runs) * size)
 
     @property
     def mean(self) -> float | None:

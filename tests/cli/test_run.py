@@ -86,3 +86,18 @@ def test_a_changed_agent_resumes_only_when_allowed(cli, folder):
     (folder / "suite.py").write_text(SUITE.replace('"no"', '"never"'))
     assert "the agent changed" in cli("run suite.py --out run --resume").stderr
     assert "the agent changed" in cli("run suite.py --out run --resume --allow-changed-agent").stdout
+
+
+def test_a_suite_with_several_agents_is_an_experiment(cli, folder):
+    (folder / "suite.py").write_text(SUITE + "agents = {'old': agent, 'new': lambda query: 'booked'}")
+    ran = cli("run suite.py --out run --json")
+    assert (ran.exit_code, (folder / "run" / "comparison.html").exists()) == (0, True)
+    assert json.loads(cli("compare run --json").stdout) == json.loads(ran.stdout)
+    assert "run old failed" in cli("run suite.py --min-pass-rate 0.9").stderr
+
+
+def test_a_run_stops_early_and_says_so(cli, folder):
+    (folder / "suite.py").write_text(SUITE + "cases = ['Oslo'] * 500")
+    result = cli("run suite.py --stop-early --out run")
+    assert (result.exit_code, "stopped early" in result.stdout) == (0, True)
+    assert cli("run suite.py --baseline run --out again").exit_code == 0

@@ -1,0 +1,167 @@
+import json
+import random
+import statistics
+
+import pytest
+import trio
+
+from evalnest import (
+    Case,
+    Gate,
+    Item,
+    Outage,
+    UsageError,
+    compare,
+    evaluate,
+    evaluate_sync,
+    experiment,
+    experiment_sync,
+    load_report,
+    metrics,
+)
+from evalnest.stats.betting import PositiveTotal
+
+CHECKS, NINETY = [metrics.contains("ok")], Gate(min_pass_rate=0.9)
+
+
+def cases(rate, count=1000):
+    """Sorted with the passes first, which would mislead a run in input order."""
+    return [Case("ok" if number < rate * count else "no", id=number) for number in range(count)]
+
+
+async def echo(query):
+    return query
+
+
+def stopped(given, gate, **options):
+    return evaluate_sync(given, CHECKS, agent=echo, gate=gate, stop_early=True, **{"seed": 1} | options)
+
+
+@pytest.mark.parametrize(("rate", "verdict", "most"), [(0.97, "pass", 200), (0.75, "fail", 70)])
+def test_a_clear_verdict_takes_few_cases(rate, verdict, most):
+    given = cases(rate)
+    reports = [stopped(given, NINETY, seed=seed) for seed in range(15)]
+    assert {report.verdict for report in reports} == {verdict}
+    assert statistics.median(len(report.items) for report in reports) <= most
+    assert {len(report.items) + report.info.stopped_early.remaining for report in reports} == {1000}
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        NINETY,
+        Gate(min_mean=0.9),
+        Gate(min_pass_rate=0.9, min_coverage=0.5),
+        Gate(metrics={"contains": Gate(min_mean=0.9)}),
+        Gate(tags={"odd": NINETY}),
+        Gate(min_pass_rate=0.9, each_tag=True),
+    ],
+)
+def test_every_kind_of_gate_stops_both_ways(gate):
+    def tagged(rate):
+        return [Case(case.query, tags=["odd"] * (number % 2)) for number, case in enumerate(cases(rate, 600))]
+
+    for rate, verdict in [(1, "pass"), (0.5, "fail")]:
+        report = stopped(tagged(rate), gate, repetitions=2)
+        assert (report.verdict, report.info.stopped_early.confidence) == (verdict, 0.99)
+
+
+def test_a_rare_tag_that_must_all_pass_is_waited_for():
+    given = [*cases(1, 300), Case("no", tags=["attack"])]
+    gate = Gate(min_pass_rate=0.5, tags={"attack": Gate()})
+    assert {stopped(given, gate, seed=seed).verdict for seed in range(5)} == {"fail"}
+
+
+def test_the_default_gate_stops_for_certain_at_a_failure_and_never_to_pass():
+    assert stopped(cases(0.5), None).info.stopped_early.confidence == 1
+    assert stopped(cases(1, 200), None).info.complete
+
+
+async def test_slow_failures_and_lost_runs_do_not_make_a_pass(autojump_clock):
+    async def slow(query):
+        await trio.sleep(1 if query == "ok" else 500)
+        return query
+
+    async def lossy(query):
+        if query != "ok":
+            raise Outage("503")
+        return query
+
+    options = {"gate": NINETY, "stop_early": True, "seed": 0}
+    assert (await evaluate(cases(0.8, 400), CHECKS, agent=slow, **options)).verdict == "fail"
+    lost = await evaluate(cases(0.8, 400), CHECKS, agent=lossy, **options)
+    assert (lost.verdict, lost.info.stopped_early) == ("inconclusive", None)
+
+
+def test_a_stopped_run_is_stored_as_such_and_a_resume_finishes_it(tmp_path):
+    first = stopped(cases(1, 300), NINETY, journal=tmp_path)
+    assert (load_report(tmp_path).verdict, load_report(tmp_path).info) == ("pass", first.info)
+    assert first.check(Gate(min_pass_rate=0.99)).verdict == "inconclusive"
+    whole = evaluate_sync(cases(1, 300), CHECKS, agent=echo, gate=NINETY, journal=tmp_path, resume=True)
+    assert (whole.overall.passed, whole.info.stopped_early, whole.info.complete) == (300, None, True)
+
+
+def test_recorded_runs_stop_by_case():
+    items = [Item(response="ok", case=number // 4) for number in range(2000)]
+    report = evaluate_sync(items, CHECKS, gate=NINETY, stop_early=True)
+    assert (report.verdict, {each.passed for each in report.cases.values()}) == ("pass", {4})
+    assert len(report.items) == 2000 - 4 * report.info.stopped_early.remaining
+
+
+def test_against_a_baseline_it_stops_only_to_fail(tmp_path):
+    def agent_at(rate, seed):
+        dice = random.Random(seed)
+        answers = {str(number): "ok" if dice.random() < rate else "no" for number in range(1000)}
+
+        async def agent(query):
+            return answers[query]
+
+        return agent
+
+    given = [str(number) for number in range(1000)]
+    base = evaluate_sync(given, CHECKS, agent=agent_at(0.9, 0), journal=tmp_path)
+    worse = evaluate_sync(given, CHECKS, agent=agent_at(0.7, 1), baseline=tmp_path, stop_early=True, seed=0)
+    assert (worse.verdict, compare(base, worse).verdict, len(worse.items) < 333) == ("fail", "fail", True)
+    better = evaluate_sync(given, CHECKS, agent=agent_at(0.95, 2), baseline=base, stop_early=True)
+    assert (better.verdict, len(better.items)) == ("pass", 1000)
+    assert evaluate_sync(given, CHECKS, agent=agent_at(0.7, 1), baseline=base).verdict == "fail"
+
+
+def test_a_total_of_zero_seldom_looks_positive():
+    dice, values, alarms = random.Random(0), [0.1] * 90 + [-0.9] * 10, 0
+    for _ in range(500):
+        dice.shuffle(values)
+        test = PositiveTotal(len(values), -0.9)
+        alarms += any(test.add(value) or test.evidence >= 10 for value in values)
+    assert 0 < alarms <= 50
+
+
+async def test_an_experiments_agents_take_turns_however_quick_they_are(autojump_clock):
+    started = {}
+
+    def agent(name, seconds):
+        async def run(query):
+            started[name, int(query)] = trio.current_time()
+            await trio.sleep(seconds)
+            return "ok" if name == "quick" else "no"
+
+        return run
+
+    agents = {"quick": agent("quick", 0.1), "slow": agent("slow", 10)}
+    comparison = await experiment([str(n) for n in range(100)], CHECKS, agents=agents, concurrency=4)
+    assert (comparison.verdict, list(comparison.runs)) == ("fail", ["quick", "slow"])
+    assert max(started["slow", n] - started["quick", n] for n in range(100)) <= 20
+
+
+def test_each_run_of_an_experiment_has_a_folder_and_resumes(tmp_path):
+    agents = {"openai/old": echo, "new": str.upper}
+    for _ in range(2):
+        comparison = experiment_sync(iter(cases(1, 20)), CHECKS, agents=agents, journal=tmp_path, resume=True)
+        assert comparison.cases == 20
+    assert json.loads((tmp_path / "experiment.json").read_text())["runs"] == {
+        "openai/old": "openai-old",
+        "new": "new",
+    }
+    assert load_report(tmp_path / "openai-old").info.subject == "openai/old"
+    with pytest.raises(UsageError, match="must differ"):
+        experiment_sync(["a"], CHECKS, agents={"a/b": echo, "a b": echo})
