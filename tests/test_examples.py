@@ -30,3 +30,8 @@ def test_full_conversation(tmp_path, monkeypatch, capsys):
 def test_no_example_goes_untested():
     tests = "".join(path.read_text() for path in TESTS.rglob("*.py"))
     assert [path.name for path in EXAMPLES.glob("*.py") if path.stem not in tests] == []
+
+
+def test_variants(tmp_path, monkeypatch, capsys):
+    run("variants.py", monkeypatch, tmp_path)
+    assert "no worse than the baseline: large, terse\n" in capsys.readouterr().out
