@@ -56,7 +56,7 @@ class BatchPipeline(Pipeline):
         self.settings = settings
         self._conversations = settings.conversation_options()
         given = [settings.inputs] if isinstance(settings.inputs, Case | Item) else settings.inputs
-        self._whole = isinstance(given, Sequence | LoadedCases)
+        self._whole = isinstance(given, Collection | LoadedCases)
         self._inputs: Iterable[Case | Item] = map(self._checked, given)
         sources = to_sources(settings.sources)
         self._checks_state = checks_state([metric for source in sources for metric in source.metrics])

@@ -6,7 +6,9 @@ Run: python examples/variants.py
 from evalnest import Case, Reply, Telemetry, Usage, experiment_sync, metrics
 
 CASES = [
-    Case(f"What is {a} times {b}?", id=f"{a}x{b}", expected_output=a * b) for a in range(2, 14) for b in range(2, 14)
+    Case(f"What is {a} times {b}?", id=f"{a}x{b}", expected_output=a * b)
+    for a in range(2, 14)
+    for b in range(2, 14)
 ]
 
 
@@ -21,7 +23,11 @@ def stand_in(largest: int, tokens: int, dollars_per_million: float):
     return agent
 
 
-AGENTS = {"large": stand_in(13, 200, 10.0), "large, terse": stand_in(13, 20, 10.0), "small": stand_in(9, 20, 0.6)}
+AGENTS = {
+    "large": stand_in(13, 200, 10.0),
+    "large, terse": stand_in(13, 20, 10.0),
+    "small": stand_in(9, 20, 0.6),
+}
 
 if __name__ == "__main__":
     comparison = experiment_sync(CASES, [metrics.equals()], agents=AGENTS)
