@@ -71,6 +71,7 @@ class Index:
             facets += "".join([entry("tag", tag) for tag in dict.fromkeys(item.tags)])
         if item.tool_calls:
             facets += "".join({entry("tool", call.name): 0 for call in item.tool_calls})
+            facets += "".join({entry("failed", c.name): 0 for c in item.tool_calls if c.outcome == "error"})
         latency = cost = None
         if (telemetry := item.telemetry) is not None:
             latency, cost = telemetry.latency, telemetry.usage and telemetry.usage.cost
@@ -94,6 +95,11 @@ class Index:
         result = sources.result(stored)
         block = 0 if state == PENDING else self._count(result, stored, sources)
         failures = "".join(map(_group, failure_groups_of(result))) if result.verdict == "fail" else ""
+        if state != FINISHED:
+            lost = [name for name, each in stored.outcomes.items() if each and each.leaves is not None]
+            failures += "".join([entry("skipped", name) for name in lost])
+        for name, part in result.agents.items():
+            failures += f"{entry('agent', name)}{part.verdict}"
         return state, block, str(result.verdict), *_score_columns(result), failures
 
     def _count(self, result: ItemResult, stored: StoredItem, sources: SourceCatalog) -> int:

@@ -2,11 +2,12 @@
 
 import sqlite3
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import closing, contextmanager
 from numbers import Real
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from attrs import astuple, frozen
 
@@ -98,20 +99,17 @@ def remove_label(
 
 def load_labels(folder: str | PathLike[str], item: str | int | None = None) -> list[Label]:
     """A run's labels, or one item's, oldest first. Where two disagree, the later one holds."""
-    if not (path := _file(folder)).exists():
-        return []
     where, values = ("", []) if item is None else ("WHERE item = ?", [storable(str(item))])
-    with (
-        naming(path, "the labels are damaged, locked or unreadable"),
-        closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, timeout=LOCK_WAIT)) as db,
-    ):
-        if not db.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
-            return []
-        rows = db.execute(f"SELECT * FROM labels {where} ORDER BY rowid", values)
-        return [
-            Label(id, value, metric or None, note, origin, author or None, when)
-            for id, value, metric, note, origin, author, when in rows
-        ]
+    rows = _read(folder, f"SELECT * FROM labels {where} ORDER BY rowid", values)
+    return [
+        Label(id, value, metric or None, note, origin, author or None, when)
+        for id, value, metric, note, origin, author, when in rows
+    ]
+
+
+def labels_revision(folder: str | PathLike[str]) -> Hashable:
+    """A value that changes whenever the labels do."""
+    return tuple(_read(folder, "SELECT count(*), max(time), total(time) FROM labels", []))
 
 
 def erase_labels(folder: str | PathLike[str], items: Collection[str]) -> int:
@@ -135,6 +133,17 @@ def _file(folder: str | PathLike[str]) -> Path:
     if not (journal := journal_file(folder)).is_file():
         raise JournalError(f"{folder}: there is no journal here; give the folder of a recorded run")
     return journal.with_name(FILE_NAME)
+
+
+def _read(folder: str | PathLike[str], query: str, values: list[str]) -> list[Any]:
+    if not (path := _file(folder)).exists():
+        return []
+    with (
+        naming(path, "the labels are damaged, locked or unreadable"),
+        closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, timeout=LOCK_WAIT)) as db,
+    ):
+        (tables,) = db.execute("SELECT count(*) FROM sqlite_schema").fetchone()
+        return db.execute(query, values).fetchall() if tables else []
 
 
 @contextmanager

@@ -47,15 +47,22 @@ def to_seconds(moment: Moment) -> float | None:
 class ItemFilter:
     """Items that meet every condition given."""
 
-    id: str | None = None
-    case: str | None = None
+    id: str | tuple[str, ...] | None = None
+    case: str | tuple[str, ...] | None = None
+    """One, or any of several. An item without a case is its own, named by its id."""
     verdict: str | None = None
-    """The item's, or with `metric` that metric's, which may also be `not_applicable`."""
+    """The item's, or else that of `agent`, or of `metric`, which may also be `not_applicable`."""
+    agent: str | None = None
+    """An agent of a workflow."""
     metric: str | None = None
     """A `source:metric` key, or a metric's name in any source."""
     tag: str | None = None
     tool: str | None = None
     """The name of a tool that was called."""
+    failed_tool: str | None = None
+    """The name of a tool that returned an error."""
+    skipped: str | None = None
+    """The name of a source that lost a measurement of the item."""
     group: str | None = None
     """The id of a failure group."""
     label: str | None = None
@@ -102,15 +109,22 @@ def order_by(sort: str, descending: bool) -> Condition:
 
 
 def _conditions(filter: ItemFilter, labels: Sequence[Label]) -> Iterator[Condition]:
+    for column, given in (("i.id", filter.id), ('coalesce(i."case", i.id)', filter.case)):
+        if given is not None:
+            names = [storable(each) for each in ([given] if isinstance(given, str) else given)]
+            yield f"{column} IN ({','.join('?' * len(names))})", [*names]
+    of_item = filter.metric is None and filter.agent is None
+    of_agent = (filter.metric is None and filter.verdict) or ""
     for sql, value in (
-        ("i.id = ?", filter.id and storable(filter.id)),
-        ('i."case" = ?', filter.case and storable(filter.case)),
         ("i.time >= ?", filter.since),
         ("i.time < ?", filter.until),
         ("+i.number <= ?", filter.through),
-        ("i.verdict = ?", str(filter.verdict) if filter.verdict and filter.metric is None else None),
+        ("i.verdict = ?", str(filter.verdict) if filter.verdict and of_item else None),
         ("instr(i.facets, ?)", None if filter.tag is None else entry("tag", filter.tag)),
         ("instr(i.facets, ?)", None if filter.tool is None else entry("tool", filter.tool)),
+        ("instr(i.facets, ?)", None if filter.failed_tool is None else entry("failed", filter.failed_tool)),
+        ("instr(i.failures, ?)", None if filter.skipped is None else entry("skipped", filter.skipped)),
+        ("instr(i.failures, ?)", None if filter.agent is None else entry("agent", filter.agent) + of_agent),
         ("instr(i.failures, ?)", filter.group and f" {storable(filter.group)} "),
     ):
         if value is not None:

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from datetime import timedelta
 from os import PathLike
@@ -113,6 +113,21 @@ class JournalReader:
                 (total,) = db.execute(f"SELECT count(*) FROM items i WHERE {sql}", values).fetchone()
             return ItemPage(list(map(contents.sources.result, contents.numbered(numbers))), total)
 
+    def select(
+        self, filter: ItemFilter = EVERYTHING, *, sort: str | None = None, descending: bool = False
+    ) -> list[int]:
+        """The record number of every item that matches, in the order that `page` gives."""
+        sql, values = self._where(filter)
+        with self._contents() as contents:
+            order, keys = self._order(contents, sort, descending)
+            query = f"SELECT number FROM items i WHERE {sql} ORDER BY {order}"
+            return [number for (number,) in contents.db.execute(query, [*values, *keys])]
+
+    def numbered(self, numbers: Iterable[int]) -> dict[int, ItemResult]:
+        """The results with those record numbers, in the order given. Any that are gone are left out."""
+        with self._contents() as contents:
+            return {each.number: contents.sources.result(each) for each in contents.numbered(numbers)}
+
     def results(self, filter: ItemFilter = EVERYTHING) -> Iterator[ItemResult]:
         """Every result that matches, one at a time."""
         with self._contents() as contents:
@@ -133,8 +148,8 @@ class JournalReader:
         with self._contents() as contents:
             for facets, count in contents.db.execute("SELECT facets, count(*) FROM items GROUP BY facets"):
                 for line in facets.split("\n")[1:]:
-                    kind = line.partition('"')[0]
-                    counts[kind][json.loads(line.removeprefix(kind))] += count
+                    if (kind := line.partition('"')[0]) in counts:
+                        counts[kind][json.loads(line.removeprefix(kind))] += count
         return counts
 
     def changes(self, after: int, limit: int = 1000) -> tuple[list[ItemResult], int]:
