@@ -1,0 +1,181 @@
+"""Two or more runs against each other, and two of their conversations side by side."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from attrs import frozen
+from starlette.responses import Response
+
+from evalnest.analysis.changed_cases import Move
+from evalnest.analysis.comparison import RunDifferences
+from evalnest.api.stored import stored_report
+from evalnest.formatting import line, number, percent
+from evalnest.journal import ItemFilter
+from evalnest.model import ItemResult, UsageError
+from evalnest.reports.comparison import compare
+from evalnest.reports.render.changes import changes
+from evalnest.reports.render.item_pages import PageLinks
+from evalnest.reports.render.selection import ORDER
+from evalnest.reports.render.transcripts import Transcript
+from evalnest.reports.render.trees import explanations
+from evalnest.reports.render.view import View
+from evalnest.web.viewer.alignment import align
+from evalnest.web.viewer.cache import BackgroundCache
+from evalnest.web.viewer.catalog import RunFolder
+from evalnest.web.viewer.item import ROOM, case_in, find_item, item_query, pair_url
+from evalnest.web.viewer.site import PATIENCE, Pager, Visit, whole_number
+
+MAX_COMPARED = 12
+PAGE_SIZE = 25
+LISTS = {
+    "broke": "Broke",
+    "fixed": "Fixed",
+    "worse": "Scored lower",
+    "better": "Scored higher",
+    "all": "All shared cases",
+}
+
+
+@frozen
+class CaseLists:
+    """Of one run against the baseline."""
+
+    cases: Mapping[str, Sequence[str]]
+    """By each of `LISTS`."""
+    moves: Mapping[str, Move]
+    base_case: Mapping[str, str]
+
+
+class CaseRow(NamedTuple):
+    case: str
+    query: str
+    move: str
+    metric: str
+    why: str
+    sides: Sequence[Sequence[ItemResult]]
+    href: str
+
+
+def comparison_page(visit: Visit) -> Response:
+    names = tuple(dict.fromkeys(visit.query.getlist("run")))
+    if not 2 <= len(names) <= MAX_COMPARED:
+        raise UsageError(f"tick from 2 to {MAX_COMPARED} runs in the list of runs, to compare them")
+    runs = {name: visit.site.catalog.find(name) for name in names}
+    if (baseline := visit.get("baseline")) is None:  # the oldest
+        baseline = min(
+            runs.values(), key=lambda run: (run.journal.manifest().info.started, run.written())
+        ).name
+    if baseline not in runs:
+        raise UsageError(f"the baseline {line(baseline)} is not among the runs that are compared")
+    runs = {baseline: runs[baseline]} | runs
+    cache = visit.site.keep(comparison_page, BackgroundCache[tuple[View, dict[str, CaseLists]]](2))
+    version = tuple(run.revision() for run in runs.values())
+    view, lists = visit.needs(
+        cache.get(tuple(runs), version, partial(_compare, runs), wait=PATIENCE, renew=1)
+    )
+
+    variant = visit.get("with") or next(iter(lists))
+    if variant not in lists or visit.get("show") not in (None, *LISTS):
+        raise UsageError(f"give with= one of the other runs, and show= one of {', '.join(LISTS)}")
+    listed = lists[variant]
+    show = visit.get("show") or next((name for name in LISTS if listed.cases[name]), "all")
+    pager = Pager(visit, len(listed.cases[show]), PAGE_SIZE)
+    return visit.page(
+        "comparison.html",
+        view=view,
+        links=PageLinks(),
+        runs=runs,
+        baseline=baseline,
+        variant=variant,
+        show=show,
+        titles=LISTS,
+        listed=listed,
+        pager=pager,
+        rows=_rows(runs[baseline], runs[variant], listed, listed.cases[show][pager.span]),
+        query={"run": list(names), "baseline": baseline, "with": variant, "show": show},
+    )
+
+
+def pair_page(visit: Visit) -> Response:
+    names, records = visit.query.getlist("run"), visit.query.getlist("record")
+    if len(names) != 2 or len(records) != 2:
+        raise UsageError("the address needs two runs and two records; open a case from a comparison")
+    runs = list(map(visit.site.catalog.find, names))
+    found = [
+        find_item(run, None, whole_number("record", each)) for run, each in zip(runs, records, strict=True)
+    ]
+    transcripts = [Transcript(result, room=ROOM) for _, result in found]
+    sides = [
+        {
+            "run": run,
+            "record": record,
+            "result": result,
+            "own": item_query(run, record, result),
+            "others": case_in(run, result.item.case or result.id).results,
+        }
+        for run, (record, result) in zip(runs, found, strict=True)
+    ]
+    keys = list({key: None for _, result in found for key in result.scores})
+    return visit.page("pair.html", sides=sides, keys=keys, alignment=align(*transcripts))
+
+
+def _compare(runs: Mapping[str, RunFolder]) -> tuple[View, dict[str, CaseLists]]:
+    comparison = compare(
+        {name: stored_report(run.journal, ItemFilter(), lazy=True) for name, run in runs.items()}
+    )
+    view = changes(comparison, comparison.check(), cases=False)
+    return view, {name: _case_lists(pair) for name, pair in comparison.differences.items()}
+
+
+def _case_lists(pair: RunDifferences) -> CaseLists:
+    (worse, better), shared = pair.moves, pair.base_case
+    verdicts = {"broke": pair.broke, "fixed": pair.fixed}
+    cases = {name: [each.case for each in moved] for name, moved in verdicts.items()}
+    decided = {*cases["broke"], *cases["fixed"]}
+    for name, moves in (("worse", worse), ("better", better)):
+        cases[name] = [change.case for _, change in moves if change.case not in decided]
+    return CaseLists(
+        cases | {"all": list(shared)}, {move[1].case: move for move in (*worse, *better)}, shared
+    )
+
+
+def _rows(base: RunFolder, new: RunFolder, lists: CaseLists, cases: Sequence[str]) -> list[CaseRow]:
+    before = _by_case(base, [lists.base_case[case] for case in cases])
+    after, rows = _by_case(new, cases), []
+    for case in cases:
+        sides = [before.get(lists.base_case[case], {}), after.get(case, {})]
+        if not all(sides):  # erased since
+            continue
+        key, change = lists.moves.get(case, (None, None))
+        fell = change is None or change.new < change.base
+        # Of repeated runs, the two that lie furthest apart.
+        picked = [
+            (max if higher else min)(side, key=partial(_standing, side, key))
+            for side, higher in zip(sides, (fell, not fell), strict=True)
+        ]
+        lower, show = sides[fell][picked[fell]], percent if key is None else number
+        rows.append(
+            CaseRow(
+                case,
+                lower.item.goal or lower.item.query or "",
+                f"{show(change.base)} → {show(change.new)}" if change else "",
+                key or ("pass rate" if change else ""),
+                lower.scores[key].reason if key in lower.scores else next(explanations(lower), ("", ""))[1],
+                [list(side.values()) for side in sides],
+                pair_url([(base, picked[0]), (new, picked[1])]),
+            )
+        )
+    return rows
+
+
+def _by_case(run: RunFolder, cases: Sequence[str]) -> dict[str, dict[int, ItemResult]]:
+    found: dict[str, dict[int, ItemResult]] = {}
+    for record, result in run.journal.numbered(run.journal.select(ItemFilter(case=tuple(cases)))).items():
+        found.setdefault(result.item.case or result.id, {})[record] = result
+    return found
+
+
+def _standing(results: Mapping[int, ItemResult], key: str | None, record: int) -> tuple[int, float]:
+    result = results[record]
+    return ORDER.index(result.verdict), result.scores[key].high if key and key in result.scores else 0.0

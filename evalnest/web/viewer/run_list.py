@@ -1,0 +1,74 @@
+"""The list of runs, with each metric's history across them."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
+
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from evalnest.formatting import line
+from evalnest.model import EvalnestError
+from evalnest.web.viewer import charts
+from evalnest.web.viewer.cache import BackgroundCache
+from evalnest.web.viewer.catalog import RunFolder
+from evalnest.web.viewer.overview import RunRow, read_overview
+from evalnest.web.viewer.site import Pager, Site, Visit
+
+PAGE_SIZE = 100
+WAIT = 0.6
+"""After this many seconds the list is shown, and the runs that are not yet read fill in later."""
+
+
+class ListedRun(NamedTuple):
+    run: RunFolder
+    row: RunRow | None
+    problem: str
+
+    @property
+    def words(self) -> str:
+        row = self.row
+        about = [] if row is None else [row.info.title, row.info.subject, row.info.commit, *row.parameters]
+        return " ".join(filter(None, [self.run.title, *about])).casefold()
+
+
+def runs_page(visit: Visit) -> Response:
+    site, runs = visit.site, visit.site.catalog.runs()
+    reading = site.keep(runs_page, BackgroundCache[Mapping[str, str]](1))
+    problems = visit.shows(reading.get("", visit.revision, partial(_read, site, runs), wait=WAIT, renew=WAIT))
+    listed = [
+        ListedRun(run, None if problem else site.rows.get(name, ("", None))[1], problem)
+        for name, run in runs.items()
+        for problem in [(problems or {}).get(name, "")]
+    ]
+    words = (visit.get("text") or "").casefold().split()
+    listed = [each for each in listed if all(word in each.words for word in words)]
+    # Starts are recorded to the second, so the files' times part the runs of one script.
+    listed.sort(key=lambda each: ((each.row and each.row.started) or 0, each.run.written()), reverse=True)
+    pager = Pager(visit, len(listed), PAGE_SIZE)
+    return visit.page(
+        "runs.html",
+        listed=listed[pager.span],
+        pager=pager,
+        root=line(site.catalog.root, 1000),
+        history=list(charts.history([(each.run.name, each.row) for each in listed if each.row])),
+    )
+
+
+def _read(site: Site, runs: Mapping[str, RunFolder]) -> dict[str, str]:
+    """Bring `site.rows` up to date, newest first. Returns why each unreadable run is so."""
+    problems = {}
+    for name in site.rows.keys() - runs.keys():
+        del site.rows[name]
+    for run in sorted(runs.values(), key=RunFolder.written, reverse=True):
+        try:
+            revision = run.revision()
+            if site.rows.get(run.name, [None])[0] != revision:
+                read = partial(read_overview, run, None)
+                # A run's own page is then ready too.
+                found = site.overviews.get((run.name, None), (revision, None), read, wait=None, renew=None)
+                if found.value is not None:
+                    site.rows[run.name] = (revision if found.fresh else ""), found.value.row
+        except (EvalnestError, HTTPException, OSError) as error:
+            problems[run.name] = line(str(error).removeprefix(f"{run.folder}/journal.sqlite: "), 500)
+    return problems
