@@ -8,6 +8,8 @@ import trio
 
 from evalnest.kernel._threads import Schedule
 
+SHORTEST_STALL = 0.05
+
 
 class StallWatch:
     """Pings a loop from a thread, until `close`. The loop is stalled while a ping goes unanswered."""
@@ -38,6 +40,6 @@ class StallWatch:
         self._state = self.stalled(), None
 
     def _delay(self, sent: float) -> float:
-        """A healthy loop takes a moment to answer, too."""
+        """On a busy machine, a healthy loop takes a while to answer too."""
         delay = time.perf_counter() - sent
-        return delay if delay > self._period else 0.0
+        return delay if delay > SHORTEST_STALL else 0.0

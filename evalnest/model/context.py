@@ -45,11 +45,10 @@ class ConversationContext:
     def case(self) -> Case:
         """A copy of the case whose data is mutable, and belongs to this conversation alone."""
         mine = copy(self._case)
-        vars(mine).update(
-            metadata=thaw(mine.metadata),
-            expected_state=thaw(mine.expected_state),
-            input=deepcopy(thaw(mine.input)),
-        )
+        # The constructor would freeze them again.
+        object.__setattr__(mine, "metadata", thaw(mine.metadata))
+        object.__setattr__(mine, "expected_state", thaw(mine.expected_state))
+        object.__setattr__(mine, "input", deepcopy(thaw(mine.input)))
         return mine
 
     @property

@@ -32,7 +32,8 @@ class Ending(StrEnum):
     """A fault of evalnest or of an adapter."""
 
 
-@frozen(slots=False)  # With this many fields, a frozen class is built faster without slots.
+# Its subclasses are built faster without slots, but a dict of over 30 attributes takes six times the memory.
+@frozen
 class _Task(Immutable):
     """What is known before any agent runs. A None expectation was not given; an empty one expects nothing."""
 
@@ -59,7 +60,7 @@ class _Task(Immutable):
     faults: tuple[ToolFault, ...] = ()
 
 
-@frozen(init=False, slots=False)
+@frozen(init=False, slots=False, getstate_setstate=True)
 class Case(_Task):
     """A query to run an agent on, and what is expected of the run. Raises `UsageError` for a bad field."""
 
@@ -128,7 +129,7 @@ class Case(_Task):
         )
 
 
-@frozen(init=False, slots=False)
+@frozen(init=False, slots=False, getstate_setstate=True)
 class Item(_Task):
     """One recorded run: a whole conversation, or only a query and a response.
 
@@ -272,7 +273,8 @@ class Item(_Task):
 
     def with_id(self, id: str) -> "Item":
         """A copy under another id, in half the time of `attrs.evolve`."""
-        return Item(**{**vars(self), "id": id})
+        given = {name: value for name in _Task.__match_args__ if (value := getattr(self, name)) is not None}
+        return Item(**{**given, **vars(self), "id": id})
 
     @property
     def query_messages(self) -> Messages:
