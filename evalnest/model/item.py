@@ -272,7 +272,7 @@ class Item(_Task):
         return read_item(messages, **fields)
 
     def with_id(self, id: str) -> "Item":
-        """A copy under another id, in half the time of `attrs.evolve`."""
+        """A copy under another id, sooner than by `attrs.evolve`."""
         given = {name: value for name in _Task.__match_args__ if (value := getattr(self, name)) is not None}
         return Item(**{**given, **vars(self), "id": id})
 
