@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from datetime import timedelta
 from os import PathLike
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evalnest.journal import window
 from evalnest.journal.audit import check_index, check_summaries
@@ -31,6 +31,12 @@ class ItemPage(NamedTuple):
     results: list[ItemResult]
     total: int
     """How many items match the filter."""
+
+
+def _column(db: sqlite3.Connection, name: str, query: str, values: list[object]) -> list[Any]:
+    """As one row, since a thread has to win the GIL back for each. SQLite keeps the query's order."""
+    (text,) = db.execute(f"SELECT json_group_array({name}) FROM ({query})", values).fetchone()
+    return list(json.loads(text))
 
 
 class JournalReader:
@@ -121,7 +127,7 @@ class JournalReader:
         with self._contents() as contents:
             order, keys = self._order(contents, sort, descending)
             query = f"SELECT number FROM items i WHERE {sql} ORDER BY {order}"
-            return [number for (number,) in contents.db.execute(query, [*values, *keys])]
+            return _column(contents.db, "number", query, [*values, *keys])
 
     def numbered(self, numbers: Iterable[int]) -> dict[int, ItemResult]:
         """The results with those record numbers, in the order given. Any that are gone are left out."""
@@ -140,7 +146,7 @@ class JournalReader:
         sql, values = self._where(filter)
         with self._contents() as contents:
             query = f"SELECT id FROM items i WHERE {sql} ORDER BY {self._order(contents)[0]}"
-            return [id for (id,) in contents.db.execute(query, values)]
+            return _column(contents.db, "id", query, values)
 
     def facets(self) -> dict[str, Counter[str]]:
         """How many items have each `tag`, and call each `tool`."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import msgspec
 from attrs import frozen
 
 from evalnest.formatting import as_text, count, duration, line, passage, spending
@@ -18,6 +19,8 @@ _CHARACTERS = 300_000
 """The budget for all the texts of one conversation."""
 _LONGEST, _SHORTEST = 8000, 400
 _PROMPT = 20_000
+_SPREAD = range(100, 50_000)
+_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw])
 _ENDINGS = {
     Ending.USER_DONE: "the user was done",
     Ending.MAX_TURNS: "it ran out of turns",
@@ -151,12 +154,28 @@ class Transcript:
             number=number,
             name=line(call.name, 100),
             preview=line(arguments, 100),
-            arguments=passage(arguments, self._limit),
-            result=None if call.result is None else passage(call.result, self._limit),
+            arguments=passage(_by_member(arguments), self._limit),
+            result=None if call.result is None else passage(_by_member(call.result), self._limit),
             outcome=outcome,
             tone="fail" if call.outcome in _BROKEN else "" if call.outcome == ToolOutcome.OK else "unknown",
             blamed_by=list(dict.fromkeys(self._blame.get(number, ()))),
         )
+
+
+def _by_member(text: str) -> str:
+    """A long line of JSON with each top-level member on a line of its own. Only white space changes."""
+    if len(text) not in _SPREAD or text[0] not in "[{" or "\n" in text:
+        return text
+    try:
+        data = _MEMBERS.decode(text)
+    except (ValueError, RecursionError, msgspec.MsgspecError):
+        return text
+    if isinstance(data, dict):
+        members = [f"{as_text([name])[1:-1]}: {bytes(raw).decode()}" for name, raw in data.items()]
+    else:
+        members = [bytes(raw).decode() for raw in data]
+    spread = f"{text[0]}\n  " + ",\n  ".join(members) + f"\n{text[-1]}"
+    return spread if "".join(spread.split()) == "".join(text.split()) else text
 
 
 def ending(item: Item) -> str:

@@ -1,10 +1,10 @@
 """Two conversations side by side, and where they first differ."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from attrs import frozen
-from rapidfuzz.distance import Prefix
+from rapidfuzz.distance import Indel, Prefix
 
 from evalnest.model import Message, ToolCall
 from evalnest.reports.render.transcripts import MessageView, Transcript
@@ -28,19 +28,30 @@ class Alignment:
 
 
 def align(left: Transcript, right: Transcript) -> Alignment:
-    pairs: list[TurnPair] = list(zip_longest(left.turns(), right.turns()))
+    ones, others = list(left.turns()), list(right.turns())
+    pairs: list[TurnPair] = list(zip_longest(ones, others))
     at = next((at for at, pair in enumerate(pairs) if _difference(*pair)), len(pairs))
     texts = [(each and each.text) or "" for each in (pairs[at] if at < len(pairs) else ())]
     calls = enumerate(zip_longest(map(_request, left.calls), map(_request, right.calls)), 1)
     call = next((number for number, (one, other) in calls if one != other), None)
     return Alignment(
         same=pairs[:at],
-        rest=pairs[at:],
+        rest=[*pairs[at : at + 1], *_matched(ones[at + 1 :], others[at + 1 :])],
         offset=Prefix.similarity(*texts) if texts else 0,
         what=_difference(*pairs[at]) if at < len(pairs) else "",
         call=call,
         side=1 if (call or 0) > len(right.calls) else 2,
     )
+
+
+def _matched(ones: Sequence[MessageView], others: Sequence[MessageView]) -> Iterator[TurnPair]:
+    """Messages of the same role that call the same tools share a row, whatever their wording."""
+    shapes = [[(each.role, *[call.name for call in each.calls]) for each in side] for side in (ones, others)]
+    left = right = 0
+    for block in Indel.opcodes(*shapes).as_matching_blocks():
+        yield from zip_longest(ones[left : block.a], others[right : block.b])
+        left, right = block.a + block.size, block.b + block.size
+        yield from zip(ones[block.a : left], others[block.b : right], strict=True)
 
 
 def _difference(one: MessageView | None, other: MessageView | None) -> str:

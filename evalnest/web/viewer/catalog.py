@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from array import array
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -29,7 +30,7 @@ class RunFolder:
         self.name, self.folder = name, folder
         """`name` is the path from the root, or "." for the root itself."""
         self.title = line(folder.name if name == "." else name)
-        self._select = lru_cache(4)(self._selection)
+        self._select, self._ids = lru_cache(4)(self._selection), lru_cache(1)(self._distinct_ids)
 
     @cached_property
     def journal(self) -> JournalReader:
@@ -71,6 +72,13 @@ class RunFolder:
         return self._select(
             filter, sort, descending, (self.revision(), filter.label and self.labels_revision())
         )
+
+    def distinct_ids(self) -> Sequence[str]:
+        """A label goes by id, so it cannot be given to one of several items that share theirs."""
+        return self._ids(self.revision())
+
+    def _distinct_ids(self, _: Hashable) -> Sequence[str]:
+        return [id for id, times in Counter(self.journal.ids()).items() if times == 1]
 
     def _selection(
         self, filter: ItemFilter, sort: str | None, descending: bool, _: Hashable

@@ -24,9 +24,8 @@ from evalnest.web.viewer.alignment import align
 from evalnest.web.viewer.cache import BackgroundCache
 from evalnest.web.viewer.catalog import RunFolder
 from evalnest.web.viewer.item import ROOM, case_in, find_item, item_query, pair_url
-from evalnest.web.viewer.site import PATIENCE, Pager, Visit, whole_number
+from evalnest.web.viewer.site import MAX_COMPARED, PATIENCE, Pager, Visit, whole_number
 
-MAX_COMPARED = 12
 PAGE_SIZE = 25
 LISTS = {
     "broke": "Broke",

@@ -1,7 +1,6 @@
 """Giving labels, on an item's page or in the queue, which hides the scores until the label is given."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
@@ -14,7 +13,7 @@ from evalnest.model import ItemResult, UsageError, Verdict
 from evalnest.reports.render.transcripts import Transcript
 from evalnest.web.viewer.catalog import RunFolder
 from evalnest.web.viewer.item import ROOM, expectations, find_item, item_query, visited_item
-from evalnest.web.viewer.queue import LabelQueue, distinct
+from evalnest.web.viewer.queue import LabelQueue
 from evalnest.web.viewer.selection import ItemSelection
 from evalnest.web.viewer.site import Visit, url
 
@@ -25,7 +24,7 @@ VIEWER = "viewer"
 def queue_page(visit: Visit) -> Response:
     run, metric, metrics = visit.run, visit.get("metric"), visit.overview().metrics
     _check_metric(metric, metrics)
-    ids, labelled, queue = _ids(run, run.revision()), _drawn_labels(run, metric), _queue(visit, metric)
+    ids, labelled, queue = run.distinct_ids(), _drawn_labels(run, metric), _queue(visit, metric)
     current = last = None
     if (id := queue.next(ids, labelled)) is not None:
         record, result = find_item(run, id, 0)
@@ -52,11 +51,12 @@ def give_label(visit: Visit) -> Response:
     id, value, origin = storable(result.id), form.get("value"), VIEWER
     if value not in ("good", "bad"):
         raise UsageError("a label is good or bad")
-    _check_metric(metric := form.get("metric") or None, visit.overview().metrics)
+    if (metric := form.get("metric") or None) is not None and metric not in result.scores:
+        _check_metric(metric, visit.overview().metrics)
     if visit.get("queue"):
         queue, labelled = _queue(visit, metric), _drawn_labels(run, metric)
         if not queue.has_drawn(id):  # after a restart, it draws the same item again
-            queue.next(_ids(run, run.revision()), labelled)
+            queue.next(run.distinct_ids(), labelled)
         origin = RANDOM_QUEUE if queue.has_drawn(id) or id in labelled else VIEWER
     note = form.get("note", "").replace("\r\n", "\n").strip()
     # A change of mind keeps the note.
@@ -102,8 +102,3 @@ def _queue(visit: Visit, metric: str | None) -> LabelQueue:
 
 def _drawn_labels(run: RunFolder, metric: str | None) -> dict[str, Label]:
     return {each.item: each for each in run.labels() if (each.origin, each.metric) == (RANDOM_QUEUE, metric)}
-
-
-@lru_cache(1)
-def _ids(run: RunFolder, revision: str) -> Sequence[str]:
-    return distinct(run.journal.ids())

@@ -104,4 +104,4 @@ def _cost(run: RunStats) -> TableCell:
     if not (known := [cost for cost in costs if cost is not None]):
         return TableCell("–", tone="idle")
     whole = len(known) == len(costs) and run.tally.agent_usage.items_with_cost == run.overall.total
-    return TableCell(money(sum(known)), "" if whole else "partly known")
+    return TableCell(money(sum(known)), "" if whole else "at least")

@@ -2,7 +2,6 @@
 
 import random
 import threading
-from collections import Counter
 from collections.abc import Collection, Sequence
 
 RETURNS_AFTER = 3
@@ -53,9 +52,3 @@ class LabelQueue:
     @property
     def skipped(self) -> int:
         return sum(map(bool, self._waiting.values()))
-
-
-def distinct(ids: Sequence[str]) -> Sequence[str]:
-    """A label goes by id, so it cannot be given to one of several items that share theirs."""
-    counts = Counter(ids)
-    return ids if len(counts) == len(ids) else [id for id in ids if counts[id] == 1]

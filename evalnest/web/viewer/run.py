@@ -7,8 +7,9 @@ from starlette.responses import Response
 
 from evalnest.api.run_calibration import OVERALL, corrected_rates
 from evalnest.formatting import count, line, percent
-from evalnest.journal import Label
+from evalnest.journal import Chain, Label
 from evalnest.journal.labels import RANDOM_QUEUE
+from evalnest.model import RunInfo
 from evalnest.reports.render.view import Gauge, ItemQuery, Links, Table, TableCell
 from evalnest.stats.correction import CorrectedRate
 from evalnest.web.viewer import charts
@@ -45,6 +46,7 @@ def run_page(visit: Visit) -> Response:
         overview=overview,
         view=overview.view,
         links=RunLinks({"run": run.name, "window": visit.get("window")}, overview.ids),
+        chain=_check_chain(visit, overview.row.info),
         windows=WINDOWS,
         volume=charts.volume(trend, run.name),
         rates=list(charts.pass_rates(trend, run.name)),
@@ -52,6 +54,16 @@ def run_page(visit: Visit) -> Response:
         labelled=_labelled(labels),
         corrected=None if rates is None else _corrected(rates),
     )
+
+
+def _check_chain(visit: Visit, info: RunInfo) -> str:
+    """Raises `BrokenChain`. It reads every record, so a large run's page is shown before that is known."""
+    if (run := visit.run).is_active() and info.duration is None:
+        return "The journal's hash chain will be checked once the run is quiet."
+    cache = visit.site.keep(_check_chain, BackgroundCache[Chain](256))
+    found = cache.get(run.name, run.written(), run.journal.verify, wait=0.1, renew=0.1)
+    visit.shows(found)
+    return "The journal's hash chain is intact." if found.fresh else "Checking the journal's hash chain…"
 
 
 def _labelled(labels: Sequence[Label]) -> dict[str, int]:

@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
-from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from evalnest.formatting import line
-from evalnest.model import EvalnestError
 from evalnest.web.viewer import charts
 from evalnest.web.viewer.cache import BackgroundCache
 from evalnest.web.viewer.catalog import RunFolder
@@ -69,6 +67,6 @@ def _read(site: Site, runs: Mapping[str, RunFolder]) -> dict[str, str]:
                 found = site.overviews.get((run.name, None), (revision, None), read, wait=None, renew=None)
                 if found.value is not None:
                     site.rows[run.name] = (revision if found.fresh else ""), found.value.row
-        except (EvalnestError, HTTPException, OSError) as error:
+        except Exception as error:  # whatever is wrong with one run, the others are listed
             problems[run.name] = line(str(error).removeprefix(f"{run.folder}/journal.sqlite: "), 500)
     return problems

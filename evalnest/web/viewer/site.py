@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from os import PathLike
@@ -24,6 +24,7 @@ from evalnest.web.viewer.overview import RunOverview, RunRow, read_overview
 T = TypeVar("T")
 
 WINDOWS = {"1h": 3600, "6h": 6 * 3600, "24h": 86400, "7d": 7 * 86400, "30d": 30 * 86400}
+MAX_COMPARED = 12
 PATIENCE = 5.0
 """How many seconds a page waits for its content, before it says so and fills in later."""
 
@@ -69,10 +70,9 @@ class Site:
         kept: T = self._kept.setdefault(key, default)
         return kept
 
-    def revision(self, names: Iterable[str]) -> str:
+    def revision(self, names: Sequence[str]) -> str:
         """Changes when any of those runs or their labels do. With no names, it covers every run."""
-        runs = self.catalog.runs() if not (names := list(names)) else None
-        states = [(name, self._state(name)) for name in runs or names]
+        states = [(name, self._state(name)) for name in names or self.catalog.runs()]
         return hashlib.sha256(ascii(states).encode()).hexdigest()[:16]
 
     def _state(self, name: str) -> Hashable:
@@ -91,7 +91,7 @@ class Visit:
         self.waiting = False
         """Whether part of the page is still being worked out."""
         # Taken before anything is read, so that no later change goes unnoticed.
-        self.revision = site.revision(query.getlist("run"))
+        self.revision = site.revision(query.getlist("run")[:MAX_COMPARED])
 
     def get(self, name: str) -> str | None:
         return self.query.get(name) or None

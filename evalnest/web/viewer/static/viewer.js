@@ -82,6 +82,20 @@ async function poll() {
 }
 if (document.querySelector("main [data-live]")) setTimeout(poll, body.hasAttribute("data-waiting") ? 100 : POLL);
 
+// What was searched for is marked in the item too.
+const sought = document.querySelector("[data-search]")?.dataset.search.toLowerCase();
+if (sought && CSS.highlights) {
+  const found = new Highlight();
+  const texts = document.createTreeWalker(document.getElementById("result"), NodeFilter.SHOW_TEXT);
+  for (let node; (node = texts.nextNode()) && found.size < 200; ) {
+    const at = node.data.toLowerCase().indexOf(sought);
+    if (at < 0) continue;
+    found.add(new StaticRange({ startContainer: node, startOffset: at, endContainer: node, endOffset: at + sought.length }));
+    node.parentElement.closest("details")?.setAttribute("open", "");
+  }
+  CSS.highlights.set("sought", found);
+}
+
 // Forms
 
 document.addEventListener("submit", async (event) => {
@@ -90,9 +104,10 @@ document.addEventListener("submit", async (event) => {
   event.preventDefault();
   try {
     const data = new URLSearchParams(new FormData(form, event.submitter));
-    const reply = await fetch(form.action, { method: "POST", body: data });
+    const keepalive = String(data).length < 60_000; // it then outlives a quick move to the next item
+    const reply = await fetch(form.action, { method: "POST", body: data, keepalive });
     const page = parse(await reply.text());
-    if (!reply.ok) return say(`Not saved: ${(page.querySelector("#message p") ?? page.body).textContent}`);
+    if (reply.status !== 200) return say(`Not saved: ${(page.querySelector("#message p") ?? page.body).textContent}`);
     say("");
     for (const note of all("textarea", form)) note.value = "";
     update(page);
