@@ -51,7 +51,9 @@ def _item(simulation: Fields, task: Fields, info: Fields, prefix: str) -> Item:
     }
     messages = list(_messages(simulation))
     if not messages:
-        return Item(**fields | ({} if why else {"unreadable": "the simulation has no messages"}))
+        if why is None:
+            fields["unreadable"] = "the simulation has no messages"
+        return Item(**fields)
     usages = [
         read_usage(each["usage"])
         for each in messages

@@ -74,7 +74,7 @@ class _YamlBuilder:
         self._member_lines: list[int] = []
 
     def records(self) -> list[Record]:
-        documents = []
+        documents: list[Record] = []
         for event in self._events:
             if isinstance(event, yaml.NodeEvent) and (data := self._node(event, 0).data) is not None:
                 documents.append((_line(event), data))

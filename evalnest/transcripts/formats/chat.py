@@ -92,6 +92,7 @@ def read_calls(builder: TranscriptBuilder, given: Any) -> None:
 
 def _calls(builder: TranscriptBuilder, given: Any) -> tuple[PendingCall, ...]:
     calls = []
+    name: Any
     for call in given if type(given) is list else several(decoded(given)):
         call = call if type(call) is dict else fields_of(call)
         if type(function := call.get("function")) is str:  # Inspect
