@@ -12,6 +12,7 @@ from attrs import evolve
 from evalnest.actors.breaker import BreakerActor
 from evalnest.actors.compiled import CompiledSource, compile_source
 from evalnest.actors.evaluator import EvaluatorActor, hand_back
+from evalnest.actors.memory import MAX_QUEUE_BYTES
 from evalnest.actors.messages import (
     Evaluate,
     Evaluated,
@@ -53,6 +54,7 @@ class SourceBranch:
         *,
         live: bool = False,
         drain: float = 30.0,
+        max_bytes: int = MAX_QUEUE_BYTES,
         evaluator: EvaluatorFactory = EvaluatorActor,
     ) -> None:
         self.name, self.plan = source.name, compile_source(source)
@@ -69,7 +71,7 @@ class SourceBranch:
             on="kernel",
             on_crash=self._evaluator_crashed,
         )
-        self.breaker = BreakerActor(self.plan, self._evaluator.ref, reporter, live=live)
+        self.breaker = BreakerActor(self.plan, self._evaluator.ref, reporter, live=live, max_bytes=max_bytes)
         self._supervisor = Supervisor(source.name, [self._evaluator])
 
     async def offer(self, jobs: Sequence[Job]) -> None:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections import deque
+from collections.abc import Sequence
 from itertools import chain, repeat
 from typing import cast
 
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from evalnest.actors.circuit import BreakerState, DefaultBreaker, Permit
 from evalnest.actors.compiled import CompiledSource
+from evalnest.actors.memory import MAX_QUEUE_BYTES
 from evalnest.actors.messages import (
     Announce,
     Evaluate,
@@ -31,6 +33,9 @@ from evalnest.model.events import BreakerChanged
 
 log = logging.getLogger("evalnest")
 
+MAX_URGENT = 1000
+"""How many guardrails' jobs a source takes on top of a full queue. They may add a quarter to its bytes."""
+
 
 class BreakerActor:
     """In a batch it queues without bound and may sit out an outage. In a service (`live`) it does neither.
@@ -39,7 +44,13 @@ class BreakerActor:
     """
 
     def __init__(
-        self, plan: CompiledSource, evaluator: Ref[Evaluate], reporter: Ref[ToReporter], *, live: bool = False
+        self,
+        plan: CompiledSource,
+        evaluator: Ref[Evaluate],
+        reporter: Ref[ToReporter],
+        *,
+        live: bool = False,
+        max_bytes: int = MAX_QUEUE_BYTES,
     ) -> None:
         self.circuit = plan.source.breaker or DefaultBreaker()
         self.capacity = plan.capacity
@@ -47,6 +58,8 @@ class BreakerActor:
         self.changed = Signal()
         self._plan, self._evaluator, self._reporter, self._live = plan, evaluator, reporter, live
         self._queue: deque[Job] = deque()
+        self._urgent: deque[Job] = deque()
+        self._max_bytes, self._bytes = max_bytes, 0
         self._in_flight: dict[Job, Permit | None] = {}
         self._settled: list[Job] = []
         self._states: list[BreakerState] = []
@@ -56,11 +69,16 @@ class BreakerActor:
 
     @property
     def queued(self) -> int:
-        return len(self._queue)
+        return len(self._queue) + len(self._urgent)
+
+    @property
+    def crowded(self) -> bool:
+        """Whether a service's source holds half of the bytes that it may."""
+        return 2 * self._bytes >= self._max_bytes
 
     @property
     def idle(self) -> bool:
-        return not (self._queue or self._in_flight or self._settled)
+        return not (self._queue or self._urgent or self._in_flight or self._settled)
 
     async def __call__(self, mailbox: Mailbox[ToBreaker]) -> None:
         next_probe = math.inf
@@ -82,13 +100,13 @@ class BreakerActor:
         if isinstance(message, Evaluated):
             self.capacity = message.capacity or self.capacity
             unfinished = [job for result in message.results if (job := self._take_result(result))]
-            self._queue.extendleft(reversed(unfinished))
+            for job in reversed(unfinished):
+                (self._queue if job.guardrail is None else self._urgent).appendleft(job)
         elif isinstance(message, Offer):
-            limit = self._plan.source.queue
-            room = max(limit - len(self._queue), 0) if self._live else len(message.jobs)
-            self._queue.extend(message.jobs[:room])
-            for job in message.jobs[room:]:
-                self._skip(job, Cause.OVERLOADED, f"the source's queue of {limit} was full")
+            if self._live:
+                self._queue_or_shed(message.jobs)
+            else:
+                self._queue.extend(message.jobs)
         elif isinstance(message, Flush):
             self._no_more_jobs = True
             if self._in_flight and not self._queue:
@@ -102,6 +120,19 @@ class BreakerActor:
             self._stopped = None if message.restarting else self._stopped or message
         else:
             self._stopped = None
+
+    def _queue_or_shed(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            queue, limit, max_bytes = self._queue, self._plan.source.queue, self._max_bytes
+            if job.guardrail is not None:
+                queue, limit, max_bytes = self._urgent, MAX_URGENT, max_bytes * 5 // 4
+            if len(queue) >= limit or self._bytes >= max_bytes:
+                held = limit if len(queue) >= limit else f"{max_bytes:,} bytes"
+                self._skip(job, Cause.OVERLOADED, f"the source's queue of {held} was full")
+                self._settled[-1] = replace(self._settled[-1], size=0)  # it was never held
+            else:
+                queue.append(job)
+                self._bytes += job.size
 
     def _take_result(self, result: JobResult) -> Job | None:
         """Tell the circuit how the job went, and settle it. Returns the job if it needs another go."""
@@ -134,10 +165,15 @@ class BreakerActor:
 
     def _send_jobs(self) -> float:
         """Give the evaluator what it has room for. Returns the seconds until a probe is due, if jobs wait."""
-        queue, circuit = self._queue, self.circuit
+        if self._urgent:  # beyond its capacity, since the evaluator puts their calls first
+            self._send(self._urgent, self.capacity + MAX_URGENT)
+        return self._send(self._queue, self.capacity)
+
+    def _send(self, queue: deque[Job], capacity: int) -> float:
+        circuit = self.circuit
         while queue and self._stopped is not None:
             self._skip(queue.popleft(), self._stopped.cause, self._stopped.why)
-        while queue and (room := self.capacity - len(self._in_flight)) > 0:
+        while queue and (room := capacity - len(self._in_flight)) > 0:
             permit = circuit.grant()
             if permit is None and not self._live and (self._probing() or circuit.worth_waiting()):
                 return max(circuit.next_probe(), 0)
@@ -147,7 +183,7 @@ class BreakerActor:
                 job = queue.popleft()
                 jobs.append(job := replace(job) if job in self._in_flight else job)  # it was offered twice
                 self._in_flight[job] = permit
-            flush = probe or (self._no_more_jobs and not queue)
+            flush = probe or queue is self._urgent or (self._no_more_jobs and not queue)
             self._evaluator.send_nowait(Evaluate(jobs, permit is not None, flush, len(queue)))
         return math.inf
 
@@ -170,6 +206,8 @@ class BreakerActor:
 
     async def _report(self) -> None:
         if self._settled:
+            if self._live:
+                self._bytes -= sum([job.size for job in self._settled])
             await self._reporter.send(Settle(self._plan.name, self._settled))
             self._settled = []
         while self._states:

@@ -22,8 +22,8 @@ from evalnest.actors.calls import (
 from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.messages import Evaluate, Evaluated, Job, JobResult
 from evalnest.actors.redaction import check_original, depends_on_redacted, lacks_original
-from evalnest.kernel import Dispatcher, Mailbox, MailboxClosed, Place, Ref
-from evalnest.model import Cause, Item, Score
+from evalnest.kernel import Call, Dispatcher, Mailbox, MailboxClosed, Place, Ref
+from evalnest.model import Cause, Item, Outcome, Score
 from evalnest.model.errors import describe
 from evalnest.model.matchers import has_predicate
 from evalnest.model.metric import Check, error_score
@@ -92,6 +92,7 @@ class EvaluatorActor:
         self._results: list[JobResult] = []
         async with AsyncExitStack() as stack:
             dispatcher, callers_of = await open_callers(self._plan, self._runtime, stack)
+            self._dispatcher = dispatcher
             in_thread, lock = dispatcher.submitter(Place.THREAD), threading.Lock()
             self._steps = {
                 plan: _Steps(plan, callers_of(plan), in_thread, lock) for plan in self._plan.variants
@@ -122,6 +123,8 @@ class EvaluatorActor:
         for job in message.jobs:
             progress = self._begin(job, now, calls=message.calls)
             ended = perf_counter()
+            if job.guardrail is not None:
+                self._tell(progress)
             if progress.calls:
                 self._running[progress] = None
             else:
@@ -136,6 +139,8 @@ class EvaluatorActor:
         if message.flush:
             for batch in self._batches:
                 batch.flush()
+            if message.jobs and message.jobs[0].guardrail is not None:
+                self._dispatcher.advance(_is_urgent)
         if not (self._makes_calls and message.calls):
             self._adapt(quick=not self._makes_calls)
         self._answer()
@@ -208,8 +213,16 @@ class EvaluatorActor:
     def _release(self, call: MetricCall, now: float) -> None:
         for progress in call.batch or (call.progress,):
             progress.calls -= 1
+            if progress.job.guardrail is not None:
+                self._tell(progress)
             if not progress.calls and self._running.pop(progress, True) is None:
                 self._results.append(progress.result(now - progress.began))
+
+    def _tell(self, progress: Progress) -> None:
+        """One leaf may decide a guardrail, long before the job's last."""
+        job = progress.job
+        assert job.guardrail is not None
+        job.guardrail.advance(self._plan.name, job.key, progress.leaves, job.redaction)
 
     def _adapt(self, *, quick: bool) -> None:
         wanted = self._capacity * 2 if quick else self._capacity // 2
@@ -234,6 +247,27 @@ class EvaluatorActor:
 def hand_back(mailbox: Mailbox[Evaluate]) -> list[JobResult]:
     """Empty an evaluator's mailbox, and return its jobs as not run."""
     return [JobResult(job, job.leaves) for message in mailbox.drain() for job in message.jobs]
+
+
+def is_quick(plan: CompiledSource, item: Item) -> bool:
+    """Whether the source has only checks that run inline, and would run them so on this item."""
+    inline = all(isinstance(leaf, Check) and not leaf.blocking for leaf in plan.leaves)
+    return inline and item.workflow is None and not item.redacted and not _may_block(item)
+
+
+def run_checks(plan: CompiledSource, item: Item) -> Outcome:
+    """The outcome of a source that `is_quick`, from any thread."""
+    scores = []
+    for _, check in plan.slots(Check):
+        try:
+            scores.append(check.run(item))
+        except Exception as error:
+            scores.append(error_score(error, check.name))
+    return plan.outcome(scores)
+
+
+def _is_urgent(call: Call) -> bool:
+    return any(progress.job.guardrail is not None for progress in cast("MetricCall", call).jobs)
 
 
 def _originals(job: Job, parts: int, size: int) -> dict[int, Item]:

@@ -17,6 +17,8 @@ from evalnest.model.results import Key, conclude
 from evalnest.reports import Gate, Report, Tally
 
 RECENT = 1000
+Recent = tuple[bool, Outcome, float | None]
+"""Whether an item's agent failed, its outcome, and the seconds that scoring took. It holds no item."""
 
 
 class SourceCounts(OutcomeCounts):
@@ -27,14 +29,15 @@ class SourceCounts(OutcomeCounts):
         self.description, self.version = description, source_version(description)
         self.inputs = 0
         """How many inputs were admitted to it. A split makes several items of one."""
-        self.recent: deque[tuple[Item, Outcome, float | None]] = deque(maxlen=RECENT)
-        """The latest items that it did not sample out, each with its outcome and the seconds that it took."""
+        self.recent: deque[Recent] = deque(maxlen=RECENT)
+        """The latest items that it did not sample out."""
 
     def add(self, item: Item, outcome: Outcome, seconds: float | None) -> None:
         self.pending -= 1
         self.count(outcome)
         if outcome.weight:
-            self.recent.append((item, outcome, seconds))
+            failed = item.error is not None or (item.workflow is not None and item.workflow.fault is not None)
+            self.recent.append((failed, outcome, seconds))
 
     def result(self) -> SourceResult:
         return self.describe(self.description)
@@ -49,16 +52,20 @@ class Unsettled(NamedTuple):
 class Ledger:
     """Written on the kernel's loop and read from any thread, both under `lock`.
 
-    It keeps every result, or with `keep` only that many of the latest, beside a tally of them all.
+    It keeps every result, or with `keep` only that many of the latest, beside a tally of them all. With
+    `max_bytes` too, it keeps no more of them than fit.
     """
 
-    def __init__(self, keep: int | None = None, *, by_case: bool = True) -> None:
+    def __init__(
+        self, keep: int | None = None, *, by_case: bool = True, max_bytes: int | None = None
+    ) -> None:
         self.lock = threading.RLock()
         self.changed = Signal()
         self.sources: dict[str, SourceCounts] = {}
         self.unsettled: dict[Key, Unsettled] = {}
         self.inputs = 0
         """How many inputs have been admitted."""
+        self.admitted_bytes = 0
         self.settled = 0
         self._optional: set[str] = set()
         self._retired: dict[str, list[tuple[str, range]]] = {}
@@ -66,8 +73,10 @@ class Ledger:
         # Side by side, since a pair for each item would be one more object for the garbage collector to walk.
         self._keys: deque[Key] = deque(maxlen=keep)
         self._results: deque[ItemResult] = deque(maxlen=keep)
+        self._sizes: deque[int] = deque()
+        self._kept_bytes = 0
         self._tally = None if keep is None else Tally()
-        self._by_case = by_case
+        self._by_case, self._max_bytes = by_case, max_bytes
 
     def add_source(self, description: SourceResult) -> None:
         with self.lock:
@@ -134,6 +143,8 @@ class Ledger:
         result = conclude(entry.item, outcomes, self._optional, time)  # type: ignore[arg-type]  # no None is left
         self._keys.append(key)
         self._results.append(result)
+        if self._max_bytes is not None:
+            self._trim(entry.size, self._max_bytes)
         if self._tally is not None:
             self._add(self._tally, result)
         self.settled += 1
@@ -158,6 +169,16 @@ class Ledger:
             if tally is not None:
                 self._add(tally, result)
         return Report([results[key] for key in sorted(results)], sources, info, gate=gate, tally=tally)
+
+    def _trim(self, added: int, max_bytes: int) -> None:
+        self._sizes.append(added)
+        self._kept_bytes += added
+        if len(self._sizes) > len(self._results):
+            self._kept_bytes -= self._sizes.popleft()
+        while self._kept_bytes > max_bytes and len(self._sizes) > 1:
+            self._kept_bytes -= self._sizes.popleft()
+            self._keys.popleft()
+            self._results.popleft()
 
     def _add(self, tally: Tally, result: ItemResult) -> None:
         if not self._by_case and result.item.case is not None:  # a service meets new cases without end

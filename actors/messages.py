@@ -12,8 +12,10 @@ from contextvars import Context
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from evalnest.actors.compiled import CompiledSource
+from evalnest.actors.guardrail import Guardrail
 from evalnest.actors.redaction import Redaction
 from evalnest.journal import StoredItem
 from evalnest.kernel import Promise
@@ -45,8 +47,14 @@ class Job(_Frozen, eq=False):
     redaction: Redaction | None = None
     original: Item | None = None
     """The item before `redaction` changed it. Only built-in checks, and functions that ask, see it."""
+    size: int = 0
+    """In a service, about how many bytes the item takes."""
+    guardrail: Guardrail | None = None
+    """Set if a caller waits for this source's verdict. Such a job goes ahead of the others."""
 
     def settled(self, outcome: Outcome, seconds: float | None = None) -> "Job":
+        if self.size:
+            return replace(self, leaves=(), outcome=outcome, seconds=seconds, original=None)
         return Job(self.key, self.item, self.context, self.weight, (), outcome, seconds)
 
 
@@ -80,6 +88,8 @@ class Entry(_Frozen):
     """How many entries its input was split into. They share the ticket."""
     stored: Mapping[str, Outcome] | None = None
     """For an item that is already in the journal, the outcomes that need no second try."""
+    size: int = 0
+    """In a service, its share of its input's bytes."""
 
 
 class Destination(Protocol):
@@ -109,6 +119,9 @@ class Admit(_Frozen):
     ticket: Promise[ItemResult] | None = None
     branches: Collection[Destination] | None = None
     """The sources that were there when it was submitted. By default, those that are there when it is read."""
+    size: int = 0
+    """In a service, about how many bytes the item takes."""
+    guardrail: Guardrail | None = None
 
 
 class Restore(_Frozen):
@@ -168,6 +181,8 @@ class Open(_Frozen):
     entries: Sequence[Entry]
     inputs: int
     """How many inputs the entries came from."""
+    size: int = 0
+    """The sum of those inputs' sizes."""
 
 
 class Settle(_Frozen):

@@ -5,7 +5,9 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from os import PathLike
+from typing import Any
 
 import trio
 from attrs import evolve
@@ -13,6 +15,7 @@ from attrs import evolve
 from evalnest.actors.branch import EvaluatorFactory, SourceBranch
 from evalnest.actors.evaluator import EvaluatorActor
 from evalnest.actors.ledger import Ledger, SourceCounts
+from evalnest.actors.memory import MAX_QUEUE_BYTES, EventTrimmer
 from evalnest.actors.messages import Job, Settle, ToReporter, ToSplitter
 from evalnest.actors.recorder import Recorder
 from evalnest.actors.redaction import Redact, Redaction
@@ -24,7 +27,7 @@ from evalnest.actors.statistics import RunStatistics, source_statistics
 from evalnest.journal import Manifest
 from evalnest.journal.commit import current_commit
 from evalnest.kernel import Actor, Child, Log, Mailbox, Ref, RestartsExhausted, Supervisor
-from evalnest.model import Cause, EvalnestError, RunInfo, SourceResult, UsageError, Verdict
+from evalnest.model import Cause, EvalnestError, RunInfo, SourceResult, UsageError, Verdict, codec
 from evalnest.model.events import Event, RunFinished
 from evalnest.model.splitting import Split
 from evalnest.reports import Gate, Report
@@ -32,12 +35,19 @@ from evalnest.reports import Gate, Report
 Folder = str | PathLike[str]
 
 
-def new_run_info(title: str | None, subject: str | None) -> RunInfo:
+def new_run_info(
+    title: str | None, subject: str | None, parameters: Mapping[str, Any] | None = None
+) -> RunInfo:
+    if not isinstance(parameters, Mapping | None):
+        raise UsageError(
+            f"parameters={parameters!r:.60} is not a dict; write parameters={{'model': 'gpt-4o'}}"
+        )
     now = datetime.now(UTC)
     return RunInfo(
         id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
         title=title or RunInfo().title,
         subject=subject,
+        parameters=codec.to_data(RunInfo(parameters=parameters)).get("parameters", {}) if parameters else {},
         started=now.isoformat(timespec="seconds"),
     )
 
@@ -63,7 +73,9 @@ class Pipeline(ABC):
         journal: Folder | None,
         gate: Gate | None = None,
         evaluator: EvaluatorFactory = EvaluatorActor,
+        max_bytes: int = MAX_QUEUE_BYTES,
     ) -> None:
+        self._max_bytes = max_bytes
         self.info = evolve(info, complete=False)
         self.ledger, self.events, self.journal, self.gate = ledger, events, journal, gate
         self.branches: Mapping[str, SourceBranch] = {}
@@ -76,16 +88,16 @@ class Pipeline(ABC):
         self._sinks = [SinkFeeder(sink, events, redaction) for sink in listed] if events is not None else []
         self._reporter: Actor[ToReporter] = Actor("reporter", self._report, capacity=8, grace=60, on="kernel")
         self._sources = Supervisor("sources")
-        splitting = SplitterActor(
+        self._new_splitter = partial(
+            SplitterActor,
             lambda: self.branches.values(),
             self._reporter.ref,
             split=split,
             redact=redact,
-            pace=self._pace,
             seed=lambda: self.info.id,
         )
         self._splitter: Actor[ToSplitter] = Actor(
-            "splitter", splitting, capacity=intake, grace=2, on="kernel"
+            "splitter", self._new_splitter(pace=self._pace), capacity=intake, grace=2, on="kernel"
         )
         self._root = Supervisor("run", restarts=0)  # its children run no users' code, so a crash is final
         for source in sources:
@@ -204,7 +216,9 @@ class Pipeline(ABC):
         return Manifest(info=self._current_info(), sources=sources, service=self.live)
 
     def _add_branch(self, source: Source) -> None:
-        branch = SourceBranch(source, self._reporter.ref, live=self.live, evaluator=self._evaluator)
+        branch = SourceBranch(
+            source, self._reporter.ref, live=self.live, max_bytes=self._max_bytes, evaluator=self._evaluator
+        )
         description = branch.plan.description
         with self.ledger.lock:
             if source.name in self.branches:
@@ -224,7 +238,8 @@ class Pipeline(ABC):
 
     async def _report(self, mailbox: Mailbox[ToReporter]) -> None:
         write = None if self._recorder is None else self._writer(self._recorder)
-        reporter = ReporterActor(self.ledger, self.events, write, versioned=self.live)
+        trimmer = EventTrimmer(self.events, self._max_bytes) if self.live and self.events else None
+        reporter = ReporterActor(self.ledger, self.events, write, versioned=self.live, trimmer=trimmer)
         await reporter(mailbox)
         await reporter.handle(self._unfinished_jobs())
         self.info = evolve(self.info, duration=time.monotonic() - self._began)

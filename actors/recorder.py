@@ -2,11 +2,13 @@
 
 import logging
 import math
+import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import trio
 
@@ -14,7 +16,7 @@ from evalnest.journal import Loss, Record, SharedJournal
 from evalnest.journal.files import is_busy
 from evalnest.journal.shared import loss_record
 from evalnest.journal.writer import JournalFile
-from evalnest.kernel import Actor, Mailbox, MailboxClosed, MailboxFull, Signal
+from evalnest.kernel import Actor, Mailbox, MailboxClosed, Signal
 from evalnest.model import JournalError
 from evalnest.model.errors import describe
 
@@ -22,8 +24,14 @@ log = logging.getLogger("evalnest")
 T = TypeVar("T")
 
 MAX_WAITING_RECORDS = 50_000
+MOST_AT_ONCE, MOST_BYTES_AT_ONCE = 4096, 8_000_000
 PATIENCE = 5.0
 """Seconds that scoring waits for a journal that has fallen that far behind, before it gives up on it."""
+
+
+class _RecordBatch(NamedTuple):
+    records: Sequence[Record]
+    size: int
 
 
 class Recorder:
@@ -33,7 +41,7 @@ class Recorder:
         self.last_error: str | None = None
         self._one_thread = trio.CapacityLimiter(1)
 
-    async def write(self, records: Sequence[Record]) -> None:
+    async def write(self, records: Sequence[Record], _size: int = 0) -> None:
         """Return once the records are on disk, or raise `JournalError`."""
         await self.in_thread(self.journal.append, records)
 
@@ -46,16 +54,13 @@ class BackgroundRecorder(Recorder):
 
     journal: SharedJournal
 
-    def __init__(self, journal: SharedJournal) -> None:
+    def __init__(self, journal: SharedJournal, max_bytes: int, on_loss: Callable[[str, int], None]) -> None:
         super().__init__(journal)
+        self._max_bytes, self._on_loss = max_bytes, on_loss
+        self._waiting = self._bytes = 0
         # With no limit to its grace, all that was scored is written at a clean exit.
-        self.actor: Actor[Record] = Actor(
-            "journal",
-            self._write_behind,
-            capacity=2 * MAX_WAITING_RECORDS,
-            overflow="reject",
-            grace=math.inf,
-            on="kernel",
+        self.actor: Actor[_RecordBatch] = Actor(
+            "journal", self._write_behind, capacity=sys.maxsize, grace=math.inf, on="kernel"
         )
         self.give_up_at = math.inf
         """By `time.monotonic()`, when to stop waiting for a file that someone else has locked."""
@@ -72,21 +77,28 @@ class BackgroundRecorder(Recorder):
         except JournalError as error:
             self._fail(str(error))
 
-    async def write_later(self, records: Sequence[Record]) -> None:
+    @property
+    def backlog(self) -> float:
+        """What waits to be written, as a share of the most that may."""
+        return max(self._waiting / (2 * MAX_WAITING_RECORDS), self._bytes / self._max_bytes)
+
+    async def write_later(self, records: Sequence[Record], size: int) -> None:
         """A slow disk slows the service, which then sheds items at its intake. A stalled one does not."""
-        self.post(records)
-        if len(self.actor.mailbox) > MAX_WAITING_RECORDS and not self._stalled:
+        self.post(records, size)
+        while self.backlog > 0.5 and not self._stalled:
             with trio.move_on_after(PATIENCE) as waiting:
-                await self._progress.until(lambda: len(self.actor.mailbox) <= MAX_WAITING_RECORDS)
+                await self._progress.until(partial(self._has_written, self._waiting))
             self._stalled = waiting.cancelled_caught
 
-    def post(self, records: Sequence[Record]) -> None:
+    def post(self, records: Sequence[Record], size: int = 0) -> None:
         """Hand the records to `actor`, from any thread. Never waits and never raises."""
-        for record in records:
-            try:
-                self.actor.ref.send_nowait(record)
-            except (MailboxFull, MailboxClosed):
-                self._lose([record], f"{self.journal.path}: the journal cannot keep up")
+        if not (self._stalled and self.backlog >= 1):
+            with self._noting, suppress(MailboxClosed):
+                self.actor.ref.send_nowait(_RecordBatch(records, size))
+                self._waiting += len(records)
+                self._bytes += size
+                return
+        self._lose(records, f"{self.journal.path}: the journal cannot keep up")
 
     def note(self, loss: Loss) -> None:
         """From any thread. It is written with the next records."""
@@ -99,12 +111,21 @@ class BackgroundRecorder(Recorder):
     async def end(self, manifest: Record) -> None:
         await self.in_thread(self._append, [manifest], True)
 
-    async def _write_behind(self, mailbox: Mailbox[Record]) -> None:
-        async for records in mailbox.batches(4096):
-            if not await self.in_thread(self._append, records) and time.monotonic() > self.give_up_at:
-                self._lose(mailbox.drain(), self.last_error or "")
-            self._stalled = False
-            self._progress.notify()
+    def _has_written(self, waiting_before: int) -> bool:
+        return self._waiting < waiting_before
+
+    async def _write_behind(self, mailbox: Mailbox[_RecordBatch]) -> None:
+        async for batches in mailbox.batches(64):
+            for records, size in _regrouped(batches):
+                if self._failing and time.monotonic() > self.give_up_at:
+                    self._lose(records, self.last_error or "")
+                else:
+                    await self.in_thread(self._append, records)
+                with self._noting:
+                    self._waiting -= len(records)
+                    self._bytes -= size
+                self._stalled = False
+                self._progress.notify()
             with suppress(JournalError):  # readers count what it leaves
                 while self.journal.untidy and self.give_up_at == math.inf:
                     await self.in_thread(self.journal.tidy)
@@ -138,7 +159,8 @@ class BackgroundRecorder(Recorder):
             self.lost += len(records)
             self._manifests += [each for each in records if each.kind == "run"]
         if times := [each.time or time.time() for each in records if each.kind != "run"]:
-            self.note(Loss(min(times), max(times), "records could not be written", len(times)))
+            self.note(loss := Loss(min(times), max(times), "records could not be written", len(times)))
+            self._on_loss(loss.what, len(times))
         self._fail(why)
 
     def _fail(self, why: str) -> None:
@@ -146,3 +168,21 @@ class BackgroundRecorder(Recorder):
         if not self._failing:
             self._failing = True
             log.error("%s; scoring goes on, and statistics() counts the records lost", why)
+
+
+def _regrouped(batches: list[_RecordBatch]) -> Iterator[_RecordBatch]:
+    """One transaction's records at a time: enough to share its cost, and few enough to encode at once."""
+    records, size = list[Record](), 0
+    while batches:
+        batch = batches.pop(0)  # so that written items are let go
+        parts = 1 + max(len(batch.records) // MOST_AT_ONCE, batch.size // MOST_BYTES_AT_ONCE)
+        for part in range(parts):
+            records += batch.records[
+                len(batch.records) * part // parts : len(batch.records) * (part + 1) // parts
+            ]
+            size += batch.size * (part + 1) // parts - batch.size * part // parts
+            if len(records) >= MOST_AT_ONCE or size >= MOST_BYTES_AT_ONCE:
+                yield _RecordBatch(records, size)
+                records, size = [], 0
+    if records or size:
+        yield _RecordBatch(records, size)

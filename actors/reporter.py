@@ -6,15 +6,17 @@ from functools import partial
 
 from attrs import evolve
 
+from evalnest.actors.guardrail import worst
 from evalnest.actors.ledger import Ledger
+from evalnest.actors.memory import EventTrimmer
 from evalnest.actors.messages import Entry, Open, Settle, ToReporter
 from evalnest.journal import Record
 from evalnest.kernel import Log, Mailbox, Promise
-from evalnest.model import ItemResult, Outcome, Verdict
+from evalnest.model import ItemResult, Outcome
 from evalnest.model.events import AgentFinished, Event, ItemSettled, ItemStarted, SourceSettled
 
-Write = Callable[[list[Record]], Awaitable[None]]
-_WORST_FIRST = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
+Write = Callable[[list[Record], int], Awaitable[None]]
+"""Takes records, and about how many bytes their items take."""
 
 
 class ReporterActor:
@@ -27,7 +29,9 @@ class ReporterActor:
         write: Write | None = None,
         *,
         versioned: bool = False,
+        trimmer: EventTrimmer | None = None,
     ) -> None:
+        self._trimmer, self._size = trimmer, 0
         self._versioned = versioned
         """Whether each outcome is stored with its source's version, as it is where sources can change."""
         self._ledger, self._log, self._write = ledger, events, write
@@ -52,13 +56,16 @@ class ReporterActor:
         # The journal goes first, so that whatever a reader of a batch has seen survives a crash.
         if self._write is not None and self._records:
             records, self._records = self._records, []
-            await self._write(records)
+            size, self._size = self._size, 0
+            await self._write(records, size)
         self._publish()
         if self._log is not None:
             await self._log.room()
 
     def _open(self, message: Open) -> None:
         self._ledger.inputs += message.inputs
+        self._ledger.admitted_bytes += message.size
+        self._size += message.size
         now = time.time()
         for entry in message.entries:
             item = entry.item
@@ -81,6 +88,8 @@ class ReporterActor:
         for job in message.jobs:
             assert job.outcome is not None
             if entry := ledger.record(source, job.key, job.outcome, job.seconds):
+                if job.guardrail is not None:
+                    job.guardrail.settle(source, job.key, job.outcome)
                 if self._write is not None:
                     name = source
                     if self._versioned:
@@ -98,18 +107,20 @@ class ReporterActor:
     def _close(self, entry: Entry, result: ItemResult) -> None:
         if self._log is not None:
             self._events.append(lambda number: ItemSettled(number, result.id, result.verdict, result))
+            if self._trimmer is not None:
+                self._trimmer.add(self._log.last + len(self._events), entry.size)
         if entry.ticket is not None:  # one ticket for several turns gets the worst, once all have settled
             turns = self._turns.setdefault(entry.key[0], [])
             turns.append(result)
             if len(turns) == entry.turns:
                 del self._turns[entry.key[0]]
-                self._tickets.append(
-                    (entry.ticket, min(turns, key=lambda each: _WORST_FIRST.index(each.verdict)))
-                )
+                self._tickets.append((entry.ticket, worst(turns)))
 
     def _publish(self) -> None:
         if self._log is not None:
             self._log.extend([make(number) for number, make in enumerate(self._events, self._log.last + 1)])
+        if self._trimmer is not None:
+            self._trimmer.trim()
         for ticket, result in self._tickets:
             ticket.resolve(result)
         self._events, self._tickets = [], []

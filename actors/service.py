@@ -1,19 +1,27 @@
 """Service policy: items arrive without end, nothing waits, and what does not fit is shed and counted."""
 
 import contextvars
+import logging
+import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import trio
 from attrs import evolve
 
+from evalnest.actors.branch import SourceBranch
+from evalnest.actors.breaker import MAX_URGENT
 from evalnest.actors.compiled import CompiledSource
+from evalnest.actors.evaluator import is_quick
+from evalnest.actors.guardrail import Guardrail
 from evalnest.actors.ledger import Ledger, SourceCounts
-from evalnest.actors.messages import Admit, Restore
-from evalnest.actors.pipeline import Folder, Pipeline
+from evalnest.actors.losses import Losses
+from evalnest.actors.memory import KEPT_BYTES
+from evalnest.actors.messages import Admit, Restore, ToSplitter
+from evalnest.actors.pipeline import Folder, Pipeline, new_run_info
 from evalnest.actors.recorder import BackgroundRecorder, Recorder
 from evalnest.actors.redaction import Redact
 from evalnest.actors.reporter import Write
@@ -22,7 +30,7 @@ from evalnest.actors.source import Source
 from evalnest.journal import Loss, Manifest, Record, SharedJournal, StoredItem, run_record
 from evalnest.journal.contents import was_stopped
 from evalnest.journal.format import source_version
-from evalnest.kernel import Child, Log, MailboxClosed, MailboxFull, Promise
+from evalnest.kernel import Actor, Child, Log, MailboxClosed, MailboxFull, Promise
 from evalnest.model import (
     Cause,
     Item,
@@ -38,6 +46,8 @@ from evalnest.model.events import Event, EventsMissed
 from evalnest.model.results import Key, conclude
 from evalnest.model.splitting import Split, for_service
 
+log = logging.getLogger("evalnest")
+
 EVENTS_KEPT = 10_000
 RESULTS_KEPT = 1_000
 INTAKE = 10_000
@@ -45,6 +55,10 @@ INTAKE = 10_000
 ADOPTED_AT_ONCE = 100
 REST = 0.01
 """Seconds between a busy service's looks at its intake. An idle one looks at once."""
+MOST_RESTS = 100
+QUICK_BYTES = 1_000_000
+"""A larger item is never checked in its caller's thread."""
+_FORKED = Cause.CRASHED, "the service was opened before a fork; open it in each worker, after the fork"
 
 
 class ServicePipeline(Pipeline):
@@ -64,47 +78,81 @@ class ServicePipeline(Pipeline):
         journal: Folder | None,
         retention: int,
         drain: float,
+        max_bytes: int,
     ) -> None:
         super().__init__(
             sources,
             info,
-            ledger=Ledger(RESULTS_KEPT, by_case=False),
+            ledger=Ledger(RESULTS_KEPT, by_case=False, max_bytes=KEPT_BYTES),
             events=Log[Event](EventsMissed, EVENTS_KEPT),
-            intake=INTAKE,
+            intake=INTAKE + MAX_URGENT,
             split=for_service(split),
             redact=redact,
             sinks=sinks,
             journal=journal,
+            max_bytes=max_bytes,
         )
+        # Guardrails have a splitter of their own, so that they do not wait behind the intake.
+        self._previewer = self._new_splitter()
+        self._express: Actor[ToSplitter] = Actor(
+            "guardrails", self._previewer, capacity=MAX_URGENT, grace=2, on="kernel"
+        )
+        self._redacts = redact is not None
+        self._can_preview = redact is None and not callable(split)  # users' functions may block
+        self._losses, self._built_in = Losses(), os.getpid()
+        self._process: int | None = None
         self._retention, self._drain = retention, drain
         self._closing: Promise[None] = Promise()
         # The intake: inputs that the ledger has not seen yet, or never will. Submitters write these.
         self._intake = threading.Lock()
-        self._open = False
-        self._first_position = self._accepted = self._adopted = 0
+        self._open, self._why_closed = False, (Cause.CANCELLED, "the service is not running")
+        self._first_position = self._accepted = self._accepted_bytes = self._adopted = 0
         self._promised, self._refused = Counter[str](), Counter[str]()
         self._last_refusal: str | None = None
 
-    def submit(self, item: Item) -> Promise[ItemResult]:
+    @property
+    def forked(self) -> bool:
+        """Whether this is a child of the process that runs it. A fork copies none of its threads."""
+        return self._process not in (None, os.getpid())
+
+    @property
+    def room(self) -> int:
+        """How many more items at least one source could take now without shedding any."""
+        if not self._open or 2 * self._intake_bytes >= self._max_bytes:
+            return 0
+        counts, by_source = self.ledger.sources, [0 if self.branches else INTAKE]
+        for name, branch in self.branches.items():
+            if (each := counts.get(name)) and not branch.breaker.crowded:
+                by_source.append(
+                    branch.plan.source.queue - (self._promised[name] - each.inputs + each.pending)
+                )
+        return max(0, min(max(by_source), INTAKE // 2 - len(self._splitter.mailbox)))
+
+    def submit(self, item: Item, size: int) -> Promise[ItemResult]:
         """Never blocks and never raises. What cannot be taken is counted, and inconclusive."""
         ticket: Promise[ItemResult] = Promise()
-        with self._intake:
-            if not self._open:
-                self._refuse(item, ticket, Cause.CANCELLED, "the service is not running")
-                return ticket
-            position, branches = self._first_position + self._accepted, self.branches
-            try:
-                self._splitter.ref.send_nowait(
-                    Admit(position, item, False, contextvars.copy_context(), ticket, branches.values())
-                )
-                self._accepted += 1
-                for name in branches:
-                    self._promised[name] += 1
-            except MailboxFull:
-                self._refuse(item, ticket, Cause.OVERLOADED, "the service's intake was full")
-            except MailboxClosed:
-                self._refuse(item, ticket, Cause.CRASHED, "the service has stopped")
+        self._admit(self._splitter, item, size, ticket)
         return ticket
+
+    def check(self, item: Item, size: int, names: Sequence[str] | None) -> Guardrail:
+        """Submit the item ahead of others for those sources. Quick checks are run here and now."""
+        branches = self.branches
+        plans = {name: self._branch(name, branches).plan for name in (branches if names is None else names)}
+        unseen = Item(error=item.error and "withheld") if self._redacts else item
+        guardrail, ticket = Guardrail(plans, unseen), Promise[ItemResult]()
+        quick = (
+            self._can_preview and size < QUICK_BYTES and all(is_quick(each, item) for each in plans.values())
+        )
+        position = self._admit(self._splitter if quick else self._express, item, size, ticket, guardrail)
+        if quick and position is not None:
+            self._previewer.preview(item, position, guardrail)
+        return guardrail
+
+    def note_loss(self, what: str, count: int) -> None:
+        """Put a loss on record, so that no report of this time can pass."""
+        self._losses.add(what, count)
+        if self._recorder is not None:
+            self._recorder.note(Loss(now := time.time(), now, what, count))
 
     def add_source(self, source: Source) -> None:
         with self._intake, self.ledger.lock:  # so that its manifest is in the journal before its items
@@ -116,11 +164,8 @@ class ServicePipeline(Pipeline):
 
     def remove_source(self, name: str, drain: float | None) -> None:
         with self._intake, self.ledger.lock:
-            if name not in self.branches:
-                raise UsageError(
-                    f"there is no source {name!r}; there are {', '.join(self.branches) or 'none'}"
-                )
-            branch, counts, promised = self.branches[name], self.ledger.sources[name], self._promised[name]
+            branch = self._branch(name, self.branches)
+            counts, promised = self.ledger.sources[name], self._promised[name]
             self.branches = {other: each for other, each in self.branches.items() if other != name}
         branch.set_drain(
             self._drain if drain is None else drain, expects_more=lambda: counts.inputs < promised
@@ -140,6 +185,10 @@ class ServicePipeline(Pipeline):
             self._open = True
             started()
 
+        self._process, self._opened_at = os.getpid(), time.time()
+        if self._process != self._built_in:  # the workers of one parent must not share a run's id
+            fresh, self._losses = new_run_info(None, None), Losses()
+            self.info = evolve(self.info, id=fresh.id, started=fresh.started)
         try:
             # A judge's imports hold the GIL for about a second, which must not fall on live requests.
             for panel in {leaf.panel for branch in self.branches.values() for _, leaf in branch.plan.judged}:
@@ -152,6 +201,15 @@ class ServicePipeline(Pipeline):
             self._refuse_the_rest()
 
     async def _feed(self) -> bool:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._losses.keep_telling, self._reporter.ref)
+            complete = await self._work_until_drained()
+            nursery.cancel_scope.cancel()
+        with trio.move_on_after(REST):
+            await self._losses.tell(self._reporter.ref)
+        return complete
+
+    async def _work_until_drained(self) -> bool:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._finish_leftovers)
             await self._closing.wait()
@@ -175,16 +233,22 @@ class ServicePipeline(Pipeline):
 
     async def _pace(self) -> None:
         """Woken for every item, the kernel would take the GIL from each request just as it is answered."""
-        if len(self._splitter.mailbox) < 100:  # with more, the hops are shared well enough
+        if len(mailbox := self._splitter.mailbox) < 100:  # with more, the hops are shared well enough
+            await trio.sleep(REST)
+        # To wake the splitter, a submitter lets go of the GIL, which a busy kernel then keeps for 5 ms.
+        for _ in range(MOST_RESTS):
+            if len(mailbox) or not (self._open and self.ledger.unsettled):
+                break
             await trio.sleep(REST)
 
     def _children(self) -> list[Child]:
-        return [*([self._recorder.actor] if self._recorder else []), *super()._children()]
+        return [*([self._recorder.actor] if self._recorder else []), *super()._children(), self._express]
 
     def _current_info(self) -> RunInfo:
         """A service that turned items away, or lost records, cannot vouch for all that it was given."""
-        lossy = self._refused or (self._recorder and self._recorder.lost)
-        return evolve(self.info, complete=False) if lossy else self.info
+        if self._losses.in_child:
+            return evolve(self.info, complete=False, notes=(f"Items were lost, as {_FORKED[1]}.",))
+        return evolve(self.info, complete=False) if self._losses or self._refused else self.info
 
     def _describe(self, counts: SourceCounts) -> SourceResult:
         result = counts.result()
@@ -202,7 +266,8 @@ class ServicePipeline(Pipeline):
         return evolve(manifest, sources=current)
 
     def _open_journal(self, folder: Folder) -> BackgroundRecorder:
-        recorder = BackgroundRecorder(SharedJournal(folder, self._manifest(), self._retention))
+        journal = SharedJournal(folder, self._manifest(), self._retention)
+        recorder = BackgroundRecorder(journal, self._max_bytes, self._losses.add)
         recorder.join()
         self._first_position = recorder.journal.first_position
         return recorder
@@ -214,6 +279,10 @@ class ServicePipeline(Pipeline):
     async def _end_journal(self, recorder: Recorder) -> None:
         assert self._recorder is not None
         self._refuse_the_rest()
+        if self._losses.in_child:
+            self._recorder.note(
+                Loss(self._opened_at, time.time(), f"items were turned away, as {_FORKED[1]}")
+            )
         await self._recorder.end(run_record(self._manifest()))
 
     def _stop(self) -> None:
@@ -257,20 +326,84 @@ class ServicePipeline(Pipeline):
                 self._adopted += 1
                 self._promised.update([] if stored.key[1] else list(branches))
 
-    def _refuse(self, item: Item, ticket: Promise[ItemResult], cause: Cause, why: str) -> None:
+    def _branch(self, name: str, branches: Mapping[str, SourceBranch]) -> SourceBranch:
+        if name not in branches:
+            raise UsageError(f"there is no source {name!r}; there are {', '.join(branches) or 'none'}")
+        return branches[name]
+
+    @property
+    def _intake_bytes(self) -> int:
+        return self._accepted_bytes - self.ledger.admitted_bytes
+
+    def _admit(
+        self,
+        splitter: Actor[ToSplitter],
+        item: Item,
+        size: int,
+        ticket: Promise[ItemResult],
+        guardrail: Guardrail | None = None,
+    ) -> int | None:
+        """Returns the item's position, or None if it was refused."""
+        if self.forked:
+            self._leave_parent()
+        size *= 1 + self._redacts  # the original is held beside the redacted copy
+        with self._intake:
+            position, branches = self._first_position + self._accepted, self.branches
+            context = contextvars.copy_context()
+            message = Admit(position, item, False, context, ticket, branches.values(), size, guardrail)
+            if not self._open:
+                self._refuse(message, *self._why_closed)
+                return None
+            try:
+                if self._is_full(splitter, urgent=guardrail is not None):
+                    raise MailboxFull
+                splitter.ref.send_nowait(message)
+            except MailboxFull:
+                self._refuse(message, Cause.OVERLOADED, "the service's intake was full")
+                return None
+            except MailboxClosed:
+                self._refuse(message, Cause.CRASHED, "the service has stopped")
+                return None
+            self._accepted += 1
+            self._accepted_bytes += size
+            for name in branches:
+                self._promised[name] += 1
+        return position
+
+    def _is_full(self, splitter: Actor[ToSplitter], *, urgent: bool) -> bool:
+        if urgent:
+            return self._intake_bytes >= self._max_bytes * 5 // 4
+        return self._intake_bytes >= self._max_bytes or len(splitter.mailbox) >= INTAKE
+
+    def _leave_parent(self) -> None:
+        """Another thread may have held any lock at the fork, and the journal's connection is the parent's."""
+        if self._why_closed != _FORKED:
+            self._intake, self.ledger.lock = threading.Lock(), threading.RLock()
+            self._open, self._why_closed, self._recorder = False, _FORKED, None
+            self._losses.add_in_child()
+            self._losses = Losses()
+            log.error("nothing is scored in this process, as %s", _FORKED[1])
+
+    def _refuse(self, message: Admit, cause: Cause, why: str) -> None:
         branches, self._last_refusal = self.branches, why
         self._refused.update(list(branches))
-        if self._recorder is not None:
-            self._recorder.note(Loss(now := time.time(), now, f"items were turned away, as {why}", 1))
-        ticket.resolve(
-            conclude(item, {name: each.plan.skipped(cause, why) for name, each in branches.items()})
+        self.note_loss(f"items were turned away, as {why}", 1)
+        outcomes = {name: each.plan.skipped(cause, why) for name, each in branches.items()}
+        item = message.item
+        for name, outcome in outcomes.items():
+            self.ledger.sources[name].recent.append((item.error is not None, outcome, None))
+        if message.guardrail is not None:
+            message.guardrail.give_up(cause, why)
+        assert message.ticket is not None
+        message.ticket.resolve(
+            conclude(Item(error=item.error and "withheld") if self._redacts else item, outcomes)
         )
 
     def _refuse_the_rest(self) -> None:
         """Items that the splitter never got to, as when a slow redact hook met the deadline."""
-        mailbox = self._splitter.mailbox
         with self._intake:
-            for message in [*mailbox.in_flight, *mailbox.drain()]:
-                if isinstance(message, Admit) and message.ticket is not None and not message.ticket.done:
-                    self._refuse(message.item, message.ticket, Cause.CANCELLED, "the service was stopped")
+            for mailbox in (self._splitter.mailbox, self._express.mailbox):
+                for message in [*mailbox.in_flight, *mailbox.drain()]:
+                    if isinstance(message, Admit) and message.ticket is not None and not message.ticket.done:
+                        self._refuse(message, Cause.CANCELLED, "the service was stopped")
             self._promised.clear()

@@ -9,6 +9,8 @@ from attrs import evolve
 from msgspec.structs import replace
 
 from evalnest.actors.compiled import CompiledSource
+from evalnest.actors.evaluator import run_checks
+from evalnest.actors.guardrail import Guardrail
 from evalnest.actors.messages import (
     Admit,
     Announce,
@@ -50,6 +52,7 @@ class SplitterActor:
         self._redaction = None if redact is None else Redaction(redact)
         self._split, self._pace, self._seed = None if split is None else splitter(split), pace, seed
         self._entries: list[Entry] = []
+        self._size = 0
         self._jobs: defaultdict[Destination, list[Job]] = defaultdict(list)
 
     async def __call__(self, mailbox: Mailbox[ToSplitter]) -> None:
@@ -58,6 +61,15 @@ class SplitterActor:
                 await self._admit_all(messages, await self._redacted(messages, dispatcher))
                 if self._pace is not None:
                     await self._pace()
+
+    def preview(self, item: Item, position: int, guardrail: Guardrail) -> None:
+        """Decide a guardrail of quick checks in the calling thread, for an item that needs no redaction."""
+        views = {(position, turn): view for turn, view in enumerate(self._views(item, position))}
+        guardrail.admit(views)
+        for key, view in views.items():
+            for name, plan in guardrail.plans.items():
+                outcome = self._sampled(Job(key, view, guardrail=guardrail), plan).outcome
+                guardrail.settle(name, key, outcome or run_checks(plan, view))
 
     async def _redacted(self, messages: Sequence[ToSplitter], dispatcher: Dispatcher) -> dict[int, Item]:
         """The redacted items, by position."""
@@ -70,7 +82,7 @@ class SplitterActor:
         return {message.position: item for message, item in zip(admitted, items, strict=True)}
 
     async def _admit_all(self, messages: Sequence[ToSplitter], redacted: Mapping[int, Item]) -> None:
-        self._entries, self._jobs = [], defaultdict(list)
+        self._entries, self._jobs, self._size = [], defaultdict(list), 0
         branches = self._branches()
         names = tuple(branch.name for branch in branches)
         for message in messages:
@@ -86,9 +98,10 @@ class SplitterActor:
             for entry in self._entries:
                 if entry.from_agent and not entry.key[1]:
                     await self._reporter.send(Announce(ItemStarted(0, str(entry.item.id))))
-        await self._reporter.send(Open(self._entries, len(messages)))
+        await self._reporter.send(Open(self._entries, len(messages), self._size))
         for branch, jobs in self._jobs.items():
             await self._offer(branch, jobs)
+        self._entries, self._jobs = [], defaultdict(list)  # or an idle service would hold its last batch
 
     def _admit(
         self,
@@ -101,13 +114,22 @@ class SplitterActor:
         item = redacted.get(position, message.item)
         views = self._views(item, position)
         originals = self._originals(message.item if item is not message.item else None, views, position)
+        guardrail, turns = message.guardrail, len(views)
+        size = message.size and message.size // turns + 1
+        self._size += message.size
+        if guardrail is not None:
+            guardrail.admit({(position, turn): view for turn, view in enumerate(views)})
         for turn, view in enumerate(views):
             key = position, turn
             self._entries.append(
-                Entry(key, view, names, message.from_agent, context, message.ticket, len(views))
+                Entry(key, view, names, message.from_agent, context, message.ticket, turns, None, size)
             )
             for branch in branches:
-                job = Job(key, view, context, redaction=self._redaction, original=originals.get(turn))
+                job = Job(
+                    key, view, context, redaction=self._redaction, original=originals.get(turn), size=size
+                )
+                if guardrail is not None and branch.name in guardrail.plans:
+                    job = replace(job, guardrail=guardrail)
                 self._jobs[branch].append(self._sampled(job, branch.plan))
 
     def _originals(self, original: Item | None, views: Sequence[Item], position: int) -> dict[int, Item]:
@@ -157,7 +179,7 @@ class SplitterActor:
             return job.settled(NO_CHECKS)
         if item.unreadable is not None:
             return job.settled(unmeasured(plan.for_item(job.key).keys, item.unreadable))
-        if sample != 1:
+        if sample != 1 and job.guardrail is None:
             try:
                 chance = _probability(sample(item) if callable(sample) else sample)
             except Exception as error:

@@ -6,8 +6,9 @@ from attrs import asdict, evolve, frozen
 
 from evalnest.actors.branch import SourceBranch
 from evalnest.actors.circuit import BreakerState
+from evalnest.actors.ledger import Recent
 from evalnest.kernel import Statistics
-from evalnest.model import Item, Outcome, SourceResult, Verdict
+from evalnest.model import Item, SourceResult, Verdict
 from evalnest.model.results import conclude
 
 
@@ -20,6 +21,12 @@ class SourceStatistics(SourceResult):
     crashes: int
     pass_rate: float | None
     """Of the items with a verdict, each weighted by the inverse of its sampling probability."""
+    coverage: float | None
+    """The share of the items that have a verdict. Those that it does not apply to are left out."""
+    pass_rate_low: float | None
+    """The pass rate if every item without a verdict had failed."""
+    pass_rate_high: float | None
+    """The pass rate if every item without a verdict had passed."""
     latency_p50: float | None
     latency_p95: float | None
 
@@ -39,11 +46,15 @@ class RunStatistics:
 
 
 def source_statistics(
-    branch: SourceBranch, result: SourceResult, recent: Sequence[tuple[Item, Outcome, float | None]]
+    branch: SourceBranch, result: SourceResult, recent: Sequence[Recent]
 ) -> SourceStatistics:
     weights = dict.fromkeys(Verdict, 0.0)
-    for item, outcome, _ in recent:
-        weights[conclude(item, {"": outcome}).verdict] += outcome.weight
+    blank = Item()
+    for failed, outcome, _ in recent:
+        verdict = Verdict.FAIL if failed else conclude(blank, {"": outcome}).verdict
+        if verdict is not Verdict.INCONCLUSIVE or any(score.unknown for score in outcome.scores.values()):
+            weights[verdict] += outcome.weight
+    total = sum(weights.values())
     decided = weights[Verdict.PASS] + weights[Verdict.FAIL]
     times = sorted(seconds for _, _, seconds in recent if seconds is not None)
     if not decided and result.last_error is None:  # a source that never gives a verdict must say why
@@ -55,6 +66,9 @@ def source_statistics(
         breaker=branch.breaker.circuit.state,
         crashes=branch.statistics().crashes,
         pass_rate=weights[Verdict.PASS] / decided if decided else None,
+        coverage=decided / total if total else None,
+        pass_rate_low=weights[Verdict.PASS] / total if total else None,
+        pass_rate_high=1 - weights[Verdict.FAIL] / total if total else None,
         latency_p50=times[len(times) // 2] if times else None,
         latency_p95=times[len(times) * 95 // 100] if times else None,
     )

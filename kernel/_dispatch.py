@@ -77,6 +77,11 @@ class Dispatcher:
 
         return submit
 
+    def advance(self, urgent: Callable[[Call], bool]) -> None:
+        """Move the waiting calls that are `urgent` ahead of the others."""
+        for queue in self._queues.values():
+            queue.waiting.extend(sorted(iter(queue.pop, None), key=urgent, reverse=True))
+
     def withdraw(self) -> list[Call]:
         """Remove and return the calls that have not started."""
         calls = [call for queue in self._queues.values() for call in iter(queue.pop, None)]

@@ -43,6 +43,22 @@ class Log(Generic[T]):
                 del self._entries[self.last - len(self._entries) + 1]
         self._changed.notify()
 
+    @property
+    def forgotten(self) -> int:
+        """The number of the newest entry that is no longer held."""
+        return self.last - len(self._entries)
+
+    def forget(self, through: int) -> None:
+        """Drop the entries up to that number, whether or not they were read."""
+        with self._lock:
+            for number in range(self.forgotten + 1, through + 1):
+                del self._entries[number]
+
+    def lag(self) -> int:
+        """How many entries the slowest reader has yet to take."""
+        with self._lock:
+            return self._lag()
+
     def close(self) -> None:
         """Readers stop once they have caught up."""
         self.closed = True
@@ -74,7 +90,7 @@ class Log(Generic[T]):
 
     def _read(self, after: int, limit: int) -> tuple[list[T], int]:
         with self._lock:
-            forgotten = self.last - len(self._entries)
+            forgotten = self.forgotten
             if after < forgotten:
                 return [self._gap(forgotten, forgotten - after)], forgotten
             end = min(after + limit, self.last)

@@ -85,6 +85,17 @@ class Promise(Generic[T]):
         """Wait, on trio or asyncio, until the promise is resolved or has failed."""
         await self._signal.until(lambda: self.done)
 
+    async def wait_for(self, seconds: float) -> bool:
+        """`wait`, but for no longer than that. Returns whether the promise is done."""
+        if not self.done and on_trio():
+            with trio.move_on_after(seconds):
+                await self.wait()
+        elif not self.done:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self.wait()
+        return self.done
+
     def wait_sync(self, timeout: float | None = None) -> bool:
         """`wait` for a plain thread. Returns False if `timeout` seconds pass first."""
         return self._signal.block_until(lambda: self.done, timeout)

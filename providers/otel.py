@@ -11,7 +11,7 @@ from typing import Protocol
 from evalnest.actors import BreakerState, RunStatistics, SourceStatistics
 from evalnest.model import Score, State, Telemetry
 from evalnest.model.errors import missing_extra
-from evalnest.model.events import Event, EventsMissed, SourceSettled
+from evalnest.model.events import Event, EventsMissed, LossNoted, SourceSettled
 from evalnest.reports import Report
 
 try:
@@ -24,6 +24,7 @@ log = logging.getLogger("evalnest")
 
 SCOPE = "evalnest"
 EVENT_NAME = "gen_ai.evaluation.result"
+LOSS_EVENT_NAME = "evalnest.loss"
 CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _IN_EVENTS = ("true", "event_only", "span_and_event")
 
@@ -53,6 +54,15 @@ class OpenTelemetrySink:
     def __call__(self, event: Event) -> None:
         if isinstance(event, EventsMissed):
             log.warning("the OpenTelemetry sink fell behind and missed %d events", event.count)
+        if isinstance(event, EventsMissed | LossNoted):
+            what = event.what if isinstance(event, LossNoted) else "events were not exported"
+            self._logger.emit(
+                event_name=LOSS_EVENT_NAME,
+                timestamp=time.time_ns(),
+                context=trace.set_span_in_context(trace.INVALID_SPAN),
+                severity_number=logs.SeverityNumber.WARN,
+                attributes={"evalnest.loss.what": _sendable(what), "evalnest.loss.count": event.count},
+            )
         if not isinstance(event, SourceSettled):
             return
         context = _judged_span(event.item.telemetry)
@@ -208,6 +218,9 @@ _GAUGES: dict[str, tuple[str, str, Read]] = {
     "source.queue_depth": ("{item}", "Items that are waiting.", _field("queue_depth")),
     "source.breaker": ("1", "1 for the state that the breaker is in.", _by_source(_breaker)),
     "source.pass_rate": ("1", "The weighted pass rate of recent items.", _field("pass_rate")),
+    "source.coverage": ("1", "The share of recent items that have a verdict.", _field("coverage")),
+    "source.pass_rate.low": ("1", "The pass rate if all the others had failed.", _field("pass_rate_low")),
+    "source.pass_rate.high": ("1", "The pass rate if all the others had passed.", _field("pass_rate_high")),
     "source.latency.p50": ("s", "The median time to score a recent item.", _field("latency_p50")),
     "source.latency.p95": ("s", "The 95th percentile of that time.", _field("latency_p95")),
 }

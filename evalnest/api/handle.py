@@ -46,6 +46,8 @@ class PipelineHandle(Generic[P]):
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        if self._is_inherited():
+            return
         async with self._async_stack:
             if self._wind_down(error):
                 await self._ended.wait()
@@ -63,6 +65,8 @@ class PipelineHandle(Generic[P]):
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        if self._is_inherited():
+            return
         with self._stack:
             if self._wind_down(error):
                 self._ended.wait_sync()
@@ -71,6 +75,10 @@ class PipelineHandle(Generic[P]):
 
     async def _run(self) -> None:
         await self._pipeline.run(lambda: self._ready.resolve(None))
+
+    def _is_inherited(self) -> bool:
+        """Whether the work runs in the process that this one was forked from, and so is not ours to end."""
+        return False
 
     def _wind_down(self, error: BaseException | None) -> bool:
         """Called at the block's end. True means that the work will end by itself and is worth the wait."""

@@ -1,36 +1,64 @@
 """How large an item is, found cheaply enough to ask on a request's path."""
 
-from typing import Any
+import sys
+from itertools import filterfalse
+from typing import Any, NamedTuple
+
+import attrs
 
 from evalnest.model import Item
 
-_PER_VALUE = 16
-"""What any value counts for besides its text, so that a huge or circular structure hits the limit too."""
+_CHARACTERS_PER_VALUE = 16
+"""What any value counts for besides its text, so that a huge structure of empty ones hits the limit too."""
+_BYTES_PER_VALUE, _BYTES_PER_ITEM = 120, 1500
 
 
-def is_larger(item: Item, limit: int) -> bool:
-    """Whether the item holds more than `limit` characters. Stops looking as soon as it does."""
-    pending: list[Any] = [item.id, item.context, item.expected_output, item.error, item.metadata]
+class Size(NamedTuple):
+    characters: int
+    bytes: int
+    """About what holding the item costs, if it shares nothing with others."""
+
+
+def measure(item: Item, limit: int) -> Size:
+    """Stops looking soon after `limit` characters."""
+    pending: list[Any] = [item.id, item.case, item.context, item.expected_output, item.error, item.unreadable]
+    pending += (item.metadata, item.tags, item.references, item.goal, item.persona, item.injection)
+    pending += (item.input, item.output, item.state, item.expected_state, item.expected_calls, item.workflow)
+    pending = list(filter(None, pending))
+    texts: list[Any] = []
+    results: list[str | None] = []
+    values = 0
     for tool in item.tools or ():
-        pending += (tool.description, tool.parameters)
-    pending += [call.arguments for call in item.expected_calls or ()]
-    said = results = 0
-    for message in item.messages or ():
-        said += len(message.text or "") + len(message.reasoning or "") + _PER_VALUE
-        if said > limit:
-            return True
-        pending += message.extras
-        for call in message.calls:
-            pending.append(call.arguments)
-            results += len(call.result or "")
-    # The query, the response and the results usually repeat what the messages say.
-    size = max(said, results, len(item.query or "") + len(item.response or ""))
-    while pending and size <= limit:
+        pending += (tool.name, tool.description, tool.parameters)
+    if item.messages is None:
+        pending += (item.query, item.response, item.tool_calls)
+    else:  # the query and the response repeat what the messages say
+        values = len(item.messages)
+        for message in item.messages if values * _CHARACTERS_PER_VALUE <= limit else ():
+            texts += (message.text, message.reasoning)
+            pending += message.extras
+            for call in message.calls:
+                pending += (call.name, call.arguments)
+                results.append(call.result)
+        texts = list(filter(None, texts))
+    # A result is usually a tool message's text too.
+    counted = max(sum(map(len, filter(None, results))) - sum(map(len, texts)), 0)
+    while pending and values * _CHARACTERS_PER_VALUE <= limit:
         value = pending.pop()
-        if isinstance(value, str | bytes):
-            size += len(value)
-        elif isinstance(value, dict | list | tuple):
-            size += _PER_VALUE * len(value)
-            if size <= limit:
-                pending += value.values() if isinstance(value, dict) else value
-    return size > limit
+        if isinstance(value, str):
+            texts.append(value)
+        elif isinstance(value, (dict, list, tuple, frozenset)):
+            values += len(value)
+            if values * _CHARACTERS_PER_VALUE <= limit:
+                pending += value
+                pending += value.values() if isinstance(value, dict) else ()
+        elif isinstance(value, bytes):
+            counted += len(value)
+        elif type(value).__module__.startswith("evalnest.") and attrs.has(type(value)):
+            pending.append(attrs.astuple(value, recurse=False))
+    characters = counted + sum(map(len, texts))
+    wide = sum([sys.getsizeof(text) - len(text) for text in filterfalse(str.isascii, texts)])
+    return Size(
+        characters + values * _CHARACTERS_PER_VALUE,
+        _BYTES_PER_ITEM + characters + wide + values * _BYTES_PER_VALUE,
+    )

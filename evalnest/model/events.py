@@ -79,6 +79,14 @@ class BreakerChanged(Event):
 
 
 @frozen
+class LossNoted(Event):
+    """A service lost something that has no events of its own, such as items that it turned away."""
+
+    what: str
+    count: int
+
+
+@frozen
 class EventsMissed(Event):
     """The reader fell so far behind that `count` events, up to this number, were forgotten."""
 

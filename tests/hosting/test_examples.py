@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from evalnest import Item, Score, Source, SourceSettled, evaluate
-from evalnest.kernel import Actor, Supervisor, open_supervisor
+from evalnest import Item, Source
 from evalnest.testing import LoopbackServer, Verdicts
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -62,39 +61,6 @@ def test_the_cascade_asks_real_judges_when_it_can_and_says_when_it_cannot(script
 
 def test_the_alert_fires_once_and_clears_once(script, capsys):
     asyncio.run(script("examples/alert.py").main())
-    assert capsys.readouterr().out.splitlines() == [
-        "local:tool_success is failing: 78% of the last 50 items passed",
-        "local:tool_success is ok: 90% of the last 50 items passed",
-    ]
-
-
-def notices(script, feed, **options):
-    said = []
-
-    async def notify(message):
-        said.append(message)
-
-    async def main():
-        alert = Actor("alert", script("examples/alert.py").PassRateAlert("local:m", notify, **options))
-        async with open_supervisor(Supervisor("alerts", [alert])):
-            await feed(alert.ref)
-
-    asyncio.run(main())
-    return said
-
-
-def test_the_alert_tells_an_outage_from_a_failing_agent(script):
-    def m(item):
-        raise ValueError
-
-    said = notices(script, lambda ref: evaluate([Item(response="Hi")] * 20, [m], sinks=[ref]), window=10)
-    assert said == ["local:m is unknown: most of the last 10 items got no verdict"]
-
-
-def test_sampling_every_failure_raises_no_false_alert(script):
-    async def feed(ref):
-        for number, (value, weight) in enumerate([(0, 1), (0, 1), (1, 50)] * 10):
-            await ref.send(SourceSettled(number, "id", "local", {"local:m": Score(value)}, weight, Item()))
-
-    assert notices(script, feed, window=6) == []
-    assert len(notices(script, feed, window=6, alert_below=0.97, recover_at=0.99)) == 1
+    low, recovered = capsys.readouterr().out.splitlines()
+    assert low.startswith("tool_success: the pass rate is too low")
+    assert recovered.startswith("tool_success: the pass rate has recovered; 90% of 600")

@@ -244,3 +244,12 @@ def test_no_global_provider_is_needed_or_set():
         service.submit(ITEM)
     assert service.statistics().sink_failures == 0
     assert providers() == before
+
+
+def test_a_loss_without_scores_is_an_event_too():
+    exported = Exported()
+    with open_service([metrics.non_empty()], sinks=[exported.sink]) as service:
+        service.note_loss("the queue in front dropped items", 3)
+    assert [(each.event_name, each.attributes["evalnest.loss.count"]) for each in exported.records] == [
+        ("evalnest.loss", 3)
+    ]

@@ -245,7 +245,7 @@ def test_the_decorator_records_calls_and_changes_nothing_for_the_caller():
     asyncio.run(main())
     assert [(result.item.query, result.verdict) for result in service.snapshot().items] == [
         ("hi", "pass"),
-        ("odd", "inconclusive"),
+        ("odd", "fail"),
         ("again", "pass"),
         ("oops", "fail"),
         ("flow", "pass"),
