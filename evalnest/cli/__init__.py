@@ -8,6 +8,7 @@ from evalnest.cli.evaluating import run, score
 from evalnest.cli.exporting import export
 from evalnest.cli.listing import metrics, read
 from evalnest.cli.program import Program
+from evalnest.cli.serving import serve
 from evalnest.cli.stored import erase, report, verify
 from evalnest.cli.viewing import view
 
@@ -17,7 +18,7 @@ __all__ = ["main"]
 @click.group(
     "evalnest",
     cls=Program,
-    commands=[score, run, view, read, metrics, report, compare, verify, erase, calibrate, export],
+    commands=[score, run, serve, view, read, metrics, report, compare, verify, erase, calibrate, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive, 130 interrupted.",
 )
