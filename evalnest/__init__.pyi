@@ -1,13 +1,13 @@
 # The public names. They are imported on first use, so that `import evalnest` and `--help` stay quick.
 from . import metrics
 from .actors import Breaker, Source, errors_and
+from .actors.alerts import Alert, alert_sink
 from .analysis.calibration import Calibration
 from .api import (
     Run,
     Service,
     Ticket,
     as_evaluator,
-    erase,
     evaluate,
     evaluate_sync,
     export_failures,
@@ -69,6 +69,7 @@ from .model.events import (
     EventsMissed,
     ItemSettled,
     ItemStarted,
+    LossNoted,
     RunFinished,
     SourceSettled,
 )
@@ -79,6 +80,7 @@ from .stats.correction import CorrectedRate
 
 __all__ = [
     "AgentFinished",
+    "Alert",
     "Breaker",
     "BreakerChanged",
     "Calibration",
@@ -104,6 +106,7 @@ __all__ = [
     "ItemStarted",
     "JournalError",
     "Label",
+    "LossNoted",
     "Message",
     "Metric",
     "Outage",
@@ -133,6 +136,7 @@ __all__ = [
     "Verdict",
     "Workflow",
     "add_label",
+    "alert_sink",
     "as_evaluator",
     "as_metric",
     "benchmarks",
