@@ -34,7 +34,8 @@ _COURTESY = re.compile(
             (?:please|kindly|let\ me|let's|feel\ free|(?:just\ )?(?:one|a)\ moment
             |here(?:'s|\ is|\ are|\ they\ are)\b.*:$|we(?:'ll|\ will)?\ need
             |[\w ]{1,40}\ (?:is|are)\ as\ follows:$
-            |i(?:'ll|'d|\ will|\ would|\ need|\ can(?:not|'t)?|\ could(?:n't|\ not)|\ won't
+            |i(?:'ll|\ will|(?:'d|\ would)\ (?:need|be|like|love|recommend|suggest)|\ need
+                |\ can(?:not|'t)?|\ could(?:n't|\ not)|\ won't
                 |(?:'m|\ am|\ was)\ (?:unable|not\ able|not\ sure)|\ (?:don't|do\ not)\ (?:know|have|see)))
         |if\ (?:you|there)\b.{0,200}\b(?:let\ me\ know|feel\ free|hesitate|just\ ask|here\ to\ help)
         |i(?:'ve|\ have)?\ (?:found|retrieved|located)\ (?:the\ details\ of\ )?your(?:\ [a-z]+){1,2}\W*$
@@ -48,6 +49,11 @@ _SECOND_CLAUSE = re.compile(
 )
 _COMMITMENT = re.compile(r"\b(?:please|i'll|i will|i can) (?!not )", re.IGNORECASE)
 _NUMBERED = re.compile(r"^([A-Za-z ]{1,20}) \d(?=: )")
+_CLAIM_THEN_QUESTION = re.compile(
+    r"((?!(?:if|to|for|when|once|before|after|just|so)\b)(?:[^\s,;]+ ){3,}[^\s,;]+) ?[,;] "
+    r"((?:do|does|did|would|will|can|could|shall|should|have|is|are) (?:you|i|we|that)\b.*\?)",
+    re.IGNORECASE,
+)
 _QUESTION = re.compile(r"[?？؟][\W_]{0,6}$")
 
 
@@ -114,7 +120,10 @@ def _of_sentence(sentence: str, subject: str) -> Iterator[Sentence]:
     addressed = opening is not None and len(text.split()) == 1 and text.istitle()  # Thank you, Mia.
     if not tokens(text):
         return
-    if _QUESTION.search(text) or (addressed and sentence.lower().startswith(("h", "thank", "sorry"))):
+    if told := _CLAIM_THEN_QUESTION.fullmatch(text):
+        yield from _of_sentence(told[1], subject)
+        yield Sentence(told[2], is_claim=False)
+    elif _QUESTION.search(text) or (addressed and sentence.lower().startswith(("h", "thank", "sorry"))):
         yield Sentence(text, is_claim=False)
     elif not _COURTESY.match(text):
         yield Sentence(text, subject=subject)

@@ -90,14 +90,24 @@ def known_keys(text: str) -> set[str]:
 
 
 def respelled(text: str, like: str) -> str:
-    """`text` with the times and dates that `like` holds in its spelling too, which a model does not see."""
-    spellings = {v.key: v.text for v in values(like) if v.kind in (ValueKind.TIME, ValueKind.DATE)}
+    """`text` with its times, dates and amounts spelled as in `like`. A model takes 49.9 and 49.90 for two."""
+    spellings = {
+        value.key: value.text
+        for value in values(like)
+        if value.kind in (ValueKind.TIME, ValueKind.DATE)
+        or (value.kind is ValueKind.AMOUNT and ("," in value.text or "." in value.text))
+    }
 
     def respell(found: re.Match[str]) -> str:
         value = next(values(found[0]), None)
-        if value is None or spellings.get(value.key, value.text) == value.text:
+        # An amount keeps its own currency.
+        if (
+            value is None
+            or value.kind is ValueKind.AMOUNT
+            or spellings.get(value.key, value.text) == value.text
+        ):
             return found[0]
-        if value.kind is ValueKind.TIME:
+        if value.kind is not ValueKind.DATE:
             return spellings[value.key]
         return f"{spellings[value.key]} ({value.text})" + " at " * found[0].endswith("T")
 

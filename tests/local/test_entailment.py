@@ -156,6 +156,8 @@ def test_greetings_questions_and_refusals_are_no_claims(score, response):
         ("I can confirm it was refunded.", ["it was refunded."]),
         ("Thanks to a gift, entry is free.", ["Thanks to a gift, entry is free."]),
         ("Pleased crowds came. Hiking is free.", ["Pleased crowds came.", "Hiking is free."]),
+        ("Entry is free on Sundays, would you like a ticket?", ["Entry is free on Sundays"]),
+        ("I would say it is closed.", ["I would say it is closed."]),
         ("We will refund you.", ["We will refund you."]),
         ("Dr. Li paid $3.50 at 9 a.m. on\nthe day.", ["Dr. Li paid $3.50 at 9 a.m. on the day."]),
         ("## Hours\n- **Opens:** 9 [1], see [this](http://a.example)", ["Opens: 9 , see this"]),
