@@ -37,6 +37,7 @@ _WRAPPERS = (
 )
 _INHERITED = ("tools", "tool_definitions", "tags", "context")
 _INHERITED_BY_CASES = ("metrics", "goal", "persona", "approvals", "faults", "expected_state")
+_UNUSUAL = MARKERS | {*_WRAPPERS, "item"}
 
 
 class Dataset:
@@ -56,12 +57,18 @@ class Dataset:
     def records(self, *, again: bool = False) -> Iterator[tuple[int | str, Any]]:
         """Each record's place and data. Pass `again` if the input will be read a second time."""
         for line, data in self.values(again=again):
-            # Fast path: most records are neither wrappers nor another tool's.
-            plain = type(data) is dict and "messages" in data and type(data.get("id")) not in (list, dict)
-            if plain and MARKERS.isdisjoint(data):
+            if type(data) is dict and self._is_plain(data):
                 yield line, data
             else:
                 yield from self._unwrap(line, data)
+
+    def _is_plain(self, data: dict[str, Any]) -> bool:
+        """The fast path: most records are neither wrappers, nor columns, nor another tool's."""
+        if not _UNUSUAL.isdisjoint(data):
+            return False
+        if "messages" in data:
+            return type(data.get("id")) not in (list, dict)
+        return isinstance(data.get("query") or data.get("input") or data.get("question"), str)
 
     def _unwrap(self, line: int | str, data: Any) -> Iterator[Record]:
         if (entries := self._converted(data)) is not None:

@@ -113,17 +113,18 @@ def check_text(text: str) -> None:
 
 
 def whole_text(lines: Iterable[str]) -> str:
-    text = io.StringIO()
-    size = 0
+    stream, size = io.StringIO(), 0
     for number, line in enumerate(lines, 1):
-        size += text.write(line)
-        try:
-            check_text(line)
-        except InputError as error:
-            raise UnreadableFile(number, error) from None
+        size += stream.write(line)
         if size > MAX_SIZE:
             raise UnreadableFile(number, TOO_LARGE)
-    return text.getvalue()
+    text = stream.getvalue()
+    try:
+        if not text.isascii():
+            text.encode()
+    except UnicodeEncodeError as error:
+        raise UnreadableFile(text.count("\n", 0, error.start) + 1, NOT_UTF8) from None
+    return text
 
 
 class _Counted(io.RawIOBase):

@@ -8,6 +8,7 @@ from attrs import evolve
 from evalnest.datasets import values
 from evalnest.datasets.columns import Columns, Layout
 from evalnest.datasets.hints import missing_field
+from evalnest.datasets.numbering import Numbering
 from evalnest.datasets.records import split_record
 from evalnest.datasets.type_inference import infer_types
 from evalnest.model import InputError, Item, Message
@@ -15,6 +16,7 @@ from evalnest.model.paths import plain_name
 from evalnest.model.views import call_messages
 from evalnest.transcripts import is_transcript, read_item, read_messages
 from evalnest.transcripts.coerce import as_text, fields_of, first, several
+from evalnest.transcripts.messages import are_messages
 
 # Where a logged exchange keeps its conversation.
 _REQUESTS = frozenset(
@@ -24,8 +26,10 @@ _LOGGED = _REQUESTS | {"input", "response", "response_body", "outputs", "output"
 _SCORE = re.compile(r"score|label|reward|rating")
 
 
-def read_record(record: Any, columns: Columns, format: str | None, *, untyped: bool) -> Item:
-    """Raises `InputError`. The item has an id only if the record gave one."""
+def read_record(
+    record: Any, columns: Columns, format: str | None, numbering: Numbering, *, untyped: bool
+) -> Item:
+    """Raises `InputError`. The item may still lack its id and its repetition."""
     if not isinstance(record, dict):
         return read_item(infer_types(record, transcript=True) if untyped else record, format=format)
     layout = columns.layout(tuple(record))
@@ -35,11 +39,18 @@ def read_record(record: Any, columns: Columns, format: str | None, *, untyped: b
     fields["metadata"] = rest
     if rest and "id" in fields and "case" not in fields and type(rest.get("epoch")) is int:
         fields["case"] = fields.pop("id")  # Inspect's word for a repetition.
+    in_messages = "history" in fields
     for half in ("query", "response"):
-        if type(given := fields.get(half)) in (list, dict) and not is_transcript(given):
+        if type(given := fields.get(half, "")) is str:
+            continue
+        if is_transcript(given):
+            in_messages = True
+        else:
             fields[half] = as_text(given)
     calls = fields.pop("tool_calls", None)
     if "messages" in fields:
+        if are_messages(fields["messages"]):  # A trace brings its own id.
+            numbering.fill(fields)
         item = _from_messages(fields, layout, format)
     elif "messages" in columns.paths:
         raise InputError(
@@ -51,9 +62,10 @@ def read_record(record: Any, columns: Columns, format: str | None, *, untyped: b
         }
         beside["metadata"] = {key: value for key, value in rest.items() if key not in _LOGGED}
         item = read_item(logged, format=format, **beside)
-    elif "history" in fields or any(type(fields.get(half, "")) is not str for half in ("query", "response")):
+    elif in_messages:
         item = _from_halves(fields, format)
     elif "query" in fields or "response" in fields or calls is not None or _holds_scores(fields, columns):
+        numbering.fill(fields)
         return Item(tool_calls=calls, **fields)
     else:
         raise missing_field(record, wants_cases=False)

@@ -1,7 +1,7 @@
 """The loaders that the Python API and the command line share."""
 
 import os
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, groupby, islice, starmap
 from operator import itemgetter
@@ -15,6 +15,7 @@ from evalnest.datasets.files import Dataset
 from evalnest.datasets.inputs import PathLike, Pipe, find_inputs
 from evalnest.datasets.items import read_record
 from evalnest.datasets.limits import Record
+from evalnest.datasets.numbering import Numbering
 from evalnest.datasets.preflight import LOOKAHEAD, Kind, preflight
 from evalnest.datasets.producers.entry import ForeignRecord
 from evalnest.datasets.records import chosen_fields, identity
@@ -56,7 +57,7 @@ def read_items(
     """`load_items`, for a caller that reads its inputs twice and wants each warning once."""
     if format is not None:
         check_format(format)
-    columns = Columns(ITEM_NAMES, fields)
+    columns, numbering = Columns(ITEM_NAMES, fields), Numbering()
     datasets = _datasets(paths, columns, notes)
     if tools is not None:
         tools = load_tools(tools) if isinstance(tools, str | os.PathLike) else read_tools(iter(tools))
@@ -70,7 +71,7 @@ def read_items(
                 item = task if isinstance(task, Item) else as_item(task)
                 chosen = chosen_fields(data, columns, untyped=dataset.untyped)
                 return evolve(item, **chosen) if chosen else item
-            return read_record(data, columns, format, untyped=dataset.untyped)
+            return read_record(data, columns, format, numbering, untyped=dataset.untyped)
         except UsageError as error:  # The bad field came from the file.
             raise InputError(str(error)) from None
 
@@ -88,15 +89,19 @@ def read_items(
                 notes.name_unused(dataset.file.name, item)
             yield item
 
-    def read_all(inputs: Iterable[tuple[Dataset, Kind]]) -> Iterator[tuple[str, Iterator[Item]]]:
+    def read_all(inputs: Iterable[tuple[Dataset, Kind]]) -> Iterator[Item]:
         for kind, pairs in groupby(inputs, itemgetter(1)):
             alike = [dataset for dataset, _ in pairs]
             if kind is Kind.SPANS:
-                yield _id_prefix("item", alike[0], paths), items_of_traces(alike, columns)
+                yield from numbering.numbered(
+                    _id_prefix("item", alike[0], paths), items_of_traces(alike, columns)
+                )
             else:
-                yield from ((_id_prefix("item", each, paths), read_each(each, kind)) for each in alike)
+                for each in alike:
+                    yield from numbering.numbered(_id_prefix("item", each, paths), read_each(each, kind))
 
-    return _with_ids(read_all(zip(datasets, preflight(datasets, columns, read), strict=True)), tools)
+    items = read_all(zip(datasets, preflight(datasets, columns, read), strict=True))
+    return items if tools is None else (evolve(item, tools=tools) for item in items)
 
 
 class LoadedCases(Iterator[Case]):
@@ -194,21 +199,6 @@ def _to_the_end(records: Iterable[Record], dataset: Dataset) -> Iterator[Record]
     except InputError as error:
         cause = str(error).removeprefix(dataset.file.name).partition(": ")[2]
         yield place, InputError(f"what follows cannot be read: {cause}")
-
-
-def _with_ids(
-    inputs: Iterable[tuple[str, Iterator[Item]]], tools: tuple[ToolDefinition, ...] | None
-) -> Iterator[Item]:
-    repetitions: Counter[str] = Counter()
-    for prefix, items in inputs:
-        for number, item in enumerate(items, 1):
-            changes: dict[str, Any] = {} if tools is None else {"tools": tools}
-            if (case := item.case) is not None:
-                changes["repetition"] = max(repetitions[case], item.repetition)
-                repetitions[case] = changes["repetition"] + 1
-            if item.id is None:
-                changes["id"] = f"{prefix}{number}" if case is None else f"{case}#{changes['repetition']}"
-            yield evolve(item, **changes) if changes else item
 
 
 def _id_prefix(noun: str, dataset: Dataset, paths: tuple[PathLike, ...]) -> str:
