@@ -24,6 +24,7 @@ from evalnest.datasets.type_inference import infer_types
 from evalnest.datasets.unused import Notes
 from evalnest.model import Case, InputError, Item, ToolDefinition, UsageError
 from evalnest.transcripts import read_tools
+from evalnest.transcripts.coerce import fields_of
 from evalnest.transcripts.messages import check_format
 
 _CONVERSATION_IDS = ("conversation_id", "thread_id", "session_id")
@@ -144,7 +145,8 @@ def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> Loa
                 case = read(data, dataset, origin)
             except InputError as error:
                 raise InputError(f"{origin}: {error}") from None
-            notes.name_unused(dataset.file.name, case)
+            own = fields_of(infer_types(fields_of(data).get("case_metadata")))
+            notes.name_unused(dataset.file.name, case, own)
             if type(data) is ForeignRecord and case.id is not None:  # A log repeats its cases.
                 if case.id in repeated:
                     continue

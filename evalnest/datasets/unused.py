@@ -3,7 +3,7 @@
 import logging
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -33,11 +33,11 @@ class Notes:
             self._said.add(line)
             log.warning("%s", line)
 
-    def name_unused(self, file: str, task: Item | Case) -> None:
-        """Mention the metadata that looks like an expectation which the task lacks."""
+    def name_unused(self, file: str, task: Item | Case, own: Container[str] = ()) -> None:
+        """Mention the metadata that looks like an expectation which the task lacks, but not the user's `own`."""
         for key, field in _suspects(tuple(task.metadata)):
             value = task.metadata[key]
-            if value in (None, ""):
+            if value in (None, "") or key in own:
                 continue
             if field in _CASE_KEYS:
                 if isinstance(task, Case):

@@ -114,9 +114,10 @@ def test_other_data_under_our_names_stays_metadata(save, other):
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.yaml"])
-def test_every_field_is_written_and_read_back(tmp_path, name):
+def test_every_field_is_written_and_read_back(tmp_path, name, caplog):
     write_cases(EVERYTHING, tmp_path / name)
     assert list(load_cases(tmp_path / name)) == EVERYTHING
+    assert not caplog.messages
 
 
 def test_what_a_file_cannot_hold_is_refused(tmp_path):
