@@ -34,7 +34,7 @@ class Notes:
             log.warning("%s", line)
 
     def name_unused(self, file: str, task: Item | Case, own: Container[str] = ()) -> None:
-        """Mention the metadata that looks like an expectation which the task lacks, but not the user's `own`."""
+        """Mention metadata that looks like an expectation which the task lacks, except for `own` keys."""
         for key, field in _suspects(tuple(task.metadata)):
             value = task.metadata[key]
             if value in (None, "") or key in own:
