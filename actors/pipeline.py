@@ -22,7 +22,7 @@ from evalnest.actors.redaction import Redact, Redaction
 from evalnest.actors.reporter import ReporterActor, Write
 from evalnest.actors.sinks import Sink, SinkFeeder
 from evalnest.actors.source import Source
-from evalnest.actors.splitter import SplitterActor
+from evalnest.actors.splitter import BATCH_SIZE, SplitterActor
 from evalnest.actors.statistics import RunStatistics, source_statistics
 from evalnest.journal import Manifest
 from evalnest.journal.commit import current_commit
@@ -97,7 +97,11 @@ class Pipeline(ABC):
             seed=lambda: self.info.id,
         )
         self._splitter: Actor[ToSplitter] = Actor(
-            "splitter", self._new_splitter(pace=self._pace), capacity=intake, grace=2, on="kernel"
+            "splitter",
+            self._new_splitter(pace=self._pace, batch_size=self._batch_size),
+            capacity=intake,
+            grace=2,
+            on="kernel",
         )
         self._root = Supervisor("run", restarts=0)  # its children run no users' code, so a crash is final
         for source in sources:
@@ -196,6 +200,9 @@ class Pipeline(ABC):
     @abstractmethod
     async def _end_journal(self, recorder: Recorder) -> None:
         """Write the last manifest, once the tree has stopped."""
+
+    def _batch_size(self) -> int:
+        return BATCH_SIZE
 
     def _begin_journal(self, folder: Folder) -> Recorder:
         self.info = evolve(self.info, commit=current_commit())

@@ -16,7 +16,7 @@ from evalnest.actors.branch import SourceBranch
 from evalnest.actors.breaker import MAX_URGENT
 from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.evaluator import is_quick
-from evalnest.actors.guardrail import Guardrail
+from evalnest.actors.guardrail import Guardrail, RightOfWay
 from evalnest.actors.ledger import Ledger, SourceCounts
 from evalnest.actors.losses import Losses
 from evalnest.actors.memory import KEPT_BYTES
@@ -97,6 +97,7 @@ class ServicePipeline(Pipeline):
         self._express: Actor[ToSplitter] = Actor(
             "guardrails", self._previewer, capacity=MAX_URGENT, grace=2, on="kernel"
         )
+        self._right_of_way = RightOfWay()
         self._redacts = redact is not None
         self._can_preview = redact is None and not callable(split)  # users' functions may block
         self._losses, self._built_in = Losses(), os.getpid()
@@ -146,6 +147,8 @@ class ServicePipeline(Pipeline):
         position = self._admit(self._splitter if quick else self._express, item, size, ticket, guardrail)
         if quick and position is not None:
             self._previewer.preview(item, position, guardrail)
+        elif position is not None:
+            self._right_of_way.claim(guardrail)
         return guardrail
 
     def note_loss(self, what: str, count: int) -> None:
@@ -233,13 +236,18 @@ class ServicePipeline(Pipeline):
 
     async def _pace(self) -> None:
         """Woken for every item, the kernel would take the GIL from each request just as it is answered."""
-        if len(mailbox := self._splitter.mailbox) < 100:  # with more, the hops are shared well enough
+        # With more, the hops are shared well enough.
+        if len(mailbox := self._splitter.mailbox) < min(100, self._batch_size()):
             await trio.sleep(REST)
         # To wake the splitter, a submitter lets go of the GIL, which a busy kernel then keeps for 5 ms.
         for _ in range(MOST_RESTS):
             if len(mailbox) or not (self._open and self.ledger.unsettled):
                 break
             await trio.sleep(REST)
+        await self._right_of_way.give_way()
+
+    def _batch_size(self) -> int:
+        return self._right_of_way.batch_size() or super()._batch_size()
 
     def _children(self) -> list[Child]:
         return [*([self._recorder.actor] if self._recorder else []), *super()._children(), self._express]

@@ -31,12 +31,14 @@ from evalnest.model.events import ItemStarted
 from evalnest.model.results import Key, unmeasured
 from evalnest.model.splitting import Split, agent_views, splitter
 
+BATCH_SIZE = 256
 SAMPLED_OUT = Outcome({}, weight=0.0)
 NO_CHECKS = Outcome({})
 
 
 class SplitterActor:
-    """`branches()` gives the sources of the moment. `pace()` is awaited between batches."""
+    """`branches()` gives the sources of the moment. `pace()` is awaited between batches, which hold at most
+    `batch_size()` messages."""
 
     def __init__(
         self,
@@ -47,7 +49,9 @@ class SplitterActor:
         redact: Redact | None = None,
         pace: Callable[[], Awaitable[None]] | None = None,
         seed: Callable[[], str] = str,
+        batch_size: Callable[[], int] = lambda: BATCH_SIZE,
     ) -> None:
+        self._batch_size = batch_size
         self._branches, self._reporter = branches, reporter
         self._redaction = None if redact is None else Redaction(redact)
         self._split, self._pace, self._seed = None if split is None else splitter(split), pace, seed
@@ -57,8 +61,9 @@ class SplitterActor:
 
     async def __call__(self, mailbox: Mailbox[ToSplitter]) -> None:
         async with open_dispatcher(concurrency=16, timeout=REDACT_TIMEOUT) as dispatcher:
-            async for messages in mailbox.batches():
+            while messages := await mailbox.receive_batch(self._batch_size()):
                 await self._admit_all(messages, await self._redacted(messages, dispatcher))
+                messages.clear()  # or an idle service would hold its last batch
                 if self._pace is not None:
                     await self._pace()
 
@@ -144,6 +149,10 @@ class SplitterActor:
         try:
             if item.id is None:
                 item = item.with_id(f"item-{position + 1}")
+            if not (item.error is None or isinstance(item.error, str)) or not (
+                item.tool_calls is None or isinstance(item.tool_calls, tuple)
+            ):
+                raise TypeError("its error is not text, or its tool_calls are not a tuple")
             if item.workflow is not None:
                 agent_views(item)  # so that no later actor is the first to find out
             try:

@@ -1,15 +1,19 @@
 """A service under a source that flaps: its memory, threads, tasks and counters.
 
-Run: python benchmarks/soak.py [--items 1000000] [--journal]
+Run: python benchmarks/soak.py [--items 1000000] [--journal] [--large 10]
 
 Each cycle takes the source through every mood, and ends with a census. The census at a tenth of the items is
 the baseline. The counters are checked against what the tickets said.
+
+With `--large N`, every Nth item has 400 KB more, and a second service with a hung source gets them too, so
+that its queue is full. The process's peak resident size must then stay within `MOST_BYTES`.
 """
 
 import argparse
 import asyncio
 import gc
 import logging
+import resource
 import sys
 import tempfile
 import threading
@@ -29,6 +33,8 @@ WAVE = 100
 AHEAD = 3
 GROWTH_LIMIT = 1.10
 CONCURRENCY = 4
+MOST_BYTES = 512_000_000
+"""The interpreter, one full queue of 256 MB, and what is kept and in flight."""
 THREAD_LIMIT = 80
 """A source starts no more threads once 64 are stuck."""
 
@@ -72,7 +78,7 @@ class Flapper:
         return len(item.response) % 10 / 10
 
 
-def conversation(number):
+def conversation(number, large=0):
     """Ids, cases and texts all differ, so that nothing keyed by them can stay small by luck."""
     call = {"id": f"c{number}", "type": "function", "function": {"name": "find", "arguments": "{}"}}
     messages = [
@@ -81,7 +87,12 @@ def conversation(number):
         {"role": "tool", "tool_call_id": call["id"], "content": "found" if number % 20 else "Error: lost"},
         {"role": "assistant", "content": f"Order {number} is on its way. " * (1 + number % 7)},
     ]
-    return Item.from_messages(messages, id=number, case=number)
+    context = f"{number:08}" * 50_000 if large and number % large == 0 else None
+    return Item.from_messages(messages, id=number, case=number, context=context)
+
+
+async def hangs(item):
+    await asyncio.Event().wait()
 
 
 def take_census(items):
@@ -93,7 +104,7 @@ def take_census(items):
     return Census(items, resident, blocks, process.num_threads(), busy, tasks)
 
 
-async def soak(items, cycles, journal=None, show=lambda census: None):
+async def soak(items, cycles, journal=None, show=lambda census: None, large=0):
     """Returns each cycle's census, the final statistics, and the tickets' own count by source and outcome."""
     flapper, told, waves, censuses = Flapper(), Counter(), deque(), []
     sources = [
@@ -120,11 +131,18 @@ async def soak(items, cycles, journal=None, show=lambda census: None):
                     told.update(filter(None, causes))
 
     submitted, phases = 0, cycles * len(MOODS)
-    async with evalnest.open_service(sources, journal=journal, retention=10_000) as service:
+    async with (
+        evalnest.open_service(sources, journal=journal, retention=10_000) as service,
+        evalnest.open_service(Source("hung", hangs, timeout=10**6), drain=0) as stuck,
+    ):
         for phase, mood in enumerate(MOODS * cycles, 1):
             flapper.turn(mood)
             while count := min(WAVE, items * phase // phases - submitted):
-                waves.append([service.submit(conversation(submitted + n)) for n in range(count)])
+                wave = [conversation(submitted + n, large) for n in range(count)]
+                waves.append([service.submit(item) for item in wave])
+                for item in wave:
+                    if item.context:
+                        stuck.submit(item)
                 submitted += count
                 await catch_up(AHEAD)
             await catch_up(0)
@@ -132,6 +150,10 @@ async def soak(items, cycles, journal=None, show=lambda census: None):
                 censuses.append(take_census(submitted))
                 show(censuses[-1])
     return censuses, service.statistics(), told
+
+
+def peak_bytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def problems(censuses, statistics, told, *, baseline):
@@ -147,6 +169,8 @@ def problems(censuses, statistics, told, *, baseline):
         yield f"there were {most} threads"
     if last.tasks > first.tasks + CONCURRENCY:
         yield f"tasks grew from {first.tasks} to {last.tasks}"
+    if (peak := peak_bytes()) > MOST_BYTES:
+        yield f"the resident size reached {peak:,} bytes"
     if statistics.settled != last.items or statistics.journal_lost:
         yield f"{statistics.settled} of {last.items} items settled; {statistics.journal_lost} records lost"
     for name, source in statistics.sources.items():
@@ -165,6 +189,7 @@ def main():
     parser.add_argument("--cycles", type=int, default=20)
     parser.add_argument("--baseline", type=float, default=0.1, help="as a share of the items")
     parser.add_argument("--journal", action="store_true", help="keep a journal of the last 10,000 items")
+    parser.add_argument("--large", type=int, default=0, metavar="N", help="give every Nth item 400 KB")
     options = parser.parse_args()
     logging.getLogger("evalnest").setLevel(logging.ERROR)
 
@@ -177,7 +202,9 @@ def main():
 
     with tempfile.TemporaryDirectory() as folder:
         journal = folder if options.journal else None
-        censuses, statistics, told = asyncio.run(soak(options.items, options.cycles, journal, show))
+        censuses, statistics, told = asyncio.run(
+            soak(options.items, options.cycles, journal, show, options.large)
+        )
     baseline = max(round(options.cycles * options.baseline) - 1, 0)
     for name, each in statistics.sources.items():
         print(f"{name}: {each.scored:,} scored + {each.sampled_out:,} sampled out + {each.skipped:,} skipped")
@@ -185,6 +212,7 @@ def main():
     print(
         f"memory {growth:+.1%} since {censuses[baseline].items:,} items; {time.process_time():.0f} s of CPU"
     )
+    print(f"the peak resident size was {peak_bytes() / 1e6:.0f} MB")
     return "\n".join(problems(censuses, statistics, told, baseline=baseline)) or None
 
 

@@ -3,8 +3,7 @@ import time
 
 import pytest
 
-from evalnest import Item, Source, UsageError, errors_and, metrics, open_service
-from evalnest.actors.alerts import alert_sink
+from evalnest import Item, Source, UsageError, alert_sink, errors_and, metrics, open_service
 from evalnest.model import ItemResult, Score, Verdict
 from evalnest.model.events import ItemSettled
 
