@@ -44,6 +44,18 @@ def cost_of(
     )
 
 
+def least_cost_of(model: str | None, input_tokens: int | None, output_tokens: int | None) -> float:
+    """The least that these tokens can have cost: in short requests, with all the input cached."""
+    rates = _rates(model, None, int(time.time() // 60)) if model else None
+    if rates is None:
+        return 0.0
+    return (
+        (input_tokens or 0) * _rate(rates.cached, 0)
+        + (output_tokens or 0) * _rate(rates.output, 0)
+        + rates.request
+    )
+
+
 def _rate(tiers: Tiers, input_tokens: int) -> float:
     for start, price in tiers:
         if input_tokens > start:

@@ -12,13 +12,14 @@ _DENIAL = re.compile(
     | Error:\ Tool\ call\ invocation\ was\ rejected\ by\ user  # Agent Framework
     | User\ rejected\ the\ tool\ call\ for  # LangChain
     | Tool\ (?:call\ )?execution\ denied\.  # Vercel AI SDK
+    | \{\s*["']error["']:\s*["']This\ tool\ call\ is\ rejected\.["']\s*\}  # Google ADK
     """,
     re.VERBOSE,
 ).match
 _OPENING = re.compile(
     r"""(?:Error|ERROR)(?![\w-])  # The word itself, not "Errors: 0", "Error-free" or "Error rates fell".
         (?!\ (?:rates?|handling|budgets?|bars?|counts?|logs?|margins?|corrections?|codes)\b)
-    | error:
+    | error: | Failed\ to\ [a-z] | HTTP(?:/[\d.]+|\ Error)?\ [45]\d\d(?::|$|\ [A-Z])
     | (?:Uncaught\ )?(?:\w{1,40}\.){0,8}(?:[A-Z]\w{0,60})?(?:Error|Exception)
         (?::|\(['")]|\ \[\w+\]:|$)  # As in "KeyError: 7" and "AI_NoSuchToolError: ...".
     | Exception\ in\ thread\ " | \[(?:ERROR|Error|error)\] | <(?:tool_use_)?error>(?!\s*</) | MCP\ error\ -?\d
@@ -37,9 +38,10 @@ _ENDINGS = (
 )
 _NO_ERROR = re.compile(r"(?i)(?:error: *)?(?:none|null|false|no errors?|ok|0)?\.?").fullmatch
 _MAY_REPORT = re.compile(
-    r"""(?:rrors?|rror_?[mM]essage|uccess|["']ok)["']\s*:|["'](?i:error|fail(?:ed|ure)?)["']"""
+    r"""(?:rrors?|rror_?[mM]essage|uccess|["']ok|["']status(?:_?[cC]ode)?)["']\s*:|["'](?i:error|fail(?:ed|ure)?)["']"""
 ).search
-_ENVELOPE = {"status", "message", "msg", "detail", "details", "reason", "code", "data", "result"}
+_ENVELOPE = {"status", "message", "msg", "detail", "details", "reason", "code", "body", "data", "result"}
+_STATUS_KEYS = ("status", "status_code", "statuscode")
 _LONGEST_LITERAL = 10_000
 
 
@@ -50,6 +52,8 @@ def looks_denied(result: str) -> bool:
 
 def looks_like_error(result: str) -> bool:
     text = result.strip()
+    if text.startswith('"'):  # A framework wrote the tool's text as JSON.
+        text = text[1:].removesuffix('"')
     if _OPENING(text):
         return not _NO_ERROR(text)
     if text.endswith(_ENDINGS):
@@ -70,7 +74,8 @@ def _object(text: str) -> dict[Any, Any]:
 def _reports_error(data: dict[str, Any]) -> bool:
     """Only the top level counts, since a record further down may describe someone else's failure."""
     error = data.get("error")
-    if error and not (isinstance(error, str) and _NO_ERROR(error)):
+    # A fraction is a measurement, such as a standard error.
+    if error and not isinstance(error, float) and not (isinstance(error, str) and _NO_ERROR(error)):
         return True
     if data.get("iserror") is True or data.get("is_error") is True:  # MCP's and Anthropic's
         return True
@@ -80,9 +85,11 @@ def _reports_error(data: dict[str, Any]) -> bool:
     if status == "error":
         return True
     # A payment or a job that was looked up may have failed, or list errors, while the look-up worked.
-    bare = all(key in _ENVELOPE or key.startswith("error") for key in data)
+    bare = all(key in _ENVELOPE or key in _STATUS_KEYS or key.startswith("error") for key in data)
     if not bare or data.get("data") or data.get("result"):
         return False
+    if any(data.get(key) in range(400, 600) for key in _STATUS_KEYS):
+        return True
     errors = data.get("errors")
     return status in ("fail", "failed", "failure") or bool(
         (isinstance(errors, list) and errors) or data.get("error_message") or data.get("errormessage")

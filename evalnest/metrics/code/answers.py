@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
-from itertools import accumulate
+from decimal import Decimal
 from typing import Any
 
 from evalnest.metrics.code.differences import describe_difference
+from evalnest.metrics.code.mentions import doubt, has_numbers, has_words
 from evalnest.metrics.code.numbers import NUMBER, spellings
 from evalnest.metrics.code.scoring import show
 from evalnest.metrics.code.tokenization import comparable, fold, words
@@ -14,13 +15,16 @@ from evalnest.model.matchers import Undecided, compile_pattern, matches
 from evalnest.model.paths import parse_container
 
 _FENCED = re.compile(r"```\w*\s(.*)```", re.DOTALL).fullmatch
-_SUFFIX = re.compile(
-    "[市省县縣区區県]|입니|예요|부터|까지|보다|처럼|한테|으로|[이였인은는가을를에의로와과도만요다라랑께야죠]"
-).match
-"""What joins a name without changing it: a place's rank in Chinese and Japanese, and Korean particles."""
-_NEGATION = re.compile(r"\b(?:not|n t|\w+n t|never) $").search
 _SMALL_NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve"
 _NUMERALS = {name: str(number) for number, name in enumerate(_SMALL_NUMBERS.split())}
+_SCALES = {"k": 10**3, "thousand": 10**3, "million": 10**6, "billion": 10**9, "万": 10**4, "亿": 10**8}
+_SCALED = re.compile(rf"(?<![\d.,])(\d{{1,9}}(?:\.\d{{1,9}})?) ?({'|'.join(_SCALES)})(?![A-Za-z])")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_DAY, _MONTH = r"\d\d?(?:st|nd|rd|th)?", rf"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
+_DATES = re.compile(
+    rf"(?<!\d)(?:\d{{4}}[-/.年]\d\d?[-/.月]\d\d?|(?:\d\d?[-/.]\d\d?[-/.]"
+    rf"|(?:{_MONTH} {_DAY}|{_DAY}\.? (?:of )?{_MONTH}),? )\d{{4}})(?!\d)"
+).findall
 
 
 def references_of(item: Item) -> list[str]:
@@ -54,9 +58,8 @@ def fault_as_part(response: str, reference: str, *, ignore_case: bool, whole_wor
     # As mere text, 5 would be found in 15 and in -5.
     by_words = whole_words or re.search(r"\d", reference) is not None
     if by_words and (due := words(reference)):
-        found = _holds(response, reference, due)
-        if not ignore_case:
-            found = found and all(letters in response for letters in re.findall(r"[^\W\d]+", reference))
+        in_case = ignore_case or all(letters in response for letters in re.findall(r"[^\W\d]+", reference))
+        found = in_case and _holds(response, reference, due)
     else:
         found = comparable(reference, ignore_case=ignore_case) in comparable(
             response, ignore_case=ignore_case
@@ -70,38 +73,19 @@ def json_in(response: str) -> Any:
     return parse_container(fenced[1] if fenced else response)
 
 
-def has_words(said: list[str], due: list[str]) -> bool:
-    """Whether the words occur together. Outside ASCII, the same letters may be cut in other places."""
-    phrase = " ".join(due)
-    if f" {phrase} " in f" {' '.join(said)} ":
-        return True
-    if phrase.isascii() or not _has_numbers(said, due):
-        return False
-    text, letters, breaks = "".join(said), "".join(due), {0, *accumulate(map(len, said))}
-    start = -1
-    while (start := text.find(letters, start + 1)) >= 0:
-        end = start + len(letters)
-        if start in breaks and (end in breaks or _SUFFIX(text, end)):
-            return True
-    return False
-
-
 def _holds(response: str, reference: str, due: list[str]) -> bool:
     if (units := _units(reference)) and (others := _units(response)) and units.isdisjoint(others):
         return False
     said = words(response)
     if has_words(said, due):
-        *leads, _ = f" {' '.join(said)} ".split(f" {' '.join(due)} ")
-        if leads and all(_NEGATION(lead[-20:] + " ") for lead in leads):
-            raise Undecided(f"the response has {show(reference)} only after a negation")
+        if why := doubt(response, reference, said, due):
+            raise Undecided(f"the response has {show(reference)} {why}")
         return True
-    if _nearly_holds(_loose_words(response), _loose_words(reference)):
+    if _nearly_holds(_loose_words(response), _loose_words(reference)) or _may_be_same_date(
+        response, reference
+    ):
         raise Undecided(f"the response may have {show(reference)} in another form")
     return False
-
-
-def _has_numbers(said: list[str], due: list[str]) -> bool:
-    return all(word in said for word in due if word[-1].isdecimal())
 
 
 def _units(text: str) -> set[str]:
@@ -111,10 +95,30 @@ def _units(text: str) -> set[str]:
 
 
 def _loose_words(text: str) -> list[str]:
-    """Without accents, with 1.200 as a German reads it, and with small numbers in digits."""
+    """Without accents or the dots of U.S., with 1.200 as a German reads it, and with numbers in digits."""
     bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text))
+    bare = re.sub(r"(?<=\b[A-Za-z])\.(?=[A-Za-z]\b)", "", bare)
+    bare = _SCALED.sub(lambda found: f"{Decimal(found[1]) * _SCALES[found[2]]:f} ", bare)
     regrouped = re.sub(r"(?<![\d.,])([1-9]\d{0,2})\.(\d{3})(?!\d)", r"\1\2", bare)
     return [_NUMERALS.get(word, word) for word in words(regrouped)]
+
+
+def _may_be_same_date(response: str, reference: str) -> bool:
+    """Whether both have a date with the same parts, and write it in different ways."""
+    due = _dates(reference)
+    return bool(due) and any(
+        parts == wanted and form != other for form, parts in _dates(response) for other, wanted in due
+    )
+
+
+def _dates(text: str) -> list[tuple[str, list[int]]]:
+    """The form of each date, and its day, month and year in order of size."""
+    found = []
+    for date in _DATES(text.lower()):
+        months = [number for number, name in enumerate(_MONTHS, 1) if name in date]
+        form = re.sub("[a-z]+", "a", re.sub(r"\d{1,2}", "0", date))
+        found.append((form, sorted([*months, *map(int, re.findall(r"\d+", date))])))
+    return found
 
 
 def _nearly_holds(said: list[str], due: list[str]) -> bool:
@@ -123,7 +127,7 @@ def _nearly_holds(said: list[str], due: list[str]) -> bool:
         return True
     letters = "".join(due)
     stem = re.sub("(?<=...)[аяоеыиьαηο]σ?$", "", letters)
-    return not letters.isascii() and _has_numbers(said, due) and stem in "".join(said)
+    return not letters.isascii() and has_numbers(said, due) and stem in "".join(said)
 
 
 def _number(text: str) -> list[str] | None:

@@ -7,7 +7,9 @@ import math
 from collections.abc import Callable
 from statistics import fmean
 
-from evalnest.llm.prices import cost_of
+from attrs import evolve
+
+from evalnest.llm.prices import cost_of, least_cost_of
 from evalnest.metrics.code.outcomes import retry_rate, tool_error_rate
 from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, NOTHING, ScoreFactory, positive
 from evalnest.model import Composite, Item, Part, Score
@@ -57,7 +59,21 @@ def cost(budget: float = 1, *, threshold: float = 1.0, name: str = "cost") -> Ch
         return cost_of(item.telemetry.model, usage.input_tokens, usage.output_tokens)
 
     why = "the cost was not recorded, nor the token usage of a model with a known price"
-    return _budget(ScoreFactory(name, threshold), budget, DOLLARS, observe, why)
+    mark = ScoreFactory(name, threshold)
+    check = _budget(mark, budget, DOLLARS, observe, why)
+
+    def run(item: Item) -> Score:
+        score, seen = check.run(item), item.telemetry
+        if score.value is None or seen is None or seen.usage is None or seen.usage.cost is not None:
+            return score
+        if score.value >= threshold:
+            return score
+        # The sum of a run's tokens shows neither what was cached nor how long each request was.
+        least = least_cost_of(seen.model, seen.usage.input_tokens, seen.usage.output_tokens)
+        unknown = f"the cost was not recorded, and with cached input may be {DOLLARS.format(least)}"
+        return mark.between(score.value, _value(least, budget), f"at list price {score.reason}", unknown)
+
+    return evolve(check, run=run)
 
 
 def tool_latency(budget: float = 2, *, threshold: float = 1.0, name: str = "tool_latency") -> Check:

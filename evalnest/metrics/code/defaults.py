@@ -8,7 +8,7 @@ from attrs import evolve
 from evalnest.metrics import code
 from evalnest.metrics.code.answers import references_of
 from evalnest.metrics.code.execution import has_results
-from evalnest.metrics.code.tokenization import words
+from evalnest.metrics.code.tokenization import word_count
 from evalnest.model import Item, Metric, Score, ToolOutcome, Verdict
 from evalnest.model.metric import Check
 from evalnest.model.paths import parse_container
@@ -61,7 +61,7 @@ def _has_schemas(item: Item) -> bool:
 @functools.lru_cache(maxsize=64)
 def _is_comparable(reference: str) -> bool:
     """A right answer holds a short reference such as "Paris", or JSON. A long one it may reword."""
-    short = len(reference) <= _LONGEST_SHORT_ANSWER and len(words(reference)) <= _MOST_WORDS_IN_A_SHORT_ANSWER
+    short = len(reference) <= _LONGEST_SHORT_ANSWER and word_count(reference) <= _MOST_WORDS_IN_A_SHORT_ANSWER
     return short or parse_container(reference) is not None
 
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 NUMBER = (
     r"(?:(?<![\da-z)%-])-\p{Sc}?)?"  # A hyphen after a word or a number is no sign.
     r"(?:[1-9]\d{0,2}(?:[ '’]\d{3}(?!\d))++|\d++|(?<![\w.])\.\d++)"
-    r"(?:[.,/:]\d++)*+(?:e[-+]?\d{1,2}\b)?"
+    r"(?:[.,/:]\d++)*+(?:e[-+]?\d{1,2}\b|\^-?\d++)?"
 )
 """A pattern for the `regex` package, over folded text."""
 

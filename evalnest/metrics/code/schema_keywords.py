@@ -1,6 +1,8 @@
 """The JSON Schema keywords for which jsonschema's own code can run for ever or fail a good call."""
 
+import json
 import math
+import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from fractions import Fraction
 from typing import Any
@@ -34,6 +36,33 @@ def keywords(stock: Mapping[str, Keyword]) -> dict[str, Keyword]:
         "multipleOf": _multiple_of,
         "uniqueItems": _unique_items,
     }
+
+
+def with_literal_patterns(schema: Any, value: Any) -> Any:
+    """The schema with each pattern for keys replaced by the list of the value's keys that it matches.
+
+    For `unevaluatedProperties`, jsonschema matches those patterns itself, with no time limit.
+    """
+    keys = set(_keys(value))
+
+    def literal(number: int, expression: str) -> str:
+        names = "|".join(re.escape(key) for key in keys if found(expression, key))
+        return rf"(?#{number})\A(?:{names or '(?!)'})\Z"
+
+    def replaced(part: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(rules := part.get("patternProperties"), dict):
+            part["patternProperties"] = {literal(at, each): rules[each] for at, each in enumerate(rules)}
+        return part
+
+    return json.loads(json.dumps(schema), object_hook=replaced)
+
+
+def _keys(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from map(str, value)
+        value = list(value.values())
+    for member in value if isinstance(value, list) else ():
+        yield from _keys(member)
 
 
 def _pattern(_validator: Any, expression: str, value: Any, _schema: Any) -> Errors:

@@ -119,12 +119,17 @@ def _call_fault(schema: Mapping[str, Any], arguments: Any) -> str | None:
 
 def _violation(schema: str, value: Any) -> str | None:
     from jsonschema.exceptions import best_match
+    from referencing import Registry
     from referencing.exceptions import Unresolvable
 
     validator = _validator(schema)
     if isinstance(validator, str):
         raise Undecided(validator)
     try:
+        if '"unevaluatedProperties"' in schema and '"patternProperties"' in schema:
+            from evalnest.metrics.code.schema_keywords import with_literal_patterns
+
+            validator = type(validator)(with_literal_patterns(validator.schema, value), registry=Registry())
         error = best_match(islice(validator.iter_errors(value), _MOST_ERRORS))
     except Unresolvable as unresolved:
         raise Undecided(f"its schema refers to {unresolved.ref}, which is not in it") from None

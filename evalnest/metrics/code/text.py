@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from evalnest.metrics.code.answers import fault_as_part, fault_as_whole, has_words, references_of
+from evalnest.metrics.code.answers import fault_as_part, fault_as_whole, references_of
+from evalnest.metrics.code.mentions import has_words, may_have_words
 from evalnest.metrics.code.scoring import (
     NO_RESPONSE,
     ScoreFactory,
@@ -54,7 +55,8 @@ def contains(
     wanted_words = [words(phrase) for phrase in given] if whole_words else []
     if not all(wanted_words):
         raise UsageError(f"whole_words=True needs phrases with words in them, not {wording}")
-    has_none = lacking(given)
+    has_none, enough = lacking(given), any if any_of else all
+    unclear = mark.not_measured(f"the response has {wording}, but perhaps as part of a longer word")
     only = needles[0] if len(needles) == 1 else None
 
     def run(item: Item) -> Score:
@@ -63,6 +65,11 @@ def contains(
         if whole_words:
             said = words(item.response)
             present = [has_words(said, due) for due in wanted_words]
+            possible = [
+                there or may_have_words(said, due) for there, due in zip(present, wanted_words, strict=True)
+            ]
+            if enough(possible) and not enough(present):
+                return unclear
         else:
             response = comparable(item.response, ignore_case=ignore_case)
             if only is not None:

@@ -1,5 +1,6 @@
 """Text as comparable words and numbers, in scripts with and without spaces."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from evalnest.metrics.code.numbers import NUMBER, spellings
 from evalnest.model.matchers import compile_pattern
 
 _UNSPACED = r"\p{Han}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Hiragana}\p{Katakana}ー"
+_ONE_SCRIPT = r"\p{Han}+|\p{Hiragana}[\p{Hiragana}ー]*|[\p{Katakana}ー]+|[^\p{Han}\p{Hiragana}\p{Katakana}]+"
 _SUFFIX = r"(?:(?:\+\+?|#)(?!\w))?"  # C, C++ and C# differ.
 _SPACED_WORD = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]++{_SUFFIX}"
 _WORD = rf"(?V1)({NUMBER})|({_SPACED_WORD})|([[{_UNSPACED}]--\p{{P}}]++)"
@@ -36,8 +38,22 @@ def fold(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    """Folded words and numbers. In scripts without spaces, ICU's dictionaries find the words."""
-    return _tokens(text, _by_dictionary)
+    """Folded words and numbers. Text without spaces is cut only where its script changes."""
+    return _tokens(text, compile_pattern(_ONE_SCRIPT).findall)
+
+
+def is_unspaced(text: str) -> bool:
+    return not text.isascii() and compile_pattern(f"[{_UNSPACED}]").search(text) is not None
+
+
+def word_count(text: str) -> int:
+    """Without spaces, a word is taken to be two Chinese characters or four other letters."""
+    return sum(
+        math.ceil(len(word) / (2 if compile_pattern(r"\p{Han}").match(word) else 4))
+        if is_unspaced(word)
+        else 1
+        for word in words(text)
+    )
 
 
 def overlap_units(text: str) -> list[str]:
@@ -57,12 +73,6 @@ def _tokens(text: str, cut: Callable[[str], list[str]]) -> list[str]:
         else:
             found += spellings(number) if number else cut(run)
     return found
-
-
-def _by_dictionary(run: str) -> list[str]:
-    from icu4py.breakers import WordBreaker
-
-    return list(WordBreaker(run, "und"))
 
 
 def _by_letters(run: str) -> list[str]:

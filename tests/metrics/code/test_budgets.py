@@ -78,3 +78,8 @@ def test_telemetry_benchmark():
     assert "vetoed" in scored(benchmark, Item(tool_calls=calls, telemetry=THRIFTY)).reason
     slow = scored(benchmark, Item(telemetry=Telemetry(latency=13, usage=Usage(1, 1, 0.1))))
     assert (slow.verdict, slow.warnings) == ("pass", ("latency failed",))
+
+
+def test_an_estimated_cost_fails_only_if_caching_could_not_have_kept_it_within_budget():
+    item = Item(telemetry=Telemetry(usage=Usage(1_000_000, 0), model="gpt-4o"))  # $2.50, or $1.25 if cached
+    assert [metrics.cost(budget)(item).verdict for budget in (3, 2, 1)] == ["pass", "inconclusive", "fail"]

@@ -298,6 +298,14 @@ def test_results_that_only_mention_errors(result):
     assert not looks_like_error(result)
 
 
+def test_an_http_failure_is_an_error_but_a_record_of_one_is_not():
+    failed = ['{"status_code": 500}', '{"statusCode": 404, "body": "gone"}', "HTTP 503 Service Unavailable"]
+    assert all(map(looks_like_error, [*failed, "Failed to connect", '"Error: no such book"']))
+    fine = ['{"status": 200}', '{"url": "/a", "status_code": 404}', '{"mean": 3, "error": 0.02}']
+    assert not any(map(looks_like_error, [*fine, "HTTP 404 means that a page is missing"]))
+
+
 def test_a_denial_is_told_from_a_result():
+    assert looks_denied('{"error": "This tool call is rejected."}')
     assert looks_denied("The tool call was denied.")
     assert not looks_denied("The claim was denied.")

@@ -89,3 +89,11 @@ def test_runaway_pattern_for_keys_is_cut_off(first):
 def test_runaway_pattern_in_a_schema_is_cut_off():
     score = checked({"properties": {"a": {"pattern": "^(a|aa)+$"}}}, {"a": "a" * 80 + "!"})
     assert score.verdict == "inconclusive"
+
+
+def test_a_pattern_for_keys_cannot_run_away_beside_unevaluated_properties():
+    keys = {"patternProperties": {"^(a+)+$": {"type": "integer"}}}
+    check = metrics.output_schema({"allOf": [keys], "unevaluatedProperties": False})
+    outputs = [{"aa": 1}, {"aa": "1"}, {"b": 1}]
+    assert [check(Item(output=each)).verdict for each in outputs] == ["pass", "fail", "fail"]
+    assert check(Item(output={"a" * 60 + "b": 1})).verdict != "pass"
