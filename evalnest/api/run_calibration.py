@@ -13,6 +13,7 @@ from evalnest.datasets.columns import ITEM_NAMES, Columns
 from evalnest.datasets.files import Dataset
 from evalnest.datasets.inputs import find_inputs
 from evalnest.datasets.records import identity
+from evalnest.datasets.unused import Notes
 from evalnest.journal import Label, load_labels
 from evalnest.journal.labels import END_USER, RANDOM_QUEUE
 from evalnest.model import InputError, ItemResult, Score, State, UsageError, Verdict
@@ -164,7 +165,7 @@ def read_label_file(path: Folder, column: str) -> dict[str, Any]:
     """The labels of a table or a JSON file by id. Raises `InputError` for a row that cannot be joined."""
     columns, labels = Columns(ITEM_NAMES, None), dict[str, Any]()
     for file in find_inputs([path]):
-        for place, record in Dataset(file, columns).records():
+        for place, record in Dataset(file, columns, Notes()).records():
             if isinstance(record, InputError):
                 raise InputError(f"{file.name}:{place}: {record}")
             if (id := identity(record, columns).get("id")) is None:
