@@ -9,6 +9,7 @@ from typing import Any
 from evalnest.actors.pipeline import Folder
 from evalnest.datasets.columns import ITEM_NAMES, Columns
 from evalnest.datasets.items import read_record
+from evalnest.datasets.numbering import Numbering
 from evalnest.journal.labels import END_USER, MAX_TEXT, add_label
 from evalnest.model import InputError, Item, JournalError, UsageError
 from evalnest.transcripts import is_message
@@ -24,6 +25,18 @@ MAX_FEEDBACK = MAX_TEXT
 _FEEDBACK_KEYS = ("id", "value", "metric", "note", "author", "origin")
 
 
+def _new_id() -> str:
+    return secrets.token_hex(16)
+
+
+class _RandomIds(Numbering):
+    """A place in a request would be the same in the next one."""
+
+    def fill(self, fields: dict[str, Any]) -> None:
+        if fields.get("id") is None:
+            fields["id"] = _new_id()
+
+
 def read_transcripts(body: bytes, media: str) -> list[Item]:
     """Records as a file would hold them, each with an id. One bad record refuses them all."""
     if media == JSON_LINES:
@@ -37,10 +50,10 @@ def read_transcripts(body: bytes, media: str) -> list[Item]:
     columns, items = Columns(ITEM_NAMES, None), []
     for number, record in enumerate(records, 1):
         try:
-            item = read_record(record, columns, None, untyped=False)
+            item = read_record(record, columns, None, _RandomIds(), untyped=False)
         except (InputError, UsageError) as error:
             raise Refusal(400, f"transcript {number}: {error}") from None
-        items.append(item if item.id is not None else item.with_id(secrets.token_hex(16)))
+        items.append(item if item.id is not None else item.with_id(_new_id()))
     return items
 
 
