@@ -26,7 +26,7 @@ _FLAGS = {"true": 1.0, "yes": 1.0, "pass": 1.0, "false": 0.0, "no": 0.0, "fail":
 _BLANKS = ("", "na", "n/a", "nan", "null")
 
 
-class Label(NamedTuple):
+class ParsedLabel(NamedTuple):
     given: str
     positive: bool
     grade: float
@@ -37,7 +37,7 @@ class Rating:
     """One labelled item, with the metric's score and verdict."""
 
     id: str
-    label: Label
+    label: ParsedLabel
     score: float | None = None
     passed: bool | None = None
     reason: str = ""
@@ -45,7 +45,9 @@ class Rating:
     case: str | None = None
 
     @classmethod
-    def of(cls, id: str, case: str | None, label: Label, score: Score, threshold: float | None) -> "Rating":
+    def of(
+        cls, id: str, case: str | None, label: ParsedLabel, score: Score, threshold: float | None
+    ) -> "Rating":
         """With no `threshold`, the score's own verdict counts."""
         passed = {Verdict.PASS: True, Verdict.FAIL: False}.get(score.verdict)
         if threshold is not None:
@@ -250,7 +252,7 @@ def read_cell(given: Any) -> float | str | None:
     return number if math.isfinite(number) else word
 
 
-def read_labels(given: Sequence[Any], positive: Positive) -> list[Label | None]:
+def read_labels(given: Sequence[Any], positive: Positive) -> list[ParsedLabel | None]:
     """One label per cell, and None for a blank. Raises where it is not clear which labels are positive."""
     cells = [read_cell(cell) for cell in given]
     spellings = {cell: str(raw).strip() for raw, cell in zip(given, cells, strict=True) if cell is not None}
@@ -272,7 +274,7 @@ def read_labels(given: Sequence[Any], positive: Positive) -> list[Label | None]:
     elif positive is not None and not good <= spellings.keys():
         raise UsageError(f"positive={positive!r} names a label that no item has; {seen}")
     labels = {
-        cell: Label(spelling, cell in good, float(cell if grades else cell in good))
+        cell: ParsedLabel(spelling, cell in good, float(cell if grades else cell in good))
         for cell, spelling in spellings.items()
     }
     return [None if cell is None else labels[cell] for cell in cells]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from evalnest.model import Item, ToolCall, ToolOutcome
 from evalnest.providers.local import records
-from evalnest.providers.local.records import Record
+from evalnest.providers.local.records import JSONRecord
 from evalnest.providers.local.values import ValueKind, known_keys, respelled, values, without_values
 from evalnest.providers.local.words import MAX_WORDS, content_words, lines, sentences
 
@@ -211,7 +211,7 @@ def _request(call: ToolCall) -> tuple[str, ...]:
     return (f"tool: {records.spaced(call.name)}", *short)
 
 
-def _pieces(text: str) -> Iterator[Record | str]:
+def _pieces(text: str) -> Iterator[JSONRecord | str]:
     """The records and the prose in a text that is JSON, or holds JSON on some of its lines."""
     if (data := records.parse(text)) is not None:
         yield from [data] if isinstance(data, str) and " " in data else records.records(data)
@@ -230,7 +230,7 @@ def _read(text: str, source: str, request: tuple[str, ...] = ()) -> Iterator[Pas
     if len(request) > 1 and pieces and isinstance(pieces[0], str):
         pieces[0] = f"{', '.join(request)}, result: {pieces[0]}"
     for piece in pieces:
-        if isinstance(piece, Record):
+        if isinstance(piece, JSONRecord):
             asked = [each for each in request if each not in piece.statements]
             yield Passage(source, (*piece.statements, *asked), is_record=True)
         else:

@@ -15,7 +15,7 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str)
 _KEY_BREAK = re.compile(r"[_-]+|(?<=[a-z])(?=[A-Z])")
 
 
-class Record(NamedTuple):
+class JSONRecord(NamedTuple):
     """One JSON object. The first statement usually says what it is about."""
 
     statements: tuple[str, ...]
@@ -32,7 +32,7 @@ def parse(text: str) -> Any:
     return None
 
 
-def records(data: Any, name: str = "", about: tuple[str, ...] = ()) -> Iterator[Record | str]:
+def records(data: Any, name: str = "", about: tuple[str, ...] = ()) -> Iterator[JSONRecord | str]:
     """A record for each object in `data`, and its long texts as they are. `about` starts each record."""
     waiting = [(data, name, about)]
     while waiting:
@@ -50,7 +50,7 @@ def records(data: Any, name: str = "", about: tuple[str, ...] = ()) -> Iterator[
             else:
                 statements.append(statement(key, value))
         for start in range(0, len(statements), MAX_STATEMENTS):
-            yield Record((*about, *statements[start : start + MAX_STATEMENTS]))
+            yield JSONRecord((*about, *statements[start : start + MAX_STATEMENTS]))
         waiting += [(value, key, (*about, *statements[:1])[-3:]) for value, key in reversed(lists)]
 
 
