@@ -62,7 +62,8 @@ class Lockstep:
     """Keeps several runs within a few cases of each other, so that a provider's bad hour hits all alike."""
 
     def __init__(self, runs: int, lead: int) -> None:
-        self._steps, self._lead, self._moved = [0.0] * runs, lead, Signal()
+        # None starts until all are ready, so a run that is refused costs the others no agent call.
+        self._steps, self._lead, self._moved = [-math.inf] * runs, lead, Signal()
 
     async def reach(self, run: int, step: int) -> None:
         """Wait until the run may start its case number `step`."""

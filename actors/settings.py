@@ -39,6 +39,7 @@ class BatchSettings:
     split: Which part of each conversation is scored. By default, all that the agent produced.
     gate: What the run must reach in order to pass. By default, every item must pass.
     baseline: An earlier report, or its folder, that this run must be no worse than.
+    compare_options: Options of `compare` for that, such as `{"margin": 0.02}`.
     stop_early: Run the cases in a random order, and stop once the whole run's verdict is 99% sure.
     seed: Fixes that order. By default each run has its own.
     title: The report's heading.
@@ -69,6 +70,7 @@ class BatchSettings:
     split: Split = field(default=None, kw_only=True)
     gate: Gate | None = field(default=None, kw_only=True)
     baseline: Report | Folder | None = field(default=None, kw_only=True)
+    compare_options: Mapping[str, Any] | None = field(default=None, kw_only=True)
     stop_early: bool = field(default=False, kw_only=True)
     seed: int | None = field(default=None, kw_only=True)
     title: str | None = field(default=None, kw_only=True)
@@ -101,6 +103,8 @@ class BatchSettings:
             raise UsageError("resume=True needs the journal to resume; give journal=...")
         if not isinstance(gate, Gate | None):
             raise UsageError(f"{gate=} is not a Gate; write Gate(min_pass_rate=0.9)")
+        if not isinstance(self.baseline, Report | str | PathLike | None):
+            raise UsageError(f"baseline={self.baseline!r:.60} is neither a report nor the path of one")
 
     def conversation_options(self) -> ConversationOptions | None:
         if self.agent is None:

@@ -1,8 +1,9 @@
 """How soon a run of 1,000 cases stops, and how often its verdict differs from the whole run's.
 
-    python benchmarks/early_stopping.py [TRIALS]
+    python benchmarks/early_stopping.py [TRIALS] [WORDS OF THE ROWS TO RUN]
 
-It feeds made-up results to the stopping rule in a seeded random order. Up to 8 more cases are in flight.
+The promise holds for any one set of results, over the random order. So each set of made-up results is built
+and judged whole once, and then fed to the real stopping rule in many seeded orders.
 """
 
 import functools
@@ -11,54 +12,61 @@ import statistics
 import sys
 
 from evalnest import Gate, Item, ItemResult, Report, Score, compare
+from evalnest.analysis.comparison import ComparisonOptions
 from evalnest.analysis.early_stopping import StoppingRule
+from evalnest.analysis.pairing import RunByCase
+from evalnest.analysis.sequential import FinishedCase, regression_tests
 from evalnest.model import Outcome, SourceResult
 from evalnest.model.results import conclude
 from harness.tables import header, row
 
-CASES = 1000
+CASES, SETS = 1000, 12
+IN_FLIGHT = 7
+"""At the default concurrency, the others that are running when one case settles the verdict."""
 SOURCES = {"s": SourceResult(name="s", metrics={"s:m": ""})}
 
 
 @functools.cache
-def result(case: int, value: float | None, tags: tuple[str, ...]) -> ItemResult:
+def result(case: int, value: float | None) -> ItemResult:
     score = Score.not_measured("lost", name="m") if value is None else Score(value, name="m")
-    return conclude(Item(id=case, case=case, response="r", tags=tags), {"s": Outcome({"s:m": score})})
+    item = Item(id=case, case=case, response="r", tags=["odd" if case % 2 else "even"])
+    return conclude(item, {"s": Outcome({"s:m": score})})
 
 
 def run(dice, rate, *, repetitions=1, lost=0.0, graded=False):
-    """Each case's results. A case's repetitions mostly agree, as they do for real agents."""
+    """Results with exactly `rate` in each tag. Repetitions mostly agree, as they do for real agents."""
+    half = CASES // 2
+    failing = {2 * n + odd for odd in (0, 1) for n in dice.sample(range(half), round(half * (1 - rate)))}
     cases = []
     for case in range(CASES):
-        usual, tags = dice.random() < rate, ("even",) if case % 2 == 0 else ()
-        passes = [usual if dice.random() < 0.7 else dice.random() < rate for _ in range(repetitions)]
-        values = [
-            None if dice.random() < lost else 0.5 + (rate - 0.5) / rate * each if graded else each
-            for each in passes
-        ]
-        cases.append([result(case, value and float(value), tags) for value in values])
+        passes = [case not in failing] * repetitions
+        passes[1:] = [each if dice.random() < 0.7 else dice.random() < rate for each in passes[1:]]
+        values = [0.95 if each else 0.45 for each in passes] if graded else list(map(float, passes))
+        results = [result(case, None if dice.random() < lost else value) for value in values]
+        cases.append(FinishedCase(results, results[0].item.tags))
     return cases
 
 
 def report(cases, gate=None):
-    return Report([each for case in cases for each in case], SOURCES, gate=gate)
+    return Report([each for case in cases for each in case.results], SOURCES, gate=gate)
 
 
-def trial(dice, rate, gate, base_rate=None, **shape):
-    """The cases that ran, and whether the early verdict differs from the whole run's."""
+def trials(dice, orders, rate, gate, base_rate=None, **shape):
+    """For each order, the cases that ran, and whether the early verdict differs from the whole run's."""
     cases = run(dice, rate, **shape)
-    baseline = None if base_rate is None else report(run(dice, base_rate, **shape))
-    dice.shuffle(cases)
-    rule = StoppingRule(
-        gate, SOURCES, [case[0].item.tags for case in cases], len(cases[0]), baseline=baseline
-    )
-    for count, case in enumerate(cases[:-1], 1):
-        if settled := rule.add(case, case[0].item.tags):
-            whole = (
-                report(cases, gate).verdict if baseline is None else compare(baseline, report(cases)).verdict
-            )
-            return count, settled[0] is not whole
-    return CASES, False
+    tags, runs = [case.tags for case in cases], len(cases[0].results)
+    if base_rate is None:
+        baseline, whole = None, report(cases, gate).verdict
+    else:
+        baseline = RunByCase(report(run(dice, base_rate, **shape)), "the baseline", ())
+        whole = compare(baseline.stats, report(cases)).verdict
+    for _ in range(orders):
+        dice.shuffle(cases)
+        regressions = baseline and regression_tests(baseline, ComparisonOptions(), ["s:m"], CASES, runs)
+        rule = StoppingRule(gate, SOURCES, tags, runs, regressions=regressions)
+        stops = ((count, stop[0]) for count, case in enumerate(cases, 1) if (stop := rule.add(case)))
+        count, verdict = next(stops, (CASES, whole))
+        yield min(count + IN_FLIGHT, CASES), verdict is not whole
 
 
 NINETY, NEAR = Gate(min_pass_rate=0.9), (0.89, 0.90, 0.91)
@@ -67,25 +75,29 @@ SCENARIOS = {
     "Pass rate 0.9, agent at 0.75": ((0.75,), NINETY, {}),
     "Baseline at 0.9, agent at 0.75": ((0.75,), None, {"base_rate": 0.9}),
     "Baseline at 0.7, agent at 0.55": ((0.55,), None, {"base_rate": 0.7}),
-    "Pass rate 0.9, agents at 0.89, 0.90 and 0.91": (NEAR, NINETY, {}),
-    "The same, with 3 repetitions": (NEAR, NINETY, {"repetitions": 3}),
-    "The same, with 1% of scores lost": (NEAR, NINETY, {"lost": 0.01}),
-    "The same, on a metric": (NEAR, Gate(metrics={"m": NINETY}), {}),
-    "The same, on a mean": (NEAR, Gate(min_mean=0.9), {"graded": True}),
-    "The same, on a tag": (NEAR, Gate(tags={"even": NINETY}), {}),
-    "Baseline at 0.92, the same agents": (NEAR, None, {"base_rate": 0.92}),
+    "Pass rate 0.9, agent at 0.89": ((0.89,), NINETY, {}),
+    "Pass rate 0.9, agent at 0.90": ((0.90,), NINETY, {}),
+    "Pass rate 0.9, agent at 0.91": ((0.91,), NINETY, {}),
+    "Those three agents, with 3 repetitions": (NEAR, NINETY, {"repetitions": 3}),
+    "Those three, with 1% of scores lost": (NEAR, NINETY, {"lost": 0.01}),
+    "Those three, with the limit on a metric": (NEAR, Gate(metrics={"m": NINETY}), {}),
+    "Those three, with the limit on a mean": (NEAR, Gate(min_mean=0.9), {"graded": True}),
+    "Those three, with the limit on each of two tags": (NEAR, Gate(min_pass_rate=0.9, each_tag=True), {}),
+    "Those three, against a baseline at 0.92": (NEAR, None, {"base_rate": 0.92}),
 }
 
 
-def main(trials):
+def main(count="1200", words=""):
     header("Gate and agent", "Trials", "Median cases", "Verdicts that differ")
     for title, (rates, gate, shape) in SCENARIOS.items():
-        dice = random.Random(title)
-        counts, wrong = zip(
-            *[trial(dice, rates[n % len(rates)], gate, **shape) for n in range(trials)], strict=True
-        )
-        row(title, str(trials), f"{statistics.median(counts):.0f}", f"{sum(wrong) / trials:.2%}")
+        if words in title:
+            dice, orders = random.Random(title), int(count) // SETS
+            agents = [rates[number % len(rates)] for number in range(SETS)]
+            found = [each for rate in agents for each in trials(dice, orders, rate, gate, **shape)]
+            counts, wrong = zip(*found, strict=True)
+            median, share = statistics.median(counts), statistics.mean(wrong)
+            row(title, f"{len(found):,}", f"{median:,.0f}", f"{share:.2%}")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 600)
+    main(*sys.argv[1:])

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
-from attrs import field, frozen
+from attrs import field, fields_dict, frozen
 
 from evalnest.analysis import changed_cases, resources
 from evalnest.analysis.changed_cases import ChangedCase, Move
@@ -20,16 +20,34 @@ from evalnest.stats.metrics import source_of
 from evalnest.stats.run import RunStats
 
 
+def _names(given: Iterable[str] | None) -> tuple[str, ...] | None:
+    return None if given is None else (given,) if isinstance(given, str) else tuple(given)
+
+
 @frozen(kw_only=True)
 class ComparisonOptions:
     """`evalnest.compare` describes them. Raises `UsageError` for a bad one."""
 
     margin: float = 0.0
     alpha: float = 0.05
-    metrics: tuple[str, ...] | None = None
+    metrics: tuple[str, ...] | None = field(default=None, converter=_names)
     max_broke: int | None = None
-    max_rise: Mapping[str, float] = field(factory=dict)
-    """By `cost`, `tokens` or `latency`."""
+    max_cost_rise: float | None = None
+    max_token_rise: float | None = None
+    max_latency_rise: float | None = None
+
+    @classmethod
+    def from_mapping(cls, given: Mapping[str, Any] | None) -> Self:
+        if not isinstance(given, Mapping | None):
+            raise UsageError(f"compare_options={given!r:.60} is not a dict; write {{'margin': 0.02}}")
+        if unknown := [name for name in given or () if name not in fields_dict(cls)]:
+            raise UsageError(f"compare has no option {unknown[0]!r}; it has {', '.join(fields_dict(cls))}")
+        return cls(**given or {})
+
+    @property
+    def max_rise(self) -> dict[str, float]:
+        rises = {"cost": self.max_cost_rise, "tokens": self.max_token_rise, "latency": self.max_latency_rise}
+        return {name: limit for name, limit in rises.items() if limit is not None}
 
     def __attrs_post_init__(self) -> None:
         check_share("margin", self.margin)

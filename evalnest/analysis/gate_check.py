@@ -16,6 +16,8 @@ from evalnest.stats.run import RunStats
 from evalnest.stats.tally import MAX_TAGS, Example, Tally
 
 _BEST_FIRST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL)
+NO_LIMITS = Gate(min_pass_rate=0)
+"""The gate of a run that has a baseline and no gate of its own."""
 
 
 def check(run: RunStats, gate: Gate | None) -> GateResult:
@@ -24,8 +26,8 @@ def check(run: RunStats, gate: Gate | None) -> GateResult:
     if against is None:
         return GateResult(tuple(_findings(run, gate or Gate())), gate)
     # A baseline replaces the default gate. Whether the run is whole still counts.
-    findings = _findings(run, gate or Gate(min_pass_rate=0))
-    return GateResult((Finding(against.verdict, against.text), *findings), gate)
+    shown = [each for each in _findings(run, gate or NO_LIMITS) if gate or each.verdict is not Verdict.PASS]
+    return GateResult((Finding(against.verdict, against.text), *shown), gate)
 
 
 def _findings(run: RunStats, gate: Gate) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from evalnest.analysis.difference import Pairs
-from evalnest.model import ItemResult, Usage, UsageError
+from evalnest.model import Item, ItemResult, Usage, UsageError
 from evalnest.stats.metrics import MetricAccumulator, MetricTable, source_of
 from evalnest.stats.repetitions import Trials
 from evalnest.stats.run import RunStats
@@ -24,6 +24,12 @@ def case_of(result: ItemResult, position: int) -> str:
     return result.item.case or result.item.id or f"item-{position + 1}"
 
 
+def task_of(item: Item) -> int | None:
+    """A hash of what an item asks and expects, if it says."""
+    task = (item.goal or item.query, item.expected_output)  # a simulated user words its query anew each time
+    return None if task == (None, None) else hash(task)
+
+
 class RunByCase:
     """One pass over a run. Raises `UsageError` if it holds only some of its results."""
 
@@ -33,7 +39,6 @@ class RunByCase:
         self.table = MetricTable(optional=optional)
         self.unreadable = 0
         self.tasks: dict[str, int | None] = {}
-        """A hash of what each case asks and expects, if it says."""
         self.resources: dict[str, defaultdict[str, list[float]]] = {
             name: defaultdict(list) for name in RESOURCES
         }
@@ -82,14 +87,24 @@ class RunByCase:
                 contents[case] = (*content, seen[content])
         return contents
 
+    def counterpart(self, case: str, task: int | None) -> tuple[str, bool]:
+        """Foresee what `_match` pairs one case of a later run with, and whether it surely does."""
+        found = _NUMBERED.fullmatch(case)
+        if found is None or task is None or self.tasks.get(case) == task:
+            return case, True
+        moved = self.by_content.get((task, found["test"], found["turn"], 1))
+        return (case, False) if moved is None else (moved, True)
+
+    @cached_property
+    def by_content(self) -> dict[tuple[object, ...], str]:
+        return {content: case for case, content in self.numbered.items()}
+
     def _add(self, case: str, result: ItemResult) -> None:
         item, crashed = result.item, result.error is not None
         self.unreadable += item.unreadable is not None
         self.table.add(result, case, crashed, result.weights)
         if case not in self.tasks:
-            asked = item.goal or item.query  # a simulated user words its query anew in each run
-            task = (asked, item.expected_output)
-            self.tasks[case] = None if task == (None, None) else hash(task)
+            self.tasks[case] = task_of(item)
         self.finished[case] += not crashed
         if (telemetry := item.telemetry) is not None:
             usage = telemetry.usage or _NO_USAGE
@@ -135,7 +150,7 @@ def _match(before: RunByCase, after: RunByCase) -> Mapping[str, str]:
     by_name = {case: case for case in before.cases if case in after.cases}
     if before.tasks == after.tasks:
         return by_name
-    old = {content: case for case, content in before.numbered.items()}
+    old = before.by_content
     by_content = {case: old[content] for case, content in after.numbered.items() if content in old}
     if all(case == base for case, base in by_content.items()):
         return by_name

@@ -13,6 +13,7 @@ from evalnest.api.handle import PipelineHandle
 from evalnest.api.stored import load_report, stored_report
 from evalnest.journal import ItemFilter, JournalReader
 from evalnest.kernel import Reader
+from evalnest.model import UsageError
 from evalnest.model.events import Event
 from evalnest.reports import Report
 
@@ -39,6 +40,10 @@ class Run(PipelineHandle[BatchPipeline]):
             given = settings.baseline
             baseline = given if isinstance(given, Report | None) else load_report(given, lazy=True)
             pipeline, factories = StepwisePipeline, factories | {"baseline": baseline, "lockstep": lockstep}
+        elif settings.compare_options:
+            raise UsageError(
+                "a margin or a limit of a comparison needs a run to compare with; give a baseline"
+            )
         super().__init__(pipeline(settings, streaming=streaming, **factories))
         self._reader = super().events() if streaming else None
         self._iterated = False

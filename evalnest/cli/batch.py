@@ -2,16 +2,16 @@
 
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from typing import Any, cast
+from typing import Any
 
 from attrs import evolve, frozen
 
 from evalnest.actors import CompiledSource, Source
 from evalnest.actors.settings import BatchSettings, Input
 from evalnest.api import Run
-from evalnest.api.experiment import experiment_sync
+from evalnest.api.experiment import Experiment, experiment_folders
 from evalnest.cli.options import Limits, Output
 from evalnest.cli.program import EXIT_CODES, INTERRUPTED
 from evalnest.cli.progress import Counted, open_progress
@@ -21,9 +21,8 @@ from evalnest.cli.screen import Screen, warn
 from evalnest.journal import journal_file
 from evalnest.kernel import Promise
 from evalnest.metrics.judged import Judge, Jury
-from evalnest.model import UsageError, Verdict
-from evalnest.model.rollup import decide
-from evalnest.reports import Gate, Report
+from evalnest.model import UsageError
+from evalnest.reports import Gate
 
 REPORT, COMPARISON = "report.html", "comparison.html"
 REDRAW = 0.2
@@ -61,19 +60,12 @@ def execute(batch: Batch, limits: Limits, output: Output, screen: Screen) -> int
         BatchSettings(inputs if counted.total is None else list(inputs), batch.sources, **options),
         streaming=output.stream,
     )
-    interrupted, repetitions = False, options.get("repetitions", 1)
+    repetitions = options.get("repetitions", 1)
     bars = not (output.stream and screen.stream.isatty())
     with ExitStack() as afterwards, run:
-        try:
-            if output.stream:
-                afterwards.callback(_print_events(run, screen).result_sync)
-            with open_progress(run, wanted=bars) as redraw:
-                ended = False
-                while not ended and not screen.closed:
-                    ended = run.wait_sync(REDRAW)
-                    redraw(counted.total and counted.total * repetitions)
-        except KeyboardInterrupt:
-            interrupted = True
+        if output.stream:
+            afterwards.callback(_print_events(run, screen).result_sync)
+        interrupted = _watch(run, lambda: counted.total and counted.total * repetitions, screen, bars=bars)
     report = run.report_sync()
 
     try:  # The numbers come first: a full disk must not hide what the run was paid for.
@@ -84,35 +76,61 @@ def execute(batch: Batch, limits: Limits, output: Output, screen: Screen) -> int
             print_slices(report, output.by, Screen(sys.stderr) if output.stream else screen)
     finally:
         save(report, targets, quiet=output.as_json or output.stream)
-    if interrupted:
-        hint = "; add --resume to the same command to go on" if output.out and batch.resumable else ""
-        warn(f"interrupted{hint}")
-        return INTERRUPTED
-    return EXIT_CODES[report.verdict]
+    return _interrupted(batch, output) if interrupted else EXIT_CODES[report.verdict]
 
 
 def _execute_experiment(batch: Batch, options: Options, output: Output, screen: Screen) -> int:
-    """The exit code is the worst of the comparison's verdict and, under a gate, the runs' own."""
     if output.stream:
         raise UsageError("--stream takes a suite with one agent, not `agents`")
     targets = [*([output.out / COMPARISON] if output.out else []), *output.to]
     check_targets(targets, batch.read_from, comparison=True)
+    if output.out and not output.resume and experiment_folders(output.out):
+        raise UsageError(
+            f"{output.out} already holds an experiment; continue it with --resume, or change --out"
+        )
     # A suite often has a variable `agent` beside `agents`.
-    comparison = experiment_sync(batch.inputs, batch.sources, **options | {"agent": None, "keep": None})
-    if output.as_json:
-        screen.json(comparison.summary(), indent=2)
-    else:
-        print_summary(comparison, screen)
-    save(comparison, targets, quiet=output.as_json)
-    verdicts = {comparison.verdict}
-    for name, run in comparison.runs.items() if options["gate"] else ():
-        result = cast(Report, run.stats).check()
-        verdicts.add(result.verdict)
-        if result.verdict is not Verdict.PASS:
-            warn(result.explain(f"run {name}").replace("\n", ";"))
-    return EXIT_CODES[
-        decide(passes_at_worst=verdicts == {Verdict.PASS}, passes_at_best=Verdict.FAIL not in verdicts)
-    ]
+    options = options | {"agent": None, "keep": None}
+    inputs, agents = list(batch.inputs), options.pop("agents")
+    experiment = Experiment(inputs, batch.sources, agents, options)
+    runs, total = experiment.runs, len(inputs) * options.get("repetitions", 1)
+    with experiment.open_sync():
+        interrupted = _watch(experiment, lambda: total, screen, bars=True)
+    reports = [run.report_sync() for run in runs.values()]
+    try:
+        comparison = experiment.compare(reports)
+    except UsageError:  # the runs may have no case in common yet
+        if interrupted:
+            return _interrupted(batch, output)
+        raise
+    try:
+        if output.as_json:
+            screen.json(comparison.summary(), indent=2)
+        else:
+            print_summary(comparison, screen)
+            for name, report in zip(runs, reports, strict=True):
+                print_slices(report, output.by, screen, name)
+    finally:
+        save(comparison, targets, quiet=output.as_json)
+    return _interrupted(batch, output) if interrupted else EXIT_CODES[comparison.verdict]
+
+
+def _watch(work: Run | Experiment, total: Callable[[], int | None], screen: Screen, *, bars: bool) -> bool:
+    """Wait for the work, and show its progress. Returns whether Ctrl-C ended the wait."""
+    try:
+        with open_progress(work, wanted=bars) as redraw:
+            ended = False
+            while not ended and not screen.closed:
+                ended = work.wait_sync(REDRAW)
+                redraw(total())
+    except KeyboardInterrupt:
+        return True
+    return False
+
+
+def _interrupted(batch: Batch, output: Output) -> int:
+    hint = "; add --resume to the same command to go on" if output.out and batch.resumable else ""
+    warn(f"interrupted{hint}")
+    return INTERRUPTED
 
 
 def _options(given: Options, limits: Limits, output: Output) -> Options:
@@ -123,6 +141,7 @@ def _options(given: Options, limits: Limits, output: Output) -> Options:
         "subject": output.subject or given.get("subject"),
         "parameters": {**given.get("parameters", {}), **output.parameters},
         "baseline": limits.baseline or given.get("baseline"),
+        "compare_options": {**given.get("compare_options", {}), **limits.compare_options},
         "stop_early": limits.stop_early or given.get("stop_early", False),
         "seed": given.get("seed") if limits.seed is None else limits.seed,
         "journal": output.out,

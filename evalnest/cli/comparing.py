@@ -11,19 +11,6 @@ from evalnest.cli.program import EXIT_CODES
 from evalnest.cli.screen import Screen
 
 
-def _rise(text: str) -> float:
-    """A share, or a percentage. Unlike other shares, it may pass 1."""
-    try:
-        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
-    except ValueError:
-        raise ValueError(f"{text!r} is not a share; write 0.2 or 20%") from None
-
-
-def _rise_option(name: str, what: str) -> options.Decorator:
-    help = f"How far {what} may rise, as in 20%."
-    return click.option(f"--max-{name}-rise", type=_rise, metavar="SHARE", help=help)
-
-
 @click.command()
 @click.argument("runs", nargs=-1, required=True, metavar="BASE NEW...")
 @click.option(
@@ -34,22 +21,7 @@ def _rise_option(name: str, what: str) -> options.Decorator:
     metavar="NAME",
     help="Test only this metric. Repeatable. By default, the pass rate and every metric.",
 )
-@click.option(
-    "--margin", type=options.share, default="0", metavar="SHARE", help="The drop to allow. By default 0."
-)
-@click.option(
-    "--alpha",
-    type=options.share,
-    default="0.05",
-    metavar="SHARE",
-    help="How often chance alone may fail the comparison. By default 0.05.",
-)
-@click.option(
-    "--max-broke", type=click.IntRange(0), metavar="N", help="The most cases that may pass less often."
-)
-@_rise_option("cost", "the agent's cost per item")
-@_rise_option("token", "the agent's tokens per item")
-@_rise_option("latency", "the agent's p50 and p95 latency")
+@options.comparison_options
 @click.option(
     "--to",
     type=options.path,
@@ -76,7 +48,7 @@ def compare(
         raise click.UsageError("name the baseline and at least one run to compare with it, or an experiment")
     check_targets(to, list(map(str, paths.values())), comparison=True)
     reports = {name: load_report(path, lazy=True) for name, path in paths.items()}
-    comparison = evalnest.compare(reports, metrics=metrics or None, **limits)
+    comparison = evalnest.compare(reports, metrics=metrics or None, **options.given(limits))
     if as_json:
         Screen().json(comparison.summary(), indent=2)
     else:

@@ -52,6 +52,19 @@ class Limits(NamedTuple):
     baseline: Path | None
     stop_early: bool
     seed: int | None
+    compared: tuple[str, ...]
+    """The `metrics` of `compare`. The rest are its other options."""
+    margin: float | None
+    alpha: float | None
+    max_broke: int | None
+    max_cost_rise: float | None
+    max_token_rise: float | None
+    max_latency_rise: float | None
+
+    @property
+    def compare_options(self) -> dict[str, Any]:
+        others = self._fields[self._fields.index("margin") :]
+        return given({"metrics": self.compared} | {name: getattr(self, name) for name in others})
 
 
 class Output(NamedTuple):
@@ -77,6 +90,19 @@ def share(text: str) -> float:
     if not 0 <= number <= 1:
         raise ValueError(f"{text} is not in 0..1; write a share as 0.9 or 90%")
     return number
+
+
+def _rise(text: str) -> float:
+    """A share, or a percentage. Unlike other shares, it may pass 1."""
+    try:
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a share; write 0.2 or 20%") from None
+
+
+def given(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that the user gave."""
+    return {name: value for name, value in values.items() if value not in (None, ())}
 
 
 def path(text: str) -> Path:
@@ -126,12 +152,13 @@ def _group(name: str, kind: type[Any], *options: Decorator) -> Decorator:
             value = kind(*[given.pop(field) for field in kind._fields[: len(options)]])
             return command(**given, **{name: value})
 
-        decorated: Command = gathered
-        for add in reversed(options):
-            decorated = add(decorated)
-        return decorated
+        return _together(*options)(gathered)
 
     return decorate
+
+
+def _together(*options: Decorator) -> Decorator:
+    return lambda command: functools.reduce(lambda done, add: add(done), reversed(options), command)
 
 
 COUNT = click.IntRange(min=1)
@@ -186,6 +213,22 @@ judging_options = _group(
     option("--judge-unsure", "unsure", is_flag=True, help="Ask the judge what -m supported cannot decide."),
 )
 
+_COMPARISON = (
+    option("--margin", type=share, metavar="SHARE",
+           help="The drop to allow from the baseline. By default 0."),
+    option("--alpha", type=share, metavar="SHARE",
+           help="How often chance alone may fail the comparison. By default 0.05."),
+    option("--max-broke", type=click.IntRange(0), metavar="N",
+           help="The most cases that may pass less often than in the baseline."),
+    option("--max-cost-rise", type=_rise, metavar="SHARE",
+           help="How far the agent's cost per item may rise, as in 20%."),
+    option("--max-token-rise", type=_rise, metavar="SHARE",
+           help="How far the agent's tokens per item may rise, as in 20%."),
+    option("--max-latency-rise", type=_rise, metavar="SHARE",
+           help="How far the agent's p50 and p95 latency may rise, as in 20%."),
+)
+comparison_options = _together(*_COMPARISON)
+
 gate_options = _group(
     "limits", Limits,
     option("--min-pass-rate", type=_limit, multiple=True, metavar="[METRIC=]SHARE",
@@ -201,6 +244,9 @@ gate_options = _group(
     option("--stop-early", is_flag=True,
            help="Run the cases in a random order, and stop once the verdict is 99% sure."),
     option("--seed", type=int, metavar="N", help="Fixes the order of --stop-early."),
+    option("--compare-metric", "compared", multiple=True, metavar="NAME",
+           help="Test only this metric against the baseline. Repeatable."),
+    *_COMPARISON,
 )
 
 output_options = _group(

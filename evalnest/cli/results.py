@@ -31,13 +31,13 @@ def print_summary(subject: Report | Comparison, screen: Screen) -> None:
             print_comparison(subject, console)
 
 
-def print_slices(report: Report, paths: Sequence[str], screen: Screen) -> None:
+def print_slices(report: Report, paths: Sequence[str], screen: Screen, run: str = "") -> None:
     from evalnest.reports.render import tables
     from evalnest.reports.render.terminal import print_table
 
     with screen.console() as console:
         for path in paths:
-            print_table(tables.slices(path, report.slices(path)), console)
+            print_table(tables.slices(f"{path} in {run}" if run else path, report.slices(path)), console)
 
 
 def save(subject: Report | Comparison, targets: Sequence[Path], *, quiet: bool) -> None:

@@ -9,9 +9,10 @@ from attrs import evolve
 from evalnest.analysis.changed_cases import ChangedCase
 from evalnest.analysis.comparison import ComparisonOptions, RunDifferences
 from evalnest.analysis.difference import CaseChange, Difference
-from evalnest.analysis.gate import GateResult
+from evalnest.analysis.gate import Gate, GateResult
+from evalnest.analysis.gate_check import check
 from evalnest.analysis.resources import ResourceChange
-from evalnest.analysis.variants import BASELINE, NEW, ComparedRun, compare_runs
+from evalnest.analysis.variants import BASELINE, NEW, compare_runs
 from evalnest.formatting import few, line
 from evalnest.model import UsageError, Verdict
 from evalnest.reports.comparison_summary import run_row, summarize_comparison
@@ -25,11 +26,20 @@ class Comparison:
     `comparison[name]` holds one run's differences. With two runs, the comparison has those attributes too.
     """
 
-    def __init__(self, runs: Mapping[str, ComparedRun], options: ComparisonOptions) -> None:
-        self.runs = runs
+    def __init__(
+        self, runs: Mapping[str, RunStats], options: ComparisonOptions, gate: Gate | None = None
+    ) -> None:
+        """Given a `gate`, each run must pass it too."""
+        self.runs = compare_runs(runs, options)
         """By name, the baseline first."""
         self.margin, self.alpha = options.margin, options.alpha
-        self.differences = {name: run.differences for name, run in runs.items() if run.differences}
+        self.differences = {name: run.differences for name, run in self.runs.items() if run.differences}
+        self._unmet = [
+            evolve(finding, text=f"{name}, under the gate: {finding.text}")
+            for name, run in (runs.items() if gate else ())
+            for finding in check(run, gate).findings
+            if finding.verdict is not Verdict.PASS
+        ]
 
     def __repr__(self) -> str:
         size = f"{self.cases} cases" if len(self.runs) == 2 else f"{len(self.runs)} runs"
@@ -61,13 +71,12 @@ class Comparison:
         return tuple(self._about(name, text) for name, pair in self.differences.items() for text in pair.gaps)
 
     def check(self) -> GateResult:
-        return GateResult(
-            tuple(
-                evolve(finding, text=self._about(name, finding.text))
-                for name, pair in self.differences.items()
-                for finding in pair.findings
-            )
-        )
+        changes = [
+            evolve(finding, text=self._about(name, finding.text))
+            for name, pair in self.differences.items()
+            for finding in pair.findings
+        ]
+        return GateResult((*changes, *self._unmet))
 
     def assert_passed(self) -> None:
         """Raise `AssertionError`, with the reasons, unless the verdict is pass."""
@@ -176,15 +185,16 @@ def compare(
     allows a fifth more. Raises `UsageError` if a run shares no case with the baseline, or holds only some of
     its results.
     """
-    rises = {"cost": max_cost_rise, "tokens": max_token_rise, "latency": max_latency_rise}
     options = ComparisonOptions(
         margin=margin,
         alpha=alpha,
-        metrics=None if metrics is None else (metrics,) if isinstance(metrics, str) else tuple(metrics),
+        metrics=metrics,
         max_broke=max_broke,
-        max_rise={name: limit for name, limit in rises.items() if limit is not None},
+        max_cost_rise=max_cost_rise,
+        max_token_rise=max_token_rise,
+        max_latency_rise=max_latency_rise,
     )
-    return Comparison(compare_runs(_named(base, new, others), options), options)
+    return Comparison(_named(base, new, others), options)
 
 
 def _named(base: Any, new: Any, others: tuple[Any, ...]) -> dict[str, RunStats]:

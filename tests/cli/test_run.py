@@ -93,7 +93,9 @@ def test_a_suite_with_several_agents_is_an_experiment(cli, folder):
     ran = cli("run suite.py --out run --json")
     assert (ran.exit_code, (folder / "run" / "comparison.html").exists()) == (0, True)
     assert json.loads(cli("compare run --json").stdout) == json.loads(ran.stdout)
-    assert "run old failed" in cli("run suite.py --min-pass-rate 0.9").stderr
+    gated = cli("run suite.py --min-pass-rate 0.9")
+    assert (gated.exit_code, "old, under the gate" in gated.stdout) == (1, True)
+    assert "already holds an experiment" in cli("run suite.py --out run").stderr
 
 
 def test_a_run_stops_early_and_says_so(cli, folder):
@@ -101,3 +103,31 @@ def test_a_run_stops_early_and_says_so(cli, folder):
     result = cli("run suite.py --stop-early --out run")
     assert (result.exit_code, "stopped early" in result.stdout) == (0, True)
     assert cli("run suite.py --baseline run --out again").exit_code == 0
+
+
+def test_a_baseline_takes_the_limits_of_compare(cli, folder):
+    (folder / "suite.py").write_text(SUITE + "cases, gate = ['Oslo'] * 20, None")
+    cli("run suite.py --out main")
+    (folder / "suite.py").write_text(SUITE + "cases, gate, agent = ['Oslo'] * 20, None, str")
+    options = ["", "--margin 100%", "--margin 100% --max-broke 3", "--compare-metric nope"]
+    assert [cli(f"run suite.py --baseline main {each}").exit_code for each in options] == [1, 0, 1, 2]
+    assert "give a baseline" in cli("run suite.py --margin 0.1").stderr
+
+
+def test_ctrl_c_leaves_an_experiment_that_resumes(cli, folder):
+    (folder / "suite.py").write_text(
+        SUITE + "import asyncio, os, signal\n"
+        "cases, repetitions, concurrency, version = ['Oslo', 'Atlantis'], 1, 1, 1\n"
+        "async def new(query):\n"
+        "    if query == 'Atlantis' and not os.path.exists('go'):\n"
+        "        await asyncio.sleep(0.5)\n"
+        "        os.kill(os.getpid(), signal.SIGINT)\n"
+        "        await asyncio.sleep(60)\n"
+        "    return 'booked'\n"
+        "agents = {'old': agent, 'new': new}"
+    )
+    stopped = cli("run suite.py --out run")
+    assert (stopped.exit_code, "add --resume" in stopped.stderr) == (130, True)
+    assert "is not complete" in stopped.stdout and (folder / "run" / "comparison.html").exists()
+    (folder / "go").touch()
+    assert cli("run suite.py --out run --resume").exit_code == 0

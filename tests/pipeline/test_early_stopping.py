@@ -4,12 +4,17 @@ import statistics
 
 import pytest
 import trio
+from attrs import evolve
 
 from evalnest import (
     Case,
     Gate,
     Item,
+    ItemSettled,
+    JournalError,
     Outage,
+    Report,
+    Source,
     UsageError,
     compare,
     evaluate,
@@ -18,6 +23,7 @@ from evalnest import (
     experiment_sync,
     load_report,
     metrics,
+    open_run,
 )
 from evalnest.stats.betting import PositiveTotal
 
@@ -164,4 +170,129 @@ def test_each_run_of_an_experiment_has_a_folder_and_resumes(tmp_path):
     }
     assert load_report(tmp_path / "openai-old").info.subject == "openai/old"
     with pytest.raises(UsageError, match="must differ"):
-        experiment_sync(["a"], CHECKS, agents={"a/b": echo, "a b": echo})
+        experiment_sync(["a"], CHECKS, agents={"a/b": echo, "a b": echo}, journal=tmp_path)
+
+
+async def test_slow_failures_do_not_use_up_the_cases_behind_them(autojump_clock):
+    async def slow(query):
+        await trio.sleep(1 if query == "ok" else 500)
+        return query
+
+    report = await evaluate(cases(0.99), CHECKS, agent=slow, gate=NINETY, stop_early=True, seed=0)
+    assert (report.verdict, len(report.items) < 150) == ("pass", True)
+
+
+def recorded(wrong, count=400, **fields):
+    return [
+        Item(query=f"q{number}", response="no" if wrong(number) else "ok", **{"id": number} | fields)
+        for number in range(count)
+    ]
+
+
+@pytest.mark.parametrize(
+    "gate", [Gate(min_pass_rate=0.8, each_tag=True), Gate(min_pass_rate=0.8, tags={"masked": NINETY})]
+)
+def test_tags_that_a_redact_hook_gives_are_gated_too(gate):
+    def redact(item):
+        return evolve(item, tags=["masked" if int(item.id) < 40 else "plain"])
+
+    items = recorded(lambda number: number < 10)
+    for seed in range(3):
+        report = evaluate_sync(items, CHECKS, gate=gate, redact=redact, stop_early=True, seed=seed)
+        assert report.verdict == "fail"
+
+
+def test_a_baseline_takes_the_options_of_compare():
+    base, worse = evaluate_sync(recorded(lambda _: False), CHECKS), recorded(lambda number: number % 4 == 0)
+
+    def against(**options):
+        return evaluate_sync(worse, CHECKS, baseline=base, compare_options=options, stop_early=True, seed=0)
+
+    assert (against(margin=0.3).verdict, against(margin=0.3, max_broke=5).verdict) == ("pass", "fail")
+    for report in (against(margin=0.05), against(metrics="contains")):
+        assert (report.verdict, report.info.stopped_early.remaining > 200) == ("fail", True)
+        assert "against the baseline" in report.check().explain()
+        assert "needs 1" not in report.check().explain()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"compare_options": {"margin": 5}}, "not a number in 0..1"),
+        ({"compare_options": {"margins": 0.1}}, "no option 'margins'"),
+        ({"compare_options": {"metrics": ["nope"]}}, "no metric 'nope'"),
+        ({"compare_options": {"margin": 0.1}, "baseline": None}, "give a baseline"),
+        ({"baseline": 5}, "neither a report nor"),
+        ({"baseline": "kept"}, "holds only 0"),
+    ],
+)
+def test_a_comparison_that_cannot_be_made_is_refused_before_any_agent_call(options, message):
+    calls = []
+    base = evaluate_sync(["ok"], CHECKS, agent=echo, keep=0 if options.get("baseline") == "kept" else None)
+    options = options | {"baseline": base} if options.get("baseline", "kept") == "kept" else options
+    with pytest.raises(UsageError, match=message):
+        evaluate_sync(["ok"], CHECKS, agent=calls.append, **options)
+    assert not calls
+
+
+def test_cases_that_changed_or_that_the_baseline_lost_count_as_compare_counts_them():
+    base = evaluate_sync(recorded(lambda number: number >= 200), CHECKS)
+    swapped = recorded(lambda number: number < 200)
+    edited = swapped[:200] + [evolve(item, expected_output="ok") for item in swapped[200:]]
+    assert evaluate_sync(edited, CHECKS, baseline=base, stop_early=True, seed=0).verdict == "pass"
+    cut = Report(base.items[:200], base.sources, info=evolve(base.info, complete=False))
+    assert evaluate_sync(swapped, CHECKS, baseline=cut, stop_early=True, seed=0).verdict == "inconclusive"
+
+
+def test_cases_without_ids_stop_against_a_baseline_after_they_moved():
+    base = evaluate_sync(recorded(lambda _: False, id=None), CHECKS)
+    moved = recorded(lambda number: number % 3 == 0, id=None)[::-1]
+    report = evaluate_sync(moved, CHECKS, baseline=base, stop_early=True, seed=0)
+    assert (report.verdict, len(report.items) < 150) == ("fail", True)
+
+
+async def test_an_interrupted_run_with_a_baseline_is_not_held_to_the_default_gate(autojump_clock, tmp_path):
+    async def agent(query):
+        await trio.sleep(0 if query == "no" else 500)
+        return query
+
+    base = await evaluate(["no", "ok"], CHECKS, agent=echo)
+    async with open_run(["no", "ok"], CHECKS, agent=agent, baseline=base) as run:
+        async for event in run:
+            if isinstance(event, ItemSettled):
+                break
+    assert ((await run.report()).overall.failed, (await run.report()).verdict) == (1, "inconclusive")
+
+
+async def test_a_slow_source_costs_another_nothing_of_its_deadline(autojump_clock):
+    async def slow(item):
+        await trio.sleep(30)
+        return True
+
+    async def quick(item):
+        return True
+
+    sources = [Source("slow", [slow]), Source("quick", [quick], deadline=10)]
+    given, base = ["ok"] * 60, await evaluate(["ok"] * 60, CHECKS, agent=echo)
+    alone = await evaluate(given, sources, agent=echo, baseline=base)
+    both = await experiment(given, sources, agents={"a": echo, "b": echo})
+    assert [run.overall.passed for run in (alone, both.base, both.new)] == [60] * 3
+
+
+def test_an_experiment_is_held_to_its_gate_and_takes_the_options_of_compare():
+    given, agents = cases(0.8, 50), {"old": echo, "new": str.upper}
+    assert experiment_sync(given, CHECKS, agents=agents, compare_options={"margin": 1}).verdict == "pass"
+    with pytest.raises(AssertionError, match=r"old, under the gate: pass rate 0\.8"):
+        experiment_sync(given, CHECKS, agents={"old": echo, "new": echo}, gate=NINETY).assert_passed()
+    with pytest.raises(UsageError, match="compare_options="):
+        experiment_sync(given, CHECKS, agents=agents, margin=0.1)
+    with pytest.raises(UsageError, match="first failure"):
+        experiment_sync(given, CHECKS, agents=agents, stop_early=True)
+
+
+def test_an_experiment_with_one_refused_run_calls_no_agent(tmp_path):
+    calls = []
+    evaluate_sync(["ok"], CHECKS, agent=echo, journal=tmp_path / "c")
+    with pytest.raises(JournalError, match="already holds a run"):
+        experiment_sync(["ok"], CHECKS, agents=dict.fromkeys("abc", calls.append), journal=tmp_path)
+    assert not calls
