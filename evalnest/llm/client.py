@@ -53,7 +53,7 @@ class ModelClient:
     ) -> None:
         self.judge = judge
         self.cache = None if judge.cache is None else ReplyCache(judge.cache)
-        self.cache_names = judge.cache_names if self.cache else []
+        self.cache_name = judge.fingerprint if self.cache else ""
         """Taken once, since a function's fingerprint covers variables that its calls may change."""
         self._timeout, self._budget = timeout, budget or judge.budget
         self._concurrency = concurrency or judge.concurrency
@@ -78,7 +78,7 @@ class ModelClient:
         """`ask`, through the judge's cache if it has one. Each `sample` of a prompt has its own entry."""
         if self.cache is None:
             return await self.ask(prompt)
-        key = cache_key([self.judge.endpoint, self.cache_names[0], sample], prompt.messages, prompt.schema)
+        key = cache_key([self.judge.endpoint, self.cache_name, sample], prompt.messages, prompt.schema)
         if isinstance(text := (await self.cache.read([key])).get(key), str):
             return Answer(text, NO_USAGE)
         answer = await self.ask(prompt)

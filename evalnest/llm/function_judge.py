@@ -6,7 +6,6 @@ from attrs import field, frozen
 
 from evalnest.kernel import dispatch
 from evalnest.llm.failures import ServerError
-from evalnest.llm.first_digest import first_digest
 from evalnest.llm.judge import Answer, Connection, Judge, Prompt, Rejected
 from evalnest.llm.usage import at
 from evalnest.model import EvalnestError, Outage
@@ -29,10 +28,6 @@ class FunctionJudge(Judge):
     @property
     def fingerprint(self) -> str:
         return f"{self.model} {fingerprint(self.function)}"
-
-    @property
-    def cache_names(self) -> list[str]:
-        return [self.fingerprint, f"{self.model} {first_digest(self.function)}"]
 
     async def connect(self) -> Connection:
         return self

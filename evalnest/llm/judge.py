@@ -146,11 +146,6 @@ class Judge(ABC):
         return self.model
 
     @property
-    def cache_names(self) -> list[str]:
-        """The fingerprint under which its verdicts are cached, then any under which they once were."""
-        return [self.fingerprint]
-
-    @property
     def spent(self) -> float:
         """The dollars that its calls have cost so far, where the price is known."""
         return self.budget.spent

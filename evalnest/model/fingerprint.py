@@ -8,14 +8,16 @@ import dis
 import functools
 import hashlib
 import importlib.util
+import json
 import re
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from contextvars import Context, ContextVar
 from enum import Enum
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import attrs
@@ -25,14 +27,33 @@ MAX_LIBRARY_DEPTH = 6
 """How many library objects deep to look. A framework keeps an agent's settings within a few."""
 
 _SCALARS = (str, bytes, int, float)
+_EXTENDED = (*_SCALARS, Enum, Mapping, list, tuple, set)
 _VALUE_MODULES = frozenset(
-    {"datetime", "decimal", "fractions", "string", "typing", "types", "uuid", "builtins"}
+    {
+        "datetime",
+        "decimal",
+        "fractions",
+        "ipaddress",
+        "operator",
+        "typing",
+        "types",
+        "uuid",
+        "zoneinfo",
+        "builtins",
+    }
 )
+_SETTINGS_MODULES = frozenset({"argparse", "string", "textwrap", "types"})
+"""The standard library's objects that count by their attributes. Most others hold only state."""
+_RUN_OPTIONS = frozenset({"resume", "concurrency", "timeout"})
+"""In a script's parsed arguments, these are the run's and not the agent's."""
+_LIBRARY_STATE = re.compile(r"_(\w*_)?(cached?|loop)(_|$)").match
+_FINDS_BY_NAME = frozenset({"globals", "eval", "__subclasses__"})
+_IMPORTS_BY_NAME = frozenset({"import_module", "__import__"})
 _CONNECTION_MODULES = frozenset(
     {"aiohttp", "anthropic", "anyio", "botocore", "distributed", "httpx", "httpx2", "openai", "opentelemetry"}
     | {"requests", "sqlalchemy", "trio", "urllib3"}
 )
-"""Their objects are clients and locks, which hold state and keys, and none of an agent's behaviour."""
+"""Their objects are clients and locks, which hold state and keys. Only a client's address counts."""
 _SECRET_NAME = re.compile(r"(api_?key|secret|password|(?<![a-z])token|credentials?|authorization)$", re.I)
 _GENERATED_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}| at 0x[0-9a-f]+")
 _CLASS_DETAILS = frozenset({"__annotations__", "__doc__", "__pydantic_fields__"})
@@ -65,7 +86,8 @@ class _Walker:
     def __init__(self, root: Any) -> None:
         self.waiting = deque([("", root)])
         self._queued: set[object] = set()
-        self._seen: dict[int, object] = {}
+        self._seen: dict[int, tuple[object, str]] = {}
+        """Each object with its digest. Holding it keeps its id from being used again."""
         self._open: set[int] = set()
         self._installed: dict[str, bool] = {}
         while isinstance(root, functools.partial):
@@ -76,6 +98,9 @@ class _Walker:
             self.waiting.append((top, hashlib.sha256(files).digest()))
 
     def outline(self, value: Any, depth: int, library_depth: int) -> Any:
+        kind = type(value)
+        if kind.__module__ != "builtins" and isinstance(value, _EXTENDED) and self._is_users(kind.__module__):
+            self._queue(kind.__qualname__, kind, kind)  # for its methods
         if isinstance(value, Enum) and not isinstance(value, _SCALARS):
             return type(value).__name__, value.name
         if value is None or isinstance(value, _SCALARS):
@@ -92,6 +117,10 @@ class _Walker:
 
     def _composite(self, value: Any, outline: Any, library_depth: int) -> Any:
         inner = functools.partial(outline, library_depth=library_depth)
+        if self._seen and not library_depth and isinstance(value, dict | list | tuple):
+            # Plain data that code refers to. It may be large, and a prompt may show its keys in their order.
+            with suppress(TypeError, ValueError, RecursionError):
+                return _digest(json.dumps(value))
         if isinstance(value, dict) or (isinstance(value, Mapping) and _package(type(value)) != "os"):
             members = [
                 (key, member)
@@ -109,6 +138,10 @@ class _Walker:
             return inner([value.func, value.args, value.keywords])
         if isinstance(value, MethodType):
             return inner([value.__func__, value.__self__])
+        if isinstance(value, BuiltinMethodType) and isinstance(value.__self__, (*_EXTENDED, re.Pattern)):
+            return value.__name__, inner(value.__self__)  # as `TEMPLATE.format`
+        if isinstance(value, ContextVar):
+            return value.name, inner(Context().run(value.get))  # its default
         if isinstance(value, property | staticmethod | classmethod | functools.cached_property):
             return inner([getattr(value, name, None) for name in ("fget", "__func__", "func")])
         if isinstance(value, CodeType):
@@ -119,9 +152,13 @@ class _Walker:
             if attrs.has(type(value)):
                 compared = [each.name for each in attrs.fields(type(value)) if each.eq]
                 return type(value).__name__, inner([getattr(value, name) for name in compared])
-        if id(value) in self._seen:
-            return getattr(value, "__qualname__", type(value).__qualname__)
-        self._seen[id(value)] = value
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, ""
+            self._seen[id(value)] = value, _digest(self._code_or_object(value, outline, library_depth))
+        return self._seen[id(value)][1]
+
+    def _code_or_object(self, value: Any, outline: Any, library_depth: int) -> Any:
+        inner = functools.partial(outline, library_depth=library_depth)
         if isinstance(value, FunctionType):
             return self._function(value, functools.partial(outline, library_depth=0), inner)
         if isinstance(value, ModuleType):
@@ -142,7 +179,8 @@ class _Walker:
             self._queue(name, found, (id(function), name))
         steps = [step for each in _nested(code) for step in dis.get_instructions(each)]
         names = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
-        for name in list(function.__globals__) if {"globals", "eval"} & {*names} else names:
+        used = {name for each in _nested(code) for name in each.co_names}
+        for name in list(function.__globals__) if used & _FINDS_BY_NAME else names:
             if name in function.__globals__ and not name.startswith("__"):
                 label = name if module[:2] in ("", "__") else f"{module}.{name}"
                 self._queue(label, function.__globals__[name], (id(function.__globals__), name))
@@ -150,6 +188,11 @@ class _Walker:
         for step in steps:
             if step.opname == "IMPORT_NAME":  # it may not be loaded yet, so its files stand for it
                 self._queue_files(step.argval, package)
+        if used & _IMPORTS_BY_NAME:  # any text within its reach may name the module
+            texts = [step.argval for step in steps if step.opname == "LOAD_CONST"]
+            for text in [*texts, *map(function.__globals__.get, names), *cells.values()]:
+                if isinstance(text, str) and re.fullmatch(r"[\w.]+", text):
+                    self._queue_files(text, package)
         return own(
             [code, function.__defaults__, function.__kwdefaults__, function.__annotations__, vars(function)]
         )
@@ -177,19 +220,20 @@ class _Walker:
             return outline([kind, _attributes(value)], library_depth=0)
         if wrapped := getattr(value, "__dict__", {}).get("__wrapped__"):  # as by functools.cache
             return outline(wrapped, library_depth=library_depth)
-        if package == "types" and hasattr(value, "__dict__"):  # a SimpleNamespace
-            return outline(vars(value), library_depth=library_depth)
+        if package in _SETTINGS_MODULES and hasattr(value, "__dict__"):
+            left_out = _RUN_OPTIONS if package == "argparse" else ()
+            found = {name: each for name, each in _attributes(value).items() if name not in left_out}
+            return outline(found, library_depth=library_depth)
         if package in _VALUE_MODULES or isinstance(value, PurePath):
             return _GENERATED_ID.sub("", repr(value))
-        if (
-            package in sys.stdlib_module_names
-            or package in _CONNECTION_MODULES
-            or library_depth >= MAX_LIBRARY_DEPTH
-        ):
+        if package in _CONNECTION_MODULES and ".types." not in kind.__module__:  # those are settings
+            return kind.__qualname__, re.sub(r"[^/]*@|\?.*", "", str(getattr(value, "base_url", "")))
+        if package in sys.stdlib_module_names or library_depth >= MAX_LIBRARY_DEPTH:
             return kind.__qualname__
         with suppress(TypeError, ValueError):  # an array
             return hashlib.sha256(memoryview(value).tobytes()).hexdigest()
-        return kind.__qualname__, outline(_attributes(value), library_depth=library_depth + 1)
+        settings = {name: each for name, each in _attributes(value).items() if not _LIBRARY_STATE(name)}
+        return kind.__qualname__, outline(settings, library_depth=library_depth + 1)
 
     def _queue(self, name: str, value: Any, place: object) -> None:
         if place not in self._queued and _counts(name, value):
@@ -239,7 +283,7 @@ def _attributes(value: object) -> dict[str, Any]:
     slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ())]
     found = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
     found |= getattr(value, "__dict__", {})
-    return {name: member for name, member in found.items() if _counts(name, member)}
+    return {name: member for name, member in sorted(found.items()) if _counts(name, member)}
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

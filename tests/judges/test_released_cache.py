@@ -1,10 +1,7 @@
 """`released_cache` holds the verdicts that release e70ba49 stored for `judged(...)` on `ITEMS`."""
 
 import shutil
-import sys
 from pathlib import Path
-
-import pytest
 
 from evalnest import Item, Message, ToolCall, ToolDefinition, evaluate_sync, metrics
 from evalnest.providers import OpenAIJudge
@@ -52,22 +49,18 @@ def test_a_cache_folder_of_the_first_release_still_hits(tmp_path, monkeypatch):
     assert cached == [0.75] * len(list(cache.glob("*/*.json"))) == [0.75] * 8
 
 
-LEVEL = 2
+def test_a_function_judges_cache_misses_when_code_that_it_calls_has_changed(tmp_path):
+    class Model:
+        level = 2
 
-
-def grade(prompt):
-    return f'{{"level": {LEVEL}}}'
-
-
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="that release's key holds Python 3.11's bytecode")
-def test_a_function_judges_verdicts_of_the_first_release_still_hit(tmp_path, monkeypatch):
-    cache = shutil.copytree(Path(__file__).with_name("released_function_cache"), tmp_path / "cache")
+    def grade(prompt):
+        return f'{{"level": {Model.level}}}'
 
     def scored():
-        report = evaluate_sync(ITEMS[:1], [metrics.relevance(metrics.FunctionJudge("m", grade, cache=cache))])
-        (score,) = report.items[0].scores.values()
+        judge = metrics.FunctionJudge("m", grade, cache=tmp_path)
+        (score,) = evaluate_sync(ITEMS[:1], [metrics.relevance(judge)]).items[0].scores.values()
         return score.value, score.provenance.cached
 
-    assert scored() == (0.25, True)
-    monkeypatch.setitem(globals(), "LEVEL", 5)
+    assert [scored(), scored()] == [(0.25, False), (0.25, True)]
+    Model.level = 5
     assert scored() == (1, False)

@@ -1,14 +1,18 @@
 """A resume never mixes the results of different agents or metrics."""
 
 import json
+import random
+import re
 import subprocess
 import sys
 from collections import Counter
 
 import pytest
+from openai import OpenAI
 
 from evalnest import Composite, Gate, Item, JournalError, Source, evaluate_sync, load_report, metrics
 from evalnest.model.fingerprint import fingerprint
+from evalnest.testing import Fault, LoopbackServer
 
 SUITE = """
 import evalnest, prompts
@@ -191,3 +195,71 @@ def test_a_frameworks_agent_is_the_same_in_a_new_process_and_changes_with_prompt
     first, second = (json.loads(child.communicate()[0]) for child in [start("sk-one"), start("sk-two")])
     assert first == second
     assert [len(set(versions)) for versions in zip(*first, strict=True)] == [4] * 5
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "import string\nX = string.Template('N')",
+        "import argparse\nX = argparse.Namespace(model='N')",
+        "import contextvars\nX = contextvars.ContextVar('x', default=N)",
+        "import operator\nX = operator.itemgetter(N)",
+        "X = 'N {}'.format",
+        "X = dict.fromkeys('ab' if N == 1 else 'ba')",
+        "import enum\nX = enum.Enum('E', {'A': N}).A",
+        "import typing\nclass T(typing.NamedTuple):\n    def say(self): return N\nX = T()",
+        "class C:\n    def __init__(self, k): self.k = k\nall = [C(0), C(1), C(2)]\nX = all, all[N]",
+        "class T: pass\nclass U(T): k = N\nX = lambda: T.__subclasses__()",
+        "import openai\nX = openai.OpenAI(api_key='unused', base_url='http://127.0.0.1:1/vN')",
+        "import openai.types\nX = openai.types.Reasoning(effort=['low', 'high'][N - 1])",
+    ],
+)
+def test_a_setting_counts_whatever_holds_it(setting):
+    def digest(number):
+        cell = re.sub(r"\bN\b|(?<=/v)N", str(number), setting)
+        return fingerprint(notebook(f"{cell}\ndef agent(query):\n    return X")["agent"])
+
+    assert digest(1) == digest(1) != digest(2)
+
+
+def test_a_scripts_own_resume_flag_is_no_change():
+    cell = (
+        "import argparse\nargs = argparse.Namespace(model='m', resume={})\nagent = lambda query: args.model"
+    )
+    assert len({fingerprint(notebook(cell.format(flag))["agent"]) for flag in (True, False)}) == 1
+
+
+def test_a_module_that_is_imported_by_name_counts(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    agent = notebook("import importlib\nagent = lambda query: importlib.import_module('by_name').K")["agent"]
+    digests = set()
+    for text in ("K = 1", "K = 2"):
+        (tmp_path / "by_name.py").write_text(text)
+        digests.add(fingerprint(agent))
+    assert len(digests) == 2
+
+
+def test_a_model_that_loses_calls_never_fails_the_gate_and_one_resume_gives_the_clean_report(tmp_path):
+    def run(journal, seed):
+        dice = random.Random(seed)
+        server.script(lambda request: Fault(503) if seed and dice.random() < 0.3 else "Booked")
+        gate = Gate(min_pass_rate=0.8)
+        cases, checks = [f"Trip {number}" for number in range(30)], [metrics.contains("Booked")]
+        return evaluate_sync(cases, checks, agent=agent, gate=gate, journal=tmp_path / journal, resume=True)
+
+    def outcome(report):
+        return report.verdict, [(each.id, each.item.response, each.scores) for each in report.items]
+
+    with LoopbackServer() as server, OpenAI(base_url=server.url, api_key="unused", max_retries=0) as client:
+
+        def agent(query):
+            reply = client.chat.completions.create(model="m", messages=[{"role": "user", "content": query}])
+            return reply.choices[0].message.content
+
+        clean = run("clean", 0)
+        assert clean.verdict == "pass"
+        for seed in (1, 2, 3):
+            lossy = run(str(seed), seed)
+            assert lossy.verdict != "fail"
+            assert {each.verdict for each in lossy.items} == {"pass", "inconclusive"}
+            assert outcome(run(str(seed), 0)) == outcome(clean)

@@ -1,6 +1,6 @@
 """Verdicts in the reply cache. Each has its own entry, so adding or removing a metric keeps the others'."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from evalnest.llm.cache import ReplyCache, cache_key, digest
 from evalnest.llm.client import ModelClient
@@ -10,14 +10,13 @@ from evalnest.metrics.judged.prompt import SYSTEM
 from evalnest.metrics.judged.rubrics import Rubric, RubricResult
 from evalnest.model import Item
 
-Keys = Mapping[Rubric, Sequence[str]]
-"""The keys under which each verdict is looked for. It is written under the first."""
+Keys = Mapping[Rubric, str]
 
 
 class VerdictCache:
     def __init__(self, replies: ReplyCache, client: ModelClient, vote: int) -> None:
         self._replies = replies
-        self._judges = [[client.judge.endpoint, name, vote, SYSTEM] for name in client.cache_names]
+        self._judge = [client.judge.endpoint, client.cache_name, vote, SYSTEM]
 
     def keys(self, item: Item, rubrics: Iterable[Rubric]) -> Keys:
         """A rubric's key covers only the evidence that it reads."""
@@ -26,22 +25,16 @@ class VerdictCache:
             if rubric.evidence not in digests:
                 digests[rubric.evidence] = digest(evidence.render(item, rubric.evidence))
             asked = [rubric.name, rubric.version, rubric.question, rubric.levels]
-            keys[rubric] = [cache_key(judge, asked, digests[rubric.evidence]) for judge in self._judges]
+            keys[rubric] = cache_key(self._judge, asked, digests[rubric.evidence])
         return keys
 
     async def read(self, keys: Keys) -> dict[Rubric, RubricResult]:
-        stored = await self._replies.read([key for own in keys.values() for key in own])
+        stored = await self._replies.read(keys.values())
         return {
-            rubric: found
-            for rubric, own in keys.items()
-            for key in reversed(own)
-            if (found := read_result(stored.get(key), rubric))
+            rubric: found for rubric, key in keys.items() if (found := read_result(stored.get(key), rubric))
         }
 
     async def write(self, keys: Keys, results: Mapping[Rubric, RubricResult]) -> None:
         await self._replies.write(
-            {
-                keys[rubric][0]: {"level": each.level, "reason": each.reason}
-                for rubric, each in results.items()
-            }
+            {keys[rubric]: {"level": each.level, "reason": each.reason} for rubric, each in results.items()}
         )
