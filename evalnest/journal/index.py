@@ -9,11 +9,11 @@ import sqlite3
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 
-from evalnest.analysis.failures import FailureKey, failure_groups_of
 from evalnest.journal.contents import SourceCatalog, StoredItem, was_stopped
 from evalnest.journal.format import FINISHED, PENDING, RETRY, STOPPED, execute_rows, storable
 from evalnest.journal.summary import Summary
 from evalnest.model import ItemResult
+from evalnest.stats.failures import FailureKey, failure_groups_of
 from evalnest.stats.metrics import item_weight
 from evalnest.stats.tally import TALLY_VERSION
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 
 from attrs import Factory, define
 
-from evalnest.analysis.failures import Failure, FailureKey
 from evalnest.formatting import line
+from evalnest.stats.failures import Failure, FailureKey
 
 MAX_GROUPS = 1000
 MAX_EXAMPLES = 3

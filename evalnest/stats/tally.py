@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 
 from attrs import astuple, define, evolve, frozen
 
-from evalnest.analysis.failures import failures_of
 from evalnest.model import ItemResult, Score, ToolCall, Usage, Verdict
 from evalnest.stats.failure_groups import FailureTable
+from evalnest.stats.failures import failures_of
 from evalnest.stats.metrics import MetricTable, source_of
 
 TALLY_VERSION = 2

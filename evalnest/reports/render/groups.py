@@ -1,9 +1,9 @@
 """The views of a run's failure groups."""
 
-from evalnest.analysis.failures import AGENT_ERROR, LOW_SCORE, TOOL_ERROR
 from evalnest.formatting import count, line
 from evalnest.reports.render.view import GroupView
 from evalnest.stats.failure_groups import OTHER, FailureGroup
+from evalnest.stats.failures import AGENT_ERROR, LOW_SCORE, TOOL_ERROR
 from evalnest.stats.run import RunStats
 from evalnest.stats.tally import Example
 

@@ -10,11 +10,11 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
-from evalnest.analysis.failures import failure_groups_of
 from evalnest.formatting import line
 from evalnest.model import ItemResult, Verdict
 from evalnest.reports.render.selection import ORDER
 from evalnest.reports.render.view import Bar, ItemQuery, Links
+from evalnest.stats.failures import failure_groups_of
 from evalnest.stats.repetitions import NO_TRIALS
 from evalnest.stats.run import RunStats
 

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 
-from evalnest.analysis.failures import FailureKey, failure_groups_of
 from evalnest.formatting import count, counts
 from evalnest.model import ItemResult, Verdict
 from evalnest.stats.failure_groups import MAX_EXAMPLES, OTHER, FailureGroup
+from evalnest.stats.failures import FailureKey, failure_groups_of
 from evalnest.stats.run import RunStats
 
 ORDER = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)

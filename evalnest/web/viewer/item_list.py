@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from evalnest.analysis.failures import failures_of
 from evalnest.api.export import cases_of
 from evalnest.journal import Label
 from evalnest.journal.format import storable
 from evalnest.model import ItemResult, UsageError
 from evalnest.reports.render.tables import short_names
 from evalnest.reports.render.trees import explanations
+from evalnest.stats.failures import failures_of
 from evalnest.web.viewer.selection import ItemSelection
 from evalnest.web.viewer.site import Pager, Visit, whole_number
 

@@ -4,11 +4,11 @@ import random
 import pytest
 from reports.numbers.runs import LOST, crash, report, result
 
-from evalnest.analysis.failures import failure_groups_of, normalise
 from evalnest.model import Evidence, Provenance, Score, Share, Telemetry, ToolCall, Usage
 from evalnest.model.rollup import roll_up
 from evalnest.reports import Report, Tally
 from evalnest.stats.failure_groups import MAX_GROUPS, OTHER
+from evalnest.stats.failures import failure_groups_of, normalise
 
 
 def sold_out(flight, calls=(0,)):
