@@ -21,6 +21,7 @@ with needs_extra("openai-agents"):
     import agents
     from agents.models import get_default_model
 
+    from evalnest.providers.agents.openai_agents_finish import watching_finish_reasons
     from evalnest.providers.agents.openai_agents_tools import FAILED, FaultyAgents, flagging_errors
 
 _RESERVED = ("hooks", "session", "conversation_id", "previous_response_id")
@@ -118,6 +119,8 @@ class _Hooks(agents.RunHooks[Any]):
         self._handoffs: dict[str, str] = {}
         """The agent that each handoff tool leads to."""
         self._calls: list[Any] = []
+        self._finish_reasons: dict[str | None, str] = {}
+        attachments.enter_context(watching_finish_reasons(self._finish_reasons))
 
     async def on_agent_start(self, context: Any, agent: agents.Agent[Any]) -> None:
         if self.step.executor != agent.name or self.step.finished:  # It also starts again after a pause.
@@ -157,10 +160,12 @@ class _Hooks(agents.RunHooks[Any]):
         name = model if isinstance(model, str) else getattr(model, "model", None)
         cached = usage.input_tokens_details.cached_tokens
         self._recording.add_usage(name, usage.input_tokens, usage.output_tokens, cached)
-        # The SDK drops the finish reason of Chat Completions, so only the count shows that the limit was met.
+        # By its id, since a guardrail or a tool may have asked a model meanwhile.
+        ids = [(getattr(item, "provider_data", None) or {}).get("response_id") for item in response.output]
+        reason = self._finish_reasons.pop(next(filter(None, ids), None), None)
+        # With a model that does not use the OpenAI library, only the count shows that the limit was met.
         limit = agent.model_settings.resolve(self._settings).max_tokens
-        if limit and usage.output_tokens >= limit:
-            check_finish("length")
+        check_finish(reason or ("length" if limit and usage.output_tokens >= limit else None))
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
         self._recording.start_tool(tool.name, self.step.run(getattr(context, "tool_call_id", None)))

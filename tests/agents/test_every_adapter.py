@@ -153,8 +153,6 @@ def test_a_direct_call_raises_an_outage(build, server):
     ("reason", "cause"), [("length", "token limit"), ("content_filter", "content filter")]
 )
 def test_a_reply_that_is_not_whole_fails_and_its_calls_do_not_run(build, server, play, stream, reason, cause):
-    if build.framework == "openai-agents":
-        pytest.skip("the SDK drops the finish reason of Chat Completions; see test_openai_agents.py")
     for calls in ((), SEARCH.calls):
         server.script(Completion("Your flight is", calls=calls, finish_reason=reason))
         result = play(build(stream=stream))

@@ -5,7 +5,7 @@ import pytest
 from agents.extensions.handoff_filters import remove_all_tools
 from openai import AsyncOpenAI
 
-from evalnest import Case, ToolCall, metrics
+from evalnest import Case, ToolCall, evaluate_sync, metrics
 from evalnest.providers import OpenAIAgentsAgent
 from evalnest.testing import Completion, Fault, Raw
 
@@ -153,6 +153,18 @@ def test_a_reply_that_is_not_whole_fails(agent, server, play, stream):
         in play(OpenAIAgentsAgent(agent("a", model_settings=settings), stream=stream)).item.error
     )
     assert "content filter" in play(OpenAIAgentsAgent(agent("a"), stream=stream)).item.error
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_cut_off_reply_fails_only_its_own_case_and_leaves_the_library_as_it_was(agent, server, stream):
+    from openai.resources.chat import AsyncCompletions
+
+    create = AsyncCompletions.create
+    server.script(lambda request: Completion("Your flight", finish_reason=request.prompt))
+    adapter = OpenAIAgentsAgent(agent("a"), stream=stream)
+    report = evaluate_sync(["stop", "length"] * 4, [metrics.non_empty()], agent=adapter)
+    assert [result.verdict for result in report.items] == ["pass", "fail"] * 4
+    assert AsyncCompletions.create is create
 
 
 def responses(*outputs):
