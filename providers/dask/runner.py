@@ -7,11 +7,16 @@ from evalnest.actors.conversation import NOT_RUN
 from evalnest.actors.messages import Admit, Announce, RunCase, ToReporter, ToSplitter
 from evalnest.actors.options import ConversationOptions
 from evalnest.actors.runner import new_conversation
-from evalnest.kernel import Mailbox, Ref
-from evalnest.model import Cause
+from evalnest.kernel import Mailbox, Ref, WorkerLost
+from evalnest.llm.budget import CostBudget
+from evalnest.llm.simulated_user import SimulatedUser
+from evalnest.model import Cause, Ending
 from evalnest.model.events import ItemStarted
 from evalnest.providers.dask.scheduler import ShardScheduler
 from evalnest.providers.dask.shards import RunCases, Shard
+
+BUDGET_MARGIN = 4
+"""A shard reserves this many times its user's expected cost, since running out repeats calls of the agent."""
 
 
 class ClusterRunner(ShardScheduler[RunCase]):
@@ -25,7 +30,8 @@ class ClusterRunner(ShardScheduler[RunCase]):
         timeout: float,
         repetitions: int,
     ) -> None:
-        super().__init__("the agent", concurrency)
+        self._user = agent.user if isinstance(agent.user, SimulatedUser) else None
+        super().__init__("the agent", concurrency, max_workers=self._user and self._user.judge.concurrency)
         self._agent, self._timeout, self._repetitions = agent, timeout, repetitions
         self._splitter, self._reporter = splitter, reporter
         self._announced: set[int] = set()
@@ -48,12 +54,41 @@ class ClusterRunner(ShardScheduler[RunCase]):
                 self._announced.add(case.position)
                 started = ItemStarted(0, str(new_conversation(case, self._repetitions).id))
                 await self._reporter.send(Announce(started))
-        runs = (await self._send(Shard(tasks, concurrency))).results
+        if self._user is None:
+            runs = (await self._send(Shard(tasks, concurrency))).results
+        else:
+            runs = await self._send_with_user(tasks, concurrency, self._user)
         self._waiting.extendleft(reversed([case for case, run in zip(tasks, runs, strict=True) if not run]))
         self._changed.notify()
         for run in filter(None, runs):
             self._announced.discard(run.position)
             await self._splitter.send(run)
+
+    async def _send_with_user(
+        self, tasks: list[RunCase], concurrency: int, user: SimulatedUser
+    ) -> list[Admit | None]:
+        """Send a shard with a part of the budget of the user's model. None is a case to play again."""
+        judge, budget = user.judge, user.judge.budget
+        played = sum(user.plays(task.case) for task in tasks)
+        amount = await budget.reserve(BUDGET_MARGIN * played, "conversation") if played else None
+        part = CostBudget(None if judge.max_cost is None else amount or 0.0)
+        try:
+            shard = await self._send(Shard(tasks, concurrency, {judge.state.id: part}, self._workers))
+            runs: list[Admit | None] = shard.results
+            whole = [run if run and run.item.ended != Ending.USER_ERROR else None for run in runs]
+            if cost := shard.costs[judge.state.id]:
+                budget.charge(
+                    cost, sum(bool(run and run.item.user_telemetry) for run in whole), "conversation"
+                )
+        except WorkerLost:
+            if judge.max_cost is not None:
+                budget.write_off(played, "conversation")
+            raise
+        finally:
+            if amount is not None:
+                budget.release(amount)
+        only_its_part_ran_out = amount and cost >= amount and budget.left
+        return whole if only_its_part_ran_out else runs
 
     async def _give_up(self, tasks: list[RunCase], cause: Cause, why: str) -> None:
         if cause is Cause.OUTAGE:  # the run is ending, and a resumed one will run what was never recorded

@@ -60,7 +60,8 @@ class ShardScheduler(ABC, Generic[T]):
         except Exception as error:
             raise UsageError(
                 f"the cluster cannot load {self._label}: {describe(error)}; "
-                "its scheduler needs the same evalnest, and its workers also need every module that your code imports"
+                "its scheduler needs the same evalnest, "
+                "and its workers also need every module that your code imports"
             ) from error
 
     @property

@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,8 +23,10 @@ from evalnest.kernel import Mailbox, host_is_trio, open_background_sync
 from evalnest.llm.budget import CostBudget
 from evalnest.llm.client import ModelClient
 from evalnest.llm.judge import Judge
+from evalnest.llm.simulated_user import SimulatedUser
 from evalnest.metrics.judged.metric import JudgedMetric, Jury
-from evalnest.model import Metric
+from evalnest.model import Case, Metric
+from evalnest.model.user import ModelUser, NextTurn
 from evalnest.providers.dask.link import import_dask
 from evalnest.providers.dask.processes import ProcessPool, SharedPoolRuntime
 from evalnest.providers.dask.tasks import Wanted, while_wanted
@@ -40,6 +43,10 @@ class Shard:
     """What it may spend on each judge, by the id of the judge's state."""
     workers: int = 1
     """How many workers share each judge's concurrency."""
+
+    def limits(self, judge: Judge) -> tuple[CostBudget, int]:
+        """Its part of the judge's budget, and its worker's part of the concurrency."""
+        return self.budgets[judge.state.id], max(judge.concurrency // self.workers, 1)
 
 
 @frozen
@@ -88,8 +95,11 @@ class RunCases(ShardProgram):
         for case in shard.tasks:
             cases.ref.send_nowait(case)
         cases.close()
+        user = self._simulated_user
         runner = RunnerActor(
-            self.agent,
+            self.agent
+            if user is None
+            else evolve(self.agent, user=ShardUser(user, *shard.limits(user.judge))),
             runs.ref,
             concurrency=shard.concurrency,
             timeout=self.timeout,
@@ -107,6 +117,31 @@ class RunCases(ShardProgram):
             nursery.cancel_scope.cancel()
         finished = {run.position: run for run in runs.drain()}
         return [finished.get(case.position) for case in shard.tasks]
+
+    @cached_property
+    def _simulated_user(self) -> SimulatedUser | None:
+        if not isinstance(user := self.agent.user, SimulatedUser):
+            return None
+        user.judge.state.join()  # for all its shards, or each would try a rejected key again
+        return user
+
+
+@frozen(eq=False)
+class ShardUser(ModelUser):
+    """A simulated user that is held to a shard's part of its model's limits."""
+
+    user: SimulatedUser
+    budget: CostBudget
+    concurrency: int
+
+    def check(self) -> None:
+        self.user.check()
+
+    def plays(self, case: Case) -> bool:
+        return self.user.plays(case)
+
+    def open(self, *, timeout: float) -> AbstractAsyncContextManager[NextTurn]:
+        return self.user.open(timeout=timeout, budget=self.budget, concurrency=self.concurrency)
 
 
 @frozen(eq=False)
@@ -146,10 +181,7 @@ class ScoreJobs(ShardProgram):
 
     def _leaves(self, shard: Shard) -> list[Metric]:
         """The leaves, with each judge held to the shard's part of its limits."""
-        limits = {
-            judge: (shard.budgets[judge.state.id], max(judge.concurrency // shard.workers, 1))
-            for judge in self._judges
-        }
+        limits = {judge: shard.limits(judge) for judge in self._judges}
         return [
             evolve(leaf, jury=ShardJury(leaf.jury.judges, limits, samples=leaf.jury.samples))
             if isinstance(leaf, JudgedMetric)

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -97,6 +98,63 @@ def test_a_judges_concurrency_and_cap_hold_across_workers_and_sources(address):
     causes = Counter(score.cause for result in report.items for score in result.scores.values())
     assert causes == {None: calls, "budget_spent": 80 - calls}
     assert judge.spent == pytest.approx(calls * alone.spent, rel=0.02)
+
+
+def test_a_simulated_user_shares_its_judges_concurrency_and_cap(address):
+    def run(cases, judge):
+        user = evalnest.SimulatedUser(judge)
+        options = {"agent": lambda query, history: "Done.", "user": user, "cluster": address}
+        return evaluate_sync([Case("Hi", goal="Be greeted")] * cases, [metrics.non_empty()], **options)
+
+    with LoopbackServer(Delay(0.01, "[DONE]")) as server:
+        alone = OpenAIJudge("model", base_url=server.url, prices=(100, 0))
+        run(1, alone)
+        judge = evolve(alone, concurrency=2, max_cost=20 * alone.spent)
+        report = run(40, judge)
+    calls = len(server.requests) - 1
+    assert server.peak <= 2
+    assert 19 <= calls <= 21
+    assert Counter(result.item.ended for result in report.items) == {
+        "user_done": calls,
+        "user_error": 40 - calls,
+    }
+    assert judge.spent == pytest.approx(calls * alone.spent)
+
+
+def test_a_conversation_that_outspends_its_shard_is_played_again(address):
+    def talk(request):
+        return "More" if "Chat" in request.messages[0]["content"] and len(request.messages) < 20 else "[DONE]"
+
+    cases = [Case("Hi", goal="Chat" if number == 19 else "Be greeted") for number in range(20)]
+    with LoopbackServer(talk) as server:
+        user = evalnest.SimulatedUser(OpenAIJudge("model", base_url=server.url, prices=(1, 0), max_cost=100))
+        options = {"agent": lambda query, history: "Hello", "user": user, "concurrency": 1}
+        evaluate_sync(cases, [metrics.non_empty()], cluster=address, **options).assert_passed()
+
+
+def test_environments_users_and_approvals_work_on_workers(address):
+    class Shop:
+        def __init__(self):
+            self.database = sqlite3.connect(":memory:")
+            self.database.execute("CREATE TABLE refunds (id)")
+
+        def state(self):
+            return {"refunds": [id for (id,) in self.database.execute("SELECT id FROM refunds")]}
+
+    def agent(query, environment, approve):
+        if query != "Refund" and approve("refund"):
+            environment.database.execute("INSERT INTO refunds VALUES (?)", [query])
+        return "Which order?" if query == "Refund" else "Done."
+
+    async def user(history, case):
+        return case.id if len(history) == 2 else None
+
+    cases = [
+        Case("Refund", id=f"A{n}", approvals=[n > 0], expected_state={"refunds": [f"A{n}"]}) for n in range(6)
+    ]
+    options = {"agent": agent, "environment": Shop, "user": user, "repetitions": 2, "cluster": address}
+    report = evaluate_sync(cases, [metrics.state_matches()], **options)
+    assert [result.verdict for result in report.items] == ["fail"] * 2 + ["pass"] * 10
 
 
 def test_sources_share_the_slots_of_a_judge_that_has_no_endpoint(address, tmp_path):
