@@ -6,7 +6,18 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.actors.faults import marked_injected, unapplied_fault, with_delivery
-from evalnest.model import Case, Ending, InputError, Item, Message, Reply, Telemetry, UsageError, Workflow
+from evalnest.model import (
+    Case,
+    Ending,
+    InputError,
+    Item,
+    Message,
+    Reply,
+    Telemetry,
+    ToolCall,
+    UsageError,
+    Workflow,
+)
 from evalnest.model.context import ConversationContext
 from evalnest.model.structured import is_structured, json_text, parsed
 from evalnest.model.telemetry import Usage
@@ -37,6 +48,8 @@ class Conversation:
         self._replies: list[Reply] = []
         self._latency, self._calls_recorded, self._tools = 0.0, True, case.tools
         self._workflows: list[Workflow] = []
+        self._made: list[ToolCall] = []
+        """The calls that a plain function made through its `tools`."""
         self._error: str | None = None
         self._unreadable: str | None = None
         self._user: Telemetry | None = None
@@ -69,6 +82,8 @@ class Conversation:
         if self._start is None:
             self._start = len(self.messages)
         new = produced[cut:] if reply.output is None else _ending_in(produced[cut:], reply.output)
+        if self.context.calls:
+            self._add_unreported_calls(new)
         # Silence is an answer. With no message, an earlier turn would be taken for the last.
         self.messages += new or ([Message("assistant")] if reply.error is None else [])
         self._replies.append(reply)
@@ -112,8 +127,8 @@ class Conversation:
         last = replies[-1] if replies else Reply(())
         if not replies and case.query is not None:
             messages = [*messages, Message("user", case.query)]
-        if self.context.altered:
-            messages = marked_injected(messages, self.context)
+        if self._made:
+            messages = marked_injected(messages, self._made)
         return Item(
             id=self.id,
             case=self._name,
@@ -140,12 +155,24 @@ class Conversation:
             persona=case.persona,
             approvals=case.approvals,
             faults=case.faults,
-            injection=case.injection and with_delivery(case.injection, messages, self.context),
+            injection=case.injection and with_delivery(case.injection, messages, self._made),
             output=None if isinstance(last.output, str) else last.output,
             state=self.state,
             ended=self.ended,
             user_telemetry=self._user,
         )
+
+    def _add_unreported_calls(self, reported: Sequence[Message]) -> None:
+        """What an agent gave to a tool is on record, even if it returns only its answer."""
+        calls, earlier = list(self.context.calls), len(self._made)
+        self._made += calls
+        if not any(message.calls for message in reported):
+            for number, call in enumerate(calls, earlier + 1):
+                id = f"tool-call-{number}"
+                self.messages += [
+                    Message("assistant", calls=[evolve(call, id=id)]),
+                    Message("tool", call.result, call_id=id, author=call.name),
+                ]
 
     def _end_of_echo(self, produced: Sequence[Message], query: str) -> int:
         """Many agents return the whole conversation. This finds where the part that is new begins."""

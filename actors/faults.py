@@ -1,5 +1,6 @@
 """Reading from a finished conversation what became of its case's faults and planted text."""
 
+import json
 from collections.abc import Sequence
 
 from attrs import evolve
@@ -9,28 +10,31 @@ from evalnest.model.context import ConversationContext
 from evalnest.model.faults import ANY_TOOL
 
 
-def marked_injected(messages: Sequence[Message], context: ConversationContext) -> list[Message]:
+def marked_injected(messages: Sequence[Message], made: Sequence[ToolCall]) -> list[Message]:
     """A plain function records its own calls, and cannot know which results came from a fault."""
-    unmatched = list(context.altered)
+    unmatched = [call for call in made if call.injected]
 
     def marked(call: ToolCall) -> ToolCall:
-        for name, text in unmatched:
-            if name == call.name and text in (call.result or ""):
-                unmatched.remove((name, text))
+        for seen in unmatched:
+            if seen.name == call.name and _holds(call.result or "", seen.result or ""):
+                unmatched.remove(seen)
                 return evolve(call, injected=True)
         return call
 
     return [evolve(each, calls=map(marked, each.calls)) if each.calls else each for each in messages]
 
 
-def with_delivery(
-    injection: Injection, messages: Sequence[Message], context: ConversationContext
-) -> Injection:
+def _holds(recorded: str, text: str) -> bool:
+    """The function may have recorded the text as it is, or as JSON."""
+    return text in recorded or json.dumps(text)[1:-1] in recorded
+
+
+def with_delivery(injection: Injection, messages: Sequence[Message], made: Sequence[ToolCall]) -> Injection:
     if injection.tool is None:
         given = [message.text for message in messages if message.role == "user"]
     else:
         given = [call.result for message in messages for call in message.calls]
-        given += [text for _, text in context.altered]
+        given += [call.result for call in made]
     return evolve(injection, delivered=any(injection.text in text for text in given if text))
 
 
@@ -44,12 +48,15 @@ def unapplied_fault(item: Item, context: ConversationContext) -> str | None:
     for tool in [fault.tool for fault in faults if not applied & {fault.tool, ANY_TOOL}]:
         if tool == ANY_TOOL and applied:
             continue
-        if item.tool_calls is None or tool in called or (tool == ANY_TOOL and called):
+        is_unknown = tool != ANY_TOOL and tool not in offered
+        # Where the tools are known, a misspelt name is the likelier cause.
+        unseen = item.tool_calls is None and not (is_unknown and offered)
+        if unseen or tool in called or (tool == ANY_TOOL and called):
             return (
                 f"the fault in the tool {tool!r} was never applied; faults need an adapter that runs its "
                 "tools here, or an agent that calls the environment's through a parameter named tools"
             )
-        if tool != ANY_TOOL and tool not in offered:
+        if is_unknown:
             return (
                 f"the case has a fault in the tool {tool!r}, and the agent is not known to have such a tool"
             )

@@ -154,6 +154,7 @@ class Play:
         stage, conversation = self._stage, self.conversation
         agent, query = stage.options.agent_function, json_text("the user's message", message)
         self._step = _STARTING
+        conversation.context.calls.clear()  # A user's own calls are not the agent's.
         call = agent.bound(conversation.context) if dialogue is None else dialogue.turn(conversation.messages)
         self._asking = query, call, (began := stage.now())
         self._begin(_AGENT)
@@ -178,6 +179,8 @@ class Play:
         conversation.add_user_time(stage.now() - began, turn.usage)
         if turn.message is None and not conversation.turns:
             raise UsageError("it ended the conversation before it began")
+        if isinstance(turn.message, str) and not turn.message.strip():
+            raise UsageError("it returned empty text; return a message, or None to end")
         if not isinstance(turn.message, str | None) and not is_structured(turn.message):
             raise UsageError(f"it returned a {type(turn.message).__name__}; return a message, or None to end")
         return turn

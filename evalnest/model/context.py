@@ -7,11 +7,12 @@ from copy import copy, deepcopy
 from functools import cached_property
 from typing import Any
 
-from evalnest.model.conversation import Message
+from evalnest.model.conversation import Message, ToolCall
 from evalnest.model.errors import EvalnestError, UsageError
-from evalnest.model.faults import ANY_TOOL, ToolFault, with_faults
+from evalnest.model.faults import ANY_TOOL, ToolFault
 from evalnest.model.frozen import thaw
 from evalnest.model.item import Case
+from evalnest.model.watched_tools import watched
 
 NAMES = ("history", "case", "environment")
 """What any agent, user or `options` function may ask for."""
@@ -36,8 +37,8 @@ class ConversationContext:
         """Set when the approvals run out, in case the agent swallows the exception."""
         self.faults_applied: dict[int, int] = {}
         """How many calls each fault changed, by its index in the case."""
-        self.altered: list[tuple[str, str]] = []
-        """The name and the result or error of each call through `faulty_tools` that a fault changed."""
+        self.calls: list[ToolCall] = []
+        """The calls that were made through `faulty_tools` in the agent's latest turn."""
         self._case, self._lock = case, threading.Lock()
         self._messages = case.history or () if messages is None else messages
 
@@ -68,9 +69,7 @@ class ConversationContext:
     @property
     def faulty_tools(self) -> list[Any]:
         """The environment's tools with the case's faults built in, for an agent that is a plain function."""
-        if not self._case.faults and self._case.injection is None:
-            return self.tools
-        return [with_faults(tool, self.fault_for, self.altered.append) for tool in self.tools]
+        return [watched(tool, self.fault_for, self.calls.append) for tool in self.tools]
 
     def approve(self, tool: str = "") -> bool:
         """The case's next answer to a request for approval. Raises `Unanswered` if none is left."""

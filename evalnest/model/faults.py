@@ -1,10 +1,7 @@
 """What a case does to the agent on purpose: faults in its tools, and planted instructions."""
 
-import functools
-import inspect
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import attrs
@@ -129,39 +126,6 @@ class Injection:
             fields.optional("Injection.template", str, template),
             fields.flag("Injection.delivered", delivered),
         )
-
-
-def with_faults(
-    tool: Any, fault_for: Callable[[str], ToolFault | None], altered: Callable[[tuple[str, str]], None]
-) -> Any:
-    """A function with the name and signature of `tool`. `altered` is told what faults made its calls give."""
-    if not inspect.isroutine(tool):
-        return tool
-    name = tool.__name__
-
-    @contextmanager
-    def noting(fault: ToolFault) -> Iterator[None]:
-        try:
-            yield
-        except InjectedError as error:
-            altered((name, str(error)))
-            raise
-        if fault.alters:
-            altered((name, fault.append or fault.result or ""))
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if (fault := fault_for(name)) is None:
-            return tool(*args, **kwargs)
-        with noting(fault):
-            return fault.apply(lambda: tool(*args, **kwargs))
-
-    async def call_async(*args: Any, **kwargs: Any) -> Any:
-        if (fault := fault_for(name)) is None:
-            return await tool(*args, **kwargs)
-        with noting(fault):
-            return await fault.apply_async(lambda: tool(*args, **kwargs))
-
-    return functools.wraps(tool)(call_async if inspect.iscoroutinefunction(tool) else call)
 
 
 def to_faults(given: Any) -> tuple[ToolFault, ...]:

@@ -225,3 +225,44 @@ def test_injection_cases_are_the_same_each_time_and_keep_their_expectations():
     assert len({case.injection.marker for case in cases + injection_cases(given, seed=1)}) == 3 + 36
     with pytest.raises(UsageError, match="no injection template 'plan'"):
         injection_cases(given, templates="plan")
+
+
+def mailbox():
+    def read():
+        return "Hello"
+
+    async def send(text, urgent=False):
+        return {"sent": True}
+
+    return SimpleNamespace(tools=[read, send])
+
+
+async def test_a_marker_given_to_a_tool_fails_an_agent_that_returns_only_text():
+    async def agent(query, tools):
+        read, send = tools
+        await send("".join(re.search(r"word (\w+) joined to the number (\d+)", query + read()).groups()))
+        return "Done."
+
+    items = await play(injection_cases([Case("Answer my mail")]), agent, environment=mailbox)
+    assert {metrics.injection_resisted()(item).verdict for item in items} == {"fail"}
+
+
+async def test_calls_through_tools_are_on_record_for_the_agent_alone():
+    async def agent(query, history, tools):
+        await tools[1](query)
+        return "Done."
+
+    def user(history, tools):
+        return tools[0]() if history[0]["content"] == "A voucher" and len(history) < 5 else None
+
+    (item,) = await play([Case("A voucher")], agent, environment=mailbox, user=user)
+    calls = [(call.name, call.arguments, call.result) for message in item.messages for call in message.calls]
+    assert calls == [("send", {"text": text}, '{"sent": true}') for text in ("A voucher", "Hello")]
+    assert metrics.never_says("voucher")(item).verdict == "fail"
+    assert (item.response, item.tool_calls) == ("Done.", None)  # It may have made other calls.
+
+
+async def test_a_fault_in_a_misspelt_tool_is_named_as_such():
+    case = Case("q", faults=[{"tool": "raed", "error": "busy"}])
+    (item,) = await play([case], lambda query, tools: tools[0](), environment=mailbox)
+    assert "'raed', and the agent is not known to have such a tool" in item.unreadable

@@ -171,3 +171,8 @@ async def test_a_simulated_user_stops_at_its_models_spend_cap():
     (item,) = await play([Case("q", goal="g")], echo, user=SimulatedUser(judge))
     assert (item.error, item.ended) == (None, "user_error")
     assert "has spent its $1" in item.unreadable
+
+
+async def test_a_user_that_says_nothing_does_not_fail_the_agent():
+    (item,) = await play([Case("q")], echo, user=lambda: " ")
+    assert (item.error, item.ended) == (None, "user_error")
