@@ -60,9 +60,15 @@ def connect_to_write(path: Path) -> sqlite3.Connection:
 
 
 def close_after_writing(db: sqlite3.Connection) -> None:
-    # Back to one file. Another writer, or a reader at work, prevents only that.
-    with suppress(sqlite3.Error):
-        db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
+    # Back to one file. A viewer's read is soon over; another writer, or a long read, prevents only that.
+    for _ in range(25):
+        try:
+            db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
+            break
+        except sqlite3.Error as error:
+            if not is_busy(error):
+                break
+            time.sleep(0.01)
     db.close()
 
 
