@@ -71,6 +71,8 @@ def walk(client):
 def measure(server, began, options):
     """Yields whether each limit was kept."""
     address, process = server.stdout.readline().strip(), psutil.Process(server.pid)
+    if not address.startswith("http://127.0.0.1:"):
+        sys.exit("the viewer did not start")
     client = httpx.Client(base_url=f"http://{urlsplit(address).netloc}", timeout=60, trust_env=False)
     peak = 0
 
@@ -87,7 +89,7 @@ def measure(server, began, options):
     yield get("the first, from the command", address, FIRST_PAGE, since=began)
     while "data-waiting" in client.get("/").text:
         time.sleep(0.1)
-    group = re.search(r"group=(\w+)", client.get("items?run=.&verdict=fail").text)[1]
+    group = re.search(r'value="([0-9a-f]{12})"', client.get("items?run=.&verdict=pass").text)[1]
     for page in pages(options.items, group):
         yield get(*page)
     print(f"\nThe server held at most {peak:.0f} MB after a page; the limit is {MEGABYTES} MB.")

@@ -52,7 +52,7 @@ class BackgroundCache(Generic[T]):
         with self._lock:
             entry = self._entries.pop(key, None)
             if entry is None or (entry.done.done() and entry.version != version):
-                entry = _Computation(version, compute, entry and entry.value)
+                entry = _Computation(version, compute, entry.value if entry else None)
             self._entries[key] = entry
             if len(self._entries) > self._size:
                 self._entries.popitem(last=False)

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from evalnest.formatting import line
 from evalnest.journal import ItemFilter, JournalReader, Label, labels, load_labels
 from evalnest.journal.format import FILE_NAME, storable
-from evalnest.model import JournalError, UsageError
+from evalnest.model import JournalError, RunInfo, UsageError
 
 RESCAN = 1.0
 """The least number of seconds between two walks."""
@@ -66,6 +66,9 @@ class RunFolder:
 
     def is_active(self) -> bool:
         return time.time() - self.written() < ACTIVE
+
+    def is_live(self, info: RunInfo) -> bool:
+        return info.duration is None and self.is_active()
 
     def select(self, filter: ItemFilter, sort: str | None = None, descending: bool = False) -> Sequence[int]:
         """The records of the items that match. They are kept, so that turning a page repeats no search."""

@@ -160,12 +160,17 @@ def _rows(base: RunFolder, new: RunFolder, lists: CaseLists, cases: Sequence[str
                 lower.item.goal or lower.item.query or "",
                 f"{show(change.base)} → {show(change.new)}" if change else "",
                 key or ("pass rate" if change else ""),
-                lower.scores[key].reason if key in lower.scores else next(explanations(lower), ("", ""))[1],
+                _reason(lower, key),
                 [list(side.values()) for side in sides],
                 pair_url([(base, picked[0]), (new, picked[1])]),
             )
         )
     return rows
+
+
+def _reason(result: ItemResult, key: str | None) -> str:
+    score = result.scores.get(key or "") if result.error is None else None
+    return ("" if score is None else score.reason) or next(explanations(result), ("", ""))[1]
 
 
 def _by_case(run: RunFolder, cases: Sequence[str]) -> dict[str, dict[int, ItemResult]]:

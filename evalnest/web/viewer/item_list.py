@@ -19,7 +19,7 @@ from evalnest.web.viewer.site import Pager, Visit, whole_number
 
 PAGE_SIZE = 50
 MAX_COLUMNS = 5
-_BEFORE, _AFTER = 40, 160
+_BEFORE, _AFTER = 24, 160
 
 
 class ItemRow(NamedTuple):
@@ -106,7 +106,9 @@ def _match(result: ItemResult, text: str) -> tuple[str, str, str] | None:
 
 
 def _texts(result: ItemResult) -> Iterator[str | None]:
-    for message in (*result.item.query_messages, *result.item.response_messages):
+    messages = (*result.item.query_messages, *result.item.response_messages)
+    # A system prompt tends to be the same in every item, so a match elsewhere says more.
+    for message in sorted(messages, key=lambda each: each.role == "system"):
         yield message.text
         for call in message.calls:
             yield from (call.name, str(call.arguments), call.result)

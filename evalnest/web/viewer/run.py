@@ -1,5 +1,6 @@
 """One run's overview: the static report's, with every count leading to its items."""
 
+import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -15,6 +16,9 @@ from evalnest.stats.correction import CorrectedRate
 from evalnest.web.viewer import charts
 from evalnest.web.viewer.cache import BackgroundCache
 from evalnest.web.viewer.site import WINDOWS, Visit, url
+
+CHECKED_BYTES = 50_000_000
+"""The chain of a larger journal is checked only on request."""
 
 
 class RunLinks(Links):
@@ -35,10 +39,11 @@ def run_page(visit: Visit) -> Response:
     labels = run.labels()
     drawn = [label for label in labels if label.origin == RANDOM_QUEUE]
     rates: Mapping[str, CorrectedRate] | None = {}
-    if drawn:  # it reads the whole run
+    if drawn:  # It reads the whole run, so a live one is read only once a minute.
         cache = visit.site.keep(run_page, BackgroundCache[Mapping[str, CorrectedRate]](16))
-        version, compute = (run.revision(), tuple(drawn)), partial(corrected_rates, run.folder, drawn)
-        found = cache.get(run.name, version, compute, wait=0.1, renew=0.1)
+        state = time.time() // 60 if run.is_live(overview.row.info) else run.revision()
+        compute = partial(corrected_rates, run.folder, drawn)
+        found = cache.get(run.name, (state, tuple(drawn)), compute, wait=0.1, renew=0.1)
         rates = visit.shows(found)
     trend = overview.trend
     return visit.page(
@@ -57,13 +62,15 @@ def run_page(visit: Visit) -> Response:
 
 
 def _check_chain(visit: Visit, info: RunInfo) -> str:
-    """Raises `BrokenChain`. It reads every record, so a large run's page is shown before that is known."""
-    if (run := visit.run).is_active() and info.duration is None:
-        return "The journal's hash chain will be checked once the run is quiet."
+    """Says how the check stands, or raises `BrokenChain`. It reads every record, and slows other pages."""
+    run = visit.run
+    costly = run.journal.path.stat().st_size > CHECKED_BYTES or run.is_live(info)
+    if costly and not visit.get("check"):
+        return "has not been checked"
     cache = visit.site.keep(_check_chain, BackgroundCache[Chain](256))
     found = cache.get(run.name, run.written(), run.journal.verify, wait=0.1, renew=0.1)
     visit.shows(found)
-    return "The journal's hash chain is intact." if found.fresh else "Checking the journal's hash chain…"
+    return "is intact" if found.fresh else "is being checked"
 
 
 def _labelled(labels: Sequence[Label]) -> dict[str, int]:

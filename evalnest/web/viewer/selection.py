@@ -39,7 +39,8 @@ class ItemSelection:
         conditions |= {name: visit.whole_number(name, 0) or None for name in _TIMES}
         if any((conditions[name] or 0) > _LAST_SECOND for name in _TIMES):
             raise UsageError("since and until are in seconds since 1970, up to the year 9999")
-        self.filter = ItemFilter(**conditions | {"since": conditions["since"] or visit.since})
+        conditions["since"] = conditions["since"] or visit.since
+        self.filter = ItemFilter(**conditions)
         self.sort = visit.get("sort") or ("time" if service else "position")
         self.descending = (visit.get("order") or ("desc" if self.sort == "time" else "asc")) == "desc"
         self.filtered = self.filter != ItemFilter()

@@ -1,0 +1,345 @@
+import html
+import json
+import os
+import re
+import shutil
+import sqlite3
+import tempfile
+import threading
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from starlette.applications import Starlette
+from starlette.routing import Mount
+from starlette.testclient import TestClient
+
+from evalnest import (
+    Item,
+    ToolCall,
+    add_label,
+    evaluate_sync,
+    load_cases,
+    load_labels,
+    metrics,
+    open_service,
+    verify,
+)
+from evalnest.api.run_calibration import corrected_rates
+from evalnest.formatting import percent
+from evalnest.journal.files import connect_to_read
+from evalnest.web.viewer import viewer_app
+from evalnest.web.viewer.cache import BackgroundCache
+from evalnest.web.viewer.queue import LabelQueue
+
+
+class Visitor(TestClient):
+    def __init__(self, folder):
+        super().__init__(viewer_app(folder, "t"), "http://localhost", headers={"authorization": "Bearer t"})
+
+    def read(self, address, status=200):
+        while "data-waiting" in (reply := self.get(address)).text:
+            pass
+        assert reply.status_code == status, words(reply.text)
+        return reply.text
+
+    def listed(self, address):
+        """The address of each item, through all the pages."""
+        text = self.read(address)
+        following = links(text, 'rel="next" href="([^"]+)"')
+        return links(text, 'href="(item\\?[^"]+)"[^>]*data-row') + (
+            self.listed(*following) if following else []
+        )
+
+    def ids(self, address):
+        return [re.search("id=([^&]+)", each)[1] for each in self.listed(address)]
+
+    def answer(self, page, action="label", **form):
+        """Send the queue's form, and return the next page."""
+        (address,) = links(page, f'action="({action}\\?[^"]+)"')
+        return self.post(address, data=form).text
+
+
+def links(text, pattern):
+    return [html.unescape(each) for each in re.findall(pattern, text)]
+
+
+def words(text):
+    return " ".join(html.unescape(re.sub("<[^>]+>", " ", text.partition("<main>")[2])).split())
+
+
+def queued(page):
+    return links(page, r'action="label\?[^"]*id=([^&"]+)')[0]
+
+
+def edit(folder, script):
+    folder.mkdir(exist_ok=True)
+    with closing(sqlite3.connect(folder / "journal.sqlite")) as db:
+        db.executescript(script)
+
+
+def test_runs_are_listed_with_their_history_and_can_be_searched(runs):
+    text = words(Visitor(runs).read("/"))
+    assert re.search(r"old Evaluation report agent 1 model=small 65%–66.7% 20 60 \$0.60", text)
+    assert "old: 0.67 team/new: 0.75" in text
+    assert links(Visitor(runs).read("/?text=SMALL"), 'href="([^"]+)"[^>]*data-row') == ["run?run=old"]
+
+
+@pytest.mark.parametrize("run", ["old", "workflow", "service"])
+def test_every_count_leads_to_as_many_items(runs, run):
+    visitor = Visitor(runs)
+    counts = re.findall(
+        r'href="(items\?[^"]+)"[^>]*>(?:<b>)?(\d+)(?:<| of \d+ items lost)', visitor.read(f"run?run={run}")
+    )
+    assert len(counts) > 3
+    for address, count in counts:
+        assert len(visitor.listed(html.unescape(address))) == int(count), address
+
+
+def test_items_are_filtered_searched_and_sorted_by_their_address(runs):
+    visitor = Visitor(runs)
+    add_label(runs / "old", "trip-7", False)
+    group = links(visitor.read("run?run=old"), 'class="group" href="([^"]+)"')[0]
+    assert len(visitor.ids(group)) == 20
+    assert visitor.ids("items?run=old") == [f"trip-{number}" for number in range(60)]
+    assert visitor.ids("items?run=old&label=bad") == ["trip-7"]
+    assert visitor.ids("items?run=old&text=SEAT+5&tag=odd&verdict=fail") == ["trip-51", "trip-57"]
+    assert visitor.ids("items?run=old&sort=latency&order=desc&verdict=&tool=book")[:2] == [
+        "trip-59",
+        "trip-58",
+    ]
+    assert "<mark>Lisbon</mark>" in visitor.read("items?run=old&text=lisbon")
+
+
+def test_every_item_has_an_address_whatever_its_id(tmp_path):
+    ids = [
+        "..",
+        "a/b?c=d&e#f %2F+",
+        "two\nlines",
+        "<script>",
+        "日本語",
+        "\ud800",
+        "x" * 70_000,
+        "twin",
+        "twin",
+    ]
+    items = [Item(id=id, query=f"query {number}.", response="<img src=x>") for number, id in enumerate(ids)]
+    evaluate_sync(items, [metrics.contains("no")], journal=tmp_path / "a b&c#é")
+    visitor = Visitor(tmp_path)
+    (run,) = links(visitor.read("/"), 'href="run([^"]+)"[^>]*data-row')
+    addresses = visitor.listed(f"items{run}")
+    assert len(addresses) == len(ids)
+    for number, address in enumerate(addresses):
+        page = visitor.read(address)
+        assert f"query {number}." in page
+        assert "<img src=x" not in page and "<script>" not in page
+        assert (
+            "good" in visitor.answer(page, value="good").partition('id="labels"')[2].partition("<select")[0]
+        )
+    for example in links(visitor.read(f"run{run}"), 'href="(item\\?[^"]+)"'):
+        visitor.read(example)
+
+
+def test_an_item_shows_its_agents_its_states_and_its_other_runs(runs):
+    visitor = Visitor(runs)
+    team = words(visitor.read("item?run=workflow&id=team"))
+    assert re.search(
+        'Each agent\'s part finder .* writer .* Expected state { "bags": 2 } Final state { "bags": 1 }', team
+    )
+    beside = links(visitor.read("item?run=old&id=trip-4"), 'href="(pair\\?run=old&amp;run=team/new[^"]+)"')
+    assert "First difference: what a tool returned" in visitor.read(*beside)
+    assert visitor.get("item.json?run=old&id=trip-4").json()["item"]["id"] == "trip-4"
+
+
+def test_a_comparison_lists_what_broke_and_what_was_fixed(runs):
+    def cases(query):
+        return set(links(Visitor(runs).read(f"compare?run=team/new&run=old&{query}"), "data-row>([^<]+)"))
+
+    broke = {f"trip-{n}" for n in range(60) if n % 4 == 0 and n % 3}
+    assert cases("show=broke") == cases("show=fixed&baseline=team/new") == broke
+    assert cases("show=fixed") == {f"trip-{n}" for n in range(60) if n % 3 == 0 and n % 4}
+
+
+def test_a_long_line_of_json_is_spread_and_nothing_in_it_changes(tmp_path):
+    padding = "x" * 100
+    results = [f'{{"price": 1.50, "é": ["{padding}"]}}', f'{{"a": 1, "a": "{padding}"}}', f"[{padding}"]
+    calls = [ToolCall("look", result=each) for each in results]
+    evaluate_sync([Item(id="a", response="", tool_calls=calls)], [metrics.non_empty()], journal=tmp_path)
+    shown = links(Visitor(tmp_path).read("item?run=.&id=a"), "Result</small><pre>([^<]+)")
+    assert shown == [f'{{\n  "price": 1.50,\n  "é": ["{padding}"]\n}}', *results[1:]]
+
+
+def test_a_run_that_ends_while_it_is_being_read_leaves_one_file(tmp_path):
+    with open_service([metrics.non_empty()], journal=tmp_path) as service:
+        service.submit(Item(response="Hello")).result_sync()
+        reading = connect_to_read(tmp_path / "journal.sqlite")
+        (ending := threading.Timer(0.1, reading.close)).start()
+    ending.join()
+    assert [each.name for each in tmp_path.glob("journal.sqlite*")] == ["journal.sqlite"]
+
+
+def test_items_are_saved_as_cases(runs, tmp_path):
+    def saved(address, **form):
+        (tmp_path / "cases.jsonl").write_bytes(Visitor(runs).post(address, data=form).content)
+        return [case.id for case in load_cases(tmp_path / "cases.jsonl")]
+
+    records = links(Visitor(runs).read("items?run=old"), 'name="record" value="([^"]+)"')
+    assert saved("cases?run=old", record=records[2:4]) == ["trip-2", "trip-3"]
+    assert len(saved("cases?run=old&verdict=pass")) == 39
+
+
+def test_the_queue_hides_scores_ignores_filters_and_brings_a_skipped_item_back(runs):
+    visitor, head = Visitor(runs), verify(runs / "old")
+    page = visitor.read("queue?run=old")
+    first = queued(page)
+    assert not re.search('local:\\w+</b>|Named by|class="mark', page)
+    assert queued(Visitor(runs).read("queue?run=old&verdict=fail&tag=odd&text=seat+33")) == first
+    page, seen = visitor.answer(page, "skip"), []
+    for _ in range(4):
+        seen.append(queued(page))
+        page = visitor.answer(page, value="good")
+    assert seen.index(first) == 3
+    assert "Its verdict is" in page
+    page = visitor.answer(page, "unlabel", origin="queue")
+    assert queued(page) == first
+    visitor.answer(page, value="bad")
+    assert {label.origin for label in load_labels(runs / "old")} == {"queue"}
+    assert f"whole items {percent(corrected_rates(runs / 'old')['overall'].value)}" in words(
+        visitor.read("run?run=old")
+    )
+    assert verify(runs / "old") == head
+
+
+def test_an_item_of_the_users_choosing_is_no_random_sample(runs):
+    visitor = Visitor(runs)
+    other = "trip-1" if queued(visitor.read("queue?run=old")) == "trip-0" else "trip-0"
+    visitor.post(f"label?run=old&id={other}&queue=1", data={"value": "bad", "metric": "style:tone"})
+    visitor.post(f"label?run=old&id={other}&queue=1", data={"value": "bad"})
+    assert [label.origin for label in load_labels(runs / "old") if not label.metric] == ["viewer"]
+
+
+def test_the_queue_draws_uniformly_and_ends():
+    ids, thirds = list("abcde"), Counter()
+    for seed in range(2000):
+        queue, labelled = LabelQueue(str(seed)), []
+        while (id := queue.next(ids, labelled)) is not None:
+            labelled.append(id)
+        assert sorted(labelled) == ids
+        thirds[labelled[2]] += 1
+    assert all(340 < thirds[id] < 460 for id in ids)
+
+
+def test_next_still_works_when_a_label_takes_the_item_off_the_list(runs):
+    visitor = Visitor(runs)
+    page = visitor.answer(visitor.read("item?run=old&id=trip-3&verdict=fail&label=none"), value="bad")
+    assert "id=trip-6&" in links(page, 'rel="next" href="([^"]+)"')[0]
+
+
+@pytest.mark.parametrize(
+    ("address", "status", "says"),
+    [
+        ("item?run=old&id=nobody", 404, "no item with the id “nobody”"),
+        ("run?run=../runs/old", 404, "There is no run"),
+        ("run", 400, "names no run"),
+        ("nowhere", 404, "no page"),
+        ("items?run=old&page=x", 400, "page=x is not a whole number"),
+        ("items?run=old&page=99", 200, "51–60 of 60"),
+        ("items?run=old&verdict=bad", 400, "verdict='bad' is unknown"),
+        ("items?run=old&sort=size", 400, "cannot sort"),
+        ("items?run=old&since=99999999999999", 400, "year 9999"),
+        ("items?run=old&text=nothing+says+this", 200, "No item matches"),
+        ("run?run=service&window=1y", 400, "use one of 1h"),
+        ("queue?run=old&metric=gone", 404, "no metric"),
+        ("compare?run=old", 400, "tick from 2"),
+        ("compare?run=old&run=workflow", 400, "share no case"),
+        ("pair?run=old", 400, "two runs"),
+    ],
+)
+def test_a_bad_address_gets_a_page_that_says_why(runs, address, status, says):
+    assert says in words(Visitor(runs).read(address, status))
+
+
+@pytest.mark.parametrize(
+    ("harm", "status", "says"),
+    [
+        (lambda run: edit(run, "PRAGMA user_version = 9"), 409, "upgrade evalnest"),
+        (lambda run: (run / "journal.sqlite").write_text("nonsense" * 99), 409, "damaged"),
+        (
+            lambda run: edit(run, "UPDATE records SET body = replace(body, 'Oslo', 'Rome')"),
+            409,
+            "was changed",
+        ),
+        (lambda run: (run / "labels.sqlite").symlink_to(run / "../../outside"), 409, "is a link"),
+        (shutil.rmtree, 404, "deleted"),
+    ],
+)
+def test_a_harmed_run_says_so_and_hurts_no_other(runs, harm, status, says):
+    visitor = Visitor(runs)
+    visitor.read("run?run=old")
+    harm(runs / "old")
+    assert says in words(visitor.read("run?run=old", status))
+    assert "agent 2" in visitor.read("/")
+
+
+def test_links_out_of_the_folder_are_not_followed(runs, tmp_path):
+    (inside := tmp_path / "inside/file").mkdir(parents=True)
+    (inside / "journal.sqlite").symlink_to(runs / "old/journal.sqlite")
+    (inside.parent / "folder").symlink_to(runs / "old")
+    visitor = Visitor(inside.parent)
+    assert "agent 1" not in visitor.read("/")
+    visitor.read("items?run=file", 409)
+    visitor.read("items?run=folder", 404)
+
+
+def test_an_empty_folder_and_an_empty_run_have_pages(tmp_path):
+    visitor = Visitor(tmp_path)
+    assert "No runs here yet" in visitor.read("/")
+    evaluate_sync([], [metrics.non_empty()], journal=tmp_path)
+    assert all("no item" in visitor.read(f"{page}?run=.") for page in ("run", "items", "queue"))
+
+
+def test_a_version_1_journal_is_shown_from_a_read_only_folder_and_stays_as_it_is():
+    def browse():
+        visitor = Visitor(folder)
+        for page in ("/", "run?run=.", "queue?run=."):
+            visitor.read(page)
+        pages = [visitor.read(address) for address in visitor.listed("items?run=.")]
+        assert len(pages) == 3
+        return visitor, pages[0]
+
+    with tempfile.TemporaryDirectory() as name:
+        edit(folder := Path(name), (Path(__file__).parents[2] / "journal/version_1.sql").read_text())
+        before, user = (folder / "journal.sqlite").read_bytes(), os.geteuid()
+        browse()
+        assert [each.read_bytes() for each in folder.iterdir()] == [before]
+        folder.chmod(0o555)
+        os.seteuid(user or 65534)  # root may write anywhere
+        try:
+            visitor, page = browse()
+            assert "cannot write the labels" in visitor.answer(page, value="good")
+        finally:
+            os.seteuid(user)
+
+
+def test_it_can_be_mounted_under_a_prefix(runs):
+    host = TestClient(Starlette(routes=[Mount("/evals", viewer_app(runs, "t"))]), "http://localhost")
+    assert host.get("/evals/run?run=old").status_code == 401
+    assert "Path=/evals" in host.get("/evals/?token=t").headers["set-cookie"]
+    reply = host.post("/evals/label?run=old&id=trip-2", data={"value": "good"})
+    assert (reply.status_code, reply.url.path) == (200, "/evals/item")
+    assert not re.search('(href|src|action)="/', reply.text)
+
+
+def test_a_huge_form_is_refused(runs):
+    assert (
+        Visitor(runs).post("label?run=old&id=trip-2", content=json.dumps("x" * 3_000_000)).status_code == 413
+    )
+
+
+def test_a_slow_result_is_not_waited_for_and_the_last_one_stands_in():
+    cache, done = BackgroundCache(2), threading.Event()
+    assert cache.get("run", 1, lambda: "first", wait=None, renew=0) == ("first", True)
+    assert cache.get("run", 2, lambda: done.wait() and "second", wait=None, renew=0) == ("first", False)
+    done.set()
+    assert cache.get("run", 2, pytest.fail, wait=None, renew=None) == ("second", True)
