@@ -1,7 +1,7 @@
 """Batch policy: a finite list of inputs, nothing shed, and the journal written before readers are told."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from typing import Any
 
@@ -24,7 +24,7 @@ from evalnest.datasets import LoadedCases
 from evalnest.journal import JournalReader, JournalWriter, Manifest, Record, StoredItem, run_record
 from evalnest.kernel import Actor, Child, Log, Ref, dispatch
 from evalnest.metrics.catalogue import checks_state
-from evalnest.model import Case, Item, RunInfo, UsageError, codec
+from evalnest.model import Case, Item, UsageError, codec
 from evalnest.model.events import Event, EventsMissed
 from evalnest.model.fingerprint import fingerprint
 
@@ -72,9 +72,7 @@ class BatchPipeline(Pipeline):
         kept = None if settings.keep is None else EVENTS_KEPT
         super().__init__(
             sources,
-            evolve(
-                new_run_info(settings.title, settings.subject), parameters=_parameters(settings.parameters)
-            ),
+            new_run_info(settings.title, settings.subject, settings.parameters),
             ledger=self._new_ledger(),
             events=Log[Event](EventsMissed, kept, lossless=True) if streaming or settings.sinks else None,
             intake=LOOKAHEAD,
@@ -255,10 +253,3 @@ class BatchPipeline(Pipeline):
         assert self._identity is not None
         await trio.to_thread.run_sync(self._identity.note_state, limiter=trio.CapacityLimiter(1))
         await recorder.write([run_record(self._manifest())])
-
-
-def _parameters(given: Mapping[str, Any] | None) -> Mapping[str, Any]:
-    if not isinstance(given, Mapping | None):
-        raise UsageError(f"parameters={given!r:.60} is not a dict; write parameters={{'model': 'gpt-4o'}}")
-    plain: Mapping[str, Any] = codec.to_data(RunInfo(parameters=given or {})).get("parameters", {})
-    return plain

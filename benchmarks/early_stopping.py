@@ -3,7 +3,8 @@
     python benchmarks/early_stopping.py [TRIALS] [WORDS OF THE ROWS TO RUN]
 
 The promise holds for any one set of results, over the random order. So each set of made-up results is built
-and judged whole once, and then fed to the real stopping rule in many seeded orders.
+and judged whole once, and then fed to the real stopping rule in many seeded orders. The last rows go
+through `evaluate` on a virtual clock, which is slow, so they have a tenth of the trials.
 """
 
 import functools
@@ -11,7 +12,10 @@ import random
 import statistics
 import sys
 
-from evalnest import Gate, Item, ItemResult, Report, Score, compare
+import trio
+from trio.testing import MockClock
+
+from evalnest import Gate, Item, ItemResult, Report, Score, compare, evaluate, metrics
 from evalnest.analysis.comparison import ComparisonOptions
 from evalnest.analysis.early_stopping import StoppingRule
 from evalnest.analysis.pairing import RunByCase
@@ -69,6 +73,20 @@ def trials(dice, orders, rate, gate, base_rate=None, **shape):
         yield min(count + IN_FLIGHT, CASES), verdict is not whole
 
 
+async def live_trial(seed, rate, slowdown):
+    """Through `evaluate`, on sorted cases. Calls take varied times, and failures `slowdown` times as long."""
+    dice = random.Random(seed)
+
+    async def agent(query):
+        await trio.sleep(dice.lognormvariate(0, 0.5) * (1 if query == "ok" else slowdown))
+        return query
+
+    cases = ["ok" if number < round(rate * CASES) else "no" for number in range(CASES)]
+    options = {"agent": agent, "gate": NINETY, "stop_early": True, "seed": seed}
+    early = await evaluate(cases, [metrics.contains("ok")], **options)
+    return len(early.items), early.verdict != ("pass" if rate >= 0.9 else "fail")
+
+
 NINETY, NEAR = Gate(min_pass_rate=0.9), (0.89, 0.90, 0.91)
 SCENARIOS = {
     "Pass rate 0.9, agent at 0.97": ((0.97,), NINETY, {}),
@@ -85,6 +103,13 @@ SCENARIOS = {
     "Those three, with the limit on each of two tags": (NEAR, Gate(min_pass_rate=0.9, each_tag=True), {}),
     "Those three, against a baseline at 0.92": (NEAR, None, {"base_rate": 0.92}),
 }
+LIVE = {
+    "Live, agent at 0.97": ((0.97,), 1),
+    "Live, agent at 0.75": ((0.75,), 1),
+    "Live, agent at 0.97, failures 10 times slower": ((0.97,), 10),
+    "Live, agent at 0.75, failures 10 times slower": ((0.75,), 10),
+    "Live, those three, failures 10 times slower": (NEAR, 10),
+}
 
 
 def main(count="1200", words=""):
@@ -93,10 +118,16 @@ def main(count="1200", words=""):
         if words in title:
             dice, orders = random.Random(title), int(count) // SETS
             agents = [rates[number % len(rates)] for number in range(SETS)]
-            found = [each for rate in agents for each in trials(dice, orders, rate, gate, **shape)]
-            counts, wrong = zip(*found, strict=True)
-            median, share = statistics.median(counts), statistics.mean(wrong)
-            row(title, f"{len(found):,}", f"{median:,.0f}", f"{share:.2%}")
+            show(title, [each for rate in agents for each in trials(dice, orders, rate, gate, **shape)])
+    for title, (rates, slowdown) in LIVE.items():
+        if words in title:
+            runs = [(seed, rates[seed % len(rates)], slowdown) for seed in range(int(count) // 10)]
+            show(title, [trio.run(live_trial, *each, clock=MockClock(autojump_threshold=0)) for each in runs])
+
+
+def show(title, found):
+    counts, wrong = zip(*found, strict=True)
+    row(title, f"{len(found):,}", f"{statistics.median(counts):,.0f}", f"{statistics.mean(wrong):.2%}")
 
 
 if __name__ == "__main__":

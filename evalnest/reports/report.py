@@ -68,9 +68,9 @@ class Report(RunStats):
 
     def slices(self, path: str) -> Slices:
         """A report for each value at `path` in the items' metadata. Raises `UsageError` if no item has it."""
-        # An early stop's verdict and the audit hash are about the whole run.
+        # The verdicts of an early stop and against a baseline, and the audit hash, are about the whole run.
         complete = self.info.complete and self.info.stopped_early is None
-        info = evolve(self.info, complete=complete, stopped_early=None, audit_hash=None)
+        info = evolve(self.info, complete=complete, stopped_early=None, baseline=None, audit_hash=None)
         gate = self.gate and evolve(self.gate, tags={}, each_tag=False)
         reports = {
             value: Report(

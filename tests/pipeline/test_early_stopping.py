@@ -296,3 +296,10 @@ def test_an_experiment_with_one_refused_run_calls_no_agent(tmp_path):
     with pytest.raises(JournalError, match="already holds a run"):
         experiment_sync(["ok"], CHECKS, agents=dict.fromkeys("abc", calls.append), journal=tmp_path)
     assert not calls
+
+
+def test_a_slice_does_not_take_the_whole_runs_verdict_against_a_baseline():
+    base = evaluate_sync(recorded(lambda _: False, 60), CHECKS)
+    items = [evolve(item, metadata={"said": item.response}) for item in recorded(lambda n: n < 30, 60)]
+    report = evaluate_sync(items, CHECKS, baseline=base)
+    assert (report.verdict, report.slices("said")["ok"].verdict) == ("fail", "pass")
