@@ -5,7 +5,8 @@ from typing import Any
 
 from attrs import evolve
 
-from evalnest.actors.faults import marked_injected, unapplied_fault, with_delivery
+from evalnest.actors.faults import hidden_approvals, marked_injected, unapplied_fault, with_delivery
+from evalnest.actors.sqlite import wrong_thread
 from evalnest.model import (
     Case,
     Ending,
@@ -62,6 +63,11 @@ class Conversation:
         """End it as the agent's failure."""
         self._error, self.ended = why, ended
 
+    def end_failure_as(self, ended: Ending) -> None:
+        """Name the kind of the agent's failure, unless that has been excused."""
+        if self._unreadable is None:
+            self.ended = ended
+
     def give_up(self, why: str, ended: Ending = Ending.HARNESS_ERROR) -> None:
         """End it as inconclusive. That overrides the agent's failure, which may have had the same cause."""
         if self._unreadable is None:
@@ -75,7 +81,7 @@ class Conversation:
         except Exception as error:
             reply = Reply(())
             self.give_up(f"cannot read what the agent returned: {error}")
-        produced = reply.messages or ()
+        produced, before = reply.messages or (), len(self.messages)
         cut = self._end_of_echo(produced, query)
         # An echo of the first query is kept, since it brings the agent's system prompt along.
         self.messages += produced[:cut] if cut and not self.messages else [Message("user", query)]
@@ -95,6 +101,9 @@ class Conversation:
             self._workflows.append(reply.workflow)
         if reply.error is not None:
             self.fail(reply.error, Ending.AGENT_ERROR)
+        results = [call.result for message in self.messages[before:] for call in message.calls]
+        if (reply.error or results) and (why := wrong_thread([reply.error, *results])):
+            self.give_up(why, Ending.ENVIRONMENT_ERROR)  # It is evalnest that chose the thread.
 
     def add_user_time(self, seconds: float, usage: Usage | None) -> None:
         if (before := self._user) is not None:
@@ -114,6 +123,8 @@ class Conversation:
                 "the agent paused for input, and the user had no more to say; add the answer to followups",
                 Ending.UNANSWERED,
             )
+        elif case.faults and (why := hidden_approvals(self.context)):
+            self.give_up(why)
         elif asked < len(case.approvals):
             times = f"asked for {asked} of the {len(case.approvals)} approvals" if asked else "never asked"
             self.fail(

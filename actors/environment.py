@@ -58,6 +58,12 @@ async def open_cleanup(timeout: float) -> AsyncIterator[AsyncExitStack]:
         raise CallTimedOut(f"no answer in {seconds:g} s")
 
 
+async def load_cleanup(timeout: float) -> None:
+    """The first use on a loop imports anyio and its backend, which must not take a conversation's time."""
+    async with open_cleanup(timeout):
+        pass
+
+
 class OpenEnvironment:
     """One conversation's environment. A sync one lives on a thread of its own, an async one on the loop."""
 

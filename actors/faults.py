@@ -38,6 +38,21 @@ def with_delivery(injection: Injection, messages: Sequence[Message], made: Seque
     return evolve(injection, delivered=any(injection.text in text for text in given if text))
 
 
+def hidden_approvals(context: ConversationContext) -> str | None:
+    """Why the approvals that were not asked for may be the doing of a fault, and not of the agent."""
+    faults, missing = context.case.faults, len(context.case.approvals) - context.approvals_asked
+    replaced = {
+        index: count for index, count in context.faults_applied.items() if not faults[index].runs_tool
+    }
+    if not context.tools_may_ask or not 0 < missing <= sum(replaced.values()):
+        return None
+    tool = faults[min(replaced)].tool
+    return (
+        f"an approval was not asked for, and a fault kept the tool {tool!r} from running; "
+        "if that tool asks for it itself, leave the approvals of those calls out of the case"
+    )
+
+
 def unapplied_fault(item: Item, context: ConversationContext) -> str | None:
     """Why the run did not test what its faults were meant to. An agent may choose not to call a tool."""
     faults = context.case.faults

@@ -90,7 +90,7 @@ class Play:
         reply = call.so_far(why) if isinstance(call, Turn) else Reply((), error=why, calls_recorded=False)
         conversation.add_turn(query, reply, now - began)
         if ended in (Ending.AGENT_ERROR, Ending.TIMEOUT):
-            conversation.ended = ended
+            conversation.end_failure_as(ended)
         else:
             conversation.give_up(why, ended)
         return None

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 import trio
 
 from evalnest.actors.conversation import Conversation
-from evalnest.actors.environment import grace_period
+from evalnest.actors.environment import grace_period, load_cleanup
 from evalnest.actors.messages import Admit, Announce, RunCase, ToReporter, ToSplitter
 from evalnest.actors.options import ConversationOptions
 from evalnest.actors.participants import Agent
@@ -103,6 +103,8 @@ class RunnerActor:
             open_dispatcher(concurrency=self._concurrency, timeout=options.timeout) as dispatcher,
             trio.open_nursery() as nursery,
         ):
+            if options.environment is not None or session is not None:
+                await dispatch(load_cleanup, options.timeout)
             stage = Stage(
                 options,
                 self._concurrency,

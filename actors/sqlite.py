@@ -7,7 +7,7 @@ such connection that the environment holds is replaced by a handle that passes c
 import sqlite3
 import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -20,6 +20,17 @@ MAX_MEMBERS = 64
 """Only so many members of each list or dict are searched: larger ones hold data, not connections."""
 MAX_OBJECTS = 2000
 _NEVER_HOLD_ONE = (str, bytes, int, float, types.NoneType, type, types.ModuleType, FrozenDict, FrozenList)
+_WRONG_THREAD = "SQLite objects created in a thread can only be used in that same thread"
+
+
+def wrong_thread(texts: Iterable[str | None]) -> str | None:
+    """What to do, if an error or a tool's result shows that a tied connection was not found."""
+    if not any(_WRONG_THREAD in text for text in texts if text):
+        return None
+    return (
+        "an SQLite connection was used outside the thread that opened it; "
+        "keep it in the environment's object, or open it with check_same_thread=False"
+    )
 
 
 class SQLiteHandle:

@@ -35,6 +35,8 @@ class ConversationContext:
         self.approvals_asked = 0
         self.unanswered: str | None = None
         """Set when the approvals run out, in case the agent swallows the exception."""
+        self.tools_may_ask = False
+        """Set by an adapter whose framework lets a tool ask for approval from inside its own code."""
         self.faults_applied: dict[int, int] = {}
         """How many calls each fault changed, by its index in the case."""
         self.calls: list[ToolCall] = []

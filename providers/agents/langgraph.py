@@ -82,6 +82,7 @@ class LangGraphAgent(Adapter):
 class _GraphDialogue(AdapterDialogue):
     def __init__(self, agent: LangGraphAgent, context: ConversationContext) -> None:
         super().__init__(agent, context)
+        context.tools_may_ask = True
         self._agent, self._graph, self._options = agent, agent.graph, agent.options(context)
         agent.check_thread(self._options)
         thread: Any = {"configurable": {"thread_id": str(uuid.uuid4())}} if agent.graph.checkpointer else {}

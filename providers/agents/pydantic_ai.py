@@ -42,6 +42,7 @@ class PydanticAIAgent(Adapter):
 class _PydanticDialogue(AdapterDialogue):
     def __init__(self, adapter: PydanticAIAgent, context: ConversationContext) -> None:
         super().__init__(adapter, context)
+        context.tools_may_ask = True
         self._agent, self._options = adapter.agent, adapter.options(context)
         self._watcher = _StreamWatcher if adapter.stream else _RunWatcher
         self._messages: list[ai.ModelMessage] | None = None

@@ -73,6 +73,13 @@ def test_an_approval_must_be_both_asked_for_and_answered(run, cases):
     assert unanswered.item.ended == "unanswered" and "approval" in unanswered.item.unreadable
 
 
+def test_a_fault_that_replaces_a_tools_own_request_for_approval_does_not_fail_the_agent(run, cases, request):
+    faults = [{"tool": "refund_order", "error": "the bank is down"}]
+    (result,) = run([evolve(cases["denied"], approvals=[True], faults=faults)]).items
+    asks_in_the_tool = request.node.callspec.id == "langgraph"
+    assert result.verdict == ("inconclusive" if asks_in_the_tool else "pass")
+
+
 def test_conversations_at_once_share_no_state(run, request):
     count = 200 if request.node.callspec.id == "none" else 32  # The frameworks take far longer.
     cases = [

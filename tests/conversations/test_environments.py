@@ -2,8 +2,9 @@ import contextvars
 import dataclasses
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from types import SimpleNamespace
 
@@ -123,6 +124,37 @@ async def test_a_connection_that_any_thread_may_use_is_left_alone():
     db.close()
 
 
+@pytest.mark.parametrize("handled", [False, True])
+async def test_a_connection_that_was_not_found_does_not_fail_the_agent(handled):
+    class Globals:
+        db = None
+
+    def shop():
+        Globals.db = sqlite3.connect(":memory:")
+        yield SimpleNamespace(tools=[lambda: one(Globals.db)])
+        Globals.db.close()
+
+    def agent(query, tools):
+        with suppress(*[sqlite3.Error] * handled):
+            tools[0]()
+        return "Sorry"
+
+    (item,) = await play([Case("q")], agent, environment=shop)
+    assert (item.error, item.ended) == (None, "environment_error")
+    assert "check_same_thread=False" in item.unreadable
+
+
+async def test_a_slow_first_import_takes_no_conversations_time(monkeypatch):
+    def slowly():
+        monkeypatch.undo()
+        time.sleep(1.1)
+        return anyio.CancelScope()
+
+    monkeypatch.setattr(anyio, "CancelScope", slowly)
+    (item,) = await play([Case("q")], lambda query: "a", environment=object, timeout=1)
+    assert (item.response, item.unreadable) == ("a", None)
+
+
 def logged(kind, log):
     @contextmanager
     def sync(case):
@@ -158,7 +190,9 @@ def test_each_environment_is_torn_down_before_the_next_is_set_up(run, kind, endi
     agent = {"raises": raises, "exits": exits, "hangs": hangs, "blocks": lambda query: released.wait()}[
         ending
     ]
-    options = {"environment": logged(kind, log), "concurrency": 1, "timeout": 0.3}
+    options = {"environment": logged(kind, log), "concurrency": 1, "timeout": 60}
+    if ending in ("hangs", "blocks"):
+        options["timeout"] = 0.3
     try:
         items = run(lambda: play([Case("a"), Case("b")], agent, **options))
     finally:
@@ -199,8 +233,11 @@ async def test_a_fault_in_the_environment_is_not_the_agents(step, fault):
         yield SimpleNamespace(state=lambda: at("state()"))
         at("tear-down")
 
-    threading.Timer(0.5, released.set).start()
-    (item,) = await play([Case("q")], lambda query: "a", environment=shop, timeout=0.2)
+    try:
+        timeout = 0.2 if fault == "hangs" else 60
+        (item,) = await play([Case("q")], lambda query: "a", environment=shop, timeout=timeout)
+    finally:
+        released.set()
     assert (item.error, item.ended, item.query) == (None, "environment_error", "q")
     why = "no answer in 0.2 s" if fault == "hangs" else "ZeroDivisionError: division by zero"
     assert item.unreadable == f"the environment's {step} failed: {why}"
