@@ -24,3 +24,11 @@ def data():
     if not folder.is_dir():
         pytest.skip("the public data folder is absent")
     return folder
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """The whole suite runs on up to four cores. Chosen tests run in this process, which starts sooner."""
+    if config.args_source is pytest.Config.ArgsSource.ARGS or config.option.keyword:
+        return 0
+    return min(os.cpu_count() or 1, 4)
