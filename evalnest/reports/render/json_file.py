@@ -25,7 +25,9 @@ def render(subject: RunStats | Comparison, gate: GateResult) -> Iterator[str]:
     head = {
         "format": REPORT_FORMAT,
         # A reader of version 1 would overlook these, and reach another verdict.
-        "version": VERSION if findings or by_tag or subject.info.stopped_early else 1,
+        "version": VERSION
+        if findings or by_tag or subject.info.stopped_early or subject.info.baseline
+        else 1,
         "info": to_data(subject.info),
         "gate": to_data(gate.gate),
         **({} if findings is None else {"findings": [to_data(finding) for finding in findings]}),
