@@ -144,6 +144,9 @@ def overlap(item):
 def report_labelled(name, rows, evaluator):
     scores = score(evaluator, [item for item, _ in rows])
     scored = [(s.value, overlap(item), label) for s, (item, label) in zip(scores, rows, strict=True)]
+    values, overlaps, labels = zip(*scored, strict=True)
+    last = area([-1 if value is None else value for value in values], labels)[0]
+    print(f"{name}, rows without a value ranked last: {last:.3f}, overlap {area(overlaps, labels)[0]:.3f}")
     scored = [row for row in scored if row[0] is not None]
     print(f"{name}: {len(rows)} rows, {len(scored)} with a value")
     values, overlaps, labels = zip(*scored, strict=True)

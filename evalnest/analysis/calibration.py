@@ -263,7 +263,7 @@ def read_labels(given: Sequence[Any], positive: Positive) -> list[ParsedLabel | 
         raise UsageError(f"{seen}; name the positive one, or for grades the lowest positive one")
     names = [positive] if isinstance(positive, str | int | float) else positive or ["true"]
     good = {read_cell(name) for name in names}
-    grades = _grades(spellings.keys(), good)
+    grades = [] if positive is None else _grades(spellings.keys(), good)
     if grades:
         lowest = min(name for name in good if isinstance(name, float))
         if not min(grades) < lowest <= max(grades):

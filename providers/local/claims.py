@@ -17,7 +17,9 @@ _MARKUP = re.compile(
 _OPENING = re.compile(
     r"""(?:(?:hi|hello|hey|sure|certainly|of\ course|absolutely|ok(?:ay)?|alright|great|perfect|oh|well|now
     |unfortunately|however|thanks|thank\ you|sorry|i(?:'m|\ am)\ sorry|i\ apologi[sz]e|good\ news)
-    \s*[,!:]\s*(?:but\ )?|(?:please\ )?note\ that\ |i(?:'m|\ am)\ afraid\ (?:that\ )?
+    \s*[,!:]\s*(?:but\ )?
+    |(?:please\ )?(?:note|be\ (?:aware|advised)|remember|(?:keep|bear)\ in\ mind)\ that[ ]
+    |i(?:'m|\ am)\ afraid\ (?:that\ )?
     |i\ can\ (?:confirm|see|tell\ you)\ (?:that\ )?
     |(?:according\ to|based\ on)\ the\ (?:provided\ )?(?:context|documents?|information|sources?)
     (?:\ provided)?,\ )+""",
@@ -26,7 +28,10 @@ _OPENING = re.compile(
 _COURTESY = re.compile(
     r"""(?:hi|hello|hey|dear|good\ (?:morning|afternoon|evening))(?:\ \w+){0,2}\W*$
     |(?:sure|certainly|of\ course|absolutely|ok(?:ay)?|alright|great|perfect|understood|got\ it|no\ problem
-        |(?:good)?bye|welcome|sorry|(?:great|good)\ question|(?:best|kind)\ regards|take\ care)\W*$
+        |(?:good)?bye|welcome|sorry|(?:best|kind)\ regards|take\ care
+        |you(?:'re|\ are)\ (?:\w+ly\ )?right
+        |(?:(?:that|this)(?:'s|\ is|\ sounds)\ |what\ )?(?:an?\ )?(?:really\ |very\ )?
+            (?:good|great|excellent|fair|interesting)\ (?:point|question|choice|idea|news|to\ hear))\W*$
     |(?:thanks(?!\ to)|thank\ you|you(?:'re|\ are)\ (?:very\ )?welcome|safe\ travels|have\ an?\ |enjoy\ your
         |(?:i\ )?hope\ (?:this|that|you)|(?:i(?:'m|\ am)\ )?(?:glad|happy|here)\ to
         |i(?:'m|\ am)\ (?:\w+\ )?sorry|sorry\ (?:for|about|to)|i\ (?:apologi[sz]e|understand|appreciate)
@@ -47,6 +52,32 @@ _COURTESY = re.compile(
 _SECOND_CLAUSE = re.compile(
     r"(?:[;,] (?:but|and|as|since|so)|;| because| (?:confirm|say|tell you|see|inform you|report) that) ", re.I
 )
+_SPLICE = re.compile(
+    r"""(?:[,:]\ |\ -\ |\ ?[–—]\ ?)
+    (?=(?:(?:your|the|our|all)(?:\ [\w#-]+){1,4}|it|they|we|i|you|there|(?-i:[A-Z])\w+)
+        (?:'s|'ve|'re|\ (?:is|are|was|were|has|have|had|will|[a-z]{3,}ed))\ )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_ADVICE = re.compile(
+    r"""(?:(?:if|to|once|before)\ [^,]{1,150},\ )?
+    (?:please|kindly|feel\ free\ to|i(?:'d|\ would)\ (?:recommend|suggest))
+    \ (?!.*\b(?:me|us|ask|reach\ out|contact\w*|provide|confirm|specify|share|clarify|choose|select|review
+        |wait|hold|hesitate|apolog\w+|note|again)\b)""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_TELLING_QUESTION = re.compile(
+    r"""(?:(?:did|do)\ you\ (?:know|reali[sz]e)\ that|did\ you\ know(?!\ (?:about|of|if|how|wh\w+)\b)
+        |(?:are|were)\ you\ aware\ that|have\ you\ heard\ that|isn't\ it\ \w+\ that)\ (.+)\?
+    |(.+),\ (?:right|correct|ok(?:ay)?|(?:is|was|does|did|are)n't\ (?:it|he|she|they))\ ?\?""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_HEADLINE = re.compile(
+    r"""(?!(?:here|below|what|why|how|when|where|who)\b)
+    .+\ (?:(?:is|are|was|were|has|can|will|[a-z]+[^\W_su]s)\ (?!(?:to|of|for|and|in|on|at|about)\b)\w
+        |[a-z]{3,}ed$)""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_UNFINISHED = re.compile(r"(?!here\b).+ (?:for|to|with|in|on|by|is|are|not|includes?|contains?):", re.I)
 _COMMITMENT = re.compile(r"\b(?:please|i'll|i will|i can) (?!not )", re.IGNORECASE)
 _NUMBERED = re.compile(r"^([A-Za-z ]{1,20}) \d(?=: )")
 _CLAIM_THEN_QUESTION = re.compile(
@@ -65,6 +96,8 @@ class Sentence(NamedTuple):
     is_code: bool = False
     commits: bool = False
     """Whether it is a promise or an instruction, whose figures matter though it is no claim."""
+    is_tentative: bool = False
+    """Whether it may be no claim after all, as a heading or advice may. Only a contradiction fails it."""
 
     @property
     def hypothesis(self) -> str:
@@ -96,6 +129,7 @@ def _of_data(data: object) -> Iterator[Sentence]:
 
 def _of_markdown(text: str) -> Iterator[Sentence]:
     parents: list[tuple[int, str]] = []
+    lead, lead_depth = "", 0
     for line in _without_tables(lines(text)):
         marker = _MARKER.match(line)
         body = _MARKUP.sub("", line[marker.end() if marker else 0 :]).replace("’", "'").strip()
@@ -105,8 +139,16 @@ def _of_markdown(text: str) -> Iterator[Sentence]:
             parents.pop()
         subject = next((name for _, name in reversed(parents) if name), "")
         parents.append((depth, _subject(body)))
+        if not marker or depth <= lead_depth:
+            lead = ""
+        if _UNFINISHED.fullmatch(body):
+            lead, lead_depth = body.rstrip(":"), depth
+        elif lead and ":" not in body and not body.endswith("."):
+            body = f"{lead} {body}"  # Under "It is not safe for:", the line "children" says nothing alone.
         is_label = body.endswith(":") or (is_title and ":" not in body and not body.endswith((".", "!")))
         if is_label and len(body.split()) <= 5 and not any(values(body)) and body != text.strip("*# \n"):
+            if _HEADLINE.match(body) and not _UNFINISHED.fullmatch(body):
+                yield Sentence(body, is_tentative=True)
             continue
         if marker:
             body = _NUMBERED.sub(r"\1", body)  # The 2 of "Flight 2:" only counts the list's lines.
@@ -120,7 +162,9 @@ def _of_sentence(sentence: str, subject: str) -> Iterator[Sentence]:
     addressed = opening is not None and len(text.split()) == 1 and text.istitle()  # Thank you, Mia.
     if not tokens(text):
         return
-    if told := _CLAIM_THEN_QUESTION.fullmatch(text):
+    if told := _TELLING_QUESTION.fullmatch(text):
+        yield Sentence(told[1] or told[2], subject=subject, is_tentative=True)
+    elif told := _CLAIM_THEN_QUESTION.fullmatch(text):
         yield from _of_sentence(told[1], subject)
         yield Sentence(told[2], is_claim=False)
     elif _QUESTION.search(text) or (addressed and sentence.lower().startswith(("h", "thank", "sorry"))):
@@ -130,8 +174,14 @@ def _of_sentence(sentence: str, subject: str) -> Iterator[Sentence]:
     else:
         # A courtesy can carry a claim: "I can't cancel it, because the flight has left."
         courtesy, *rest = _SECOND_CLAUSE.split(text, maxsplit=1)
-        yield Sentence(courtesy, is_claim=False, commits=bool(_COMMITMENT.search(courtesy)))
-        for clause in rest:
+        courtesy, *spliced = _SPLICE.split(courtesy, maxsplit=1)
+        if not _COURTESY.match(courtesy):  # The comma only ended a condition: "If so, I will check."
+            courtesy, spliced = ", ".join([courtesy, *spliced]), []
+        if _ADVICE.match(courtesy):
+            yield Sentence(courtesy, is_tentative=True)
+        else:
+            yield Sentence(courtesy, is_claim=False, commits=bool(_COMMITMENT.search(courtesy)))
+        for clause in (*spliced, *rest):
             yield from _of_sentence(clause, subject)
 
 

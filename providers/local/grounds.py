@@ -10,8 +10,16 @@ from typing import NamedTuple
 from evalnest.model import Item, ToolCall, ToolOutcome
 from evalnest.providers.local import records
 from evalnest.providers.local.records import JSONRecord
-from evalnest.providers.local.values import ValueKind, known_keys, respelled, values, without_values
-from evalnest.providers.local.words import MAX_WORDS, content_words, lines, sentences
+from evalnest.providers.local.values import (
+    ValueKind,
+    currencies,
+    known_keys,
+    qualifiers,
+    respelled,
+    values,
+    without_values,
+)
+from evalnest.providers.local.words import MAX_WORDS, content_words, lines, sentences, tokens
 
 PREMISE_WORDS = 100
 """How much evidence the model reads for one claim."""
@@ -42,9 +50,15 @@ class Passage(NamedTuple):
         fields = [(content_words(key), value) for key, _, value in (p.partition(": ") for p in self.parts)]
         fitting = [(key, value) for key, value in fields if named <= key]
         fewest = min([len(key) for key, _ in fitting], default=0)
-        keys, words = {value.key for value in values(given)}, content_words(without_values(given))
-        return bool(keys or words) and any(
-            keys <= known_keys(value) and words - key == content_words(without_values(value))
+        keys = {value.key for value in values(given)}
+
+        def wording(text: str, key: frozenset[str]) -> list[str]:
+            """Small words and order count, as in "under $5" and "Oslo to Rome". The key's may be repeated."""
+            words = [word for word in tokens(without_values(text)) if not content_words(word) & key]
+            return [*words, *qualifiers(text)]
+
+        return bool(keys or tokens(given)) and any(
+            keys <= known_keys(value) and wording(given, key) == wording(value, key)
             for key, value in fitting
             if len(key) == fewest
         )
@@ -55,7 +69,7 @@ class Passage(NamedTuple):
         Those are the ones with its values and the ones that its words point to, which may hold other values.
         """
         if not self.is_record:
-            return self.parts[0]
+            return respelled(self.parts[0], claim)
         keys = known_keys(claim)
         words = {word for word in content_words(claim) if word.isalpha()}
         shared = [words & content_words(part) for part in self.parts]
@@ -124,6 +138,10 @@ class Grounds:
         return {key for passage in self.passages for key in known_keys(" , ".join(passage.parts))}
 
     @cached_property
+    def currencies(self) -> set[str]:
+        return currencies(" ".join(part for passage in self.passages for part in passage.parts))
+
+    @cached_property
     def users_keys(self) -> set[str]:
         """The values that the user gave. They prove nothing, but the agent did not invent them."""
         return {key for text in self._said for key in known_keys(text)}
@@ -153,8 +171,7 @@ class Grounds:
         anchored = self._records_of(subject)
         best = max(shared or [0], key=gain)
         if self._all_facts and not anchored and self.passages[best].source != INSTRUCTIONS:
-            text = respelled(self._all_facts, claim) if self.has_records else self._all_facts
-            return Premise(text, self.passages[best], is_whole=True)
+            return Premise(respelled(self._all_facts, claim), self.passages[best], is_whole=True)
         candidates = anchored or list(shared) or [0]
         chosen: dict[int, str] = {}
         room = PREMISE_WORDS

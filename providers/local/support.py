@@ -11,10 +11,18 @@ from evalnest.providers.local.claims import Sentence
 from evalnest.providers.local.grounds import INSTRUCTIONS, Grounds, Passage, Premise, terms
 from evalnest.providers.local.language import is_foreign
 from evalnest.providers.local.model import Inference, Pair
-from evalnest.providers.local.values import Value, ValueKind, could_be_computed, known_keys, numbers, values
+from evalnest.providers.local.values import (
+    Value,
+    ValueKind,
+    could_be_computed,
+    currencies,
+    known_keys,
+    numbers,
+    values,
+)
 from evalnest.providers.local.words import content_words
 
-RECIPE = 1
+RECIPE = 2
 """Raise it with any change that moves scores, so that runs before and after are not compared."""
 
 # A logistic regression on people's labels, rounded. docs/groundedness.md has the method.
@@ -48,7 +56,8 @@ class ClaimCheck:
                 self._by_code.append(found)
             elif sentence.is_claim and not _YES_OR_NO.fullmatch(sentence.text):
                 premise = grounds.premise(sentence.text, sentence.subject)
-                if premise.best.states(sentence.text) and not _values_not_in(premise, sentence.subject):
+                doubts = self._unknown(sentence) or _values_not_in(premise, sentence.subject)
+                if premise.best.states(sentence.text) and not doubts:
                     self._by_code.append(Support(sentence.text, 1.0, premise=premise))
                 elif why := _cannot_judge(sentence, premise):
                     self._by_code.append(Support(sentence.text, None, why))
@@ -87,17 +96,21 @@ class ClaimCheck:
         return None
 
     def _unknown(self, sentence: Sentence) -> list[Value]:
-        return [
-            value
-            for value in values(sentence.text)
-            if value.key not in self._grounds.keys
-            and (
-                value.kind is not ValueKind.CAPITALS or content_words(value.text) - self._grounds.index.keys()
-            )
-        ]
+        return [value for value in values(sentence.text) if not self._is_stated(value)]
+
+    def _is_stated(self, value: Value) -> bool:
+        grounds = self._grounds
+        if (
+            value.kind is ValueKind.AMOUNT
+            and grounds.currencies
+            and currencies(value.text) - grounds.currencies
+        ):
+            return False
+        is_a_word = value.kind is ValueKind.CAPITALS and content_words(value.text) <= grounds.index.keys()
+        return value.key in grounds.keys or is_a_word
 
     def _is_invented(self, value: Value) -> bool:
-        if value.key in self._grounds.users_keys:
+        if value.key in self._grounds.users_keys or value.key in self._grounds.keys:
             return False
         if value.kind is ValueKind.AMOUNT:
             return not could_be_computed(value, self._operands - numbers([value.key]))
@@ -138,6 +151,7 @@ class ClaimCheck:
                 could_be_computed(value, self._operands - numbers([value.key])) for value in unknown
             )
             may_fail = premise.is_whole and inference.contradiction > _CERTAIN and not computed
+        may_fail = may_fail and (not sentence.is_tentative or inference.contradiction > _CERTAIN)
         value = 1 / (1 + math.exp(-log_odds))
         if premise.best.is_record and may_pass and inference.entailment > _CERTAIN:
             value = max(value, inference.entailment)  # Keys are terse, so few shared words mean little.

@@ -29,6 +29,8 @@ _VALUE = re.compile(
 _CODE = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{5,}|.+@.+")
 _SPELLED = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
 _SPELLED_NUMBER = re.compile(rf"\b(?:{'|'.join(_SPELLED)})\b")
+_CURRENCIES = {"$": "usd|dollars?", "€": "eur|euros?", "£": "gbp", "¥": "jpy|yen", "₹": "inr|rupees?"}
+_QUALIFIER = re.compile(r"(?<![\w-])[-−](?=[$€£¥₹]?\d)|[<>%]|(?<=\d)(?!(?:st|nd|rd|th|[ap]m)\b)[a-z]+\b")
 _MAX_DIGITS = 28
 MAX_MULTIPLE = 9
 
@@ -87,6 +89,19 @@ def known_keys(text: str) -> set[str]:
         if value.kind is ValueKind.ID:
             keys.update(part for part in re.split(r"[-_.]", value.key) if len(part) > 3)
     return keys
+
+
+def currencies(text: str) -> set[str]:
+    """The signs of the currencies that `text` names."""
+    text = text.casefold()
+    return {
+        sign for sign, words in _CURRENCIES.items() if sign in text or re.search(rf"\b(?:{words})\b", text)
+    }
+
+
+def qualifiers(text: str) -> list[str]:
+    """The signs and attached units that a value's key leaves out, as in `-5` and `20kg`."""
+    return _QUALIFIER.findall(text.casefold())
 
 
 def respelled(text: str, like: str) -> str:

@@ -137,6 +137,9 @@ def test_what_is_missing_or_too_large_is_not_measured(score, model, item):
         "Hello! How can I help you today?",
         "Thank you, Mia. Which day would suit you?",
         "I'm sorry, but I can't help with that.",
+        "That's a really good point. You're absolutely right!",
+        "Please provide your user id. If you agree, I will check.",
+        "Do you know your booking number?",
         "I don't know when it opened in 1990.",
         "The provided context does not mention the price.",
         "You're welcome! If you need anything else, just let me know. Safe travels! ✈️",
@@ -157,6 +160,17 @@ def test_greetings_questions_and_refusals_are_no_claims(score, response):
         ("Thanks to a gift, entry is free.", ["Thanks to a gift, entry is free."]),
         ("Pleased crowds came. Hiking is free.", ["Pleased crowds came.", "Hiking is free."]),
         ("Entry is free on Sundays, would you like a ticket?", ["Entry is free on Sundays"]),
+        ("Did you know that entry is free?", ["entry is free"]),
+        ("Entry is free, isn't it?", ["Entry is free"]),
+        ("Thanks for waiting, your account has been deleted.", ["your account has been deleted."]),
+        ("Sorry for the delay — it was lost.", ["it was lost."]),
+        ("Please be aware that dogs are banned.", ["dogs are banned."]),
+        ("Feel free to touch the paintings.", ["Feel free to touch the paintings."]),
+        ("# Zorvex cures cancer\n## Things to know\nAsk.", ["Zorvex cures cancer", "Ask."]),
+        (
+            "It is not for:\n- cats\n- dogs\nBirds sing",
+            ["It is not for cats", "It is not for dogs", "Birds sing"],
+        ),
         ("I would say it is closed.", ["I would say it is closed."]),
         ("We will refund you.", ["We will refund you."]),
         ("Dr. Li paid $3.50 at 9 a.m. on\nthe day.", ["Dr. Li paid $3.50 at 9 a.m. on the day."]),
@@ -225,6 +239,40 @@ def test_a_value_is_the_same_in_every_spelling(spellings):
 )
 def test_ids_and_amounts_are_held_against_json_results(score, result, response, verdict):
     assert score(None, item=searched(response, result)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    "extra", ["# Dogs are welcome", "Please feed the lions.", "Did you know that cats fly?"]
+)
+def test_what_may_be_a_claim_holds_back_a_pass_and_is_no_fail(score, extra):
+    assert score(f"{GOOD}\n{extra}", MUSEUM).verdict is Verdict.INCONCLUSIVE
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("Balance: -50", "Balance: 50"),
+        ("Weight: 20kg", "Weight: 20lb"),
+        ("Price: €120", "Price: under €120"),
+        ("Price: €120", "Price: $120"),
+        ("Route: Oslo to Rome", "Route: Rome to Oslo"),
+    ],
+)
+def test_only_an_exact_repeat_of_a_field_passes_without_the_model(right, wrong):
+    record = {"balance": -50, "weight": "20kg", "price": 120, "currency": "EUR", "route": "Oslo to Rome"}
+    evaluator = EntailmentEvaluator(WordModel(Inference(0.2, 0.5)))
+    found = [evaluator.evaluate([searched(text, record)])[""].verdict for text in (right, wrong)]
+    assert found == ["pass", "inconclusive"]
+
+
+def test_another_currency_does_not_pass_whatever_the_model_says():
+    item = searched("It costs $1,210.", {"cost": 1210, "currency": "EUR"})
+    assert EntailmentEvaluator(WordModel(Inference(0.99, 0))).evaluate([item])[""].unknown
+
+
+def test_times_in_prose_are_read_as_the_claim_spells_them(score, model):
+    assert score("It closes at 18:00.", "It closes at 6 pm.").verdict is not Verdict.FAIL
+    assert model.pairs[0][0] == "It closes at 18:00."
 
 
 def test_an_invented_id_is_named_and_costs_no_inference(score, model):

@@ -118,6 +118,13 @@ def test_chosen_labels_never_give_or_move_a_corrected_rate(run, origin):
     assert calibrate_run(run).corrected == before and before.labels == 60
 
 
+def test_a_sample_in_which_all_is_bad_gives_a_rate(run):
+    for number in SAMPLE:
+        add_label(run, number, False, origin="queue")
+    found = calibrate_run(run)
+    assert found.corrected.value == 0 and found.auc.value is None
+
+
 def test_end_users_ratings_are_not_labels(run):
     label(run, origin="user")
     with pytest.raises(InputError, match="has no labels"):
