@@ -78,7 +78,9 @@ class Redaction:
 
     def of_original(self, score: Score) -> Score:
         """The score of a user's function that saw the original."""
-        return score if self._rule is not None or score.cause is not None else _without_text(score)
+        if self._rule is not None:
+            return _relabelled(score, self._text)
+        return _relabelled(score if score.cause is not None else _without_text(score), lambda _: "withheld")
 
     def _text(self, text: str) -> str:
         assert self._rule is not None
@@ -121,6 +123,15 @@ def _without_text(score: Score) -> Score:
         evidence=tuple(map(blank, score.evidence)),
         warnings=(),
         children=tuple(map(_without_text, score.children)),
+    )
+
+
+def _relabelled(score: Score, change: Callable[[str], str]) -> Score:
+    """A function may name the parts of its score, or its kinds of evidence, after what it found."""
+    return evolve(
+        score,
+        children=[evolve(_relabelled(each, change), name=change(each.name)) for each in score.children],
+        evidence=[evolve(each, kind=each.kind and change(each.kind)) for each in score.evidence],
     )
 
 

@@ -16,6 +16,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from contextvars import Context, ContextVar
 from enum import Enum
+from inspect import getattr_static
 from pathlib import Path, PurePath
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -46,7 +47,8 @@ _SETTINGS_MODULES = frozenset({"argparse", "string", "textwrap", "types"})
 """The standard library's objects that count by their attributes. Most others hold only state."""
 _RUN_OPTIONS = frozenset({"resume", "concurrency", "timeout"})
 """In a script's parsed arguments, these are the run's and not the agent's."""
-_LIBRARY_STATE = re.compile(r"_(\w*_)?(cached?|loop)(_|$)").match
+_LIBRARY_STATE = re.compile(r"_(\w*_)?(cached?|loop|identity)(_|$)|invocation_\w*count$").match
+"""The attributes in which frameworks note that an agent has run."""
 _FINDS_BY_NAME = frozenset({"globals", "eval", "__subclasses__"})
 _IMPORTS_BY_NAME = frozenset({"import_module", "__import__"})
 _CONNECTION_MODULES = frozenset(
@@ -232,7 +234,12 @@ class _Walker:
             return kind.__qualname__
         with suppress(TypeError, ValueError):  # an array
             return hashlib.sha256(memoryview(value).tobytes()).hexdigest()
-        settings = {name: each for name, each in _attributes(value).items() if not _LIBRARY_STATE(name)}
+        settings = {
+            name: each
+            for name, each in _attributes(value).items()
+            if not _LIBRARY_STATE(name)
+            and not isinstance(getattr_static(kind, name, None), functools.cached_property)
+        }
         return kind.__qualname__, outline(settings, library_depth=library_depth + 1)
 
     def _queue(self, name: str, value: Any, place: object) -> None:

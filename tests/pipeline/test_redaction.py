@@ -186,3 +186,20 @@ def test_an_agents_exception_and_its_cases_id_are_redacted_in_events(hook):
     )
     assert [event.type for event in events][:2] == ["item_started", "agent_finished"]
     assert "41111" not in repr([attrs.astuple(event, recurse=False) for event in events])
+
+
+@pytest.mark.parametrize("is_rule", [True, False])
+def test_parts_that_a_function_names_after_the_original_are_redacted(is_rule):
+    def hide(text):
+        return text.replace("4242", "[card]")
+
+    def cards(item):
+        parts, evidence = [Score(0, name=item.response)], [Evidence("found", kind=item.response)]
+        return Score(0, children=parts, evidence=evidence)
+
+    hook = redact_text(hide) if is_rule else lambda item: map_text(item, hide)
+    report = evaluate_sync(
+        [Item(response="card 4242")], [metrics.function(cards, original=True)], redact=hook
+    )
+    assert report.verdict == "fail"
+    assert "card 4242" not in repr(report.items[0].scores)

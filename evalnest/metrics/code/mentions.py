@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from evalnest.metrics.code.tokenization import fold, is_unspaced, words
+from evalnest.model.matchers import compile_pattern
 
 _CONTEXT = 24
 """How many characters on each side of a mention are read."""
@@ -21,6 +22,10 @@ _AFTER_WORD = re.compile(
     "|입니|예요|부터|까지|보다|처럼|한테|으로|[이였인은는가을를에의로와과도만요다라랑께야죠]"
 ).match
 """With what joins a name without changing it: a place's rank, and Korean particles."""
+_LONG = (
+    r"(?![零〇一二两三四五六七八九十百千万萬亿億]{2})\p{Han}{4,}|[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{10,}"
+)
+"""So many letters are seldom part of another word, unless they spell a number."""
 
 _DENIED_BEFORE = re.compile(
     r"(?:\b(?:not|\w*n t|never|non|neither|nor|or|(?:other|rather) than|instead of|nicht|keine?|pas|niet"
@@ -80,11 +85,12 @@ def _mentions(said: list[str], due: list[str]) -> Iterator[tuple[str, str]]:
 def _unspaced_spans(text: str, said: list[str], letters: str) -> Iterator[tuple[int, int]]:
     """Outside ASCII, the same letters may be cut in other places."""
     joined, ends = "".join(said), list(accumulate(map(len, said)))
+    is_long = compile_pattern(_LONG).fullmatch(letters)
     for first in _starts(joined, letters):
         last = first + len(letters) - 1
         start, end = first + 1 + bisect(ends, first), last + 2 + bisect(ends, last)
         begins = text[start - 1] == " " or _BEFORE_WORD(text[max(0, start - _CONTEXT) : start])
-        if begins and (text[end] == " " or _AFTER_WORD(text, end)):
+        if is_long or (begins and (text[end] == " " or _AFTER_WORD(text, end))):
             yield start, end
 
 
