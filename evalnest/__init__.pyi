@@ -18,6 +18,7 @@ from .api import (
     verify,
 )
 from .api.calibration import calibrate, calibrate_sync
+from .api.erasing import erase
 from .api.experiment import experiment, experiment_sync
 from .api.run_calibration import calibrate_run, corrected_rates
 from .datasets import load_cases, load_items, load_tools, write_cases
@@ -145,6 +146,7 @@ __all__ = [
     "calibrate_sync",
     "compare",
     "corrected_rates",
+    "erase",
     "errors_and",
     "evaluate",
     "evaluate_sync",
