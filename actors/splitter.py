@@ -34,6 +34,7 @@ from evalnest.model.splitting import Split, agent_views, splitter
 BATCH_SIZE = 256
 SAMPLED_OUT = Outcome({}, weight=0.0)
 NO_CHECKS = Outcome({})
+_NO_ORIGINALS: Mapping[int, Item] = {}
 
 
 class SplitterActor:
@@ -118,21 +119,21 @@ class SplitterActor:
         position, context = message.position, message.context
         item = redacted.get(position, message.item)
         views = self._views(item, position)
-        originals = self._originals(message.item if item is not message.item else None, views, position)
-        guardrail, turns = message.guardrail, len(views)
-        size = message.size and message.size // turns + 1
-        self._size += message.size
+        originals = _NO_ORIGINALS if item is message.item else self._originals(message.item, views, position)
+        guardrail, turns, redaction = message.guardrail, len(views), self._redaction
+        if size := message.size:
+            self._size += size
+            size = size // turns + 1
         if guardrail is not None:
             guardrail.admit({(position, turn): view for turn, view in enumerate(views)})
         for turn, view in enumerate(views):
-            key = position, turn
+            key, original = (position, turn), originals.get(turn)
             self._entries.append(
                 Entry(key, view, names, message.from_agent, context, message.ticket, turns, None, size)
             )
             for branch in branches:
-                job = Job(
-                    key, view, context, redaction=self._redaction, original=originals.get(turn), size=size
-                )
+                # By position, since keywords would double the cost of building it.
+                job = Job(key, view, context, 1.0, (), None, None, False, redaction, original, size)
                 if guardrail is not None and branch.name in guardrail.plans:
                     job = replace(job, guardrail=guardrail)
                 self._jobs[branch].append(self._sampled(job, branch.plan))

@@ -19,9 +19,9 @@ log = logging.getLogger("evalnest")
 RETRY_WITHIN = 300.0
 """Seconds after which an export that was told to retry counts as lost. A Collector gives up then."""
 MAX_AWAITED = 10_000
-TICK = 0.05
-AT_ONCE = 32
-"""Traces are closed a few at a time, so that requests do not wait for the lock."""
+TICK = 0.1
+AT_ONCE = 256
+"""How many traces are closed together. Requests wait for the lock meanwhile."""
 LAST_WAIT = 60.0
 """At the end, how long the open traces may wait for the service to have room."""
 
@@ -110,8 +110,9 @@ class Receiver:
     def _close(self, now: float, room: int) -> bool:
         with self._lock:
             due = self._traces.take_due(now, limit=min(room, AT_ONCE))
-        for trace in due:
-            self._service.submit(trace.item())
+        # Submitted together, they share the actors' hops and the journal's transaction.
+        for item in [trace.item() for trace in due]:
+            self._service.submit(item)
         if self._traces.ignored:
             self._log_once("ignored", "traces without GenAI or OpenInference attributes are not scored")
         return bool(due)
