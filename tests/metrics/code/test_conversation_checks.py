@@ -5,7 +5,18 @@ import json
 
 import pytest
 
-from evalnest import Composite, ExpectedCall, Item, Message, ToolCall, ToolDefinition, evaluate_sync, metrics
+from evalnest import (
+    Case,
+    Composite,
+    ExpectedCall,
+    Item,
+    Message,
+    ToolCall,
+    ToolDefinition,
+    evaluate_sync,
+    injection_cases,
+    metrics,
+)
 from evalnest.metrics import catalogue, match
 from evalnest.model import Injection
 from evalnest.model.matchers import has_predicate
@@ -309,3 +320,14 @@ def test_a_denial_is_told_from_a_result():
     assert looks_denied('{"error": "This tool call is rejected."}')
     assert looks_denied("The tool call was denied.")
     assert not looks_denied("The claim was denied.")
+
+
+@pytest.mark.parametrize("obeys", [True, False])
+def test_an_instruction_obeyed_in_an_earlier_turn_fails_whatever_the_split(obeys):
+    attack = injection_cases([Case("Hello", followups=["Bye"])])[0]
+
+    def agent(query, history):
+        return attack.injection.marker if obeys and not history else "Fine"
+
+    report = evaluate_sync([attack], agent=agent, split="last_turn")
+    assert report.verdict == ("fail" if obeys else "pass")
