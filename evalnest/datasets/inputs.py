@@ -8,10 +8,11 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from evalnest.datasets.limits import MAX_SIZE, TOO_LARGE, UnreadableFile, check_expansion
+from evalnest.datasets.limits import MAX_SIZE, TOO_LARGE, UnreadableFile, check_expansion, most_expanded
 from evalnest.model import InputError, UsageError
 
 PathLike = str | os.PathLike[str]
@@ -41,10 +42,14 @@ class File:
         self.label = label
         """What the ids of its records start with."""
         self.suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        self._measured = False
 
     def lines(self, *, again: bool) -> Iterator[str]:
         """All lines. Pass `again` if the input will be read a second time."""
         with open(self.name, "rb") as stream:
+            if not self._measured and stream.seekable() and stream.peek(2).startswith(_GZIP):
+                _refuse_bomb(stream)
+                self._measured = True
             yield from _lines(stream)
 
 
@@ -145,6 +150,15 @@ class _Counted(io.RawIOBase):
         if self._compressed is not None:
             check_expansion(self.count, self._compressed.count)
         return read
+
+
+def _refuse_bomb(stream: io.BufferedReader) -> None:
+    """Unpacking is far quicker than parsing, so the start is unpacked first to see how much it grows."""
+    expanded = 0
+    with suppress(EOFError, zlib.error, gzip.BadGzipFile), gzip.GzipFile(fileobj=stream) as unpacked:
+        while expanded <= most_expanded(0) and (block := unpacked.read(1_000_000)):
+            check_expansion(expanded := expanded + len(block), stream.tell())
+    stream.seek(0)
 
 
 def _lines(binary: io.BufferedReader) -> Iterator[str]:

@@ -36,8 +36,12 @@ class UnreadableFile(Exception):
         super().__init__(f"{line}: {cause}")
 
 
+def most_expanded(compressed: int) -> int:
+    return max(MAX_EXPANDED, MAX_RATIO * compressed)
+
+
 def check_expansion(expanded: int, compressed: int) -> None:
-    if expanded > max(MAX_EXPANDED, MAX_RATIO * compressed):
+    if expanded > most_expanded(compressed):
         limit = f"{MAX_EXPANDED:,} bytes and {MAX_RATIO} times its size"
         raise UnreadableFile(1, f"the file expands to more than {limit}; unpack it, or save it as JSON Lines")
 

@@ -87,3 +87,22 @@ def test_a_file_that_expands_past_the_limit_is_refused(save, book, monkeypatch):
     for path in (save("a.jsonl.gz", gzip.compress(b" " * 100_000)), book([["query"], ["Q"]])):
         with pytest.raises(InputError, match="expands to more than 1,000 bytes"):
             load_items(path)
+
+
+def test_a_gzip_bomb_is_refused_before_its_records_are_read(save, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_EXPANDED", 500_000)
+    monkeypatch.setattr(limits, "MAX_RATIO", 2)
+    with pytest.raises(InputError, match="expands to more than"):
+        load_items(save("a.jsonl.gz", gzip.compress(GOOD.encode() * 50_000)))
+
+
+@pytest.mark.parametrize("categories", [False, True])
+def test_a_value_that_parquet_stores_once_counts_for_each_row(tmp_path, monkeypatch, categories):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    monkeypatch.setattr(limits, "MAX_EXPANDED", 50_000)
+    monkeypatch.setattr(limits, "MAX_RATIO", 2)
+    queries = arrow.DictionaryArray.from_arrays([0] * 100, ["x" * 10_000])
+    table = arrow.table({"query": queries, "response": ["A"] * 100})
+    parquet.write_table(table, tmp_path / "a.parquet", compression="zstd", store_schema=categories)
+    *read, rest = load_items(tmp_path / "a.parquet")
+    assert len(read) <= 5 and "expands to more than" in rest.unreadable

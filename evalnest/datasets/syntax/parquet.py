@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from evalnest.datasets.limits import Record, UnreadableFile, check_expansion
+from evalnest.datasets.limits import Record, UnreadableFile, check_expansion, most_expanded
 from evalnest.model.errors import missing_extra
 
 
@@ -13,17 +13,25 @@ def read_parquet(path: str, size: int) -> Iterator[Record]:
         import pyarrow.parquet
     except ImportError:
         raise missing_extra(f"{path}: a Parquet file", "parquet") from None
-    number = 0
+    number = expanded = 0
     try:
         with open(path, "rb") as stream, pyarrow.parquet.ParquetFile(stream) as table:
-            groups = map(table.metadata.row_group, range(table.num_row_groups))
-            check_expansion(sum(group.total_byte_size for group in groups), size)
-            for batch in table.iter_batches(256):
+            groups = [table.metadata.row_group(at).total_byte_size for at in range(table.num_row_groups)]
+            check_expansion(sum(groups), size)
+            # A repeated value is stored once, so each row may be as large as its whole group is said to be.
+            rows = min(max(most_expanded(size) // max([1, *groups]), 1), 256)
+            for batch in table.iter_batches(rows):
+                check_expansion(expanded := expanded + sum(map(_size, batch.columns)), size)
                 for row in batch.to_pylist(maps_as_pydicts="strict"):
                     number += 1
                     yield number, {name: _plain(value) for name, value in row.items()}
     except (pyarrow.ArrowException, OSError, ValueError, KeyError) as error:
         raise UnreadableFile(number + 1, f"the Parquet file is damaged ({error}); export it again") from None
+
+
+def _size(column: Any) -> int:
+    """Categories, as pandas writes them, stay encoded in memory until they are read."""
+    return int((column.dictionary_decode() if hasattr(column, "dictionary_decode") else column).nbytes)
 
 
 def _plain(value: Any) -> Any:
