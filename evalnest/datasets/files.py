@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from copy import copy
 from functools import partial
 from itertools import chain
@@ -36,7 +37,7 @@ _WRAPPERS = (
     *("runs", "results", "conversations"),
 )
 _INHERITED = ("tools", "tool_definitions", "tags", "context")
-_INHERITED_BY_CASES = ("metrics", "goal", "persona", "approvals", "faults", "expected_state")
+_INHERITED_BY_CASES = ("metrics", "followups", "goal", "persona", "approvals", "faults", "expected_state")
 _UNUSUAL = MARKERS | {*_WRAPPERS, "item"}
 
 
@@ -156,15 +157,32 @@ class Dataset:
             if isinstance(members := data.get(name), list) and not is_transcript(members):
                 shared = {key: value for key, value in data.items() if self._is_inherited(key)}
                 inheriting = copy(members)  # With its lines, if it has any.
-                inheriting[:] = [_inherit(shared, member) for member in members]
+                inheriting[:] = [self._inherit(shared, member) for member in members]
                 return inheriting
         return None
 
     def _is_inherited(self, key: str) -> bool:
+        if key in _INHERITED or (key.startswith("expected_") and self._columns.is_field(key)):
+            return True
         # A misspelt key is passed on too, to be refused with the first case.
-        return key in _INHERITED or (
-            self._columns.of_cases and (key in _INHERITED_BY_CASES or meant_field(key) is not None)
-        )
+        return self._columns.of_cases and (key in _INHERITED_BY_CASES or meant_field(key) is not None)
+
+    def _inherit(self, shared: dict[str, Any], member: Any) -> Any:
+        """A record has the whole file's values where it has none of its own, and the checks of both."""
+        if shared and isinstance(member, str):
+            member = {"query": member}
+        if not (shared and isinstance(member, dict)):
+            return member
+        with suppress(InputError):  # The record is refused when it is read.
+            own = self._columns.layout(tuple(member)).fields  # It may have a field under another name.
+            shared = {
+                key: value
+                for key, value in shared.items()
+                if key in member or own.isdisjoint(self._columns.layout((key,)).fields)
+            }
+        if shared.get("metrics") and member.get("metrics"):
+            return shared | member | {"metrics": [*several(shared["metrics"]), *several(member["metrics"])]}
+        return shared | member
 
     def _is_suite(self, data: dict[str, Any]) -> bool:
         for name in SUITES:
@@ -173,17 +191,6 @@ class Dataset:
                 own = self._columns.layout(tuple(data)).fields - {"query", *_INHERITED, *_INHERITED_BY_CASES}
                 return not own and any(map(self._columns.is_field, members[0]))
         return False
-
-
-def _inherit(shared: dict[str, Any], member: Any) -> Any:
-    """A record has the whole file's values where it has none of its own, and the checks of both."""
-    if shared and isinstance(member, str):
-        member = {"query": member}
-    if not (shared and isinstance(member, dict)):
-        return member
-    if shared.get("metrics") and member.get("metrics"):
-        return shared | member | {"metrics": [*several(shared["metrics"]), *several(member["metrics"])]}
-    return shared | member
 
 
 def _transposed(data: dict[str, Any]) -> list[Any] | None:

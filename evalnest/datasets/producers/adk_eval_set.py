@@ -56,6 +56,9 @@ def _case(case: Fields, source: DocumentSource) -> Case:
         "metrics": [f"rubric:{text}" for text in criteria if text],
         "expected_state": either(case, "final_session_state") or None,
     }
+    asked = [part for invocation in invocations for part in _parts(either(invocation, "user_content"))]
+    if any(either(part, "inline_data") or either(part, "file_data") for part in asked):
+        source.note("the images and files in a user's turn are left out, and the agent gets only the text")
     if not scenario:
         return Case(**fields, **_script([*map(_turn, invocations)], metadata, source))
     persona = either(scenario, "user_persona")

@@ -1,12 +1,14 @@
 """Harbor's Agent Trajectory Interchange Format. A trajectory is one item."""
 
+import glob
 from collections.abc import Iterator
 from functools import reduce
 from operator import add
+from pathlib import PurePosixPath
 from typing import Any
 
 from evalnest.datasets.producers.entry import DocumentSource, ForeignRecord, members, present
-from evalnest.model import Item, Telemetry, Usage
+from evalnest.model import InputError, Item, Telemetry, Usage
 from evalnest.transcripts import read_item
 from evalnest.transcripts.coerce import Fields, fields_of
 
@@ -25,8 +27,14 @@ def entries(trajectory: Fields, source: DocumentSource) -> Iterator[ForeignRecor
 
 def _item(trajectory: Fields, source: DocumentSource) -> Item:
     agent, sequel = fields_of(trajectory.get("agent")), trajectory.get("continued_trajectory_ref")
+    steps = members(trajectory.get("steps"))
+    # Terminus can log its commands as raw text. Only what they printed then shows that there were any.
+    raw = not any(step.get("tool_calls") for step in steps) and any(
+        step.get("source") == "agent" and _observed(step) for step in steps
+    )
     return read_item(
-        {"messages": list(_messages(trajectory, source)), "tools": agent.get("tool_definitions")},
+        {"messages": list(_messages(trajectory, source, set())), "tools": agent.get("tool_definitions")},
+        **present(calls_recorded=False if raw else None),
         # Files of one run share its session id.
         id=trajectory.get("trajectory_id") or (trajectory.get("session_id") if source.alone else None),
         telemetry=Telemetry(usage=_usage(trajectory), model=agent.get("model_name")),
@@ -37,12 +45,18 @@ def _item(trajectory: Fields, source: DocumentSource) -> Item:
     )
 
 
-def _messages(trajectory: Fields, source: DocumentSource) -> Iterator[dict[str, Any]]:
+def _messages(trajectory: Fields, source: DocumentSource, opened: set[str]) -> Iterator[dict[str, Any]]:
     helpers = {
         str(each.get("trajectory_id")): each for each in members(trajectory.get("subagent_trajectories"))
     }
     author = fields_of(trajectory.get("agent")).get("name")
-    for step in members(trajectory.get("steps")):
+    steps = members(trajectory.get("steps"))
+    for step in steps:
+        results = _observed(step)
+        if step is steps[-1]:  # A sub-agent that no step refers to has worked by now too.
+            awaited = {str(each.get("trajectory_id")) for each in _references(results)}
+            for id in [id for id in helpers if id not in awaited]:
+                yield from _delegated(helpers.pop(id), source, opened)
         calls = [
             {"id": call.get("tool_call_id"), "name": call.get("function_name"), "args": call.get("arguments")}
             for call in members(step.get("tool_calls"))
@@ -54,24 +68,37 @@ def _messages(trajectory: Fields, source: DocumentSource) -> Iterator[dict[str, 
             "reasoning_content": step.get("reasoning_content"),
             "tool_calls": calls,
         }
-        results = members(fields_of(step.get("observation")).get("results"))
-        for result in results:
-            for reference in members(result.get("subagent_trajectory_ref")):
-                if helper := helpers.pop(str(reference.get("trajectory_id")), None):
-                    yield from _delegated(helper, source)
-                else:
-                    source.note(
-                        f"a sub-agent's steps are in {reference.get('trajectory_path')}, not in this run"
-                    )
+        for reference in _references(results):
+            if helper := helpers.pop(str(reference.get("trajectory_id")), None):
+                yield from _delegated(helper, source, opened)
+            # The harness has sub-agents of its own, which only summarise the history.
+            elif (path := reference.get("trajectory_path")) and step.get("source") == "agent":
+                yield from _delegated(_stored_apart(str(path), source, opened), source, opened)
         yield from _results(step, results, calls)
-    for helper in helpers.values():
-        name = fields_of(helper.get("agent")).get("name")
-        source.note(f"no step refers to the sub-agent {name!r}, so its steps are not read")
 
 
-def _delegated(helper: Fields, source: DocumentSource) -> Iterator[dict[str, Any]]:
+def _observed(step: Fields) -> list[Fields]:
+    return members(fields_of(step.get("observation")).get("results"))
+
+
+def _references(results: list[Fields]) -> list[Fields]:
+    return [each for result in results for each in members(result.get("subagent_trajectory_ref"))]
+
+
+def _stored_apart(path: str, source: DocumentSource, opened: set[str]) -> Fields:
+    """A sub-agent's own file, once. Only this file's folder is searched, wherever the path leads."""
+    name = PurePosixPath(path).name
+    if name in opened:
+        return {}
+    opened.add(name)
+    for helper in source.beside(glob.escape(name), "").values() if name.endswith(".json") else ():
+        return helper
+    raise InputError(f"a sub-agent's steps are in {path}; put that file beside this one")
+
+
+def _delegated(helper: Fields, source: DocumentSource, opened: set[str]) -> Iterator[dict[str, Any]]:
     """A sub-agent's calls count. Its prompts are not the user's, and its words are not the answer."""
-    for message in _messages(helper, source):
+    for message in _messages(helper, source, opened):
         if message["role"] == "tool":
             yield message
         elif message.get("tool_calls"):

@@ -45,15 +45,15 @@ def entries(log: Fields, source: DocumentSource) -> Iterator[ForeignRecord | Inp
 def _item(sample: Fields, task: Fields, prefix: str) -> Item:
     attachments, output = fields_of(sample.get("attachments")), fields_of(sample.get("output"))
     # The model calls of a scorer are not the agent's.
-    solving = takewhile(
-        lambda event: event.get("type") not in ("scorer", "scorers"), members(sample.get("events"))
+    solving = list(
+        takewhile(lambda event: event.get("type") not in ("scorer", "scorers"), members(sample.get("events")))
     )
     calls = [event for event in solving if event.get("event") == "model"]
     given = sample.get("input")
     messages = members(sample.get("messages")) or (
         [{"role": "user", "content": given}] if isinstance(given, str) else members(given)
     )
-    messages = _attach(messages, attachments)
+    messages = _attach(_with_hidden_calls(messages, solving), attachments)
     # The sample's input may hold examples, with replies of their own.
     asked = [
         at for at, each in enumerate(messages) if (each.get("source"), each.get("role")) == ("input", "user")
@@ -81,6 +81,38 @@ def _item(sample: Fields, task: Fields, prefix: str) -> Item:
         ),
         **_ending(sample, scores),
     )
+
+
+def _with_hidden_calls(messages: list[Fields], events: list[Fields]) -> list[Fields]:
+    """A sub-agent's calls, and those of a history that was replaced, are only among the events."""
+    places = {
+        str(call.get("id")): at
+        for at, message in enumerate(messages)
+        for call in members(message.get("tool_calls"))
+    }
+    before: dict[int, list[Fields]] = {}
+    hidden: list[Fields] = []
+    for event in _tool_events(events):
+        if (at := places.get(str(id := event.get("id")))) is not None:
+            before.setdefault(at, []).extend(hidden)
+            hidden = []
+        elif event.get("function") != "submit" or event.get("error"):  # It became the answer.
+            call = {"id": id, "function": event.get("function"), "arguments": event.get("arguments")}
+            hidden.append({"role": "assistant", "content": "", "tool_calls": [call]})
+            if not event.get("pending"):
+                result = {"content": event.get("result", ""), "error": event.get("error")}
+                hidden.append({"role": "tool", "tool_call_id": id, **result})
+    answered = any(last.get("role") == "assistant" for last in messages[-1:])
+    before.setdefault(len(messages) - answered, []).extend(hidden)
+    merged = [each for at, message in enumerate(messages) for each in (*before.get(at, ()), message)]
+    return merged + before.get(len(messages), [])
+
+
+def _tool_events(events: list[Fields]) -> Iterator[Fields]:
+    for event in events:
+        if event.get("event") == "tool":
+            yield event
+        yield from _tool_events(members(event.get("events")))  # Older logs nest them.
 
 
 def _ending(sample: Fields, scores: Fields) -> dict[str, str]:

@@ -8,24 +8,30 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.datasets.producers.entry import DocumentSource, ForeignRecord, members, present
-from evalnest.model import ExpectedCall, InputError, Item, Telemetry, Usage
+from evalnest.model import Case, ExpectedCall, InputError, Item, Telemetry, Usage
 from evalnest.transcripts import read_item
 from evalnest.transcripts.coerce import Fields, fields_of, several
 from evalnest.transcripts.usage import count, read_usage
 
-MARKERS = ("simulations", "termination_reason")
+MARKERS = ("simulations", "termination_reason", "user_scenario")
 
 _FAILURES = ("max_steps", "timeout", "too_many_errors", "agent_error", "context_window_exceeded")
 _ENDINGS = (None, "user_stop", "agent_stop")
+_UNCHECKED = ("communicate_info", "nl_assertions", "env_assertions")
 
 
 def claims(document: Fields, _: DocumentSource) -> bool:
     if "simulations" in document:
         return "tasks" in document
+    if "user_scenario" in document:
+        return "evaluation_criteria" in document
     return {"task_id", "reward_info", "messages"} <= document.keys()
 
 
 def entries(document: Fields, source: DocumentSource) -> Iterator[ForeignRecord | InputError]:
+    if "user_scenario" in document:
+        yield ForeignRecord(document, _case, "", source)
+        return
     results, simulations = document, members(document.get("simulations"))
     if "simulations" not in document:  # The folder form has a file for each simulation.
         results, simulations = source.beside("../results.json", "").get("None", {}), [document]
@@ -36,7 +42,33 @@ def entries(document: Fields, source: DocumentSource) -> Iterator[ForeignRecord 
     domain = fields_of(info.get("environment_info")).get("domain_name")
     prefix = "" if source.alone or not domain else f"{domain}/"
     for simulation in sorted(simulations, key=lambda each: count(each.get("trial")) or 0):
-        yield ForeignRecord(simulation, _item, tasks.get(str(simulation.get("task_id")), {}), info, prefix)
+        task = tasks.get(str(simulation.get("task_id")), {})
+        if source.wants_cases and task.get("user_scenario"):
+            # The simulated user's words answered the old agent, so the task is played afresh.
+            yield ForeignRecord(simulation, lambda _, task: _case(task, prefix, source), task)
+        else:
+            _name_unchecked(task, source)
+            yield ForeignRecord(simulation, _item, task, info, prefix)
+
+
+def _case(task: Fields, prefix: str, source: DocumentSource) -> Case:
+    _name_unchecked(task, source)
+    scenario = fields_of(task["user_scenario"])
+    goal = scenario.get("instructions")
+    if isinstance(goal, dict):
+        goal = "\n".join(f"{name}: {text}" for name, text in goal.items() if text)
+    return Case(
+        id=f"{prefix}{task.get('id')}",
+        goal=goal,
+        persona=scenario.get("persona") or None,
+        expected_calls=_expected_calls(task),
+        metadata=present(**{name: task.get(name) for name in ("initial_state", "evaluation_criteria")}),
+    )
+
+
+def _name_unchecked(task: Fields, source: DocumentSource) -> None:
+    for name in filter(fields_of(task.get("evaluation_criteria")).get, _UNCHECKED):
+        source.note(f"the tasks' {name} are not checked here, only by tau2's own reward")
 
 
 def _item(simulation: Fields, task: Fields, info: Fields, prefix: str) -> Item:

@@ -5,6 +5,7 @@ from typing import Any
 from evalnest.model import ToolOutcome
 from evalnest.transcripts.builder import TranscriptBuilder
 from evalnest.transcripts.coerce import Fields, as_data, as_text, fields_of, first, several
+from evalnest.transcripts.failures import looks_like_error
 
 _TEXT = ("text", "input_text", "output_text")
 _REASONING = ("thinking", "reasoning")
@@ -13,6 +14,7 @@ _RESULTS = ("tool_result", "tool-result")
 # Gemini and Bedrock name a block by its one key. Traces of agents on those models hold them.
 _KEYED_CALLS = ("function_call", "functionCall", "toolUse")
 _KEYED_RESULTS = ("function_response", "functionResponse", "toolResult")
+_CODE_TOOL = "code_execution"
 _IDS = ("tool_use_id", "tool_call_id", "toolCallId", "toolUseId", "id")
 _MEDIA = ("image", "image_url", "input_image", "document", "file", "input_file", "audio", "search_result")
 _ERROR_FLAGS = ("is_error", "isError", "tool_call_error")
@@ -35,7 +37,12 @@ def read_content(builder: TranscriptBuilder, content: Any) -> None:
         elif not kind and (call := fields_of(first(block, *_KEYED_CALLS))):
             _read_call(builder, call)
         elif not kind and (result := fields_of(first(block, *_KEYED_RESULTS))):
-            read_result_block(builder, result)
+            read_result_block(builder, _bare_error(result))
+        elif not kind and (code := fields_of(first(block, "executable_code", "executableCode"))):
+            builder.call(_CODE_TOOL, {"code": code.get("code")}, None, hosted=True)
+        elif not kind and (ran := fields_of(first(block, "code_execution_result", "codeExecutionResult"))):
+            failed = ran.get("outcome") in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
+            read_result_block(builder, {"name": _CODE_TOOL, "output": ran.get("output"), "is_error": failed})
         elif not kind and (not block or given is content):
             builder.text(given)  # Text, or a structured answer stored as it is.
         elif kind == "refusal":
@@ -50,6 +57,14 @@ def read_content(builder: TranscriptBuilder, content: Any) -> None:
             read_result_block(builder, block)
         else:
             builder.extra(given)
+
+
+def _bare_error(result: Fields) -> Fields:
+    """ADK puts a result that is no object under `result`, which would hide the shape of an error."""
+    response = fields_of(result.get("response"))
+    if response.keys() == {"result"} and looks_like_error(text := as_text(response["result"])):
+        return {**result, "response": text}
+    return result
 
 
 def _read_call(builder: TranscriptBuilder, block: Fields) -> None:

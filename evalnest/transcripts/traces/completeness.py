@@ -11,6 +11,10 @@ def missing_part(spans: list[Span], activity: Activity, dialogue: TraceDialogue)
     tops = _tops(spans, activity)
     if any(span.start and span.end is None and runs.kind(span) == "chain" for span in tops):
         return "its outermost run has not ended"
+    if len(spans) > 1:  # A root that was exported alone is read from its own messages.
+        listed = {id for span in spans for id in span.descendants}
+        if left_out := listed - {span.id for span in spans}:
+            return f"it lacks the run {min(left_out)}, which another lists as its child"
     # A server may hand the work to a task whose link to the request was not traced.
     longest = max(tops, key=lambda span: span.last_seen - span.start, default=None)
     tops = [span for span in tops if span is longest or kind_of(span) or not _within(span, longest)]

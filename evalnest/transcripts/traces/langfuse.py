@@ -106,16 +106,21 @@ def _root(trace: Fields, observed: list[Span]) -> Span:
 
 
 def _metadata(trace: Fields, own: Fields) -> dict[str, Any]:
-    scores = {
-        str(score.get("name")): first(
-            score, "stringValue" if score.get("dataType") == "CATEGORICAL" else "value"
-        )
-        for score in map(fields_of, several(trace.get("scores")))
-        if score
-    }
+    given: dict[str, list[Any]] = {}
+    for score in filter(None, map(fields_of, several(trace.get("scores")))):
+        value = score.get("stringValue" if score.get("dataType") == "CATEGORICAL" else "value")
+        given.setdefault(str(score.get("name")), []).append(value)
+    scores = {name: _combined(values) for name, values in given.items()}
     facts = {name: trace.get(name) for name in ("name", "userId", "sessionId", "release", "version")}
     facts["metadata"] = {key: value for key, value in own.items() if key not in _OTEL_KEYS}
     return {name: value for name, value in (facts | {"scores": scores}).items() if value}
+
+
+def _combined(values: list[Any]) -> Any:
+    """Several people, or several observations, may have a score of one name."""
+    if all(value == values[0] for value in values):
+        return values[0]
+    return sum(values) / len(values) if all(isinstance(value, int | float) for value in values) else values
 
 
 def _tokens(observation: Fields, side: str) -> int | None:

@@ -75,6 +75,9 @@ def _span(run: Fields, parent: Span | None) -> Span:
         succeeded=run.get("status") == "success",
         error=error or None,
         about=None if parent_id else _about(run, metadata),
+        descendants=tuple(
+            map(str, several(decoded(first(run, "child_run_ids", "direct_child_run_ids") or None)))
+        ),
     )
 
 

@@ -35,6 +35,8 @@ class Span:
     events: list[SpanEvent] = field(factory=list)
     about: dict[str, Any] | None = None
     """Fields of the item, such as its tags, on the span that stands for the whole trace."""
+    descendants: tuple[str, ...] = ()
+    """The ids of spans inside this one, where its tool lists them."""
 
     def update(self, later: "Span") -> None:
         """A span may be sent twice, or in two parts: one when it starts, and one when it ends."""
@@ -42,7 +44,7 @@ class Span:
         self.attributes, self.events = old.attributes | new.attributes, new.events or old.events
         self.start, self.end, self.succeeded = new.start or old.start, new.end, new.succeeded
         self.name, self.parent_id = new.name or old.name, new.parent_id or old.parent_id
-        self.error = new.error or old.error
+        self.error, self.descendants = new.error or old.error, new.descendants or old.descendants
         self.about = (old.about or {}) | (new.about or {}) or None
 
     @property

@@ -1,0 +1,164 @@
+"""Calls, failures and expectations that a file keeps out of the way still count."""
+
+import json
+import zipfile
+
+import pytest
+
+from evalnest.datasets import load_cases, load_items
+from evalnest.model import ExpectedCall, InputError
+
+USER, ANSWER = {"role": "user", "content": "Renew 8"}, {"role": "assistant", "content": "Done"}
+HEADER = {"status": "success", "eval": {"task": "desk", "model": "m"}}
+
+
+def outcomes(item):
+    return [(call.name, call.outcome) for call in item.tool_calls]
+
+
+def test_an_inspect_sub_agents_calls_count_in_their_order(save):
+    def turn(name):
+        call = {"role": "assistant", "content": "", "tool_calls": [{"id": name, "function": name}]}
+        return call, {"role": "tool", "tool_call_id": name, "content": "fine"}
+
+    def ran(name, **more):
+        return {"event": "tool", "id": name, "function": name, "arguments": {}, "result": "", **more}
+
+    events = [ran("clerk"), ran("renew", error={"message": "no loan"}), ran("mail", events=[ran("send")])]
+    messages = [USER, *turn("clerk"), *turn("mail"), ANSWER]
+    sample = {"id": 1, "messages": messages, "events": [*events, ran("submit")]}
+    (item,) = load_items(save("log.json", HEADER | {"samples": [sample]}))
+    assert outcomes(item) == [("clerk", "ok"), ("renew", "error"), ("mail", "ok"), ("send", "ok")]
+    assert item.response == "Done"
+
+
+@pytest.mark.parametrize("lost", [None, "messages/0", "messages/2"])
+def test_an_inspect_sample_is_joined_from_its_chunks(tmp_path, lost):
+    files = {
+        "sample": {"id": 1, "epoch": 1, "message_refs": [[0, 1], [2, 3]]},
+        "metadata": {"shelf": 4},
+        "messages/0": [USER, {"role": "assistant", "content": "A draft"}],
+        "messages/2": [{"role": "assistant", "content": "attachment://0"}],
+        "attachments/0": ["Done"],
+    }
+    with zipfile.ZipFile(tmp_path / "a.eval", "w") as archive:
+        archive.writestr("header.json", json.dumps(HEADER))
+        for name in files.keys() - {lost}:
+            archive.writestr(f"samples/1_epoch_1/{name}.json", json.dumps(files[name]))
+    if lost:
+        with pytest.raises(InputError, match="copy the log again"):
+            load_items(tmp_path / "a.eval")
+    else:
+        (item,) = load_items(tmp_path / "a.eval")
+        assert [message.text for message in item.messages] == ["Renew 8", "Done"]
+        assert item.metadata["metadata"] == {"shelf": 4}
+
+
+def trajectory(*steps, **more):
+    last = {"source": "agent", "message": "Done"}
+    return {
+        "schema_version": "ATIF-v1.7",
+        "steps": [{"source": "user", "message": "Go"}, *steps, last],
+        **more,
+    }
+
+
+def step(name, **result):
+    observation = {"results": [{"source_call_id": name, "content": "text", **result}]}
+    calls = [{"tool_call_id": name, "function_name": name, "arguments": {}}]
+    return {"source": "agent", "tool_calls": calls, "observation": observation}
+
+
+def test_an_atif_sub_agents_failure_counts_wherever_it_is_kept(save):
+    apart = [{"trajectory_path": "/logs/helper.json"}]
+    helper = trajectory(step("rm", extra={"is_error": True}, subagent_trajectory_ref=apart))
+    main = save("main.json", trajectory(step("task", subagent_trajectory_ref=apart)))
+    with pytest.raises(InputError, match="put that file beside this one"):
+        load_items(main)
+    save("helper.json", helper)  # It also refers to itself.
+    helper = trajectory(step("rm", extra={"is_error": True}))
+    for path in (main, save("b.json", trajectory(step("task"), subagent_trajectories=[helper]))):
+        (item,) = load_items(path)
+        assert (outcomes(item), item.response) == ([("task", "ok"), ("rm", "error")], "Done")
+
+
+def test_commands_that_were_logged_as_raw_text_are_not_recorded(save):
+    raw = {
+        "source": "agent",
+        "message": '{"commands": ["rm a"]}',
+        "observation": {"results": [{"content": "$"}]},
+    }
+    (item,) = load_items(save("raw.json", trajectory(raw)))
+    (quiet,) = load_items(save("quiet.json", trajectory()))
+    assert (item.tool_calls, quiet.tool_calls) == (None, ())
+
+
+def test_an_adk_session_shows_wrapped_errors_and_failed_code(save):
+    parts = [
+        {"functionCall": {"name": "renew", "args": {}}},
+        {"functionResponse": {"name": "renew", "response": {"result": "Error: no loan"}}},
+        {"executableCode": {"code": "1/0", "language": "PYTHON"}},
+        {"codeExecutionResult": {"outcome": "OUTCOME_FAILED", "output": "division by zero"}},
+        {"text": "Done"},
+    ]
+    events = [{"author": "user", "invocationId": "i", "content": {"parts": [{"text": "Renew 8"}]}}]
+    events += [{"author": "desk", "content": {"parts": [part]}} for part in parts]
+    (item,) = load_items(save("session.json", {"id": "s", "events": events}))
+    assert outcomes(item) == [("renew", "error"), ("code_execution", "error")]
+
+
+def test_an_image_in_an_adk_case_is_named(save, caplog):
+    turn = {"user_content": {"parts": [{"text": "Which book?"}, {"inline_data": {"data": "AA"}}]}}
+    load_cases(save("set.json", {"eval_cases": [{"eval_id": "a", "conversation": [turn]}]}))
+    assert "images and files" in caplog.text
+
+
+def test_a_tau2_task_is_played_afresh_and_its_other_criteria_are_named(save, caplog):
+    task = {
+        "id": "7",
+        "user_scenario": {"persona": "Brief", "instructions": {"reason_for_call": "Renew 8", "domain": None}},
+        "evaluation_criteria": {
+            "actions": [{"name": "renew", "arguments": {}}],
+            "nl_assertions": ["Is kind"],
+        },
+    }
+    messages = [USER, ANSWER, {"role": "user", "content": "###STOP###"}]
+    runs = [{"task_id": "7", "trial": trial, "messages": messages} for trial in (0, 1)]
+    results = save("results.json", {"tasks": [task], "simulations": runs})
+    assert len(list(load_items(results))) == 2
+    assert "nl_assertions are not checked" in caplog.text
+    for path in (results, save("tasks.json", [task])):
+        (case,) = load_cases(path)
+        assert (case.id, case.goal, case.persona) == ("7", "reason_for_call: Renew 8", "Brief")
+        assert (case.followups, case.expected_calls) == ((), (ExpectedCall("renew", {}),))
+
+
+def test_a_langsmith_trace_that_lacks_a_listed_run_is_inconclusive(save):
+    root = {
+        "id": "a",
+        "trace_id": "a",
+        "run_type": "chain",
+        "inputs": {"messages": [USER]},
+        "outputs": ANSWER,
+    }
+    child = root | {"id": "b", "parent_run_id": "a", "run_type": "llm"}
+    (whole,) = load_items(save("a.jsonl", [root | {"child_run_ids": ["b"]}, child]))
+    (part,) = load_items(save("b.jsonl", [root | {"child_run_ids": ["b", "c"]}, child]))
+    assert whole.unreadable is None and "lacks the run c" in part.unreadable
+
+
+def test_langfuse_scores_of_one_name_are_averaged(save):
+    observation = {"id": "o", "traceId": "t", "type": "GENERATION", "input": [USER], "output": ANSWER}
+    scores = [{"name": "right", "value": value} for value in (0, 0, 0, 1)]
+    (item,) = load_items(save("t.json", {"id": "t", "observations": [observation], "scores": scores}))
+    assert item.metadata["scores"] == {"right": 0.25}
+
+
+def test_expectations_above_a_list_hold_for_each_record_without_its_own(save):
+    shared = {"expected_calls": ["renew"], "followups": ["Thanks"], "tools": [{"name": "renew"}]}
+    own = {"query": "B", "expected_tools": ["mail"], "tool_definitions": [{"name": "mail"}]}
+    path = save("suite.json", shared | {"cases": [{"query": "A"}, own]})
+    for load in (load_items, load_cases):
+        names = [(each.expected_calls[0].name, each.tools[0].name) for each in load(path)]
+        assert names == [("renew", "renew"), ("mail", "mail")]
+    assert next(load_cases(path)).followups == ("Thanks",)
