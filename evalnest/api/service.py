@@ -1,5 +1,6 @@
 """`open_service`: evaluation inside a long-running program."""
 
+import hashlib
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -9,17 +10,19 @@ from typing import Any, overload
 from evalnest.actors.guardrail import Guardrail
 from evalnest.actors.memory import MAX_QUEUE_BYTES
 from evalnest.actors.pipeline import Folder, new_run_info
-from evalnest.actors.redaction import Redact
+from evalnest.actors.redaction import Redact, Redaction
 from evalnest.actors.service import ServicePipeline
 from evalnest.actors.sinks import Sink
 from evalnest.actors.source import Source, Sources, to_sources
 from evalnest.api.handle import PipelineHandle
 from evalnest.api.recording import Function, record
 from evalnest.api.size import measure
+from evalnest.journal import Label, add_label
 from evalnest.kernel import Promise
 from evalnest.model import Cause, Item, ItemResult, UsageError
 from evalnest.model.errors import describe
 from evalnest.model.events import Event
+from evalnest.model.redaction import TextRule
 from evalnest.model.splitting import Split
 
 MAX_ITEM_SIZE = 4_000_000
@@ -91,7 +94,7 @@ class Service(PipelineHandle[ServicePipeline]):
             max_bytes=max_queue_bytes,
         )
         super().__init__(pipeline)
-        self._max_item_size = max_item_size
+        self._max_item_size, self._redact = max_item_size, redact
 
     @property
     def journal(self) -> Folder | None:
@@ -137,6 +140,28 @@ class Service(PipelineHandle[ServicePipeline]):
         `messages`, or else the only one that could be. Raises `UsageError` if `query` names no argument.
         """
         return partial(self.record, query=query) if agent is None else record(agent, self.submit, query)
+
+    def add_label(
+        self,
+        item: str | int,
+        value: bool | float,
+        *,
+        metric: str | None = None,
+        note: str = "",
+        origin: str = "api",
+        author: str | None = None,
+    ) -> Label:
+        """`evalnest.add_label` for this service's journal, under its `redact`. It blocks while it writes."""
+        if self.journal is None:
+            raise UsageError("labels are kept beside the journal; give open_service a journal=")
+        if (hook := self._redact) is not None:
+            hide = Redaction(hook).error_text
+            if isinstance(hook, TextRule) and hide(str(item)) != str(item):
+                raise UsageError("the id holds text that is redacted; give items ids that do not")
+            note = hide(note) if note and isinstance(note, str) else note
+            if isinstance(author, str) and hide(author) != author:  # two authors must not become one
+                author = hashlib.sha256(ascii((self._pipeline.info.id, author)).encode()).hexdigest()[:12]
+        return add_label(self.journal, item, value, metric=metric, note=note, origin=origin, author=author)
 
     def note_loss(self, what: str, count: int = 1) -> None:
         """Put on record that something never reached `submit`, so that no report of this time can pass."""

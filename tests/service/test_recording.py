@@ -4,7 +4,8 @@ import sys
 import pytest
 import trio
 
-from evalnest import Outage, UsageError, load_report, metrics, open_service
+from evalnest import Outage, UsageError, load_report, metrics, open_service, redact_text
+from evalnest.journal import load_labels
 
 TOKEN = "Bearer not-a-real-token"
 
@@ -88,3 +89,12 @@ def test_a_forked_child_is_told_why_nothing_is_scored_and_the_loss_is_on_record(
     report = load_report(tmp_path)
     assert report.verdict == "inconclusive"
     assert "before a fork" in " ".join(report.info.notes)
+
+
+@pytest.mark.parametrize("redact", [redact_text(lambda text: text.replace("4111", "#")), lambda item: item])
+def test_a_labels_note_and_author_are_redacted(tmp_path, redact):
+    with open_service([metrics.non_empty()], journal=tmp_path, redact=redact) as service:
+        for author in ("a4111", "b4111"):
+            service.add_label("chat-7", False, note="you charged 4111", author=author)
+    assert len(labels := load_labels(tmp_path)) == 2
+    assert not any("charged 4111" in each.note or each.author.endswith(("a4111", "b4111")) for each in labels)

@@ -297,3 +297,18 @@ async def test_without_a_token_only_this_machine_may_send():
         transport = httpx.ASGITransport(ingest, client=(address, 1))
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
             assert (await client.post("/v1/traces", json={})).status_code == status
+
+
+@pytest.mark.parametrize(("retried", "verdict"), [(True, "pass"), (False, "inconclusive")])
+def test_an_export_that_was_not_even_read_is_lost_unless_it_comes_again(
+    serving, tmp_path, monkeypatch, retried, verdict
+):
+    spans = spans_of_a_run()
+    with serving() as client:
+        send(client, spans_of_a_run())
+        with monkeypatch.context() as patch:
+            patch.setattr(bodies, "MAX_HELD", 1)
+            assert send(client, spans).status_code == 429
+        if retried:
+            send(client, spans)
+    assert load_report(tmp_path).verdict == verdict

@@ -18,7 +18,16 @@ from evalnest.model import UsageError
 from evalnest.web.access import LOOPBACK, Guard
 from evalnest.web.ingest import otlp
 from evalnest.web.ingest.assembly import TraceAssembler
-from evalnest.web.ingest.bodies import JSON, JSON_LINES, PROTOBUF, BodyReader, Refusal, media_type, unpack
+from evalnest.web.ingest.bodies import (
+    JSON,
+    JSON_LINES,
+    PROTOBUF,
+    BodyReader,
+    Refusal,
+    Unread,
+    media_type,
+    unpack,
+)
 from evalnest.web.ingest.receiver import Receiver
 from evalnest.web.ingest.records import read_feedback, store_feedback
 
@@ -92,12 +101,17 @@ class IngestApp:
 
     async def _export(self, read: Callable[[bytes, str], otlp.Export], request: Request) -> Response:
         take = partial(self._receiver.take_export, read)
+        length = request.headers.get("content-length")
         try:
             faults = await self._take(request, (PROTOBUF, JSON), take)
+        except Unread:
+            self._receiver.expect_retry(length)
+            raise
         except Refusal as refusal:
             if not refusal.temporary and media_type(request) in (PROTOBUF, JSON):
-                self._receiver.lose("exports were refused", str(refusal))
+                self._receiver.lose("exports were refused")
             raise
+        self._receiver.note_retry(length)
         return otlp.accepted(media_type(request), faults)
 
     async def _transcripts(self, request: Request) -> Response:
@@ -106,9 +120,7 @@ class IngestApp:
 
     async def _feedback(self, request: Request) -> Response:
         feedback = await self._take(request, (JSON,), read_feedback)
-        await anyio.to_thread.run_sync(
-            store_feedback, self._service.journal, feedback, limiter=self._labelling
-        )
+        await anyio.to_thread.run_sync(store_feedback, self._service, feedback, limiter=self._labelling)
         return Response(status_code=204)
 
     def _status(self, _request: Request) -> Response:

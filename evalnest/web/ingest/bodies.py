@@ -37,6 +37,10 @@ class Refusal(Exception):
         return self.status in (429, 503)
 
 
+class Unread(Refusal):
+    """A temporary refusal, before the whole body had come."""
+
+
 def media_type(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
@@ -65,11 +69,11 @@ class BodyReader:
                     if len(body) + len(chunk) > MAX_BODY:
                         raise Refusal(413, _TOO_LARGE)
                     if self._held + len(chunk) > MAX_HELD:
-                        raise Refusal(429, "too many large requests are being received; send it again")
+                        raise Unread(429, "too many large requests are being received; send it again")
                     body += chunk
                     self._held += len(chunk)
         except (TimeoutError, ClientDisconnect):
-            raise Refusal(503, f"the body did not arrive whole within {READ_TIMEOUT:g} s") from None
+            raise Unread(503, f"the body did not arrive whole within {READ_TIMEOUT:g} s") from None
 
 
 def unpack(sent: bytearray, encoding: str, media: str) -> bytes:

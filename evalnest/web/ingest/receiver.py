@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from evalnest.api.service import Service
 from evalnest.model import UsageError
@@ -34,8 +34,8 @@ class Receiver:
         self._service, self._traces = service, traces
         self._lock, self._stopping = threading.Lock(), threading.Event()
         self._closer: threading.Thread | None = None
-        self._awaited: OrderedDict[int, float] = OrderedDict()
-        """The hashes of the exports that were told to retry, with when."""
+        self._awaited: OrderedDict[Hashable, float] = OrderedDict()
+        """When each export was told to retry. It is known by its hash or, if unread, its length."""
         self._logged: set[str] = set()
 
     def start(self) -> None:
@@ -63,16 +63,24 @@ class Receiver:
             with self._lock:
                 self._check_running()
                 self._traces.add(export.parts, time.monotonic())
-                if self._awaited:
-                    self._awaited.pop(hash(body), None)
         except Refusal as refusal:
             if refusal.temporary:
-                with self._lock:
-                    self._awaited.setdefault(hash(body), time.monotonic())
+                self.expect_retry(hash(body))
             raise
+        if self._awaited:
+            self.note_retry(hash(body))
         if export.faults:
-            self.lose("spans could not be read", export.faults[0], len(export.faults))
+            self.lose("spans could not be read", len(export.faults))
         return export.faults
+
+    def expect_retry(self, export: Hashable) -> None:
+        with self._lock:
+            self._awaited.setdefault(export, time.monotonic())
+
+    def note_retry(self, export: Hashable) -> None:
+        if export in self._awaited:
+            with self._lock:
+                self._awaited.pop(export, None)
 
     def take_transcripts(self, body: bytes, media: str) -> list[str]:
         """Takes all of them or none, and returns their ids."""
@@ -82,10 +90,10 @@ class Receiver:
             self._service.submit(item)
         return [str(item.id) for item in items]
 
-    def lose(self, what: str, why: str, count: int = 1) -> None:
+    def lose(self, what: str, count: int = 1) -> None:
         """Put on record that spans are gone for good. The traces that they were part of may look whole."""
         self._service.note_loss(what, count)
-        self._log_once(what, f"{what}: {why}")
+        self._log_once(what, f"{what}; the reply to the sender says why")  # the reason may quote it
 
     def _check_running(self) -> None:
         if self._closer is None or self._stopping.is_set():
@@ -124,7 +132,7 @@ class Receiver:
                 awaited.popitem(last=False)
                 lost += 1
         if lost:
-            self.lose("exports were turned away and not sent again", "the service had no room", lost)
+            self.lose("exports were turned away and not sent again", lost)
 
     def _log_once(self, topic: str, message: str) -> None:
         if topic not in self._logged:

@@ -6,11 +6,11 @@ import secrets
 from itertools import islice
 from typing import Any
 
-from evalnest.actors.pipeline import Folder
+from evalnest.api.service import Service
 from evalnest.datasets.columns import ITEM_NAMES, Columns
 from evalnest.datasets.items import read_record
 from evalnest.datasets.numbering import Numbering
-from evalnest.journal.labels import END_USER, MAX_TEXT, add_label
+from evalnest.journal.labels import END_USER, MAX_TEXT
 from evalnest.model import InputError, Item, JournalError, UsageError
 from evalnest.transcripts import is_message
 from evalnest.transcripts.coerce import describe_shape
@@ -72,11 +72,11 @@ def read_feedback(body: bytes, _media: str) -> dict[str, Any]:
     return {"item": options.pop("id"), "origin": END_USER} | options
 
 
-def store_feedback(folder: Folder | None, feedback: dict[str, Any]) -> None:
-    if folder is None:
+def store_feedback(service: Service, feedback: dict[str, Any]) -> None:
+    if service.journal is None:
         raise Refusal(404, "this service keeps no journal, so it has no place for feedback")
     try:
-        add_label(folder, **feedback)
+        service.add_label(**feedback)
     except UsageError as error:
         raise Refusal(400, str(error)) from None
     except JournalError as error:
