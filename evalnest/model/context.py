@@ -48,8 +48,12 @@ class ConversationContext:
     def case(self) -> Case:
         """A copy of the case whose data is mutable, and belongs to this conversation alone."""
         mine = copy(self._case)
+        metadata = thaw(mine.metadata)
+        # A case file's `metadata:` loads under that name, where `-m field:` and stored journals expect it.
+        if isinstance(nested := metadata.get("metadata"), dict):
+            metadata = nested | metadata
         # The constructor would freeze them again.
-        object.__setattr__(mine, "metadata", thaw(mine.metadata))
+        object.__setattr__(mine, "metadata", metadata)
         object.__setattr__(mine, "expected_state", thaw(mine.expected_state))
         object.__setattr__(mine, "input", deepcopy(thaw(mine.input)))
         return mine

@@ -55,8 +55,9 @@ class Cluster:
         needs_originals = self._redacting and any(
             isinstance(leaf, Check) or getattr(leaf, "original", False) for leaf in plan.leaves
         )
-        has_own_cluster = not isinstance(runtime, ProcessRuntime | None)
-        if needs_originals or has_own_cluster or isinstance(plan, CompiledCases):
+        if runtime is not None and not isinstance(runtime, ProcessRuntime):  # it has a cluster of its own
+            return EvaluatorActor(plan, breaker)
+        if needs_originals or isinstance(plan, CompiledCases):
             return EvaluatorActor(plan, breaker)
         self._schedulers.append(evaluator := ClusterEvaluator(plan, runtime, breaker))
         return evaluator

@@ -31,7 +31,8 @@ class ClusterRunner(ShardScheduler[RunCase]):
         repetitions: int,
     ) -> None:
         self._user = agent.user if isinstance(agent.user, SimulatedUser) else None
-        super().__init__("the agent", concurrency, max_workers=self._user and self._user.judge.concurrency)
+        max_workers = None if self._user is None else self._user.judge.concurrency
+        super().__init__("the agent", concurrency, max_workers=max_workers)
         self._agent, self._timeout, self._repetitions = agent, timeout, repetitions
         self._splitter, self._reporter = splitter, reporter
         self._announced: set[int] = set()

@@ -13,7 +13,7 @@ import pytest
 from conversations.playing import play
 from hosts import on_every_loop
 
-from evalnest import Case, UsageError
+from evalnest import Case, UsageError, load_cases
 
 
 class Shop:
@@ -279,6 +279,15 @@ async def test_each_conversation_gets_its_own_mutable_copy_of_the_case():
     items = await play([case] * 3, agent, environment=lambda case: SimpleNamespace(state=case.metadata))
     assert [item.state for item in items] == [{"orders": ["q"]}] * 3
     assert [item.metadata for item in items] == [{"orders": []}] * 3
+
+
+async def test_a_case_files_metadata_mapping_is_the_cases_metadata(tmp_path):
+    (path := tmp_path / "cases.yaml").write_text("- {query: q, shop: a, metadata: {orders: [A1], shop: b}}")
+    (item,) = await play(
+        list(load_cases(path)), str, environment=lambda case: SimpleNamespace(state=case.metadata)
+    )
+    assert (item.state["orders"], item.state["shop"]) == (["A1"], "a")
+    assert item.metadata == {"shop": "a", "metadata": {"orders": ["A1"], "shop": "b"}}
 
 
 @pytest.mark.parametrize("given", [object(), sync_shop(None), lambda case, other: None])
