@@ -35,6 +35,8 @@ class Notes:
 
     def name_unused(self, file: str, task: Item | Case, own: Container[str] = ()) -> None:
         """Mention metadata that looks like an expectation which the task lacks, except for `own` keys."""
+        if isinstance(task, Case) and "choices" not in own and _hides_choices(task):
+            self.add(file, "the agent is not shown the 'choices'; write them into the query")
         for key, field in _suspects(tuple(task.metadata)):
             value = task.metadata[key]
             if value in (None, "") or key in own:
@@ -45,6 +47,13 @@ class Notes:
             elif getattr(task, field) is None:
                 option = shlex.quote(f"{field}={key}")
                 self.add(file, f"{key!r} is not checked; if it is what you expect, add --field {option}")
+
+
+def _hides_choices(case: Case) -> bool:
+    choices = case.metadata.get("choices")
+    return isinstance(choices, list) and any(
+        isinstance(choice, str) and choice not in (case.query or "") for choice in choices
+    )
 
 
 def recorded_scores(metadata: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

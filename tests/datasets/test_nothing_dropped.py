@@ -162,3 +162,18 @@ def test_expectations_above_a_list_hold_for_each_record_without_its_own(save):
         names = [(each.expected_calls[0].name, each.tools[0].name) for each in load(path)]
         assert names == [("renew", "renew"), ("mail", "mail")]
     assert next(load_cases(path)).followups == ("Thanks",)
+
+
+@pytest.mark.parametrize(("result", "outcome"), [("Error: no loan", "error"), ("Renewed", "ok")])
+def test_an_adk_tool_span_shows_a_wrapped_error(save, result, outcome):
+    facts = {"gen_ai.tool.name": "renew", "gcp.vertex.agent.tool_response": json.dumps({"result": result})}
+    (item,) = load_items(
+        save("a.json", [{"trace_id": "t", "span_id": "s", "name": "x", "attributes": facts}])
+    )
+    assert outcomes(item) == [("renew", outcome)]
+
+
+@pytest.mark.parametrize(("query", "named"), [("Which is red?", True), ("A) plum or B) lime?", False)])
+def test_choices_that_the_agent_would_not_see_are_named(save, caplog, query, named):
+    load_cases(save("quiz.jsonl", [{"input": query, "choices": ["plum", "lime"], "target": "A"}]))
+    assert ("not shown the 'choices'" in caplog.text) == named

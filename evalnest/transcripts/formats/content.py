@@ -4,7 +4,7 @@ from typing import Any
 
 from evalnest.model import ToolOutcome
 from evalnest.transcripts.builder import TranscriptBuilder
-from evalnest.transcripts.coerce import Fields, as_data, as_text, fields_of, first, several
+from evalnest.transcripts.coerce import Fields, as_data, as_text, decoded, fields_of, first, several
 from evalnest.transcripts.failures import looks_like_error
 
 _TEXT = ("text", "input_text", "output_text")
@@ -37,7 +37,7 @@ def read_content(builder: TranscriptBuilder, content: Any) -> None:
         elif not kind and (call := fields_of(first(block, *_KEYED_CALLS))):
             _read_call(builder, call)
         elif not kind and (result := fields_of(first(block, *_KEYED_RESULTS))):
-            read_result_block(builder, _bare_error(result))
+            read_result_block(builder, {**result, "response": bare_error(result.get("response"))})
         elif not kind and (code := fields_of(first(block, "executable_code", "executableCode"))):
             builder.call(_CODE_TOOL, {"code": code.get("code")}, None, hosted=True)
         elif not kind and (ran := fields_of(first(block, "code_execution_result", "codeExecutionResult"))):
@@ -59,12 +59,12 @@ def read_content(builder: TranscriptBuilder, content: Any) -> None:
             builder.extra(given)
 
 
-def _bare_error(result: Fields) -> Fields:
+def bare_error(response: Any) -> Any:
     """ADK puts a result that is no object under `result`, which would hide the shape of an error."""
-    response = fields_of(result.get("response"))
-    if response.keys() == {"result"} and looks_like_error(text := as_text(response["result"])):
-        return {**result, "response": text}
-    return result
+    wrapper = fields_of(decoded(response))
+    if wrapper.keys() == {"result"} and looks_like_error(text := as_text(wrapper["result"])):
+        return text
+    return response
 
 
 def _read_call(builder: TranscriptBuilder, block: Fields) -> None:

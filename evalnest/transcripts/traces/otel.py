@@ -3,6 +3,7 @@
 from typing import Any
 
 from evalnest.transcripts.coerce import Fields, decoded, fields_of, first, several
+from evalnest.transcripts.formats.content import bare_error
 from evalnest.transcripts.traces.attributes import structure, text
 from evalnest.transcripts.traces.span import Span
 
@@ -87,7 +88,7 @@ def tool_arguments(span: Span) -> Any:
 
 def tool_result(span: Span) -> Any:
     given = _of_tool(span, ("gen_ai.tool.call.result", "tool_response"), _ADK_RESULT)
-    return decoded(_of_event(span, "gen_ai.choice", "message")) if given is None else given
+    return decoded(_of_event(span, "gen_ai.choice", "message")) if given is None else bare_error(given)
 
 
 def tools(span: Span) -> Any:
