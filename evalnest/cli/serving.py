@@ -12,7 +12,7 @@ from evalnest.cli import options
 from evalnest.cli.screen import reserve_output, warn
 
 _FROM_SUITE = (
-    *("split", "redact", "sinks", "title", "subject", "parameters"),
+    *("redact", "sinks", "title", "subject", "parameters"),
     *("retention", "drain", "max_item_size", "max_queue_bytes"),
 )
 
@@ -104,8 +104,9 @@ def serve(
         raise UsageError("the token that sends traces must not read them; give the viewer another")
     screen = reserve_output()
     with open_suite(suite) as defined:
-        settings = {"split": None} | {name: defined[name] for name in _FROM_SUITE if name in defined}
-        service = Service(defined["sources"], journal=out, **settings | ({"split": split} if split else {}))
+        settings = {name: defined[name] for name in _FROM_SUITE if name in defined}
+        settings["split"] = split or defined.get("split")  # by default as for a file
+        service = Service(defined["sources"], journal=out, **settings)
     ingest, reading = IngestApp(service, token=token, **assembly), view_token or new_token()
     app = with_viewer(ingest, out, reading, hosts=(*LOOPBACK, host) if is_loopback(host) else None)
     config = uvicorn.Config(

@@ -59,7 +59,7 @@ class IngestApp:
         self._receiver = Receiver(service, TraceAssembler(settle=settle, quiet=quiet, max_traces=max_traces))
         # One body is unpacked at a time, which bounds the memory. A second would only wait for the GIL.
         self._parsing, self._labelling = anyio.CapacityLimiter(1), anyio.CapacityLimiter(1)
-        routes = {
+        routes: dict[str, Callable[[Request], Awaitable[Response]]] = {
             "/v1/traces": partial(self._export, otlp.read_traces_request),
             "/v1/logs": partial(self._export, otlp.read_logs_request),
             "/v1/transcripts": self._transcripts,
