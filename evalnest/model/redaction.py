@@ -9,7 +9,7 @@ import attrs
 from evalnest.model.errors import UsageError
 from evalnest.model.item import Item
 from evalnest.model.matchers import is_matcher
-from evalnest.model.score import Score
+from evalnest.model.score import Evidence, Score
 
 _VIEWS = ("query", "response", "tool_calls")
 _STRUCTURED = (("query", "input"), ("response", "output"))
@@ -83,16 +83,14 @@ def map_text(item: Item, change: Callable[[str], str]) -> Item:
 
 def map_score_text(score: Score, change: Callable[[str], str]) -> Score:
     """The score with `change` applied to its reasons, evidence and warnings, at every depth."""
-    texts = [score.reason and change(score.reason), tuple(map(change, score.warnings))]
-    if texts == [score.reason, score.warnings] and not (score.evidence or score.children):
+    reason, warnings = score.reason and change(score.reason), tuple(map(change, score.warnings))
+    if (reason, warnings) == (score.reason, score.warnings) and not (score.evidence or score.children):
         return score
-    evidence = [
-        attrs.evolve(each, **{name: change(text) for name, text in _texts(each) if name != "kind"})
-        for each in score.evidence
-    ]
+    evidence = [attrs.evolve(each, **_changed_texts(each, change)) for each in score.evidence]
     children = [map_score_text(child, change) for child in score.children]
-    return attrs.evolve(score, reason=texts[0], warnings=texts[1], evidence=evidence, children=children)
+    return attrs.evolve(score, reason=reason, warnings=warnings, evidence=evidence, children=children)
 
 
-def _texts(record: Any) -> list[tuple[str, str]]:
-    return [(name, text) for name, text in attrs.asdict(record, recurse=False).items() if type(text) is str]
+def _changed_texts(evidence: Evidence, change: Callable[[str], str]) -> dict[str, Any]:
+    fields = attrs.asdict(evidence, recurse=False)
+    return {name: change(text) for name, text in fields.items() if type(text) is str and name != "kind"}
