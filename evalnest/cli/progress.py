@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 from evalnest.api import Run
+from evalnest.api.experiment import Experiment
 
 T = TypeVar("T")
 
@@ -26,7 +27,7 @@ class Counted(Generic[T]):
 
 
 @contextmanager
-def open_progress(run: Run, *, wanted: bool) -> Iterator[Callable[[int | None], None]]:
+def open_progress(run: Run | Experiment, *, wanted: bool) -> Iterator[Callable[[int | None], None]]:
     """Gives the function that redraws the bars, from the number of items expected if that is known."""
     if not (wanted and sys.stderr.isatty()):
         yield lambda total: None

@@ -36,6 +36,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "stop_early": (bool, "True or False"),
     "seed": (int, "a whole number"),
     "baseline": (str | PathLike | Report, "a report or its folder"),
+    "compare_options": (dict, "a dict"),
     "parameters": (dict, "a dict"),
     "judge": (Judge | Jury, "a judge"),
     "journal": (str | PathLike, "a folder's path"),
