@@ -104,11 +104,10 @@ SCENARIOS = {
     "Those three, against a baseline at 0.92": (NEAR, None, {"base_rate": 0.92}),
 }
 LIVE = {
-    "Live, agent at 0.97": ((0.97,), 1),
-    "Live, agent at 0.75": ((0.75,), 1),
-    "Live, agent at 0.97, failures 10 times slower": ((0.97,), 10),
-    "Live, agent at 0.75, failures 10 times slower": ((0.75,), 10),
-    "Live, those three, failures 10 times slower": (NEAR, 10),
+    "Live, agent at 0.97": (0.97, 1),
+    "Live, agent at 0.75": (0.75, 1),
+    "Live, agent at 0.97, failures 10 times slower": (0.97, 10),
+    "Live, agent at 0.75, failures 10 times slower": (0.75, 10),
 }
 
 
@@ -119,9 +118,9 @@ def main(count="1200", words=""):
             dice, orders = random.Random(title), int(count) // SETS
             agents = [rates[number % len(rates)] for number in range(SETS)]
             show(title, [each for rate in agents for each in trials(dice, orders, rate, gate, **shape)])
-    for title, (rates, slowdown) in LIVE.items():
+    for title, (rate, slowdown) in LIVE.items():
         if words in title:
-            runs = [(seed, rates[seed % len(rates)], slowdown) for seed in range(int(count) // 10)]
+            runs = [(seed, rate, slowdown) for seed in range(int(count) // 10)]
             show(title, [trio.run(live_trial, *each, clock=MockClock(autojump_threshold=0)) for each in runs])
 
 

@@ -25,6 +25,7 @@ from evalnest import (
     metrics,
     open_run,
 )
+from evalnest.model import Message, Step, Workflow
 from evalnest.stats.betting import PositiveTotal
 
 CHECKS, NINETY = [metrics.contains("ok")], Gate(min_pass_rate=0.9)
@@ -303,3 +304,16 @@ def test_a_slice_does_not_take_the_whole_runs_verdict_against_a_baseline():
     items = [evolve(item, metadata={"said": item.response}) for item in recorded(lambda n: n < 30, 60)]
     report = evaluate_sync(items, CHECKS, baseline=base)
     assert (report.verdict, report.slices("said")["ok"].verdict) == ("fail", "pass")
+
+
+def test_one_agent_of_a_workflow_stops_a_run_only_to_fail():
+    def run(planned):
+        steps = [
+            Step(name, messages=(Message("assistant", said),))
+            for name, said in (("planner", planned), ("booker", "ok"))
+        ]
+        items = [Item(query="q", response="ok", workflow=Workflow(tuple(steps)))] * 150
+        return evaluate_sync(items, CHECKS, gate=Gate(min_pass_rate=0.5, each_agent=True), stop_early=True)
+
+    bad, good = run("no"), run("ok")
+    assert (bad.verdict, len(bad.items) < 50, good.verdict, len(good.items)) == ("fail", True, "pass", 150)
