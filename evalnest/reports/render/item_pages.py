@@ -25,7 +25,7 @@ _MAX_PROMPTS = 20
 _LONGEST_ANCHOR = 120
 
 
-class Link(NamedTuple):
+class ItemAnchor(NamedTuple):
     name: str
     anchor: str
 
@@ -138,11 +138,11 @@ class ItemPages:
         """The anchor of the run that did worst on one metric, or on all of them."""
         return self._anchors[id(min(runs, key=lambda run: (_standing(run, key), _standing(run, None))))]
 
-    def group_members(self) -> dict[str, list[Link]]:
+    def group_members(self) -> dict[str, list[ItemAnchor]]:
         """By each failure group's id."""
         return self._links(lambda result: [key.id for key in failure_groups_of(result)])
 
-    def metric_failures(self) -> dict[str, list[Link]]:
+    def metric_failures(self) -> dict[str, list[ItemAnchor]]:
         """By metric key. An error of the agent fails every metric, as in the figures."""
         found = self._links(
             lambda result: [
@@ -151,11 +151,11 @@ class ItemPages:
         )
         return {key: found[key] for key in self._run.metrics if key in found}
 
-    def _links(self, lists_of: Callable[[ItemResult], Iterable[str]]) -> dict[str, list[Link]]:
-        lists: dict[str, list[Link]] = {}
+    def _links(self, lists_of: Callable[[ItemResult], Iterable[str]]) -> dict[str, list[ItemAnchor]]:
+        lists: dict[str, list[ItemAnchor]] = {}
         for result in self.shown:
             for name in lists_of(result) if result.verdict is Verdict.FAIL else ():
-                lists.setdefault(name, []).append(Link(line(result.id, 40), self._anchors[id(result)]))
+                lists.setdefault(name, []).append(ItemAnchor(line(result.id, 40), self._anchors[id(result)]))
         if sum(map(len, lists.values())) <= MAX_LINKS:
             return lists
         return {name: links[: max(1, MAX_LINKS // len(lists))] for name, links in lists.items()}

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from evalnest.formatting import line
 from evalnest.journal import ItemFilter, JournalReader, Label, labels, load_labels
 from evalnest.journal.format import FILE_NAME, storable
-from evalnest.model import JournalError, RunInfo, UsageError
+from evalnest.model import ItemResult, JournalError, RunInfo, UsageError
 
 RESCAN = 1.0
 """The least number of seconds between two walks."""
@@ -46,9 +46,9 @@ class RunFolder:
             raise HTTPException(404, f"The run {self.title} has been deleted or moved.")
 
     def revision(self) -> str:
-        """Changes with each record."""
+        """Changes with each record, and when something else edits the file."""
         self.check()
-        return JournalReader(self.folder).chain.head
+        return f"{JournalReader(self.folder).chain.head} {self.written()}"
 
     def labels_revision(self) -> Hashable:
         return labels.labels_revision(self.folder)
@@ -76,8 +76,15 @@ class RunFolder:
             filter, sort, descending, (self.revision(), filter.label and self.labels_revision())
         )
 
+    def why_unlabellable(self, result: ItemResult) -> str | None:
+        if result.item.unreadable is not None:
+            return "This item cannot be labelled, since it was erased or could not be read."
+        if len(self.journal.select(ItemFilter(id=result.id))) > 1:
+            return "This item cannot be labelled, since labels go by id and another item has the same."
+        return None
+
     def distinct_ids(self) -> Sequence[str]:
-        """A label goes by id, so it cannot be given to one of several items that share theirs."""
+        """Those that only one item has."""
         return self._ids(self.revision())
 
     def _distinct_ids(self, _: Hashable) -> Sequence[str]:

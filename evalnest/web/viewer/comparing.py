@@ -1,6 +1,7 @@
 """Two or more runs against each other, and two of their conversations side by side."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -9,10 +10,11 @@ from starlette.responses import Response
 
 from evalnest.analysis.changed_cases import Move
 from evalnest.analysis.comparison import RunDifferences
+from evalnest.api.experiment import MANIFEST, experiment_folders
 from evalnest.api.stored import stored_report
 from evalnest.formatting import line, number, percent
 from evalnest.journal import ItemFilter
-from evalnest.model import ItemResult, UsageError
+from evalnest.model import InputError, ItemResult, UsageError
 from evalnest.reports.comparison import compare
 from evalnest.reports.render.changes import changes
 from evalnest.reports.render.item_pages import PageLinks
@@ -21,6 +23,7 @@ from evalnest.reports.render.transcripts import Transcript
 from evalnest.reports.render.trees import explanations
 from evalnest.reports.render.view import View
 from evalnest.web.viewer.alignment import align
+from evalnest.web.viewer.audit import Audits, AuditState
 from evalnest.web.viewer.cache import BackgroundCache
 from evalnest.web.viewer.catalog import RunFolder
 from evalnest.web.viewer.item import ROOM, case_in, find_item, item_query, pair_url
@@ -60,18 +63,15 @@ def comparison_page(visit: Visit) -> Response:
     names = tuple(dict.fromkeys(visit.query.getlist("run")))
     if not 2 <= len(names) <= MAX_COMPARED:
         raise UsageError(f"tick from 2 to {MAX_COMPARED} runs in the list of runs, to compare them")
-    runs = {name: visit.site.catalog.find(name) for name in names}
-    if (baseline := visit.get("baseline")) is None:  # the oldest
-        baseline = min(
-            runs.values(), key=lambda run: (run.journal.manifest().info.started, run.written())
-        ).name
+    runs = {name: visit.find(name) for name in names}
+    baseline = visit.get("baseline") or _default_baseline(list(runs.values())).name
     if baseline not in runs:
         raise UsageError(f"the baseline {line(baseline)} is not among the runs that are compared")
     runs = {baseline: runs[baseline]} | runs
     cache = visit.site.keep(comparison_page, BackgroundCache[tuple[View, dict[str, CaseLists]]](2))
     version = tuple(run.revision() for run in runs.values())
     view, lists = visit.needs(
-        cache.get(tuple(runs), version, partial(_compare, runs), wait=PATIENCE, renew=1)
+        cache.get(tuple(runs), version, partial(_compare, visit.site.audits, runs), wait=PATIENCE, renew=1)
     )
 
     variant = visit.get("with") or next(iter(lists))
@@ -100,7 +100,7 @@ def pair_page(visit: Visit) -> Response:
     names, records = visit.query.getlist("run"), visit.query.getlist("record")
     if len(names) != 2 or len(records) != 2:
         raise UsageError("the address needs two runs and two records; open a case from a comparison")
-    runs = list(map(visit.site.catalog.find, names))
+    runs = list(map(visit.find, names))
     found = [
         find_item(run, None, whole_number("record", each)) for run, each in zip(runs, records, strict=True)
     ]
@@ -119,7 +119,23 @@ def pair_page(visit: Visit) -> Response:
     return visit.page("pair.html", sides=sides, keys=keys, alignment=align(*transcripts))
 
 
-def _compare(runs: Mapping[str, RunFolder]) -> tuple[View, dict[str, CaseLists]]:
+def _default_baseline(runs: Sequence[RunFolder]) -> RunFolder:
+    """An experiment's runs start together, so its own order decides. Otherwise it is the oldest run."""
+    parent = runs[0].folder.parent
+    if all(run.folder.parent == parent for run in runs) and not (parent / MANIFEST).is_symlink():
+        by_folder = {run.folder: run for run in runs}
+        with suppress(InputError):  # another program's file of that name
+            if order := [
+                by_folder[each] for each in experiment_folders(parent).values() if each in by_folder
+            ]:
+                return order[0]
+    return min(runs, key=lambda run: (run.journal.manifest().info.started, run.written()))
+
+
+def _compare(audits: Audits, runs: Mapping[str, RunFolder]) -> tuple[View, dict[str, CaseLists]]:
+    for run in runs.values():
+        if audits.check(run, wait=None) is not AuditState.INTACT:
+            run.journal.verify()  # the records that are about to be read, without counting them twice
     comparison = compare(
         {name: stored_report(run.journal, ItemFilter(), lazy=True) for name, run in runs.items()}
     )

@@ -74,6 +74,7 @@ def item_page(visit: Visit) -> Response:
         metadata=_data(dict(result.item.metadata)) if result.item.metadata else "",
         others=list(_other_runs(visit, result)),
         labels=run.labels(result.id),
+        unlabellable=run.why_unlabellable(result),
     )
 
 

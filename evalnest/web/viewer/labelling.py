@@ -1,6 +1,6 @@
 """Giving labels, on an item's page or in the queue, which hides the scores until the label is given."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
@@ -26,8 +26,8 @@ def queue_page(visit: Visit) -> Response:
     _check_metric(metric, metrics)
     ids, labelled, queue = run.distinct_ids(), _drawn_labels(run, metric), _queue(visit, metric)
     current = last = None
-    if (id := queue.next(ids, labelled)) is not None:
-        record, result = find_item(run, id, 0)
+    if drawn := _draw(run, queue, labelled):
+        record, result = drawn
         unscored = ItemResult(result.item, {}, Verdict.INCONCLUSIVE)
         current = unscored, Transcript(unscored, room=ROOM), item_query(run, record, result)
     for record, result in run.journal.numbered([visit.whole_number("last", 0)]).items():
@@ -41,7 +41,7 @@ def queue_page(visit: Visit) -> Response:
         expectations=list(expectations(current[0].item)) if current else [],
         last=last,
         labelled=len(labelled),
-        total=len(ids),
+        total=len(ids) - len(queue.left_out.intersection(ids)),
         skipped=queue.skipped,
     )
 
@@ -51,12 +51,14 @@ def give_label(visit: Visit) -> Response:
     id, value, origin = storable(result.id), form.get("value"), VIEWER
     if value not in ("good", "bad"):
         raise UsageError("a label is good or bad")
+    if reason := run.why_unlabellable(result):
+        raise UsageError(reason)
     if (metric := form.get("metric") or None) is not None and metric not in result.scores:
         _check_metric(metric, visit.overview().metrics)
     if visit.get("queue"):
         queue, labelled = _queue(visit, metric), _drawn_labels(run, metric)
         if not queue.has_drawn(id):  # after a restart, it draws the same item again
-            queue.next(run.distinct_ids(), labelled)
+            _draw(run, queue, labelled)
         origin = RANDOM_QUEUE if queue.has_drawn(id) or id in labelled else VIEWER
     note = form.get("note", "").replace("\r\n", "\n").strip()
     # A change of mind keeps the note.
@@ -80,6 +82,16 @@ def skip_item(visit: Visit) -> Response:
     _check_metric(metric, visit.overview().metrics)
     _queue(visit, metric).skip(storable(visited_item(visit)[1].id), _drawn_labels(visit.run, metric))
     return RedirectResponse(url("queue", run=visit.run.name, metric=metric), 303)
+
+
+def _draw(run: RunFolder, queue: LabelQueue, labelled: Collection[str]) -> tuple[int, ItemResult] | None:
+    ids = run.distinct_ids()
+    while (id := queue.next(ids, labelled)) is not None:
+        record, result = find_item(run, id, 0)
+        if result.item.unreadable is None:
+            return record, result
+        queue.leave_out(id)
+    return None
 
 
 def _back(visit: Visit, metric: str | None, record: int, result: ItemResult) -> Response:

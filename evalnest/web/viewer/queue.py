@@ -18,11 +18,12 @@ class LabelQueue:
         self._seed, self._lock = seed, threading.Lock()
         self._waiting: dict[str, int] = {}
         """The items that are drawn and unlabelled, each with the number of labels at which it is due."""
+        self.left_out: frozenset[str] = frozenset()
 
     def next(self, ids: Sequence[str], labelled: Collection[str]) -> str | None:
         """None when all have labels. `ids` holds no id twice."""
         with self._lock:
-            unlabelled = set(ids).difference(labelled)
+            unlabelled = set(ids).difference(labelled, self.left_out)
             self._waiting = {id: due for id, due in self._waiting.items() if id in unlabelled}
             all_drawn = len(self._waiting) == len(unlabelled)
             for id, due in self._waiting.items():
@@ -43,6 +44,11 @@ class LabelQueue:
         with self._lock:
             if self._waiting.pop(id, None) is not None:
                 self._waiting[id] = len(labelled) + RETURNS_AFTER
+
+    def leave_out(self, id: str) -> None:
+        """For an item that has nothing to read."""
+        with self._lock:
+            self.left_out |= {id}
 
     def put_back(self, id: str) -> None:
         """Show it next, since its label was taken back."""

@@ -8,17 +8,13 @@ from starlette.responses import Response
 
 from evalnest.api.run_calibration import OVERALL, corrected_rates
 from evalnest.formatting import count, line, percent
-from evalnest.journal import Chain, Label
+from evalnest.journal import Label
 from evalnest.journal.labels import RANDOM_QUEUE
-from evalnest.model import RunInfo
 from evalnest.reports.render.view import Gauge, ItemQuery, Links, Table, TableCell
 from evalnest.stats.correction import CorrectedRate
 from evalnest.web.viewer import charts
 from evalnest.web.viewer.cache import BackgroundCache
 from evalnest.web.viewer.site import WINDOWS, Visit, url
-
-CHECKED_BYTES = 50_000_000
-"""The chain of a larger journal is checked only on request."""
 
 
 class RunLinks(Links):
@@ -51,7 +47,7 @@ def run_page(visit: Visit) -> Response:
         overview=overview,
         view=overview.view,
         links=RunLinks({"run": run.name, "window": visit.get("window")}, overview.ids),
-        chain=_check_chain(visit, overview.row.info),
+        chain=visit.audited[run.name],
         windows=WINDOWS,
         volume=charts.volume(trend, run.name),
         rates=list(charts.pass_rates(trend, run.name)),
@@ -59,18 +55,6 @@ def run_page(visit: Visit) -> Response:
         labelled=_labelled(labels),
         corrected=None if rates is None else _corrected(rates),
     )
-
-
-def _check_chain(visit: Visit, info: RunInfo) -> str:
-    """Says how the check stands, or raises `BrokenChain`. It reads every record, and slows other pages."""
-    run = visit.run
-    costly = run.journal.path.stat().st_size > CHECKED_BYTES or run.is_live(info)
-    if costly and not visit.get("check"):
-        return "has not been checked"
-    cache = visit.site.keep(_check_chain, BackgroundCache[Chain](256))
-    found = cache.get(run.name, run.written(), run.journal.verify, wait=0.1, renew=0.1)
-    visit.shows(found)
-    return "is intact" if found.fresh else "is being checked"
 
 
 def _labelled(labels: Sequence[Label]) -> dict[str, int]:

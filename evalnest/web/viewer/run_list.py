@@ -1,6 +1,7 @@
 """The list of runs, with each metric's history across them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ class ListedRun(NamedTuple):
     run: RunFolder
     row: RunRow | None
     problem: str
+    checked: bool
 
     @property
     def words(self) -> str:
@@ -34,16 +36,18 @@ def runs_page(visit: Visit) -> Response:
     site, runs = visit.site, visit.site.catalog.runs()
     reading = site.keep(runs_page, BackgroundCache[Mapping[str, str]](1))
     problems = visit.shows(reading.get("", visit.revision, partial(_read, site, runs), wait=WAIT, renew=WAIT))
-    listed = [
-        ListedRun(run, None if problem else site.rows.get(name, ("", None))[1], problem)
-        for name, run in runs.items()
-        for problem in [(problems or {}).get(name, "")]
-    ]
+    listed = [_listed(site, run, (problems or {}).get(name)) for name, run in runs.items()]
     words = (visit.get("text") or "").casefold().split()
     listed = [each for each in listed if all(word in each.words for word in words)]
     # Starts are recorded to the second, so the files' times part the runs of one script.
     listed.sort(key=lambda each: ((each.row and each.row.started) or 0, each.run.written()), reverse=True)
     pager = Pager(visit, len(listed), PAGE_SIZE)
+    # The page's runs are checked one at a time, so that a folder of many does not take over the machine.
+    shown = [each.run for each in listed[pager.span] if each.row or each.problem]
+    auditing = site.keep(_audit, BackgroundCache[bool](1))
+    version = visit.revision, [run.name for run in shown]
+    visit.shows(auditing.get("", version, partial(_audit, site, shown), wait=0.1, renew=0.1))
+    listed = [_listed(site, each.run, (problems or {}).get(each.run.name)) for each in listed]
     return visit.page(
         "runs.html",
         listed=listed[pager.span],
@@ -51,6 +55,21 @@ def runs_page(visit: Visit) -> Response:
         root=line(site.catalog.root, 1000),
         history=list(charts.history([(each.run.name, each.row) for each in listed if each.row])),
     )
+
+
+def _listed(site: Site, run: RunFolder, problem: str | None) -> ListedRun:
+    revision, row = site.rows.get(run.name, ("", None))
+    damage = site.audits.damage(run.name, revision)
+    if problem := problem or damage:
+        return ListedRun(run, None, line(problem.removeprefix(f"{run.folder}/journal.sqlite: "), 500), True)
+    return ListedRun(run, row, "", damage is not None)
+
+
+def _audit(site: Site, runs: Sequence[RunFolder]) -> bool:
+    for run in runs:
+        with suppress(Exception):  # `audits` keeps the damage, and `_read` reports the rest
+            site.audits.check(run, wait=None)
+    return True
 
 
 def _read(site: Site, runs: Mapping[str, RunFolder]) -> dict[str, str]:
@@ -68,5 +87,5 @@ def _read(site: Site, runs: Mapping[str, RunFolder]) -> dict[str, str]:
                 if found.value is not None:
                     site.rows[run.name] = (revision if found.fresh else ""), found.value.row
         except Exception as error:  # whatever is wrong with one run, the others are listed
-            problems[run.name] = line(str(error).removeprefix(f"{run.folder}/journal.sqlite: "), 500)
+            problems[run.name] = str(error)
     return problems

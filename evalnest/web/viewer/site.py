@@ -17,6 +17,7 @@ from starlette.responses import HTMLResponse
 from evalnest.formatting import as_text, count, duration, line, money
 from evalnest.model import EvalnestError, UsageError
 from evalnest.reports.render import html
+from evalnest.web.viewer.audit import Audits, AuditState
 from evalnest.web.viewer.cache import BackgroundCache, Cached
 from evalnest.web.viewer.catalog import RunCatalog, RunFolder
 from evalnest.web.viewer.overview import RunOverview, RunRow, read_overview
@@ -60,6 +61,7 @@ def templates() -> Environment:
 class Site:
     def __init__(self, folder: str | PathLike[str]) -> None:
         self.catalog = RunCatalog(folder)
+        self.audits = Audits()
         self.overviews = BackgroundCache[RunOverview](16)
         self.rows: dict[str, tuple[str, RunRow]] = {}
         """By name, each run's revision when it was last read, and its line in the list."""
@@ -90,6 +92,7 @@ class Visit:
         self.site, self.query, self.form = site, query, form
         self.waiting = False
         """Whether part of the page is still being worked out."""
+        self.audited: dict[str, AuditState] = {}
         # Taken before anything is read, so that no later change goes unnoticed.
         self.revision = site.revision(query.getlist("run")[:MAX_COMPARED])
 
@@ -103,7 +106,14 @@ class Visit:
     def run(self) -> RunFolder:
         if (name := self.get("run")) is None:
             raise UsageError("the address names no run; pick one from the list of runs")
-        return self.site.catalog.find(name)
+        return self.find(name)
+
+    def find(self, name: str) -> RunFolder:
+        """Raises if the run is gone or damaged. Damage that takes long to find replaces the page later."""
+        run = self.site.catalog.find(name)
+        self.audited[name] = self.site.audits.check(run, wait=0.1, asked=bool(self.get("check")))
+        self.waiting |= self.audited[name] is AuditState.CHECKING
+        return run
 
     @cached_property
     def since(self) -> float | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from junitparser import Error, Failure, JUnitXml
 
-from evalnest import Gate, InputError, Score, compare
+from evalnest import Gate, InputError, Item, Score, compare, evaluate_sync, metrics
 from evalnest.model import Evidence, RunInfo, Telemetry, ToolCall, Usage, UsageError, Verdict
 from evalnest.model.results import EarlyStop
 from evalnest.reports import Report, Tally
@@ -207,6 +207,15 @@ def test_every_form_says_how_the_run_went(build, saved, suffix):
         "99%",
     ):
         assert part in text
+
+
+def test_a_pass_against_a_baseline_raises_the_version_and_loads_back(saved):
+    def run(**options):
+        return evaluate_sync([Item(response="Hi"), Item(response="")], [metrics.non_empty()], **options)
+
+    path = saved(run(baseline=(baseline := run())), ".json")
+    assert baseline.verdict == "fail"  # as a reader of version 1 would find both
+    assert (json.loads(path.read_bytes())["version"], read_json(path).verdict) == (2, "pass")
 
 
 def test_gates_that_version_1_lacks_raise_the_version_and_load_back(build, saved):

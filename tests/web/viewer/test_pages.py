@@ -17,9 +17,13 @@ from starlette.testclient import TestClient
 
 from evalnest import (
     Item,
+    Source,
     ToolCall,
     add_label,
+    calibrate_run,
+    erase,
     evaluate_sync,
+    experiment_sync,
     load_cases,
     load_labels,
     metrics,
@@ -86,8 +90,13 @@ def test_runs_are_listed_with_their_history_and_can_be_searched(runs):
     assert links(Visitor(runs).read("/?text=SMALL"), 'href="([^"]+)"[^>]*data-row') == ["run?run=old"]
 
 
-@pytest.mark.parametrize("run", ["old", "workflow", "service"])
+@pytest.mark.parametrize("run", ["old", "workflow", "service", "sampled", "erased"])
 def test_every_count_leads_to_as_many_items(runs, run):
+    if run == "sampled":
+        items = [Item(response="x" * (number % 2), tags=["a"]) for number in range(40)]
+        evaluate_sync(items, [Source("half", [metrics.non_empty()], sample=0.5)], journal=runs / run)
+    elif run == "erased":
+        erase(shutil.copytree(runs / "old", runs / run), where=lambda item: "Oslo" in item.query)
     visitor = Visitor(runs)
     counts = re.findall(
         r'href="(items\?[^"]+)"[^>]*>(?:<b>)?(\d+)(?:<| of \d+ items lost)', visitor.read(f"run?run={run}")
@@ -134,9 +143,9 @@ def test_every_item_has_an_address_whatever_its_id(tmp_path):
         page = visitor.read(address)
         assert f"query {number}." in page
         assert "<img src=x" not in page and "<script>" not in page
-        assert (
-            "good" in visitor.answer(page, value="good").partition('id="labels"')[2].partition("<select")[0]
-        )
+        if ids[number] != "twin":
+            labels = visitor.answer(page, value="good").partition('id="labels"')[2].partition("<select")[0]
+            assert "good" in labels
     for example in links(visitor.read(f"run{run}"), 'href="(item\\?[^"]+)"'):
         visitor.read(example)
 
@@ -280,6 +289,67 @@ def test_a_harmed_run_says_so_and_hurts_no_other(runs, harm, status, says):
     harm(runs / "old")
     assert says in words(visitor.read("run?run=old", status))
     assert "agent 2" in visitor.read("/")
+
+
+def forge_a_pass(folder):
+    """Two runs, of which the failed one gets the other's stored summary. Returns its honest bytes."""
+    for name, response in (("good", "ok"), ("bad", "no")):
+        items = [Item(id="a", query="Hi", response=response)]
+        evaluate_sync(items, [metrics.contains("ok")], journal=folder / name)
+    honest, other = (folder / "bad/journal.sqlite").read_bytes(), folder / "good/journal.sqlite"
+    edit(folder / "bad", f"ATTACH '{other}' AS g; UPDATE blocks SET body = (SELECT body FROM g.blocks)")
+    return honest
+
+
+@pytest.mark.parametrize(
+    "page",
+    ["run?", "items?", "item?id=a&", "queue?", "compare?run=good&", "pair?record=2&record=2&run=good&"],
+)
+def test_a_forged_summary_is_no_pass_on_any_page(tmp_path, page):
+    forge_a_pass(tmp_path)
+    assert "a stored summary was changed" in Visitor(tmp_path).read(f"{page}run=bad", 409)
+
+
+def test_the_list_shows_no_forged_pass_and_forgets_it_when_the_file_is_restored(tmp_path):
+    honest, visitor = forge_a_pass(tmp_path), Visitor(tmp_path)
+    listed = words(visitor.read("/"))
+    assert "bad the journal is damaged" in listed and "bad: 1" not in listed and "not checked" not in listed
+    (tmp_path / "bad/journal.sqlite").write_bytes(honest)
+    assert "bad Evaluation report 0%" in words(visitor.read("/"))
+    assert "The evaluation failed" in visitor.read("run?run=bad")
+
+
+def test_a_large_run_says_that_it_is_unchecked_and_damage_once_found_stays(runs, monkeypatch):
+    monkeypatch.setattr("evalnest.web.viewer.audit.CHECKED_BYTES", 0)
+    edit(runs / "old", "UPDATE records SET body = replace(body, 'Oslo', 'Rome')")
+    visitor = Visitor(runs)
+    assert "old Evaluation report · not checked" in words(visitor.read("/"))
+    assert re.search("has not been checked.*Why items failed", words(visitor.read("run?run=old")))
+    for address in ("compare?run=old&run=team/new", "run?run=old&check=1", "items?run=old"):
+        assert "was changed" in visitor.read(address, 409)
+    assert "old the journal is damaged" in words(visitor.read("/"))
+
+
+def test_an_experiment_is_compared_with_its_first_agent_whichever_file_is_older(tmp_path):
+    agents = {"main": lambda query: "ok", "broken": lambda query: "no"}
+    experiment_sync(list("abcdefghijkl"), [metrics.contains("ok")], agents=agents, journal=tmp_path)
+    os.utime(tmp_path / "broken/journal.sqlite", (1, 1))
+    page = words(Visitor(tmp_path).read("compare?run=broken&run=main"))
+    assert "broken against main" in page and "The comparison failed" in page
+
+
+def test_no_label_is_taken_that_calibration_cannot_use(tmp_path):
+    ids = ["twin", "twin", "fine", *(f"private-{number}" for number in range(8))]
+    evaluate_sync([Item(id=id, response="Hi") for id in ids], [metrics.non_empty()], journal=tmp_path)
+    erase(tmp_path, where=lambda item: "private" in item.id)
+    visitor = Visitor(tmp_path)
+    for id in ("twin", "erased-4"):
+        assert "cannot be labelled" in visitor.read(f"item?run=.&id={id}")
+        assert visitor.post(f"label?run=.&id={id}", data={"value": "bad"}).status_code == 400
+    assert queued(page := visitor.read("queue?run=.")) == "fine"
+    assert "1 of 1 labelled" in Visitor(tmp_path).answer(page, value="good")
+    assert [(each.item, each.origin) for each in load_labels(tmp_path)] == [("fine", "queue")]
+    assert calibrate_run(tmp_path).accuracy.value == 1
 
 
 def test_links_out_of_the_folder_are_not_followed(runs, tmp_path):
