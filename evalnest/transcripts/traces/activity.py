@@ -78,8 +78,10 @@ def read_span(reading: str, span: Span) -> Any:
 
 
 def messages_of(reading: str, span: Span) -> tuple[Message, ...]:
+    if not (found := read_span(reading, span)):
+        return ()
     builder = TranscriptBuilder()
-    read_into(builder, read_span(reading, span) or ())
+    read_into(builder, found)
     return builder.finish()
 
 

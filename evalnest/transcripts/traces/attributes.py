@@ -39,7 +39,9 @@ def structure(attributes: Fields, *keys: str) -> Any:
     for key in keys:
         if (value := attributes.get(key)) is not None:
             return None if value == REDACTED else decoded(value)
-        prefix, tree = key + ".", dict[str, Any]()
+        if (prefix := key + ".") not in "".join(attributes):  # Most keys that are tried are not there.
+            continue
+        tree: dict[str, Any] = {}
         for name, leaf in attributes.items():
             if name.startswith(prefix):
                 *path, last = name[len(prefix) :].split(".")

@@ -155,6 +155,8 @@ def _workflow(activity: Activity, conversation: TraceDialogue) -> Workflow | Non
     agents = activity.agents
     # A list of spans with no times at all does not say who finished.
     unfinished = {agent for agent in agents if agent.span.start and agent.span.end is None}
+    if len(agents) < 2 and not unfinished:
+        return None
     produced: dict[Agent | None, list[Message]] = defaultdict(list)
     for entry in conversation.entries:
         if entry.message.role in ("assistant", "tool"):

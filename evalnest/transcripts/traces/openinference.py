@@ -87,7 +87,9 @@ def _tool_message(span: Span) -> Fields:
 
 
 def _messages(span: Span, key: str, role: str) -> list[Any]:
-    messages = [_member(entry, "message") for entry in several(structure(span.attributes, key))]
+    if (found := structure(span.attributes, key)) is None:
+        return []
+    messages = [_member(entry, "message") for entry in several(found)]
     return [_as_chat(message, role) for message in messages if message and message.get("role") not in _RETOLD]
 
 

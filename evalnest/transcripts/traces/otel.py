@@ -118,6 +118,8 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _events(span: Span) -> list[tuple[str, Fields]]:
+    if not span.events and "events" not in "".join(span.attributes):
+        return []
     events: list[tuple[str, Fields]] = [(event.name, event.attributes) for event in span.events]
     # Older Pydantic AI keeps its events in an attribute.
     events += [(str(body.get("event.name")), body) for body in _listed(structure(span.attributes, "events"))]

@@ -27,7 +27,10 @@ class TimedMessage:
     def messages(self) -> Iterator[Message]:
         speaks = self.agent is not None and self.message.role == "assistant"
         author = self.agent.name if self.agent and speaks else self.message.author
-        yield evolve(self.message, calls=[call.finish() for call in self.calls], author=author)
+        if self.calls or self.message.calls or author != self.message.author:
+            yield evolve(self.message, calls=[call.finish() for call in self.calls], author=author)
+        else:
+            yield self.message
         for call in self.calls:
             if call.result is not None or call.outcome is not ToolOutcome.UNKNOWN:
                 yield Message("tool", call.result, call_id=call.id, author=call.name)
