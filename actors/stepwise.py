@@ -148,9 +148,10 @@ class StepwisePipeline(BatchPipeline):
         rarest = min([sample for sample in samples if not callable(sample) and sample], default=1.0)
         most = max([len(group.positions) for group in groups], default=1) / rarest if bounded else math.inf
         sampled, baseline = any(sample != 1 for sample in samples), self._baseline
-        regressions = baseline and (
-            [] if sampled else regression_tests(baseline, self._options, self._keys, len(groups), most)
-        )
+        regressions = None
+        if baseline is not None:
+            size = len(groups)
+            regressions = [] if sampled else regression_tests(baseline, self._options, self._keys, size, most)
         return StoppingRule(
             self.gate,
             {name: branch.plan.description for name, branch in self.branches.items()},

@@ -132,7 +132,8 @@ def _runs(
         )
     journal = options.get("journal")
     folders = {} if journal is None else _folders(agents)
-    settings = BatchSettings(cases, to_sources(sources), **options | {"agent": next(iter(agents.values()))})
+    options = options | {"agent": next(iter(agents.values()))}
+    settings = BatchSettings(cases, to_sources(sources), **options)
     shared: dict[str, Any] = {
         "inputs": [cases] if not isinstance(cases, Iterable) else list(cases),
         # All take the cases in one order, also when they stop early.

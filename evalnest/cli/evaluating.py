@@ -69,7 +69,7 @@ def score(
 
 
 @click.command()
-@click.argument("suite", type=options.path, metavar="SUITE.py")
+@click.argument("suite", type=options.path, default="suite.py", metavar="[SUITE.py]")
 @click.option("--repetitions", type=options.COUNT, metavar="N", help="Runs of each case. By default 1.")
 @click.option("--concurrency", type=options.COUNT, metavar="N", help="Agent calls at once. By default 8.")
 @click.option(
@@ -108,8 +108,9 @@ def run(
 ) -> int:
     """Run an agent on cases defined in Python, and score it.
 
-    SUITE.py defines `cases` with an `agent`, or recorded `items`. It may define `sources` and the other
-    options of evalnest.evaluate, such as `environment` and `gate`. Options given here win.
+    SUITE.py, by default suite.py, defines `cases` with an `agent`, or recorded `items`. It may define
+    `sources` and the other options of evalnest.evaluate, such as `environment` and `gate`. Options given
+    here win.
     """
     from attrs import evolve
 

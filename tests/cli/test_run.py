@@ -100,7 +100,7 @@ def test_a_suite_with_several_agents_is_an_experiment(cli, folder):
 
 def test_a_run_stops_early_and_says_so(cli, folder):
     (folder / "suite.py").write_text(SUITE + "cases = ['Oslo'] * 500")
-    result = cli("run suite.py --stop-early --out run")
+    result = cli("run --stop-early --out run")
     assert (result.exit_code, "stopped early" in result.stdout) == (0, True)
     assert cli("run suite.py --baseline run --out again").exit_code == 0
 
