@@ -323,7 +323,7 @@ def test_a_large_run_says_that_it_is_unchecked_and_damage_once_found_stays(runs,
     monkeypatch.setattr("evalnest.web.viewer.audit.CHECKED_BYTES", 0)
     edit(runs / "old", "UPDATE records SET body = replace(body, 'Oslo', 'Rome')")
     visitor = Visitor(runs)
-    assert "old Evaluation report · not checked" in words(visitor.read("/"))
+    assert "old not checked · Evaluation report" in words(visitor.read("/"))
     assert re.search("has not been checked.*Why items failed", words(visitor.read("run?run=old")))
     for address in ("compare?run=old&run=team/new", "run?run=old&check=1", "items?run=old"):
         assert "was changed" in visitor.read(address, 409)
