@@ -24,6 +24,7 @@ def view(folder: Path, port: int, no_open: bool) -> int:
     The first line that it prints is the address, which holds a secret token. Ctrl-C stops it.
     """
     from evalnest.model import UsageError
+    from evalnest.model.errors import missing_extra
 
     try:
         import uvicorn
@@ -33,7 +34,7 @@ def view(folder: Path, port: int, no_open: bool) -> int:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in ("starlette", "uvicorn"):
             raise
-        raise UsageError("the viewer needs the extra `web`: pip install 'evalnest[web]'") from error
+        raise missing_extra("the viewer", "web") from error
 
     app = viewer_app(folder, token := new_token())
     try:
