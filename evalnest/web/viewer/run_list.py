@@ -45,7 +45,7 @@ def runs_page(visit: Visit) -> Response:
     # The page's runs are checked one at a time, so that a folder of many does not take over the machine.
     shown = [each.run for each in listed[pager.span] if each.row or each.problem]
     auditing = site.keep(_audit, BackgroundCache[bool](1))
-    version = visit.revision, [run.name for run in shown]
+    version = visit.revision, tuple(run.name for run in shown)
     visit.shows(auditing.get("", version, partial(_audit, site, shown), wait=0.1, renew=0.1))
     listed = [_listed(site, each.run, (problems or {}).get(each.run.name)) for each in listed]
     return visit.page(
