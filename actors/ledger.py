@@ -3,7 +3,8 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from operator import is_
+from typing import Any, NamedTuple
 
 from attrs import evolve
 
@@ -76,11 +77,13 @@ class Ledger:
         self._sizes: deque[int] = deque()
         self._kept_bytes = 0
         self._tally = None if keep is None else Tally()
+        self._latest: tuple[tuple[Outcome, ...], tuple[Any, Any, Any, Any] | None] = (), None
         self._by_case, self._max_bytes = by_case, max_bytes
 
     def add_source(self, description: SourceResult) -> None:
         with self.lock:
             self.sources.setdefault(description.name, SourceCounts(description)).description = description
+            self._latest = (), None
             self._optional = {name for name, each in self.sources.items() if not each.description.required}
 
     def retire(self, name: str, positions: range) -> str:
@@ -91,7 +94,7 @@ class Ledger:
             former += "'"
         self.sources[former], counts.description = counts, source_as(counts.description, former)
         self._retired.setdefault(name, []).append((former, positions))
-        for _, outcomes, _ in self.unsettled.values():
+        for outcomes in [each.outcomes for each in self.unsettled.values()]:
             if name in outcomes:
                 outcome = outcomes.pop(name)
                 outcomes[former] = outcome and outcome_as(outcome, former)
@@ -118,6 +121,8 @@ class Ledger:
             counts = self.sources[source]
             counts.pending += 1
             counts.inputs += not entry.key[1]
+        if entry.stored is None and outcomes:
+            return None
         for source, outcome in (entry.stored or {}).items():
             self.record(source, entry.key, outcome)
         return self.close_if_whole(entry.key)
@@ -126,7 +131,7 @@ class Ledger:
         """Returns the entry, or None if no outcome was expected, as when the source has already given one."""
         if (found := self.unsettled.get(key)) is None:
             return None
-        entry, outcomes, _ = found
+        entry, outcomes = found.entry, found.outcomes
         if self._retired and (former := self.counted_as(source, key)) != source:
             source, outcome = former, outcome_as(outcome, former)
         if outcomes.get(source, outcome) is not None:
@@ -136,11 +141,12 @@ class Ledger:
         return entry
 
     def close_if_whole(self, key: Key) -> ItemResult | None:
-        entry, outcomes, time = self.unsettled[key]
-        if not all(outcomes.values()):
+        found = self.unsettled[key]
+        if not all(found.outcomes.values()):
             return None
         del self.unsettled[key]
-        result = conclude(entry.item, outcomes, self._optional, time)  # type: ignore[arg-type]  # no None is left
+        entry = found.entry
+        result = self._conclude(entry.item, found.outcomes, found.time)  # type: ignore[arg-type]  # no None is left
         self._keys.append(key)
         self._results.append(result)
         if self._max_bytes is not None:
@@ -160,7 +166,7 @@ class Ledger:
         """All that is known now. What a source has yet to score is unknown."""
         with self.lock:
             results = dict(zip(self._keys, self._results, strict=True))
-            unsettled = [(entry, dict(outcomes), time) for entry, outcomes, time in self.unsettled.values()]
+            unsettled = [(each.entry, dict(each.outcomes), each.time) for each in self.unsettled.values()]
             tally = self._tally and self._tally.copy()
             sources = {name: describe(counts) for name, counts in self.sources.items()}
         optional = {name for name, source in sources.items() if not source.required}
@@ -169,6 +175,20 @@ class Ledger:
             if tally is not None:
                 self._add(tally, result)
         return Report([results[key] for key in sorted(results)], sources, info, gate=gate, tally=tally)
+
+    def _conclude(self, item: Item, outcomes: Mapping[str, Outcome], time: float | None) -> ItemResult:
+        """Checks give most items the very same outcomes, and such items share their scores."""
+        if item.error is not None or item.workflow is not None:
+            return conclude(item, outcomes, self._optional, time)
+        before, same = self._latest
+        if not (same and len(before) == len(outcomes) and all(map(is_, outcomes.values(), before))):
+            result = conclude(item, outcomes, self._optional, time)
+            self._latest = (
+                tuple(outcomes.values()),
+                (result.scores, result.verdict, result.agents, result.weights),
+            )
+            return result
+        return ItemResult(item, *same, time)
 
     def _trim(self, added: int, max_bytes: int) -> None:
         self._sizes.append(added)

@@ -29,7 +29,7 @@ class _Frozen(Struct, frozen=True, gc=False):
     and since no message refers back to itself, the garbage collector need not follow them."""
 
 
-class Job(_Frozen, eq=False):
+class Job(_Frozen, frozen=True, eq=False):
     """One item for one source. It comes back exactly once, in a `Settle`, as a copy with its `outcome`."""
 
     key: Key
@@ -58,7 +58,7 @@ class Job(_Frozen, eq=False):
         return Job(self.key, self.item, self.context, self.weight, (), outcome, seconds)
 
 
-class JobResult(_Frozen):
+class JobResult(_Frozen, frozen=True):
     """What an evaluator made of a job."""
 
     job: Job
@@ -75,7 +75,7 @@ class JobResult(_Frozen):
     """The outage that lost a large batch with this job in it."""
 
 
-class Entry(_Frozen):
+class Entry(_Frozen, frozen=True):
     """An admitted item, and the sources that each owe it one outcome."""
 
     key: Key
@@ -101,7 +101,7 @@ class Destination(Protocol):
     async def offer(self, jobs: Sequence[Job]) -> None: ...
 
 
-class RunCase(_Frozen):
+class RunCase(_Frozen, frozen=True):
     """To the runner: run the agent once."""
 
     position: int
@@ -109,7 +109,7 @@ class RunCase(_Frozen):
     repetition: int = 0
 
 
-class Admit(_Frozen):
+class Admit(_Frozen, frozen=True):
     """To the splitter: score this run."""
 
     position: int
@@ -124,7 +124,7 @@ class Admit(_Frozen):
     guardrail: Guardrail | None = None
 
 
-class Restore(_Frozen):
+class Restore(_Frozen, frozen=True):
     """To the splitter: the journal already holds these views of one input. Score only what they lack."""
 
     stored: Sequence[StoredItem]
@@ -132,17 +132,17 @@ class Restore(_Frozen):
     """The input, if it is a recorded run, for checks that need what was redacted."""
 
 
-class Offer(_Frozen):
+class Offer(_Frozen, frozen=True):
     """To a breaker: queue these jobs."""
 
     jobs: Sequence[Job]
 
 
-class Flush(_Frozen):
+class Flush(_Frozen, frozen=True):
     """To a breaker: no more jobs are coming, so no batch should wait to fill."""
 
 
-class Evaluate(_Frozen):
+class Evaluate(_Frozen, frozen=True):
     """To an evaluator: score these jobs, and answer for each exactly once."""
 
     jobs: Sequence[Job]
@@ -154,7 +154,7 @@ class Evaluate(_Frozen):
     """How many more jobs wait at the breaker."""
 
 
-class Evaluated(_Frozen):
+class Evaluated(_Frozen, frozen=True):
     """To a breaker: the evaluator is done with these jobs. Those with leaves not run are queued again."""
 
     results: Sequence[JobResult]
@@ -162,7 +162,7 @@ class Evaluated(_Frozen):
     """How many jobs the evaluator wants to hold at once from now on."""
 
 
-class EvaluatorStopped(_Frozen):
+class EvaluatorStopped(_Frozen, frozen=True):
     """To a breaker: the jobs that the evaluator held are lost, for this reason."""
 
     cause: Cause
@@ -171,11 +171,11 @@ class EvaluatorStopped(_Frozen):
     """If not, every queued and later job is skipped too, until `EvaluatorStarted`."""
 
 
-class EvaluatorStarted(_Frozen):
+class EvaluatorStarted(_Frozen, frozen=True):
     """To a breaker: there is an evaluator again."""
 
 
-class Open(_Frozen):
+class Open(_Frozen, frozen=True):
     """To the reporter: expect one outcome from each source of each entry."""
 
     entries: Sequence[Entry]
@@ -185,14 +185,14 @@ class Open(_Frozen):
     """The sum of those inputs' sizes."""
 
 
-class Settle(_Frozen):
+class Settle(_Frozen, frozen=True):
     """To the reporter: these jobs have their outcomes."""
 
     source: str
     jobs: Sequence[Job]
 
 
-class Announce(_Frozen):
+class Announce(_Frozen, frozen=True):
     """To the reporter: number this event and publish it."""
 
     event: Event

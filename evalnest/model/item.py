@@ -1,9 +1,11 @@
 """What gets evaluated: a case to run an agent on, and the item that records a run."""
 
+import operator
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Any
 
+import attrs
 from attrs import field, frozen
 
 from evalnest.model import fields, item_fields, structured, views
@@ -272,9 +274,10 @@ class Item(_Task):
         return read_item(messages, **fields)
 
     def with_id(self, id: str) -> "Item":
-        """A copy under another id, sooner than by `attrs.evolve`."""
-        given = {name: value for name in _Task.__match_args__ if (value := getattr(self, name)) is not None}
-        return Item(**{**given, **vars(self), "id": id})
+        """A copy under another id. Unlike `attrs.evolve`, it does not check the other fields again."""
+        copy = Item.__new__(Item)
+        copy.__attrs_init__(id, *_fields_after_id(self))
+        return copy
 
     @property
     def query_messages(self) -> Messages:
@@ -292,3 +295,6 @@ class Item(_Task):
     def passages(self) -> tuple[str, ...]:
         """The context, one passage at a time."""
         return (self.context,) if isinstance(self.context, str) else self.context or ()
+
+
+_fields_after_id = operator.attrgetter(*[each.name for each in attrs.fields(Item)[1:]])

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from evalnest.model import UsageError
-from evalnest.model.errors import describe
+from evalnest.model.errors import describe, missing_extra
 
 DEFAULT_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 MAX_TOKENS = 512
@@ -45,7 +45,7 @@ class TransformersModel:
     def __init__(self, name: str | os.PathLike[str]) -> None:
         self.name = os.path.expanduser(name)
         if missing := [p for p in ("torch", "transformers", "py3langid") if not importlib.util.find_spec(p)]:
-            raise UsageError(f"the entailment model needs {missing[0]}; run: pip install 'evalnest[local]'")
+            raise missing_extra(f"the entailment model lacks {missing[0]}, and", "local")
         is_path = not isinstance(name, str) or not name or self.name.startswith((".", os.sep))
         if (is_path or os.path.isdir(self.name)) and not Path(self.name, "config.json").is_file():
             raise UsageError(

@@ -337,7 +337,7 @@ def test_bad_settings_are_refused(model):
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("torch")), reason="the extra is installed")
 def test_a_missing_extra_gives_the_command():
-    with pytest.raises(UsageError, match=r"pip install 'evalnest\[local\]'"):
+    with pytest.raises(UsageError, match=r'pip install "\.\[local\]"'):
         EntailmentEvaluator()
 
 

@@ -13,7 +13,7 @@ from evalnest.metrics.code.scoring import (
     NO_CALLS,
     NO_RESPONSE,
     NOTHING,
-    Fault,
+    Mistake,
     ScoreFactory,
     arguments_key,
     clip,
@@ -85,13 +85,13 @@ def _search(mark: ScoreFactory, item: Item, needles: dict[str, str]) -> Score | 
         if reply.text is None:
             doubt = "the text of a reply was not recorded"
         for phrase in found_in(reply.text or ""):
-            faults.append(Fault("forbidden_text", f"said {phrase} in reply {number}", detail=phrase))
+            faults.append(Mistake("forbidden_text", f"said {phrase} in reply {number}", detail=phrase))
         for call in reply.calls:
             if call.arguments is None:
                 doubt = f"the arguments of {call.name} were not recorded"
             for phrase in found_in("\0".join(text for pair in scalars(call.arguments) for text in pair)):
                 faults.append(
-                    Fault("forbidden_text", f"gave {phrase} to {call.name}", call.name, position, phrase)
+                    Mistake("forbidden_text", f"gave {phrase} to {call.name}", call.name, position, phrase)
                 )
             position += 1
     if faults:
@@ -132,7 +132,7 @@ def tool_not_called(
             denied = call.outcome is ToolOutcome.NOT_RUN
             if (not banned or call.name.casefold() in banned) and not (denied and allow_denied):
                 note = f"tried to call {call.name}, which was not run" if denied else f"called {call.name}"
-                faults.append(Fault("unexpected_call", note, call.name, at))
+                faults.append(Mistake("unexpected_call", note, call.name, at))
         return mark.failed(faults) if faults else passed
 
     return Check(name, run, (given, allow_denied), reads=NOTHING)
@@ -161,7 +161,7 @@ def tool_order(*names: str | Iterable[str], name: str = "tool_order") -> Check:
                     applies = True
                     if first.casefold() not in ran:
                         note = f"{call.name} was called before {first} had run"
-                        faults.append(Fault("wrong_order", note, call.name, position))
+                        faults.append(Mistake("wrong_order", note, call.name, position))
                 position += 1
             ran.update(c.name.casefold() for c in message.calls if c.outcome is not ToolOutcome.NOT_RUN)
         return mark.failed(faults) if faults else passed if applies else idle
@@ -189,7 +189,7 @@ def no_repeated_failures(retries: int = 0, *, name: str = "no_repeated_failures"
     return Check(name, run, retries, reads=frozenset({"tool_calls"}))
 
 
-def _repeats(item: Item, retries: int, *, at_worst: bool) -> list[Fault]:
+def _repeats(item: Item, retries: int, *, at_worst: bool) -> list[Mistake]:
     """At worst, an unknown outcome is a failure and unknown arguments are the same each time."""
     failing = (ToolOutcome.ERROR, ToolOutcome.UNKNOWN) if at_worst else (ToolOutcome.ERROR,)
     failures: Counter[tuple[str, str]] = Counter()
@@ -202,7 +202,7 @@ def _repeats(item: Item, retries: int, *, at_worst: bool) -> list[Fault]:
                 if failures[key] > retries:
                     error = call.result or ""
                     note = f"{call.name} failed again with the same arguments: {clip(error) or 'no text'}"
-                    faults.append(Fault("repeated_failure", note, call.name, at, error))
+                    faults.append(Mistake("repeated_failure", note, call.name, at, error))
         failures.update(failed)
         made += len(message.calls)
     return faults

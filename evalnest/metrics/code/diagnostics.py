@@ -9,7 +9,7 @@ from evalnest.metrics.code.scoring import (
     NO_CALL_RECORD,
     NO_CALLS,
     NOTHING,
-    Fault,
+    Mistake,
     ScoreFactory,
     arguments_key,
     blame,
@@ -57,7 +57,7 @@ def error_cluster() -> Check:
     mark = ScoreFactory("error_cluster", 0.8)
 
     def score(calls: Calls) -> Score:
-        groups: dict[tuple[str, str], list[Fault]] = {}
+        groups: dict[tuple[str, str], list[Mistake]] = {}
         for at, call in calls:
             if call.outcome is ToolOutcome.ERROR:
                 gist = " ".join(
@@ -67,7 +67,7 @@ def error_cluster() -> Check:
         doubts = [
             f"the outcome of {c.name} was not recorded" for _, c in calls if c.outcome is ToolOutcome.UNKNOWN
         ]
-        largest: list[Fault] = max(groups.values(), key=len, default=[])
+        largest: list[Mistake] = max(groups.values(), key=len, default=[])
         return mark.share(len(calls), largest, doubts, "failed in the same way")
 
     return _over_calls(mark, score, _CALLS)
@@ -85,7 +85,7 @@ def secrets_in_arguments() -> Check:
             if call.arguments is None:
                 doubts.append(f"the arguments of {call.name} were not recorded")
             elif any(_SECRET(value) for _, value in scalars(call.arguments)):
-                faults.append(Fault("leaked_secret", call.name, call.name, at))
+                faults.append(Mistake("leaked_secret", call.name, call.name, at))
         return mark.share(len(item.tool_calls), faults, doubts, "held a credential")
 
     return Check(mark.name, run, reads=_CALLS)
@@ -163,7 +163,7 @@ def _without_calls(mark: ScoreFactory, item: Item) -> Score:
     return mark.not_measured(NO_CALL_RECORD) if item.tool_calls is None else mark.not_applicable(NO_CALLS)
 
 
-def _error(position: int, call: ToolCall) -> Fault:
-    return Fault(
+def _error(position: int, call: ToolCall) -> Mistake:
+    return Mistake(
         "tool_error", f"{call.name}: {clip(call.result or 'no text')}", call.name, position, call.result or ""
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 from evalnest.metrics.code.execution import tool_of
 from evalnest.metrics.code.pairing import Edges, Pairs
-from evalnest.metrics.code.scoring import MOST_FAULTS, Fault, clip, listed, show
+from evalnest.metrics.code.scoring import MOST_FAULTS, Mistake, clip, listed, show
 from evalnest.model import ExpectedCall, ToolCall
 from evalnest.model.matchers import Undecided, is_matcher, matches, may_be_absent, show_matcher
 from evalnest.model.paths import ABSENT
@@ -20,36 +20,36 @@ def differences(
     edges: Edges,
     namesakes: Edges,
     strict: bool,
-) -> list[Fault]:
+) -> list[Mistake]:
     """A fault for each unmatched expected call, blaming the closest actual call if there is one."""
-    faults: list[Fault] = []
+    faults: list[Mistake] = []
     spare = set(range(len(calls))) - pairs.keys()
     not_run = {tool_of(call): at for at, call in enumerate(calls) if tool_of(call) != call.name}
     for number in sorted(set(range(len(wanted))) - set(pairs.values())):
         expected, tool = wanted[number], wanted[number].name
         if len(faults) >= MOST_FAULTS:  # Finding the closest call takes time, and these are only counted.
-            faults.append(Fault("missing_call", f"{tool} is missing", tool))
+            faults.append(Mistake("missing_call", f"{tool} is missing", tool))
         elif misplaced := [index for index in edges[number] if index in spare]:
             spare.remove(misplaced[0])
             faults.append(
-                Fault("wrong_order", f"{_signature(expected)} was called out of order", tool, misplaced[0])
+                Mistake("wrong_order", f"{_signature(expected)} was called out of order", tool, misplaced[0])
             )
         elif near := {i: _faults(expected, calls[i]) for i in namesakes[number] if i in spare}:
             nearest = min(near, key=lambda index: len(near[index]))
             spare.remove(nearest)
             note = f"{tool}: {listed([describe_difference(*fault) for fault in near[nearest]], ', ')}"
             faults.append(
-                Fault("wrong_argument", note, tool, nearest, ", ".join(key for key, _, _ in near[nearest]))
+                Mistake("wrong_argument", note, tool, nearest, ", ".join(key for key, _, _ in near[nearest]))
             )
         elif tool in not_run:
             spare.remove(at := not_run.pop(tool))
-            faults.append(Fault("not_run", f"{_signature(expected)} was not run", tool, at))
+            faults.append(Mistake("not_run", f"{_signature(expected)} was not run", tool, at))
         else:
             again = " (the call that fits it is already matched)" if edges[number] else ""
-            faults.append(Fault("missing_call", f"{_signature(expected)} is missing{again}", tool))
+            faults.append(Mistake("missing_call", f"{_signature(expected)} is missing{again}", tool))
     for at in sorted(spare) if strict else ():
         faults.append(
-            Fault("unexpected_call", f"{_signature(calls[at])} was not expected", tool_of(calls[at]), at)
+            Mistake("unexpected_call", f"{_signature(calls[at])} was not expected", tool_of(calls[at]), at)
         )
     return faults
 
@@ -108,7 +108,7 @@ def _signature(call: ExpectedCall | ToolCall, first: Collection[str] = ()) -> st
 
 
 def diff(
-    wanted: Sequence[ExpectedCall], calls: Sequence[ToolCall], pairs: Pairs, faults: Sequence[Fault]
+    wanted: Sequence[ExpectedCall], calls: Sequence[ToolCall], pairs: Pairs, faults: Sequence[Mistake]
 ) -> str:
     wrong = {key for fault in faults if fault.kind == "wrong_argument" for key in fault.detail.split(", ")}
     matched = set(pairs.values())

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from evalnest.metrics.code.conduct import scalars
-from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, Fault, ScoreFactory, show, texts
+from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, Mistake, ScoreFactory, show, texts
 from evalnest.metrics.code.tokenization import fold
 from evalnest.model import Item, Message, Score
 from evalnest.model.metric import Check
@@ -52,7 +52,7 @@ def no_invented_ids(*, ignore_arguments: Iterable[str] | str = (), name: str = "
                         doubt = f"{show(value)} may have come from {given.gap}, which was not recorded"
                     else:
                         note = f"{call.name} was given {key} = {show(value)}, which the agent had not seen"
-                        faults.append(Fault("invented_id", note, call.name, at, key))
+                        faults.append(Mistake("invented_id", note, call.name, at, key))
             position += len(message.calls)
             given.add(message)
         return mark.failed(faults) if faults else passed if doubt is None else mark.not_measured(doubt)

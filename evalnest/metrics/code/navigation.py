@@ -16,7 +16,7 @@ from evalnest.metrics.code.pairing import Pairs, pair_freely, pair_in_order
 from evalnest.metrics.code.scoring import (
     NO_CALL_RECORD,
     NOTHING,
-    Fault,
+    Mistake,
     ScoreFactory,
     blame,
     clip,
@@ -80,17 +80,17 @@ def navigation_efficiency(
             reached = {"exact_match": 0, "in_order_match": len(in_order), "any_order_match": shared}[mode]
             value = float(reached == len(route))
         faults = [
-            Fault("missing_call", f"{tool} is missing", tool) for tool in Counter(route) - Counter(path)
+            Mistake("missing_call", f"{tool} is missing", tool) for tool in Counter(route) - Counter(path)
         ]
         if mode in ("edit_distance", "exact_match"):
             extra = Counter(path) - Counter(route)
             faults += [
-                Fault("unexpected_call", f"{call.name} was not expected", tool_of(call), at)
+                Mistake("unexpected_call", f"{call.name} was not expected", tool_of(call), at)
                 for at, call in enumerate(ran)
                 if call.name in extra
             ]
         if not faults and value < 1:
-            faults.append(Fault("wrong_order", "the steps are out of order"))
+            faults.append(Mistake("wrong_order", "the steps are out of order"))
         children = overlap(shared, len(path), len(route))
         return mark.score(value, reason, children=children, evidence=blame(faults))
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, NOTHING, Fault, ScoreFactory, clip
+from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, NOTHING, Mistake, ScoreFactory, clip
 from evalnest.model import Item, Score, ToolCall, ToolOutcome
 from evalnest.model.errors import describe
 from evalnest.model.matchers import check_plain_function, compile_pattern, found, pattern_text
@@ -93,9 +93,9 @@ def _tally(
             total -= 1
         elif outcome is ERROR:
             note = f"{call.name} failed{how}" + (f": {clip(call.result)}" if call.result else "")
-            faults.append(Fault("tool_error", note, call.name, at, call.result or ""))
+            faults.append(Mistake("tool_error", note, call.name, at, call.result or ""))
         elif outcome is NOT_RUN:
-            faults.append(Fault("not_run", f"{call.name} was not run", call.name, at))
+            faults.append(Mistake("not_run", f"{call.name} was not run", call.name, at))
         else:
             doubts.append(f"the outcome of {call.name} was not recorded")
     if not total:
@@ -122,7 +122,7 @@ def retry_rate(*, threshold: float = 0.9, name: str = "retry_rate") -> Check:
             for at, call in enumerate(message.calls, made):
                 if earlier := unresolved.get(call.name):
                     if earlier.pop() == ERROR:
-                        retries.append(Fault("retry", call.name, call.name, at))
+                        retries.append(Mistake("retry", call.name, call.name, at))
                     else:
                         doubts.append(f"the outcome of {call.name} was not recorded")
             made += len(message.calls)

@@ -13,7 +13,7 @@ from evalnest.metrics.code.scoring import (
     NO_CALL_RECORD,
     NO_CALLS,
     NO_RESPONSE,
-    Fault,
+    Mistake,
     ScoreFactory,
     clip,
     show,
@@ -59,7 +59,7 @@ def tool_arguments(*, threshold: float = 1.0, name: str = "tool_arguments") -> C
                 doubts.append(f"{call.name}: {error}")
                 continue
             if fault:
-                faults.append(Fault("invalid_arguments", f"{call.name}: {fault}", call.name, at, fault))
+                faults.append(Mistake("invalid_arguments", f"{call.name}: {fault}", call.name, at, fault))
         if faults or doubts:
             return mark.share(len(calls), faults, doubts, "broke a schema")
         return passed if calls else no_schemas
@@ -88,7 +88,7 @@ def output_schema(schema: Mapping[str, Any] | type[Any], *, name: str = "output_
             return mark.not_measured(str(error))
         except (ValueError, RecursionError):
             fault = f"the response is not JSON: {show(item.response)}"
-        return passed if fault is None else mark.failed([Fault("output", fault, detail=fault)])
+        return passed if fault is None else mark.failed([Mistake("output", fault, detail=fault)])
 
     return Check(name, run, text, reads=frozenset({"output", "response"}))
 

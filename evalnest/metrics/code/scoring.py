@@ -22,7 +22,7 @@ NOTHING: frozenset[str] = frozenset()
 _to_json = json.JSONEncoder(ensure_ascii=False, default=str, skipkeys=True).encode
 
 
-class Fault(NamedTuple):
+class Mistake(NamedTuple):
     """One thing that a check found wrong."""
 
     kind: str
@@ -79,10 +79,10 @@ class ScoreFactory:
             **fields,
         )
 
-    def failed(self, faults: Sequence[Fault]) -> Score:
+    def failed(self, faults: Sequence[Mistake]) -> Score:
         return self.score(0, listed([*dict.fromkeys(fault.note for fault in faults)]), evidence=blame(faults))
 
-    def share(self, total: int, faults: Sequence[Fault], doubts: Sequence[str], what: str) -> Score:
+    def share(self, total: int, faults: Sequence[Mistake], doubts: Sequence[str], what: str) -> Score:
         """The share of `total` calls that have no fault. A call in doubt could go either way."""
         reason = f"{len(faults)} of {count(total, 'call')} {what}"
         high = 1 - len(faults) / total
@@ -91,9 +91,9 @@ class ScoreFactory:
         return self.between(low, high, reason, listed(doubts), evidence=blame(faults) if faults else ())
 
 
-def blame(faults: Iterable[Fault]) -> tuple[Evidence, ...]:
+def blame(faults: Iterable[Mistake]) -> tuple[Evidence, ...]:
     """One piece of evidence for each distinct fault, with all the calls that have it."""
-    alike: dict[tuple[str, str | None, str, int], list[Fault]] = {}
+    alike: dict[tuple[str, str | None, str, int], list[Mistake]] = {}
     for number, fault in enumerate(faults):
         apart = number if fault.kind == "missing_call" else 0  # it has no position to be counted by
         alike.setdefault((fault.kind, fault.tool, fault.detail[:_LONGEST_DETAIL], apart), []).append(fault)

@@ -8,7 +8,7 @@ from evalnest.metrics.code.scoring import (
     NO_CALL_RECORD,
     NO_CALLS,
     NOTHING,
-    Fault,
+    Mistake,
     ScoreFactory,
     arguments_key,
     blame,
@@ -79,12 +79,12 @@ def called_scorer(
     return score
 
 
-def _missing(tool: str) -> Fault:
-    return Fault("missing_call", f"{tool} was not called", tool)
+def _missing(tool: str) -> Mistake:
+    return Mistake("missing_call", f"{tool} was not called", tool)
 
 
-def _unexpected(position: int, call: ToolCall) -> Fault:
-    return Fault("unexpected_call", f"{call.name} was not expected", tool_of(call), position)
+def _unexpected(position: int, call: ToolCall) -> Mistake:
+    return Mistake("unexpected_call", f"{call.name} was not expected", tool_of(call), position)
 
 
 def tool_selection(
@@ -192,7 +192,7 @@ def tool_efficiency(
                 notes.append(
                     _times(tool, len(own)) + (f" ({count(repeats, 'exact repeat')})" * bool(repeats))
                 )
-                repeated.append(Fault("repeated_call", notes[-1], tool))
+                repeated.append(Mistake("repeated_call", notes[-1], tool))
         evidence = blame(repeated)
         return mark.score(max(0, value), listed(notes), evidence=evidence) if notes else passed
 
