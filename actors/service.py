@@ -1,13 +1,10 @@
 """Service policy: items arrive without end, nothing waits, and what does not fit is shed and counted."""
 
-import contextvars
 import logging
 import os
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 
 import trio
 from attrs import evolve
@@ -17,42 +14,29 @@ from evalnest.actors.breaker import MAX_URGENT
 from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.evaluator import is_quick
 from evalnest.actors.guardrail import Guardrail, RightOfWay
+from evalnest.actors.intake import INTAKE, Intake
 from evalnest.actors.ledger import Ledger, SourceCounts
+from evalnest.actors.leftovers import Leftovers
 from evalnest.actors.losses import Losses
 from evalnest.actors.memory import KEPT_BYTES
-from evalnest.actors.messages import Admit, Restore, ToSplitter
+from evalnest.actors.messages import ToSplitter
 from evalnest.actors.pipeline import Folder, Pipeline, new_run_info
 from evalnest.actors.recorder import BackgroundRecorder, Recorder
 from evalnest.actors.redaction import Redact
 from evalnest.actors.reporter import Write
 from evalnest.actors.sinks import Sink
 from evalnest.actors.source import Source
-from evalnest.journal import Loss, Manifest, Record, SharedJournal, StoredItem, run_record
-from evalnest.journal.contents import was_stopped
+from evalnest.journal import Loss, Manifest, SharedJournal, run_record
 from evalnest.journal.format import source_version
-from evalnest.kernel import Actor, Child, Log, MailboxClosed, MailboxFull, Promise
-from evalnest.model import (
-    Cause,
-    Item,
-    ItemResult,
-    JournalError,
-    Outcome,
-    RunInfo,
-    Score,
-    SourceResult,
-    UsageError,
-)
+from evalnest.kernel import Actor, Child, Log, Promise
+from evalnest.model import Cause, Item, ItemResult, RunInfo, SourceResult, UsageError
 from evalnest.model.events import Event, EventsMissed
-from evalnest.model.results import Key, conclude
 from evalnest.model.splitting import Split, for_service
 
 log = logging.getLogger("evalnest")
 
 EVENTS_KEPT = 10_000
 RESULTS_KEPT = 1_000
-INTAKE = 10_000
-"""How many submitted items a service holds before it has looked at them."""
-ADOPTED_AT_ONCE = 100
 REST = 0.01
 """Seconds between a busy service's looks at its intake. An idle one looks at once."""
 MOST_RESTS = 100
@@ -98,18 +82,18 @@ class ServicePipeline(Pipeline):
             "guardrails", self._previewer, capacity=MAX_URGENT, grace=2, on="kernel"
         )
         self._right_of_way = RightOfWay()
-        self._redacts = redact is not None
         self._can_preview = redact is None and not callable(split)  # users' functions may block
         self._losses, self._built_in = Losses(), os.getpid()
         self._process: int | None = None
         self._retention, self._drain = retention, drain
         self._closing: Promise[None] = Promise()
-        # The intake: inputs that the ledger has not seen yet, or never will. Submitters write these.
-        self._intake = threading.Lock()
-        self._open, self._why_closed = False, (Cause.CANCELLED, "the service is not running")
-        self._first_position = self._accepted = self._accepted_bytes = self._adopted = 0
-        self._promised, self._refused = Counter[str](), Counter[str]()
-        self._last_refusal: str | None = None
+        self._intake = Intake(
+            self.ledger,
+            lambda: self.branches,
+            self.note_loss,
+            max_bytes=max_bytes,
+            redacts=redact is not None,
+        )
 
     @property
     def forked(self) -> bool:
@@ -118,16 +102,7 @@ class ServicePipeline(Pipeline):
 
     @property
     def room(self) -> int:
-        """How many more items at least one source could take now without shedding any."""
-        if not self._open or 2 * self._intake_bytes >= self._max_bytes:
-            return 0
-        counts, by_source = self.ledger.sources, [0 if self.branches else INTAKE]
-        for name, branch in self.branches.items():
-            if (each := counts.get(name)) and not branch.breaker.crowded:
-                by_source.append(
-                    branch.plan.source.queue - (self._promised[name] - each.inputs + each.pending)
-                )
-        return max(0, min(max(by_source), INTAKE // 2 - len(self._splitter.mailbox)))
+        return self._intake.room(self._splitter)
 
     def submit(self, item: Item, size: int) -> Promise[ItemResult]:
         """Never blocks and never raises. What cannot be taken is counted, and inconclusive."""
@@ -139,8 +114,7 @@ class ServicePipeline(Pipeline):
         """Submit the item ahead of others for those sources. Quick checks are run here and now."""
         branches = self.branches
         plans = {name: self._branch(name, branches).plan for name in (branches if names is None else names)}
-        unseen = Item(error=item.error and "withheld") if self._redacts else item
-        guardrail, ticket = Guardrail(plans, unseen), Promise[ItemResult]()
+        guardrail, ticket = Guardrail(plans, self._intake.shown(item)), Promise[ItemResult]()
         quick = (
             self._can_preview and size < QUICK_BYTES and all(is_quick(each, item) for each in plans.values())
         )
@@ -158,7 +132,7 @@ class ServicePipeline(Pipeline):
             self._recorder.note(Loss(now := time.time(), now, what, count))
 
     def add_source(self, source: Source) -> None:
-        with self._intake, self.ledger.lock:  # so that its manifest is in the journal before its items
+        with self._intake.lock, self.ledger.lock:  # so that its manifest is in the journal before its items
             if source.name in self.ledger.sources and source.name not in self.branches:
                 self._retire_if_changed(source)
             self._add_branch(source)
@@ -166,9 +140,9 @@ class ServicePipeline(Pipeline):
                 self._recorder.post([run_record(self._manifest())])
 
     def remove_source(self, name: str, drain: float | None) -> None:
-        with self._intake, self.ledger.lock:
+        with self._intake.lock, self.ledger.lock:
             branch = self._branch(name, self.branches)
-            counts, promised = self.ledger.sources[name], self._promised[name]
+            counts, promised = self.ledger.sources[name], self._intake.promised[name]
             self.branches = {other: each for other, each in self.branches.items() if other != name}
         branch.set_drain(
             self._drain if drain is None else drain, expects_more=lambda: counts.inputs < promised
@@ -177,15 +151,15 @@ class ServicePipeline(Pipeline):
 
     def close(self) -> None:
         """Take no more items, and begin to drain."""
-        with self._intake:
-            self._open = False
+        with self._intake.lock:
+            self._intake.is_open = False
             self._closing.resolve(None)
         if self._recorder is not None:
             self._recorder.give_up_at = min(self._recorder.give_up_at, time.monotonic() + self._drain)
 
     async def run(self, started: Callable[[], object]) -> None:
         def open_intake() -> None:
-            self._open = True
+            self._intake.is_open = True
             started()
 
         self._process, self._opened_at = os.getpid(), time.time()
@@ -214,25 +188,26 @@ class ServicePipeline(Pipeline):
 
     async def _work_until_drained(self) -> bool:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._finish_leftovers)
+            if self._recorder is not None:
+                leftovers = Leftovers(
+                    self._recorder, self.ledger, self._intake, self._splitter.ref, lambda: self.branches
+                )
+                nursery.start_soon(leftovers.finish)
             await self._closing.wait()
             nursery.cancel_scope.deadline = deadline = trio.current_time() + self._drain
-            await self._until_settled(self._accepted)
+            await self._until_settled(self._intake.accepted)
         with trio.move_on_at(deadline):
-            await self._until_settled(self._accepted + self._adopted)
+            await self._until_settled(self._intake.inputs)
             return True
         return False
 
     def _retire_if_changed(self, successor: Source) -> None:
         name = successor.name
         if source_version(CompiledSource(successor).description) != self.ledger.sources[name].version:
-            former = self.ledger.retire(
-                name, range(self._first_position, self._first_position + self._accepted)
-            )
+            first = self._intake.first_position
+            former = self.ledger.retire(name, range(first, first + self._intake.accepted))
             self._every_branch[former] = self._every_branch.pop(name)
-            for counter in (self._promised, self._refused):
-                if name in counter:
-                    counter[former] = counter.pop(name)
+            self._intake.rename(name, former)
 
     async def _pace(self) -> None:
         """Woken for every item, the kernel would take the GIL from each request just as it is answered."""
@@ -241,7 +216,7 @@ class ServicePipeline(Pipeline):
             await trio.sleep(REST)
         # To wake the splitter, a submitter lets go of the GIL, which a busy kernel then keeps for 5 ms.
         for _ in range(MOST_RESTS):
-            if len(mailbox) or not (self._open and self.ledger.unsettled):
+            if len(mailbox) or not (self._intake.is_open and self.ledger.unsettled):
                 break
             await trio.sleep(REST)
         await self._right_of_way.give_way()
@@ -256,15 +231,10 @@ class ServicePipeline(Pipeline):
         """A service that turned items away, or lost records, cannot vouch for all that it was given."""
         if self._losses.in_child:
             return evolve(self.info, complete=False, notes=(f"Items were lost, as {_FORKED[1]}.",))
-        return evolve(self.info, complete=False) if self._losses or self._refused else self.info
+        return evolve(self.info, complete=False) if self._losses or self._intake.refused else self.info
 
     def _describe(self, counts: SourceCounts) -> SourceResult:
-        result = counts.result()
-        refused, unseen = self._refused[result.name], max(self._promised[result.name] - counts.inputs, 0)
-        last_error = (self._last_refusal if refused else None) or result.last_error
-        return evolve(
-            result, skipped=result.skipped + refused, pending=result.pending + unseen, last_error=last_error
-        )
+        return self._intake.describe(counts)
 
     def _manifest(self) -> Manifest:
         manifest = super()._manifest()
@@ -277,7 +247,7 @@ class ServicePipeline(Pipeline):
         journal = SharedJournal(folder, self._manifest(), self._retention)
         recorder = BackgroundRecorder(journal, self._max_bytes, self._losses.add)
         recorder.join()
-        self._first_position = recorder.journal.first_position
+        self._intake.first_position = recorder.journal.first_position
         return recorder
 
     def _writer(self, recorder: Recorder) -> Write:
@@ -297,51 +267,10 @@ class ServicePipeline(Pipeline):
         self.close()
         super()._stop()
 
-    async def _finish_leftovers(self) -> None:
-        """Score what processes that have ended left unscored, a few at a time, beside new items."""
-        while (recorder := self._recorder) is not None:
-            try:
-                adopted = await recorder.in_thread(recorder.journal.adopt, ADOPTED_AT_ONCE)
-            except JournalError:  # they stay pending, for the next start
-                return
-            if not adopted:
-                return
-            for stored in adopted:
-                await self._restore(stored, recorder)
-            keys, sent = [each.key for each in adopted], self._accepted + self._adopted
-            await self.ledger.changed.until(partial(self._are_settled, keys, sent))
-
-    def _are_settled(self, keys: Sequence[Key], inputs: int) -> bool:
-        return self.ledger.inputs >= inputs and not any(key in self.ledger.unsettled for key in keys)
-
-    async def _restore(self, stored: StoredItem, recorder: BackgroundRecorder) -> None:
-        owed = [name for name, outcome in stored.outcomes.items() if outcome is None or was_stopped(outcome)]
-        branches, versions = self.branches, stored.versions or {}
-        for name in owed:
-            if name not in branches:
-                why, keys = (
-                    "the service came back without this source",
-                    recorder.journal.sources.description(name).metrics,
-                )
-                scores = {key: Score.skipped(Cause.CRASHED, why, name=key.partition(":")[2]) for key in keys}
-                recorder.post([Record("outcome", *stored.key, name, Outcome(scores, leaves=()))])
-        if any(name in branches for name in owed):
-            same = [name for name in branches if versions.get(name) == self.ledger.sources[name].version]
-            await self._splitter.ref.send(
-                Restore([stored._replace(outcomes={name: stored.outcomes[name] for name in same})])
-            )
-            with self._intake:
-                self._adopted += 1
-                self._promised.update([] if stored.key[1] else list(branches))
-
     def _branch(self, name: str, branches: Mapping[str, SourceBranch]) -> SourceBranch:
         if name not in branches:
             raise UsageError(f"there is no source {name!r}; there are {', '.join(branches) or 'none'}")
         return branches[name]
-
-    @property
-    def _intake_bytes(self) -> int:
-        return self._accepted_bytes - self.ledger.admitted_bytes
 
     def _admit(
         self,
@@ -354,64 +283,16 @@ class ServicePipeline(Pipeline):
         """Returns the item's position, or None if it was refused."""
         if self.forked:
             self._leave_parent()
-        size *= 1 + self._redacts  # the original is held beside the redacted copy
-        with self._intake:
-            position, branches = self._first_position + self._accepted, self.branches
-            context = contextvars.copy_context()
-            message = Admit(position, item, False, context, ticket, branches.values(), size, guardrail)
-            if not self._open:
-                self._refuse(message, *self._why_closed)
-                return None
-            try:
-                if self._is_full(splitter, urgent=guardrail is not None):
-                    raise MailboxFull
-                splitter.ref.send_nowait(message)
-            except MailboxFull:
-                self._refuse(message, Cause.OVERLOADED, "the service's intake was full")
-                return None
-            except MailboxClosed:
-                self._refuse(message, Cause.CRASHED, "the service has stopped")
-                return None
-            self._accepted += 1
-            self._accepted_bytes += size
-            for name in branches:
-                self._promised[name] += 1
-        return position
-
-    def _is_full(self, splitter: Actor[ToSplitter], *, urgent: bool) -> bool:
-        if urgent:
-            return self._intake_bytes >= self._max_bytes * 5 // 4
-        return self._intake_bytes >= self._max_bytes or len(splitter.mailbox) >= INTAKE
+        return self._intake.admit(splitter, item, size, ticket, guardrail)
 
     def _leave_parent(self) -> None:
         """Another thread may have held any lock at the fork, and the journal's connection is the parent's."""
-        if self._why_closed != _FORKED:
-            self._intake, self.ledger.lock = threading.Lock(), threading.RLock()
-            self._open, self._why_closed, self._recorder = False, _FORKED, None
+        if self._intake.why_closed != _FORKED:
+            self._intake.lock, self.ledger.lock = threading.Lock(), threading.RLock()
+            self._intake.is_open, self._intake.why_closed, self._recorder = False, _FORKED, None
             self._losses.add_in_child()
             self._losses = Losses()
             log.error("nothing is scored in this process, as %s", _FORKED[1])
 
-    def _refuse(self, message: Admit, cause: Cause, why: str) -> None:
-        branches, self._last_refusal = self.branches, why
-        self._refused.update(list(branches))
-        self.note_loss(f"items were turned away, as {why}", 1)
-        outcomes = {name: each.plan.skipped(cause, why) for name, each in branches.items()}
-        item = message.item
-        for name, outcome in outcomes.items():
-            self.ledger.sources[name].recent.append((item.error is not None, outcome, None))
-        if message.guardrail is not None:
-            message.guardrail.give_up(cause, why)
-        assert message.ticket is not None
-        message.ticket.resolve(
-            conclude(Item(error=item.error and "withheld") if self._redacts else item, outcomes)
-        )
-
     def _refuse_the_rest(self) -> None:
-        """Items that the splitter never got to, as when a slow redact hook met the deadline."""
-        with self._intake:
-            for mailbox in (self._splitter.mailbox, self._express.mailbox):
-                for message in [*mailbox.in_flight, *mailbox.drain()]:
-                    if isinstance(message, Admit) and message.ticket is not None and not message.ticket.done:
-                        self._refuse(message, Cause.CANCELLED, "the service was stopped")
-            self._promised.clear()
+        self._intake.refuse_the_rest([self._splitter, self._express])

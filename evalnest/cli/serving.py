@@ -88,6 +88,7 @@ def serve(
     from evalnest.api import Service
     from evalnest.cli.suite import open_suite
     from evalnest.model import UsageError
+    from evalnest.model.errors import missing_extra
 
     try:
         import uvicorn
@@ -96,7 +97,7 @@ def serve(
         from evalnest.web.ingest.app import IngestApp, is_loopback
         from evalnest.web.ingest.site import with_viewer
     except ModuleNotFoundError as error:
-        raise UsageError(f"{error}; serve needs the extra `web`: pip install 'evalnest[web]'") from None
+        raise missing_extra("serve", "web") from error
 
     if token is None and not is_loopback(host):
         raise UsageError(f"--host {host} lets other machines send; set EVALNEST_TOKEN to a long secret")

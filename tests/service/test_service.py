@@ -294,3 +294,14 @@ async def test_a_silent_agent_does_not_pass_on_its_previous_turn():
         )
     (result,) = service.snapshot().items
     assert (result.item.query, result.verdict) == ("cancel", "fail")
+
+
+def test_an_item_nested_too_deeply_costs_no_neighbour_its_record(tmp_path):
+    call = {"id": "1", "function": {"name": "f", "arguments": '{"x": ' + "[" * 600 + "]" * 600 + "}"}}
+    deep = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a", "tool_calls": [call]}]
+    with open_service([metrics.non_empty()], journal=tmp_path) as service:
+        for number in range(200):
+            service.submit(deep if number == 100 else Item(response="ok"))
+    verdicts = [each.verdict for each in load_report(tmp_path).items]
+    assert verdicts[:100] + verdicts[101:] == ["pass"] * 199
+    assert service.statistics().journal_lost == 0
