@@ -2,50 +2,139 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from evalnest.actors.pipeline import Folder
 from evalnest.api.stored import load_report
 from evalnest.journal import JournalReader, journal_file
+from evalnest.journal.bodies import ERASED
 from evalnest.journal.erasure import erase_items
-from evalnest.model import Item, UsageError
+from evalnest.model import Case, EvalnestError, Item, JournalError, UsageError
 
 log = logging.getLogger("evalnest")
 
 _OWN_FILES = re.compile(r"(journal|labels)\.sqlite(-wal|-shm|-journal)?|(journal|writer-.*)\.lock|unrecorded")
+# How to tell our files from the user's own, which are never changed.
+_PAGE = rb'(?s)\A<!doctype html>.*Content-Security-Policy" content="default-src \'none\''
 _REPORTS = {
-    ".html": rb'(?s)\A<!doctype html>.*Content-Security-Policy" content="default-src \'none\'.*evalnest',
+    ".html": _PAGE + rb".*evalnest",
     ".md": rb"\A## \S+ The evaluation ",
     ".json": rb'\A\{\s*"format": "evalnest\.report"',
     ".xml": rb'(?s)<testsuites .*<property name="verdict"',
     ".csv": rb"\A\xef\xbb\xbfitem,case,repetition,tags,",
     ".pdf": rb"/Creator \(evalnest\)",
 }
-"""How to tell a report of ours from a file of the user's own, which is never overwritten."""
+_COMPARISONS = {
+    ".html": _PAGE + rb".*<title>Comparison: .*evalnest",
+    ".md": rb"\A## \S+ The comparison ",
+    ".json": rb'\A\{\s*"format": "evalnest\.comparison"',
+    ".pdf": rb"/Creator \(evalnest\)[^>]*/Title \(Comparison\)",
+}
+_CASE_FILES = (".jsonl", ".ndjson", ".json", ".yaml", ".yml")
+_RUN_ID = rb"\b\d{8}-\d{6}-[0-9a-f]{6}\b"
 _ENDS = 200_000
 
 
 def erase(folder: Folder, where: Callable[[Item], object]) -> int:
     """Remove the content of the items for which `where` is true, even while services write to the folder.
 
-    It goes from the journal, the labels and the reports in the folder, with the other turns of the same
-    conversations. Verdicts and values stay, so no figure changes. Any other file there is logged as left
-    alone. Returns how many items were erased. Raises `JournalError` if bytes may remain; call it again then.
+    It goes from the journal, the labels, the reports and the exported cases in the folder, with the other
+    turns of the same conversations. Verdicts and values stay, so no figure changes. Comparisons there are
+    deleted, and any other file is logged as left alone. Returns how many items were erased. Raises
+    `JournalError` if bytes may remain; call it again then.
     """
     if not callable(where):
         raise UsageError(f"where={where!r:.60} is not a function; write where=lambda item: item.id == 'a'")
     journal = JournalReader(folder)
-    erased = erase_items(journal, where)
-    if journal.erased():
-        report = load_report(folder, lazy=True)
-        for path in _other_files(journal.path.parent):
-            if _is_report(path):
-                path.unlink()  # so that it is gone even if it cannot be written again
-                report.write(path)
-            else:
-                log.warning("%s is not a report of evalnest's, so nothing was erased from it", path)
+    files = _FolderErasure(journal, where)
+    try:
+        files.remove_cases()  # first, while the journal still knows the items
+        erased = erase_items(journal, where)
+        if journal.erased():
+            files.replace_reports()
+    except OSError as error:
+        raise JournalError(f"{error}; mend that, and erase again") from error
     return erased
+
+
+class _FolderErasure:
+    """The erasure of the files beside a journal."""
+
+    def __init__(self, journal: JournalReader, where: Callable[[Item], object]) -> None:
+        self._journal, self._where = journal, where
+        self._exports: set[Path] = set()
+
+    def remove_cases(self) -> None:
+        from evalnest.datasets import write_cases
+
+        for path in _other_files(self._journal.path.parent):
+            if path.suffix.lower() in _CASE_FILES and (cases := _exported_cases(path)) is not None:
+                self._exports.add(path)
+                if len(kept := [case for case in cases if case.id not in self._names]) < len(cases):
+                    write_cases(kept, path)
+
+    def replace_reports(self) -> None:
+        report = load_report(self._journal.path.parent, lazy=True)
+        run = None if self._journal.manifest().service else report.info.id  # a service has many ids
+        stale, unclean = list[Path](), list[str]()
+        for path in _other_files(self._journal.path.parent):
+            ends, is_json = _ends(path), path.suffix.lower() == ".json"
+            of_this_run = run is not None and run.encode() in ends
+            if _is_one_of(_COMPARISONS, path, ends):
+                path.unlink()
+                log.warning("%s may have quoted erased items, and was deleted; compare the runs again", path)
+            elif not _is_one_of(_REPORTS, path, ends):
+                if path not in self._exports:
+                    log.warning("%s is not as evalnest wrote it, so nothing was erased from it", path)
+            elif is_json and not of_this_run and not self._holds_erased(path):
+                continue  # it may be a baseline, and the only record of its run
+            elif of_this_run or run is None or not re.search(_RUN_ID, ends):
+                path.unlink()  # all of them first, so that they are gone even if one cannot be written
+                stale.append(path)
+            elif is_json:
+                unclean.append(str(path))
+            else:
+                log.warning("%s is the report of another run, so nothing was erased from it", path)
+        for path in stale:
+            report.write(path)
+        if unclean:
+            raise JournalError(
+                f"the items are erased from this run, but another run's report holds them too: "
+                f"{', '.join(unclean)}; delete it"
+            )
+
+    @cached_property
+    def _names(self) -> set[str]:
+        """The ids and cases of the items that are about to be erased, with their other turns'."""
+        history = self._journal.history
+        positions = {at for at, item in history() if item.unreadable != ERASED and self._where(item)}
+        return {name for at, item in history() if at in positions for name in (item.id, item.case) if name}
+
+    def _holds_erased(self, path: Path) -> bool:
+        try:
+            items = [result.item for result in load_report(path).items]
+        except EvalnestError:
+            return True
+        return any(item.unreadable != ERASED and self._where(item) for item in items)
+
+
+def _exported_cases(path: Path) -> Sequence[Case] | None:
+    """Its cases, if `write_cases` gives the same bytes again, so that removing one changes nothing else."""
+    from evalnest.datasets import load_cases, write_cases
+
+    if not path.stat().st_size:
+        return ()
+    if _is_one_of(_REPORTS, path, _ends(path)):
+        return None
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+        try:
+            write_cases(cases := list(load_cases(path)), again := Path(scratch, path.name))
+        except EvalnestError:
+            return None
+        return cases if again.read_bytes() == path.read_bytes() else None
 
 
 def _other_files(folder: Path) -> Iterator[Path]:
@@ -58,10 +147,13 @@ def _other_files(folder: Path) -> Iterator[Path]:
             yield from _other_files(path)
 
 
-def _is_report(path: Path) -> bool:
-    if (signature := _REPORTS.get(path.suffix.lower())) is None:
-        return False
+def _ends(path: Path) -> bytes:
     with path.open("rb") as file:
         start = file.read(_ENDS)
         file.seek(max(path.stat().st_size - _ENDS, len(start)))
-        return re.search(signature, start + file.read()) is not None
+        return start + file.read()
+
+
+def _is_one_of(signatures: dict[str, bytes], path: Path, ends: bytes) -> bool:
+    signature = signatures.get(path.suffix.lower())
+    return signature is not None and re.search(signature, ends) is not None

@@ -117,7 +117,7 @@ def verify(run: Path, head: str | None) -> int:
 )
 @click.option("--dry-run", is_flag=True, help="List the items that match, and change nothing.")
 def erase(run: Path, dry_run: bool, **given: tuple[str, ...]) -> int:
-    """Remove items' content from a run's journal, labels and reports, for good.
+    """Remove items' content from a run's folder, for good.
 
     An item is erased if it matches any of the options. Its verdicts stay, so no figure changes. Services may
     go on writing meanwhile.
