@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from operator import is_
 from typing import Any, NamedTuple
 
@@ -27,11 +28,15 @@ class SourceCounts(OutcomeCounts):
 
     def __init__(self, description: SourceResult) -> None:
         super().__init__()
-        self.description, self.version = description, source_version(description)
+        self.description = description
         self.inputs = 0
         """How many inputs were admitted to it. A split makes several items of one."""
         self.recent: deque[Recent] = deque(maxlen=RECENT)
         """The latest items that it did not sample out."""
+
+    @cached_property
+    def version(self) -> str:
+        return source_version(self.description)
 
     def add(self, item: Item, outcome: Outcome, seconds: float | None) -> None:
         self.pending -= 1
