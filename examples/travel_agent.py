@@ -1,24 +1,23 @@
-"""A travel agent, scored three ways in one run: flat metrics, a composite, and a source that is too slow.
+"""Four conversations with a travel agent: two pass, one finds a bug, and one loses a measurement.
 
-The agent is a few lines of rules, so this needs no key and no network. It has a bug for the report to find.
+The agent is a few lines of rules, so this needs no key and no network.
 """
 
 import asyncio
 import json
 import re
 
-from evalnest import Case, Composite, ExpectedCall, Part, Source, SourceSettled, metrics, open_run
+from rich.console import Console
 
-AIRPORTS = {"Oslo": "OSL", "Lisbon": "LIS", "Tokyo": "HND", "Kraków": "KRK"}
-FLIGHTS = {"OSL": "SK 4012", "LIS": "TP 1353", "HND": "NH 218", "KRK": "LO 3905"}
+from evalnest import Case, ExpectedCall, Source, evaluate_sync, metrics
+from evalnest.reports.render.terminal import print_report
+
+AIRPORTS = {"Oslo": "OSL", "Madrid": "MAD", "Tokyo": "HND", "Lisbon": "LIS"}
+FLIGHTS = {"OSL": "SK 4012", "MAD": "IB 3167", "HND": "NH 218", "LIS": "TP 1353"}
 
 
-def search_flights(to):
-    return f"Flight {FLIGHTS[to]}" if to in FLIGHTS else f"Error: there is no airport {to}"
-
-
-def book_flight(to):
-    return f"Confirmed: {FLIGHTS[to]}"
+def book_flight(to, day):
+    return f"Confirmed: {FLIGHTS[to]} on {day}" if to in FLIGHTS else f"Error: there is no airport {to}"
 
 
 def use(tool, **arguments):
@@ -30,51 +29,41 @@ def use(tool, **arguments):
     ]
 
 
-async def travel_agent(query):
-    city = re.search(r"to (\w+)", query)[1]
-    airport = city[:3].upper()  # the bug: that is not every city's code
-    messages = use(search_flights, to=airport)
-    if messages[-1]["content"].startswith("Error"):
-        return [*messages, {"role": "assistant", "content": f"Sorry, I found no flight to {city}."}]
-    messages += use(book_flight, to=airport)
-    return [*messages, {"role": "assistant", "content": f"I have booked {FLIGHTS[airport]} to {city}."}]
+async def travel_agent(query, history=()):
+    said = " ".join([*(message["content"] for message in history if message["role"] == "user"), query])
+    city, day = re.search(r"to (\w+)", said), re.search(r"on (\w+)", said)
+    if not city:
+        return [{"role": "assistant", "content": "Where would you like to go?"}]
+    airport = city[1][:3].upper()  # the bug: that is not every city's code
+    messages = use(book_flight, to=airport, day=day[1] if day else "Monday")
+    reply = f"I have booked {FLIGHTS[airport]}." if airport in FLIGHTS else "Sorry, I found no flight."
+    return [*messages, {"role": "assistant", "content": reply}]
 
 
-def short(item):
-    return len(item.response) < 200
-
-
-async def second_opinion(item):
-    """Stands for a remote evaluator that has stopped answering."""
-    await asyncio.sleep(60)
+async def polite(item):
+    """Stands for a remote judge, which hangs on one conversation."""
+    if item.id == "Lisbon":
+        await asyncio.sleep(60)
+    return "stupid" not in item.response
 
 
 cases = [
-    Case(f"Fly me to {city} on Friday", id=city, expected_calls=[ExpectedCall("book_flight", {"to": code})])
+    Case(
+        "I need a flight on Friday.",
+        followups=[f"I am going to {city}."],
+        expected_calls=[ExpectedCall("book_flight", {"to": code, "day": "Friday"})],
+        id=city,
+    )
     for city, code in AIRPORTS.items()
 ]
-booking = Composite(
-    "booking",
-    [Part(metrics.tool_calls_match(), 0.6, effect="veto"), (metrics.contains("booked"), 0.3), (short, 0.1)],
-    threshold=0.75,
-)
 sources = [
-    Source("local", [metrics.tool_success(), metrics.tool_called("book_flight"), metrics.non_empty()]),
-    Source("weighted", [booking]),
-    Source("remote", [second_opinion], timeout=0.5, required=False),
+    Source("local", [metrics.tool_calls_match()]),
+    Source("remote", [polite], timeout=0.5),
 ]
 
-
-async def main():
-    async with open_run(cases, sources, agent=travel_agent, title="Travel agent", subject="rules v1") as run:
-        async for event in run:
-            if isinstance(event, SourceSettled):
-                verdicts = ", ".join(f"{score.name} {score.verdict}" for score in event.scores.values())
-                print(f"{event.item_id:8} {event.source:9} {verdicts}")
-        report = await run.report()
-    report.write("runs/travel_agent.html")
-    print(f"\n{report.overall.passed} of {len(cases)} passed. Open runs/travel_agent.html to see why.")
-
-
 if __name__ == "__main__":
-    asyncio.run(main())
+    report = evaluate_sync(cases, sources, agent=travel_agent, title="Travel agent")
+    report.write("runs/travel_agent.html")
+    print_report(report, Console())
+    print("\nLisbon is inconclusive: a lost score is neither a pass nor a zero.")
+    print("Open runs/travel_agent.html to read the conversations.")

@@ -9,6 +9,7 @@ from evalnest.cli.exporting import export
 from evalnest.cli.listing import metrics, read
 from evalnest.cli.program import Program
 from evalnest.cli.serving import serve
+from evalnest.cli.starting import init
 from evalnest.cli.stored import erase, report, verify
 from evalnest.cli.viewing import view
 
@@ -18,10 +19,13 @@ __all__ = ["main"]
 @click.group(
     "evalnest",
     cls=Program,
-    commands=[score, run, serve, view, read, metrics, report, compare, verify, erase, calibrate, export],
+    commands=[init, score, run, serve, view, read, metrics, report, compare, verify, erase, calibrate, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive, 130 interrupted.",
 )
 @click.version_option(package_name="evalnest", prog_name="evalnest")
 def main() -> None:
-    """Evaluate AI agents with isolated sources and verdicts that never lie."""
+    """Evaluate AI agents with isolated sources and verdicts that never lie.
+
+    To start, type `evalnest init` and then `evalnest run`.
+    """
