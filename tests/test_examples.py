@@ -14,9 +14,14 @@ def run(name, monkeypatch, folder):
 
 
 def test_travel_agent(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "80")
     run("travel_agent.py", monkeypatch, tmp_path)
-    assert "2 of 4 passed" in capsys.readouterr().out
+    screen = capsys.readouterr().out
+    assert len(screen.splitlines()) < 24
+    assert "2 of 4 items passed, 1 failed, 1 inconclusive" in screen
+    assert 'Tokyo: book_flight: expected to = "HND", got "TOK"' in screen
     page = (tmp_path / "runs" / "travel_agent.html").read_text()
+    assert "Where would you like to go?" in page
     assert "there is no airport TOK" in page
     assert "no answer in 0.5 s" in page
 

@@ -19,7 +19,21 @@ __all__ = ["main"]
 @click.group(
     "evalnest",
     cls=Program,
-    commands=[init, score, run, serve, view, read, metrics, report, compare, verify, erase, calibrate, export],
+    commands=[
+        init,
+        score,
+        run,
+        serve,
+        view,
+        read,
+        metrics,
+        report,
+        compare,
+        verify,
+        erase,
+        calibrate,
+        export,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive, 130 interrupted.",
 )
