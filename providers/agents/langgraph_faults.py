@@ -1,11 +1,11 @@
 """A case's faults in LangGraph. Callbacks only watch, so the graph's tools are wrapped while it runs."""
 
 import inspect
-import time
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 from langchain_core.messages import ToolMessage
@@ -21,7 +21,13 @@ from evalnest.model.faults import InjectedError
 from evalnest.providers.agents.attachments import attached
 from evalnest.providers.agents.langgraph_watcher import GraphWatcher
 
-_current: ContextVar[GraphWatcher | None] = ContextVar("evalnest_graph_watcher", default=None)
+
+class _FaultyTurn(NamedTuple):
+    watcher: GraphWatcher
+    ended: threading.Event
+
+
+_current: ContextVar[_FaultyTurn] = ContextVar("evalnest_graph_turn")
 
 
 @contextmanager
@@ -30,7 +36,9 @@ def injecting_faults(tools: list[BaseTool], watcher: GraphWatcher) -> Iterator[N
     with ExitStack() as stack:
         for tool in tools:
             stack.enter_context(attached(tool, _wrapped))
-        stack.callback(_current.reset, _current.set(watcher))
+        turn = _FaultyTurn(watcher, threading.Event())
+        stack.callback(turn.ended.set)
+        stack.callback(_current.reset, _current.set(turn))
         yield
 
 
@@ -64,7 +72,9 @@ def _wrapped(tool: BaseTool) -> Iterator[None]:
     def run_with_fault(given: Any, *args: Any, **call: Any) -> Any:
         if (fault := _fault(tool, given, call)) is None:
             return run(given, *args, **call)
-        time.sleep(fault.delay or 0)
+        # This is a thread of asyncio's default executor, which Python waits for when it exits.
+        if fault.delay and _current.get().ended.wait(fault.delay):
+            raise ToolException("the turn ended before the tool's delay did")
         if fault.runs_tool:
             return _with_text(fault, run(given, *args, **call))
         return _stand_in(tool, fault).run(given, *args, **call)
@@ -86,8 +96,9 @@ def _wrapped(tool: BaseTool) -> Iterator[None]:
 
 def _fault(tool: BaseTool, given: Any, call: dict[str, Any]) -> ToolFault | None:
     """The fault for this call. It is also added to `call`, whose other keywords reach the callbacks."""
-    if (watcher := _current.get()) is None:
+    if (turn := _current.get(None)) is None:
         return None
+    watcher = turn.watcher
     run = watcher.recording.run(call.get("tool_call_id") or watcher.unstarted_id(tool.name, given))
     call["evalnest_fault"] = fault = watcher.recording.start_tool(tool.name, run).fault
     return fault

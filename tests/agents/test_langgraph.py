@@ -1,3 +1,4 @@
+import asyncio
 from functools import partial
 from typing import Annotated, TypedDict
 
@@ -12,7 +13,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import CachePolicy, Command, interrupt
 
-from evalnest import Case, ToolCall, UsageError, metrics
+from evalnest import Case, ToolCall, UsageError, evaluate, metrics
 from evalnest.providers import LangGraphAgent
 from evalnest.testing import Completion
 
@@ -301,3 +302,18 @@ def test_a_handoff_from_inside_a_subgraph_is_an_edge(llm, server, play):
     result = play(LangGraphAgent(graph.add_edge(START, "triage").compile()), checks=checks)
     assert (result.verdict, list(result.agents)) == ("pass", ["triage", "booker"])
     assert result.item.tool_calls[0].result == "transferred"
+
+
+def test_a_delayed_sync_tool_gives_up_its_thread_and_never_runs_after_a_timeout(server, travel):
+    searched = []
+
+    def search_flights(to: str) -> str:
+        """Find a flight."""
+        searched.append(to)
+        return "SK101"
+
+    agent = travel.FRAMEWORKS["langgraph"](server.url, [search_flights], stream=False)
+    case = Case("Fly me to Oslo", faults={"tool": "search_flights", "delay": 8})
+    # asyncio.run waits for the threads of its default executor.
+    report = asyncio.run(evaluate([case], metrics.non_empty(), agent=agent, timeout=2))
+    assert (report.items[0].item.ended, searched) == ("timeout", [])
