@@ -28,7 +28,11 @@ _RESERVED = ("hooks", "session", "conversation_id", "previous_response_id")
 
 
 class OpenAIAgentsAgent(Adapter):
-    """An `agents.Agent`. `options` go to `Runner.run`. With `stream`, the first token is timed."""
+    """An `agents.Agent`. `options` go to `Runner.run`. With `stream`, the first token is timed.
+
+    The SDK's tracing is off, since it uploads conversations to OpenAI. To turn it on, give the option
+    `run_config` as a dict with `"tracing_disabled": False`.
+    """
 
     needs_asyncio = True
 
@@ -56,11 +60,8 @@ class _AgentsDialogue(AdapterDialogue):
 
     async def run(self, recording: Recording) -> None:
         recording.is_workflow, self._faulty.recording = self._is_workflow, recording
-        config = self._options.get("run_config")
         with ExitStack() as attachments:
-            hooks = _Hooks(
-                recording, agents.RunConfig(**config) if isinstance(config, dict) else config, attachments
-            )
+            hooks = _Hooks(recording, _run_config(self._options.get("run_config")), attachments)
             await self._until_answered(hooks, {**self._options, "run_config": hooks.config}, recording)
 
     async def _until_answered(self, hooks: "_Hooks", options: dict[str, Any], recording: Recording) -> None:
@@ -105,10 +106,9 @@ class _AgentsDialogue(AdapterDialogue):
 class _Hooks(agents.RunHooks[Any]):
     """Logs each response as it comes: a handoff's filter can take items out of the run's result."""
 
-    def __init__(self, recording: Recording, config: agents.RunConfig | None, attachments: ExitStack) -> None:
+    def __init__(self, recording: Recording, config: agents.RunConfig, attachments: ExitStack) -> None:
         self._recording, self._attachments, self.config = recording, attachments, config
-        self._model, self._settings = (config.model, config.model_settings) if config else (None, None)
-        if config is not None and (formatter := config.tool_error_formatter):
+        if formatter := config.tool_error_formatter:
 
             def flag(error: Any) -> Any:
                 self.step.run(error.call_id).failed = True
@@ -156,7 +156,7 @@ class _Hooks(agents.RunHooks[Any]):
         output = [item if isinstance(item, dict) else vars(item) for item in response.output]
         self._calls = [item for item in output if item.get("call_id")]
         self.step.add(output, [call["call_id"] for call in self._calls])
-        model, usage = self._model or agent.model or get_default_model(), response.usage
+        model, usage = self.config.model or agent.model or get_default_model(), response.usage
         name = model if isinstance(model, str) else getattr(model, "model", None)
         cached = usage.input_tokens_details.cached_tokens
         self._recording.add_usage(name, usage.input_tokens, usage.output_tokens, cached)
@@ -164,7 +164,7 @@ class _Hooks(agents.RunHooks[Any]):
         ids = [(getattr(item, "provider_data", None) or {}).get("response_id") for item in response.output]
         reason = self._finish_reasons.pop(next(filter(None, ids), None), None)
         # With a model that does not use the OpenAI library, only the count shows that the limit was met.
-        limit = agent.model_settings.resolve(self._settings).max_tokens
+        limit = agent.model_settings.resolve(self.config.model_settings).max_tokens
         check_finish(reason or ("length" if limit and usage.output_tokens >= limit else None))
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
@@ -192,6 +192,13 @@ class _Hooks(agents.RunHooks[Any]):
         if len(running) == 1 and running[0].result_message is None:
             running[0].stop(why, failed=True)
         self.step.finish(why)
+
+
+def _run_config(given: agents.RunConfig | dict[str, Any] | None) -> agents.RunConfig:
+    """Only a dict can turn tracing on: a `RunConfig` does not tell a choice from its default, which is on."""
+    if isinstance(given, agents.RunConfig):
+        return replace(given, tracing_disabled=True)
+    return agents.RunConfig(**{"tracing_disabled": True} | (given or {}))
 
 
 def _items(history: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:

@@ -1,8 +1,11 @@
 import json
+from unittest.mock import Mock
 
 import agents
 import pytest
 from agents.extensions.handoff_filters import remove_all_tools
+from agents.tracing import TracingProcessor, get_trace_provider, set_trace_provider
+from agents.tracing.provider import DefaultTraceProvider
 from openai import AsyncOpenAI
 
 from evalnest import Case, ToolCall, evaluate_sync, metrics
@@ -225,3 +228,36 @@ def test_the_responses_api_gives_reasoning_hosted_calls_and_later_turns(server, 
     assert (item.telemetry.usage.tokens, item.telemetry.first_token is not None) == (360, stream)
     replayed = [each["content"] for each in server.requests[-1].json["input"] if "role" in each]
     assert replayed == ["Fly me to Oslo", says("It is SK101.")["content"], "Thanks"]
+
+
+@pytest.fixture
+def exporter():
+    """Tracing is on, and its only processor is this stand-in, which sends nothing."""
+    usual, provider, processor = get_trace_provider(), DefaultTraceProvider(), Mock(TracingProcessor)
+    provider.set_disabled(False)
+    provider.set_processors([processor])
+    set_trace_provider(provider)
+    yield processor
+    set_trace_provider(usual)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("config", "is_traced"),
+    [
+        (None, False),
+        (agents.RunConfig(workflow_name="mine"), False),
+        ({"workflow_name": "mine"}, False),
+        ({"tracing_disabled": False}, True),
+    ],
+)
+def test_no_trace_is_exported_unless_asked_for(agent, server, play, exporter, config, is_traced, stream):
+    async def ask_expert() -> str:
+        return (await agents.Runner.run(agent("expert"), "Which flight?")).final_output
+
+    tool = agents.function_tool(ask_expert, needs_approval=True)
+    server.script([Completion(calls=[ToolCall("ask_expert")]), "SK101", "It is SK101."])
+    adapter = OpenAIAgentsAgent(agent("a", tools=[tool]), stream=stream, options={"run_config": config})
+    item = play(adapter, Case("Oslo", approvals=[True])).item
+    assert (item.tool_calls[0].result, item.response) == ("SK101", "It is SK101.")
+    assert bool(exporter.method_calls) is is_traced
