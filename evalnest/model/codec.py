@@ -5,11 +5,13 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import attrs
 import msgspec
 
+from evalnest.model.conversation import Message, Role, ToolCall
+from evalnest.model.errors import UsageError
 from evalnest.model.item import Case, Item
 from evalnest.model.item_fields import Context
 from evalnest.model.score import Score
@@ -67,9 +69,12 @@ def _plain(value: Any, inside: tuple[int, ...] = ()) -> Any:
     if id(value) in inside:
         return "..."
     inside += (id(value),)
-    if isinstance(value, dict | Mapping):
-        return {str(key): _plain(member, inside) for key, member in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (dict, Mapping)):
+        return {
+            str(key): member if type(member) in _SCALARS else _plain(member, inside)
+            for key, member in value.items()
+        }
+    if isinstance(value, (list, tuple)):
         return [_plain(member, inside) for member in value]
     if isinstance(value, set | frozenset):
         return sorted([_plain(member, inside) for member in value], key=str)
@@ -77,6 +82,21 @@ def _plain(value: Any, inside: tuple[int, ...] = ()) -> Any:
         return to_data(value) if attrs.has(type(value)) else _ADDRESS.sub("", str(value))
     except Exception:  # The object is the user's own, and must not cost the item its record.
         return f"<{type(value).__name__}>"
+
+
+def _read_message(coerce: Callable[[Any, Any], Message], data: Any, kind: Any) -> Message:
+    """A message checks its own fields. Only what it refuses, as an older release may have stored, is coerced."""
+    try:
+        if "calls" in data:
+            return Message(**data | {"calls": tuple([ToolCall(**call) for call in data["calls"]])})
+        return Message(**data)
+    except (TypeError, UsageError):
+        return coerce(data, kind)
+
+
+def _tuple_writer(kind: Any, converter: "Converter") -> Callable[[Any], tuple[Any, ...]]:
+    write = converter.get_unstructure_hook(get_args(kind)[0])
+    return lambda members: tuple(map(write, members))
 
 
 def _read_item(read: Callable[[Any, Any], Item], data: Any, kind: Any) -> Item:
@@ -102,11 +122,18 @@ def _read_item(read: Callable[[Any, Any], Item], data: Any, kind: Any) -> Item:
 def _converter() -> "Converter":
     """Built on first use, since a run that stores nothing should not pay for it."""
     from cattrs import Converter, override
+    from cattrs.fns import identity
     from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
 
     converter = Converter(omit_if_default=True, detailed_validation=False)
     converter.register_structure_hook_func(lambda kind: kind == Context, lambda data, _: data)
     converter.register_unstructure_hook_func(lambda kind: kind in (Any, Mapping[str, Any]), _plain)
+    # cattrs' own hooks for these cost a call or two for each field of each message.
+    converter.register_unstructure_hook_func(lambda kind: kind in (str | None, Role), identity)
+    converter.register_unstructure_hook_factory(
+        lambda kind: kind in (tuple[Message, ...], tuple[ToolCall, ...]), _tuple_writer
+    )
+    converter.register_structure_hook(Message, partial(_read_message, converter.get_structure_hook(Message)))
     always = override(omit_if_default=False)
     derived: dict[str, Any] = {"tool_calls": override(omit=True), "_original": override(omit=True)}
     overrides: dict[type, dict[str, Any]] = {

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from attrs import define, evolve
-from msgspec.json import decode
 
 from evalnest.model import InputError, Message, ToolOutcome, Usage, UsageError
 from evalnest.model.conversation import Role
@@ -43,11 +42,7 @@ def read_arguments(given: Any) -> Any:
         if given is None:
             return {}
         return given if isinstance(given, dict) else dict(fields_of(given)) or as_text(given)
-    try:
-        parsed = decode(given)
-    except (ValueError, RecursionError):
-        # The quick decoder also refuses what is only unusual, such as half of an emoji.
-        parsed = decoded(given) if given.strip() else {}
+    parsed = decoded(given) if given.strip() else {}
     try:
         return freeze(parsed) if type(parsed) is dict else given
     except UsageError:  # Nested too deeply to store as data.
@@ -67,7 +62,7 @@ class PendingMessage:
     finish_reason: str | None = None
 
     def finish(self) -> Message:
-        calls = tuple([call.finish() for call in self.calls])
+        calls = tuple(map(PendingCall.finish, self.calls))
         author = _name(self.author)
         return Message(
             self.role, self.text, calls, None, author, self.reasoning, self.extras, self.finish_reason

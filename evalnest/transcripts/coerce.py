@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
+from evalnest.model.codec import parse
+
 Fields = Mapping[str, Any]
 
 
@@ -54,7 +56,7 @@ def decoded(value: Any) -> Any:
     """What JSON text stands for. Any other value is itself."""
     if isinstance(value, str):
         try:
-            return json.loads(value)
+            return parse(value)
         except (ValueError, RecursionError):
             pass
     return value

@@ -40,8 +40,8 @@ _NO_ERROR = re.compile(r"(?i)(?:error: *)?(?:none|null|false|no errors?|ok|0)?\.
 _MAY_REPORT = re.compile(
     r"""(?:rrors?|rror_?[mM]essage|uccess|["']ok|["']status(?:_?[cC]ode)?)["']\s*:|["'](?i:error|fail(?:ed|ure)?)["']"""
 ).search
-_ENVELOPE = {"status", "message", "msg", "detail", "details", "reason", "code", "body", "data", "result"}
 _STATUS_KEYS = ("status", "status_code", "statuscode")
+_ENVELOPE = {*_STATUS_KEYS, "message", "msg", "detail", "details", "reason", "code", "body", "data", "result"}
 _LONGEST_LITERAL = 10_000
 
 
@@ -58,12 +58,12 @@ def looks_like_error(result: str) -> bool:
         return not _NO_ERROR(text)
     if text.endswith(_ENDINGS):
         return True
-    return text.startswith("{") and _MAY_REPORT(text) is not None and _reports_error(_object(text))
+    return text.startswith("{") and _reports_error(_object(text))
 
 
 def _object(text: str) -> dict[Any, Any]:
     data = decoded(text)
-    if isinstance(data, str) and len(text) <= _LONGEST_LITERAL:
+    if isinstance(data, str) and len(text) <= _LONGEST_LITERAL and _MAY_REPORT(text):
         try:
             data = ast.literal_eval(text)  # Several frameworks write a returned dict as Python does.
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
@@ -85,11 +85,14 @@ def _reports_error(data: dict[str, Any]) -> bool:
     if status == "error":
         return True
     # A payment or a job that was looked up may have failed, or list errors, while the look-up worked.
-    bare = all(key in _ENVELOPE or key in _STATUS_KEYS or key.startswith("error") for key in data)
-    if not bare or data.get("data") or data.get("result"):
+    for key in data:
+        if key not in _ENVELOPE and not key.startswith("error"):
+            return False
+    if data.get("data") or data.get("result"):
         return False
-    if any(data.get(key) in range(400, 600) for key in _STATUS_KEYS):
-        return True
+    for code in map(data.get, _STATUS_KEYS):
+        if isinstance(code, (int, float)) and 400 <= code < 600:
+            return True
     errors = data.get("errors")
     return status in ("fail", "failed", "failure") or bool(
         (isinstance(errors, list) and errors) or data.get("error_message") or data.get("errormessage")
