@@ -180,13 +180,11 @@ def call_messages(calls: Sequence[ToolCall]) -> Messages:
 
 
 def with_text(messages: Messages, role: Role, text: str) -> Messages:
-    """Add a message with this text, unless there is one. An answer goes before a user's closing words."""
-    end = len(messages)
-    while role == "assistant" and end and messages[end - 1].role == "user":
-        end -= 1
-    if not text or any(message.text == text for message in messages[:end]):
+    """Add a message with this text at the end, unless there is one."""
+    others = [message for message in messages if role == "user" or message.role != "user"]
+    if not text or any(message.text == text for message in others):
         return messages
-    return (*messages[:end], Message(role, text), *messages[end:])
+    return (*messages, Message(role, text))
 
 
 def replace_texts(messages: Messages, role: Role, texts: Mapping[str | None, str | None]) -> Messages:

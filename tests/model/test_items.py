@@ -168,3 +168,8 @@ def test_an_exception_that_cannot_be_printed_is_described_by_its_type():
             raise RuntimeError
 
     assert describe(Unprintable()) == "Unprintable"
+
+
+def test_a_response_follows_the_question_that_the_messages_end_on():
+    asked = [Message("user", "q"), Message("assistant", "a"), Message("user", "q2")]
+    assert [message.text for message in Item(messages=asked, response="r").messages] == ["q", "a", "q2", "r"]
