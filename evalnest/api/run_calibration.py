@@ -4,9 +4,9 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from os import PathLike
 from typing import Any, NamedTuple
 
+from evalnest.actors.pipeline import Folder
 from evalnest.analysis.calibration import Calibration, Positive, Rating, read_cell, read_labels, shared_mark
 from evalnest.api.stored import load_report
 from evalnest.datasets.columns import ITEM_NAMES, Columns
@@ -15,6 +15,7 @@ from evalnest.datasets.inputs import find_inputs
 from evalnest.datasets.records import identity
 from evalnest.datasets.unused import Notes
 from evalnest.journal import Label, load_labels
+from evalnest.journal.bodies import ERASED
 from evalnest.journal.labels import END_USER, RANDOM_QUEUE
 from evalnest.model import InputError, ItemResult, Score, State, UsageError, Verdict
 from evalnest.model.paths import look_up
@@ -24,7 +25,6 @@ from evalnest.stats.correction import CorrectedRate, corrected_rate
 OVERALL = "overall"
 """Stands for the item as a whole, where a metric's key would."""
 
-Folder = str | PathLike[str]
 _UNSCORED = Score.not_measured("its source gave no score for this item")
 
 
@@ -75,6 +75,8 @@ class _Row(NamedTuple):
 
 
 class LabelledRun:
+    """A stored run, opened once so that a caller can ask what it holds before calibrating it."""
+
     def __init__(self, folder: Folder) -> None:
         self._folder, self._report = folder, load_report(folder, lazy=True)
 
@@ -213,8 +215,8 @@ def _score(result: ItemResult, key: str) -> Score:
 
 
 def _rows(result: ItemResult, score: Score) -> list[_Row]:
-    """The item as a member of the population, unless the metric's rate leaves it out."""
-    if result.item.unreadable is not None or score.state is State.NOT_APPLICABLE:
+    """The item as a member of the population, unless the metric's rate leaves it out. An erased one stays."""
+    if result.item.unreadable not in (None, ERASED) or score.state is State.NOT_APPLICABLE:
         return []
     return [_Row(result.id, score.value, -math.inf if result.time is None else result.time)]
 

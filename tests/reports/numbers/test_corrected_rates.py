@@ -8,7 +8,7 @@ from attrs import evolve
 from click.testing import CliRunner
 from pytest import approx
 
-from evalnest import InputError, Item, Score, UsageError, evaluate_sync, load_report
+from evalnest import InputError, Item, Score, UsageError, erase, evaluate_sync, load_report
 from evalnest.api.calibration import calibrate_sync
 from evalnest.api.run_calibration import calibrate_run, corrected_rates
 from evalnest.cli import main
@@ -104,6 +104,13 @@ def test_the_random_queue_corrects_a_stored_run(run):
     assert (summary["metric"], summary["measured"], summary["unlabelled"]) == ("lenient", 60, 140)
     assert corrected_rates(run)["overall"].value == summary["corrected_rate"]
     assert "Corrected rate: people would pass" in calibrate("run -m lenient")
+
+
+def test_erasing_failures_does_not_move_a_corrected_rate(run):
+    label(run, origin="queue")
+    before = corrected_rates(run)
+    assert erase(run, where=lambda item: int(item.id) not in SAMPLE and lenient(item) < 0.5) > 50
+    assert corrected_rates(run) == before
 
 
 @pytest.mark.parametrize("origin", ["viewer", "api"])
