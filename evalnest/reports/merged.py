@@ -10,23 +10,28 @@ from evalnest.analysis.gate import Finding, Gate, GateResult
 from evalnest.model import ItemResult, RunInfo, SourceResult
 from evalnest.reports.report import Report
 from evalnest.stats.metrics import MetricStats
+from evalnest.stats.tally import Tally
 
 
 class MergedReport(Report):
-    """Its verdict is the worst of `findings`, unless it is given a gate of its own."""
+    """Its verdict is the worst of `findings`, unless it has none or is given a gate of its own."""
 
     def __init__(
         self,
         items: Sequence[ItemResult],
         sources: Mapping[str, SourceResult],
         info: RunInfo,
-        findings: Sequence[Finding],
+        findings: Sequence[Finding] = (),
+        *,
+        tally: Tally | None = None,
     ) -> None:
-        super().__init__(items, sources, info)
+        super().__init__(items, sources, info, tally=tally)
         self.findings = tuple(findings)
 
     def check(self, gate: Gate | None = None) -> GateResult:
-        return GateResult(self.findings) if gate is None and self.gate is None else super().check(gate)
+        if self.findings and gate is None and self.gate is None:
+            return GateResult(self.findings)
+        return super().check(gate)
 
     @cached_property
     def metrics(self) -> dict[str, MetricStats]:

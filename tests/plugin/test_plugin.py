@@ -169,3 +169,19 @@ def test_unused_plugin_imports_and_prints_nothing(run_tests):
     )
     result.assert_outcomes(passed=2)
     result.stdout.no_fnmatch_line("*= evalnest =*")
+
+
+def test_the_report_of_a_test_run_holds_a_workflows_agents(run_tests, pytester):
+    result = run_tests(
+        """
+        from evalnest.model import Message, Step, Workflow
+
+        def test_team(evals):
+            steps = [Step(name, messages=[Message("assistant", "booked")]) for name in ("planner", "booker")]
+            evals.evaluate_sync([Item(query="q", response="booked", workflow=Workflow(steps))], BOOKED)
+        """,
+        "--evalnest-report=all.json",
+    )
+    assert result.ret == 0
+    agents = load_report(pytester.path / "all.json").agents
+    assert {name: part.verdict for name, part in agents.items()} == {"planner": "pass", "booker": "pass"}
