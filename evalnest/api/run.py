@@ -8,7 +8,6 @@ from typing import Any, ParamSpec, TypeVar
 from evalnest.actors.batch import BatchPipeline
 from evalnest.actors.ordering import Lockstep
 from evalnest.actors.settings import BatchSettings
-from evalnest.actors.stepwise import StepwisePipeline
 from evalnest.api.handle import PipelineHandle
 from evalnest.api.stored import load_report, stored_report
 from evalnest.journal import ItemFilter, JournalReader
@@ -27,6 +26,10 @@ class Run(PipelineHandle[BatchPipeline]):
     def __init__(
         self, settings: BatchSettings, *, streaming: bool, lockstep: tuple[Lockstep, int] | None = None
     ) -> None:
+        if settings.compare_options and settings.baseline is None and lockstep is None:
+            raise UsageError(
+                "a margin or a limit of a comparison needs a run to compare with; give a baseline"
+            )
         self._cluster, factories = None, dict[str, Any]()
         if settings.cluster is not None or settings.workers is not None:
             from evalnest.providers.dask.cluster import Cluster  # Dask is an extra
@@ -37,13 +40,11 @@ class Run(PipelineHandle[BatchPipeline]):
             factories = {"runner": cluster.runner, "evaluator": cluster.evaluator}
         pipeline = BatchPipeline
         if settings.stop_early or settings.baseline is not None or lockstep is not None:
+            from evalnest.actors.stepwise import StepwisePipeline  # most runs need no comparison loaded
+
             given = settings.baseline
             baseline = given if isinstance(given, Report | None) else load_report(given, lazy=True)
             pipeline, factories = StepwisePipeline, factories | {"baseline": baseline, "lockstep": lockstep}
-        elif settings.compare_options:
-            raise UsageError(
-                "a margin or a limit of a comparison needs a run to compare with; give a baseline"
-            )
         super().__init__(pipeline(settings, streaming=streaming, **factories))
         self._reader = super().events() if streaming else None
         self._iterated = False

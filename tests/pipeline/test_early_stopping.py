@@ -223,6 +223,7 @@ def test_a_baseline_takes_the_options_of_compare():
         ({"compare_options": {"margins": 0.1}}, "no option 'margins'"),
         ({"compare_options": {"metrics": ["nope"]}}, "no metric 'nope'"),
         ({"compare_options": {"margin": 0.1}, "baseline": None}, "give a baseline"),
+        ({"compare_options": {"max_broke": 0}, "baseline": None, "stop_early": True}, "give a baseline"),
         ({"baseline": 5}, "neither a report nor"),
         ({"baseline": "kept"}, "holds only 0"),
     ],
