@@ -1,30 +1,33 @@
 """A run's failures as cases to run again."""
 
+import logging
 from collections.abc import Iterable
 
 from attrs import evolve
 
 from evalnest.actors.pipeline import Folder
 from evalnest.api.stored import load_report
+from evalnest.formatting import count
 from evalnest.model import Case, ItemResult, Verdict
 from evalnest.reports import Report
+
+log = logging.getLogger("evalnest")
 
 
 def export_failures(results: Report | Folder, path: Folder) -> int:
     """Write the failed cases of a report or journal, for `load_cases`. Returns how many.
 
-    A case that failed in several repetitions is written once.
+    A case that failed in several repetitions is written once. Items with no query are left out, with a
+    warning.
     """
     from evalnest.datasets import write_cases
 
-    cases, _ = failed_cases(results)
-    write_cases(cases, path)
-    return len(cases)
-
-
-def failed_cases(results: Report | Folder) -> tuple[list[Case], int]:
     report = results if isinstance(results, Report) else load_report(results, lazy=True)
-    return cases_of(result for result in report.items if result.verdict is Verdict.FAIL)
+    cases, lost = cases_of(result for result in report.items if result.verdict is Verdict.FAIL)
+    write_cases(cases, path)
+    if lost:
+        log.warning("left out %s with no query to run again", count(lost, "failed item"))
+    return len(cases)
 
 
 def cases_of(results: Iterable[ItemResult]) -> tuple[list[Case], int]:

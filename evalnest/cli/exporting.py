@@ -19,17 +19,13 @@ def export(run: Path, to: Path, force: bool) -> int:
 
     DIR is the folder of a run or a service, or a JSON report. evalnest.load_cases reads the dataset.
     """
-    from evalnest.api.export import failed_cases
-    from evalnest.datasets import write_cases
+    from evalnest.api.export import export_failures
     from evalnest.formatting import count
 
     if to.suffix.lower() not in (".jsonl", ".ndjson", ".json", ".yaml", ".yml"):
         raise click.UsageError(f"{to}: the dataset is JSON Lines or YAML; end its name in .jsonl or .yaml")
     if to.exists() and not force:
         raise click.UsageError(f"{to} exists; name another file, or replace it with --force")
-    cases, lost = failed_cases(run)
-    write_cases(cases, to)
-    if lost:
-        warn(f"warning: left out {count(lost, 'failed item')} with no query to run again")
-    warn(f"wrote {count(len(cases), 'case')} to {to}")
+    written = export_failures(run, to)
+    warn(f"wrote {count(written, 'case')} to {to}")
     return 0

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from evalnest import load_cases
+from evalnest import Item, evaluate_sync, export_failures, load_cases, metrics
 
 
 def test_read_prints_valid_json_for_each_item(cli, jsonl):
@@ -94,3 +94,10 @@ def test_calibrate_scores_a_metric_and_counts_a_lost_record(cli, jsonl):
     assert result.exit_code == 0 and "Judge quality: pass" in result.stdout
     jsonl("labels.jsonl", *rows, "{")
     assert cli(f"{command} --positive good").exit_code == 3
+
+
+def test_export_names_the_failures_that_it_cannot_write(cli, caplog):
+    report = evaluate_sync([Item(response="no")], [metrics.contains("booked")], journal="run")
+    assert export_failures(report, "a.jsonl") == 0
+    assert "left out 1 failed item" in caplog.text
+    assert "warning: left out 1 failed item" in cli("export run --to b.jsonl").stderr
