@@ -48,6 +48,7 @@ class Conversation:
         self._start: int | None = None
         self._replies: list[Reply] = []
         self._latency, self._calls_recorded, self._tools = 0.0, True, case.tools
+        self._held_up = 0.0
         self._workflows: list[Workflow] = []
         self._made: list[ToolCall] = []
         """The calls that a plain function made through its `tools`."""
@@ -104,6 +105,10 @@ class Conversation:
         results = [call.result for message in self.messages[before:] for call in message.calls]
         if (reply.error or results) and (why := wrong_thread([reply.error, *results])):
             self.give_up(why, Ending.ENVIRONMENT_ERROR)  # It is evalnest that chose the thread.
+
+    def add_held_up(self, seconds: float) -> None:
+        """Note that other code blocked the loop for so long in a turn of the agent."""
+        self._held_up += seconds
 
     def add_user_time(self, seconds: float, usage: Usage | None) -> None:
         if (before := self._user) is not None:
@@ -198,13 +203,14 @@ class Conversation:
         return users[min(len(earlier), len(users) - 1)] + 1  # the agent reworded the query
 
     def _telemetry(self) -> Telemetry | None:
+        held_up = min(self._held_up, self._latency) or None
         if not any(reply.telemetry for reply in self._replies):
-            return Telemetry(latency=self._latency) if self._replies else None
+            return Telemetry(latency=self._latency, held_up=held_up) if self._replies else None
         seen = [reply.telemetry or Telemetry() for reply in self._replies]
         usage = seen[0].usage
         for turn in seen[1:]:
             usage = usage and turn.usage and usage + turn.usage
-        return evolve(seen[0], latency=self._latency, usage=usage)
+        return evolve(seen[0], latency=self._latency, usage=usage, held_up=held_up)
 
 
 def _to_reply(returned: Any) -> Reply:

@@ -12,7 +12,7 @@ from evalnest.actors.conversation import NOT_RUN, Conversation
 from evalnest.actors.environment import OpenEnvironment, open_cleanup
 from evalnest.actors.options import ConversationOptions
 from evalnest.actors.participants import Participant
-from evalnest.kernel import CallNotMade, CallTimedOut, Promise, run_in_thread
+from evalnest.kernel import Call, CallNotMade, CallTimedOut, Promise, run_in_thread
 from evalnest.model import Ending, Reply, UsageError
 from evalnest.model.agent import Dialogue, Session, Turn
 from evalnest.model.errors import describe
@@ -53,8 +53,8 @@ class Stage:
     now: Callable[[], float]
     session: Session | None
     model_user: NextTurn | None
-    start_on_host: Callable[[Awaitable[Any]], Promise[Any]] | None
-    """Set when conversations run in threads. It has the host's loop await something, under the timeout."""
+    start_on_host: Callable[[Awaitable[Any], Conversation], Promise[Any]] | None
+    """Set when conversations run in threads. It has the host's loop await a turn, under the timeout."""
 
 
 class Play:
@@ -66,9 +66,9 @@ class Play:
         self._step = _STARTING
         self._asking: tuple[str, Any, float] = "", None, 0.0
 
-    async def run(self, in_time: Callable[[], bool]) -> None:
-        """`in_time` restarts the timeout, and is False if it has passed."""
-        self._in_time, stage = in_time, self._stage
+    async def run(self, running: Call) -> None:
+        """`running` is the dispatcher's call of this method. Each step restarts its timeout."""
+        self._running, stage = running, self._stage
         try:
             if stage.options.environment is None and stage.session is None:
                 await self._talk(None)
@@ -77,7 +77,7 @@ class Play:
         except _Abandoned:
             pass
         finally:
-            del self._in_time  # a cycle would leave each conversation to the garbage collector
+            del self._running  # a cycle would leave each conversation to the garbage collector
 
     def interrupt(self, error: BaseException, now: float) -> None:
         """End the step in progress, because it raised, timed out or could not begin."""
@@ -118,7 +118,7 @@ class Play:
                     self._stop(error)
                 self._begin(_TEAR_DOWN)
         except Exception as error:
-            if not self._in_time():
+            if not self._running.restart_timeout():
                 log.warning("%s after an interrupted conversation: %s", _TEAR_DOWN.what, type(error).__name__)
                 raise _Abandoned from None
             self._step = _TEAR_DOWN
@@ -158,8 +158,10 @@ class Play:
         call = agent.bound(conversation.context) if dialogue is None else dialogue.turn(conversation.messages)
         self._asking = query, call, (began := stage.now())
         self._begin(_AGENT)
+        held_up_before = self._running.held_up
         returned = await self._call(agent, call, message)
         self._begin(_RECORDING)
+        conversation.add_held_up(self._running.held_up - held_up_before)
         conversation.add_turn(query, returned, stage.now() - began)
         if why := conversation.context.unanswered:
             conversation.give_up(why, Ending.UNANSWERED)
@@ -206,13 +208,13 @@ class Play:
             return returned
         if stage.start_on_host is None:
             return await returned
-        result = stage.start_on_host(returned)
+        result = stage.start_on_host(returned, self.conversation)
         while not result.wait_sync(min(stage.options.timeout / 4, 60)):
             self._begin(self._step)  # The host's timeout decides, since it allows for a blocked loop.
         return result.result_sync()
 
     def _begin(self, step: _Step) -> None:
-        if not self._in_time():
+        if not self._running.restart_timeout():
             raise _Abandoned
         self._step = step
 

@@ -172,7 +172,7 @@ class RunnerActor:
 
 
 def _play(call: Call) -> Any:
-    return call.tag[1].run(call.restart_timeout)
+    return call.tag[1].run(call)
 
 
 def _play_in_thread(call: Call) -> None:
@@ -229,12 +229,14 @@ class _Relay:
             result.fail(_Stopped())
 
 
-def _start_on_host(relay: _Relay, timeout: float, awaitable: Awaitable[T]) -> Promise[T]:
+def _start_on_host(
+    relay: _Relay, timeout: float, awaitable: Awaitable[T], conversation: Conversation
+) -> Promise[T]:
     """For a sync agent that returns a coroutine, as a lambda does."""
 
     async def on_host() -> Any:
         try:
-            return await dispatch(_await, awaitable, timeout=timeout, excuse_stalls=True)
+            return await dispatch(_await, awaitable, timeout=timeout, note_held_up=conversation.add_held_up)
         except CallNotMade:
             if (
                 inspect.iscoroutine(awaitable)

@@ -209,22 +209,29 @@ async def open_dispatcher(
 
 
 async def dispatch(
-    function: Function, argument: Any, *, timeout: float = math.inf, excuse_stalls: bool = False
+    function: Function,
+    argument: Any,
+    *,
+    timeout: float = math.inf,
+    note_held_up: Callable[[float], object] | None = None,
 ) -> Any:
     """Return `function(argument)`, run on the host's loop if it is async and otherwise in a thread.
 
     Call it on the kernel's loop. On a timeout or cancellation, a coroutine is cancelled and a thread is
-    abandoned. The function's own exception is raised as it is. `Dispatcher` explains `excuse_stalls`.
+    abandoned. The function's own exception is raised as it is. With `note_held_up`, stalls are excused as
+    by `Dispatcher.excuse_stalls`, and it is given their seconds when the call ends.
 
     Raises:
         CallTimedOut: if the function takes more than `timeout` seconds.
         RuntimeError: if it raises something that is not an `Exception`, such as `SystemExit`.
     """
     async with open_dispatcher(concurrency=1, timeout=timeout) as dispatcher:
-        if excuse_stalls:
+        if note_held_up is not None:
             dispatcher.excuse_stalls()
         dispatcher.submitter(place_of(function))(Call(function, argument))
         (call,) = await dispatcher.finished()
+    if note_held_up is not None:
+        note_held_up(call.held_up)
     if isinstance(call.error, Exception):
         raise call.error
     if call.error is not None:

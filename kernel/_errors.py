@@ -30,7 +30,7 @@ class NotSendable(KernelError):
 
 
 class CallNotMade(CallTimedOut):
-    """The call never began, because too many earlier ones are stuck."""
+    """The call had no fair chance: too many earlier ones are stuck, or other code blocked its loop."""
 
 
 class WorkerLost(KernelError):

@@ -51,7 +51,10 @@ class Call:
     which is `function` unless the caller names the user's function behind it.
     """
 
-    __slots__ = ("_worker", "argument", "context", "elapsed", "error", "function", "owner", "tag", "value")
+    __slots__ = (
+        *("function", "argument", "tag", "context", "owner"),
+        *("value", "error", "elapsed", "held_up", "_worker"),
+    )
 
     def __init__(
         self, function: Function, argument: Any, tag: Any = None, context: contextvars.Context | None = None
@@ -61,6 +64,8 @@ class Call:
         self.value: Any = None
         self.error: BaseException | None = None
         self.elapsed = 0.0
+        self.held_up = 0.0
+        """The part of `elapsed` in which other code blocked its loop, if the dispatcher excuses stalls."""
         self._worker: Worker | None = None
 
     def restart_timeout(self) -> bool:
@@ -77,6 +82,7 @@ class Call:
                 return False
             now = worker.queue.now()
             self.elapsed += now - worker.started_at
+            self.held_up += worker.held_up()
             worker.begin(now)
         return True
 
@@ -238,6 +244,8 @@ class Worker:
                 return None
             call.value, call.error = value, error
             call.elapsed += now - self.started_at if now > self.started_at else 0.0
+            if queue.stalled is not None:
+                call.held_up += self.held_up()
             queue.finished.append(call)
             self.call = call = queue.pop() if error is None else None
             if call is not None:

@@ -53,6 +53,11 @@ class Telemetry:
     model: str | None = None
     trace_id: str | None = None
     span_id: str | None = None
+    held_up: float | None = None
+    """The part of `latency` in which other code blocked the agent's event loop, if there was any.
+
+    The agent may have been waiting anyway, so its own time is between `latency - held_up` and `latency`.
+    """
 
     def __init__(
         self,
@@ -63,6 +68,7 @@ class Telemetry:
         model: str | None = None,
         trace_id: str | None = None,
         span_id: str | None = None,
+        held_up: float | None = None,
     ) -> None:
         self.__attrs_init__(
             None if latency is None else fields.number("Telemetry.latency", latency),
@@ -71,4 +77,5 @@ class Telemetry:
             None if model is None else fields.instance("Telemetry.model", str, model),
             None if trace_id is None else fields.label("Telemetry.trace_id", trace_id),
             None if span_id is None else fields.label("Telemetry.span_id", span_id),
+            None if held_up is None else fields.number("Telemetry.held_up", held_up),
         )
