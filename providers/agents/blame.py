@@ -5,12 +5,9 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+from evalnest.llm.finish import finish_problem
 from evalnest.model import EvalnestError, Outage, UsageError
 from evalnest.model.errors import describe
-
-_CUT_OFF = ("length", "model_length", "max_tokens", "max_output_tokens")
-_FILTERED = ("content_filter", "safety", "prohibited_content", "guardrail_intervened")
-_BROKEN = ("error", "insufficient_system_resource")
 
 
 class AgentFailed(EvalnestError):
@@ -30,13 +27,13 @@ def is_adapters_fault(error: Exception) -> bool:
 
 def check_finish(reason: object) -> None:
     """Raise unless a model's reply is whole, so that it is not scored and its calls do not run."""
-    name = str(getattr(reason, "value", reason)).lower()
-    if name in _CUT_OFF:
-        raise AgentFailed("the model's reply was cut off at its token limit")
-    if name.startswith(_FILTERED):  # Gemini adds the category.
-        raise AgentFailed("the model's reply was stopped by a content filter")
-    if name in _BROKEN:
-        raise Outage(f"the server of the agent's model broke off its reply ({name})")
+    match finish_problem(reason):
+        case "cut_off":
+            raise AgentFailed("the model's reply was cut off at its token limit")
+        case "filtered":
+            raise AgentFailed("the model's reply was stopped by a content filter")
+        case "broken_off":
+            raise Outage(f"the server of the agent's model broke off its reply ({reason})")
 
 
 def call_hook(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

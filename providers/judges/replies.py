@@ -1,22 +1,16 @@
 """Read a chat completion or its error."""
 
 import json
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from attrs import evolve
 
 from evalnest.llm.failures import ServerError
+from evalnest.llm.finish import finish_problem
 from evalnest.llm.judge import Answer
 from evalnest.llm.usage import at, read_chat_usage
 
-# Finish reasons, by their start: Gemini adds a suffix, and gateways pass on each provider's own.
-_CUT_OFF = re.compile(r"length|model_length|max_tokens|model_context_window", re.IGNORECASE)
-_FILTERED = re.compile(
-    r"content_filter|refusal|safety|recitation|prohibited|blocklist|guardrail", re.IGNORECASE
-)
-_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 _MIN_CONTEXT = 2000
 """No server cuts a prompt down to fewer tokens than this."""
 
@@ -29,7 +23,7 @@ def read_reply(status: int, text: str, headers: Mapping[str, str], prompt: str) 
     choice = at(body, "choices", 0)
     error = at(body, "error") or at(body, 0, "error") or at(choice, "error")
     if status < 300 and not error:
-        if (finish := at(choice, "finish_reason")) in _BROKEN_OFF:
+        if finish_problem(finish := at(choice, "finish_reason")) == "broken_off":
             return ServerError(502, f"the reply broke off ({finish})", "")
         if isinstance(choice, dict):
             return _answer(body, choice, prompt)
@@ -43,18 +37,18 @@ def read_reply(status: int, text: str, headers: Mapping[str, str], prompt: str) 
 
 
 def _answer(body: Any, choice: dict[str, Any], prompt: str) -> Answer:
-    content, finish = at(choice, "message", "content"), str(choice.get("finish_reason"))
+    content, problem = at(choice, "message", "content"), finish_problem(choice.get("finish_reason"))
     if isinstance(content, list):
         content = "".join(str(part.get("text")) for part in content if at(part, "type") == "text")
     model, (usage, cached) = body.get("model"), read_chat_usage(body.get("usage"))
     answer = Answer(
         content if isinstance(content, str) else "",
         usage,
-        truncated=bool(_CUT_OFF.match(finish)),
+        truncated=problem == "cut_off",
         model=model if isinstance(model, str) else None,
         cached_tokens=cached,
     )
-    if _FILTERED.match(finish):
+    if problem == "filtered":
         return evolve(answer, refusal="its content filter blocked the reply")
     if refusal := at(choice, "message", "refusal"):
         return evolve(answer, refusal=f"it refused: {refusal!s:.200}")

@@ -98,6 +98,7 @@ def test_streamed_pieces_are_put_together(agent, server, travel, play):
     [
         (events({"delta": {"content": "Half an ans"}}), "ended before it was complete"),
         (Completion("Half", finish_reason="insufficient_system_resource"), "broke off"),
+        (Completion("Half", finish_reason="abort"), "broke off"),
         (Fault(400, "Your credit balance is too low"), "no credit"),
         (Raw({"error": {"message": "overloaded"}}), "overloaded"),
         (Raw({"choices": []}), "ended before it was complete"),
@@ -198,6 +199,15 @@ def test_a_filter_with_a_category_fails_and_thinking_is_billed(agent, server, pl
     item = play(agent()).item
     assert "content filter" in item.error
     assert (item.telemetry.usage.output_tokens, item.telemetry.usage.cost) == (101, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("reason", "cause"), [("model_context_window_exceeded", "cut off"), ("RECITATION", "content filter")]
+)
+def test_a_providers_own_word_for_an_unfinished_reply_is_no_pass(agent, server, play, reason, cause):
+    server.script(Completion("Half", finish_reason=reason))
+    result = play(agent())
+    assert result.verdict == "fail" and cause in result.item.error
 
 
 def test_a_server_that_refuses_stream_options_is_asked_without_them(agent, server, play):
