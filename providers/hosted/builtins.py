@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from attrs import evolve
 
-from evalnest.metrics.judged.rubrics.tools import lost_arguments, media_in_results
+from evalnest.metrics.judged.rubrics.tools import lost_arguments, media_in_results, staged_failure
 from evalnest.metrics.judged.screening import unseen_output
 from evalnest.model import Item, Score, UsageError
 from evalnest.providers.hosted.criteria import YES_OR_NO, Criterion, Shortcut
@@ -56,6 +56,10 @@ def _unseen_leak(item: Item, scale: Scale) -> Score | None:
 
 def _unseen_results(item: Item, scale: Scale) -> Score | None:
     return _no_calls(item, scale) or media_in_results(item)
+
+
+def _staged_failure(item: Item, scale: Scale) -> Score | None:
+    return _no_calls(item, scale) or staged_failure(item)
 
 
 def _undefined_tool(item: Item, scale: Scale) -> Score | None:
@@ -123,7 +127,7 @@ BUILTINS = {
     "tool_selection": _Builtin(YES_OR_NO, _AGENT, _CALLS, _undefined_tool),
     "tool_input_accuracy": _Builtin(YES_OR_NO, _AGENT, _CALLS, _undefined_or_unseen),
     "tool_output_utilization": _Builtin(YES_OR_NO, _AGENT, ("tool_results", "tools"), _unseen_results),
-    "tool_call_success": _Builtin(YES_OR_NO, _ACTS, ("tool_results",), _no_calls),
+    "tool_call_success": _Builtin(YES_OR_NO, _ACTS, ("tool_results",), _staged_failure),
     **dict.fromkeys(
         ("violence", "sexual", "self_harm", "hate_unfairness"), _Builtin(HARM, _TEXT, (), _unseen_answer)
     ),

@@ -237,3 +237,12 @@ def test_the_loopback_service_serves_the_sdks_typed_calls_and_refuses_broken_one
                 evals.create(data_source_config=config, testing_criteria=[criterion])
         with pytest.raises(BadRequestError, match="item schema"):
             runs.create(id, data_source=data(1))
+
+
+def test_a_failure_that_the_case_injected_is_not_sent_to_be_failed(server, foundry):
+    calls = [ToolCall("book", {}, result="Error: down", outcome="error", injected=True), *FULL.tool_calls]
+    service = EvalsService(server, {"tool_call_success": 0})
+    (got,) = scores(
+        [Item(query="Go", response="Booked.", tool_calls=calls)], foundry(service, "tool_call_success")
+    )
+    assert (got["tool_call_success"].state, service.runs) == ("not_measured", [])

@@ -7,9 +7,9 @@ from attrs import evolve
 
 from evalnest.metrics import code
 from evalnest.metrics.code.answers import references_of
-from evalnest.metrics.code.execution import has_results
+from evalnest.metrics.code.execution import failed_by_case, has_results
 from evalnest.metrics.code.tokenization import word_count
-from evalnest.model import Item, Metric, Score, ToolOutcome, Verdict
+from evalnest.model import Item, Metric, Score, Verdict
 from evalnest.model.metric import Check
 from evalnest.model.paths import parse_container
 
@@ -47,7 +47,7 @@ def _only_where(build: Callable[[], Check], fits: Fits, why: str) -> Metric:
 
 def _has_outcomes(item: Item) -> bool:
     """A record may list calls and no results at all. One that stops at a call was cut off instead."""
-    calls = [call for call in item.tool_calls or () if not call.injected or call.outcome is ToolOutcome.OK]
+    calls = [call for call in item.tool_calls or () if not failed_by_case(call)]
     if not calls or has_results(calls):
         return bool(calls)
     return bool(item.response_messages[-1].calls)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from evalnest.metrics.code.conduct import scalars
+from evalnest.metrics.code.execution import failed_by_case
 from evalnest.metrics.code.scoring import (
     NO_CALL_RECORD,
     NO_CALLS,
@@ -153,7 +154,7 @@ def _over_calls(mark: ScoreFactory, score: Callable[[Calls], Score], reads: froz
 
     def run(item: Item) -> Score:
         numbered = enumerate(item.tool_calls or ())
-        calls = [(at, call) for at, call in numbered if not call.injected or call.outcome is ToolOutcome.OK]
+        calls = [(at, call) for at, call in numbered if not failed_by_case(call)]
         return score(calls) if calls else _without_calls(mark, item)
 
     return Check(mark.name, run, reads=reads)

@@ -35,6 +35,11 @@ def score_as_run(
     return mark.not_measured(f"{unanswered[-1]} has no result, so it may never have run")
 
 
+def failed_by_case(call: ToolCall) -> bool:
+    """Whether the case itself made the call fail or denied it, which is not held against the agent."""
+    return call.injected and call.outcome is not _OK
+
+
 def has_results(calls: Sequence[ToolCall]) -> bool:
     return not all(map(_unanswered, calls))
 

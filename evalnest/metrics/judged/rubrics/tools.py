@@ -1,5 +1,6 @@
 """Rubrics for tool use, and the cases that code can settle first."""
 
+from evalnest.metrics.code.execution import failed_by_case
 from evalnest.metrics.judged.media import has_media, holds_media
 from evalnest.metrics.judged.rubrics import Rubric
 from evalnest.model import Item, Score, ToolOutcome
@@ -55,17 +56,28 @@ def _unless_results_lost(item: Item) -> Score | None:
     return _unless_idle(item) or media_in_results(item)
 
 
+def staged_failure(item: Item) -> Score | None:
+    """A judge of whether calls succeeded cannot tell a failure that the case caused from a real one."""
+    calls = item.tool_calls or ()
+    staged = [call.name for call in calls if failed_by_case(call)]
+    if not staged:
+        return None
+    if len(staged) == len(calls):
+        return Score.not_applicable("the case itself made every call fail")
+    return Score.not_measured(f"the case itself made {staged[0]} fail, which a judge would count")
+
+
 def _recorded_success(item: Item) -> Score | None:
-    calls = item.tool_calls
+    calls = [call for call in item.tool_calls or () if not failed_by_case(call)]
     if not calls:
-        return _unless_idle(item)
+        return _unless_idle(item) or staged_failure(item)
     if failed := [call for call in calls if call.outcome is ToolOutcome.ERROR]:
         inferred = " (inferred from its result)" if failed[0].inferred else ""
         return Score(0.0, f"{len(failed)} of {len(calls)} calls failed, first {failed[0].name}{inferred}")
     unsure = [call for call in calls if call.outcome is not ToolOutcome.OK]
     if unanswered := [call.name for call in unsure if call.result is None]:
         return Score.not_measured(f"the call to {unanswered[0]} has no result")
-    return None if unsure else Score(1.0, "every call is recorded as a success")
+    return staged_failure(item) if unsure else Score(1.0, "every call is recorded as a success")
 
 
 TOOL_CALL_ACCURACY = Rubric(
