@@ -172,7 +172,7 @@ def tool_efficiency(
         calls = item.tool_calls
         if not calls:
             return unrecorded if calls is None else idle
-        notes, repeated = [], []
+        notes, repeated, possible_repeats = [], [], 0
         value = max(0, 1 - 0.1 * max(0, len(calls) - max_calls))
         if value < 1:
             notes.append(f"{count(len(calls), 'call')}, over the limit of {max_calls}")
@@ -187,18 +187,23 @@ def tool_efficiency(
             by_tool.setdefault(call.name, []).append(call)
         for tool, own in by_tool.items():
             if len(own) > 1:
-                repeats = _exact_repeats(own)
+                repeats, at_most = _exact_repeats(own)
+                possible_repeats += max(1, at_most) - max(1, repeats)
                 value -= 0.05 * max(1, repeats)
                 notes.append(
                     _times(tool, len(own)) + (f" ({count(repeats, 'exact repeat')})" * bool(repeats))
                 )
                 repeated.append(Mistake("repeated_call", notes[-1], tool))
-        evidence = blame(repeated)
-        return mark.score(max(0, value), listed(notes), evidence=evidence) if notes else passed
+        if not notes:
+            return passed
+        low, doubt = value - 0.05 * possible_repeats, "the arguments of repeated calls were not recorded"
+        return mark.between(max(0, low), max(0, value), listed(notes), doubt, evidence=blame(repeated))
 
     return Check(name, run, (max_calls, max_seconds, threshold), reads=frozenset({"tool_calls"}))
 
 
-def _exact_repeats(calls: Sequence[ToolCall]) -> int:
+def _exact_repeats(calls: Sequence[ToolCall]) -> tuple[int, int]:
+    """The fewest and the most that there can be, since a call without arguments on record may be one."""
     captured = [call.arguments for call in calls if call.arguments is not None]
-    return len(captured) - len(set(map(arguments_key, captured)))
+    distinct = len(set(map(arguments_key, captured)))
+    return len(captured) - distinct, len(calls) - max(distinct, 1)

@@ -294,6 +294,12 @@ def test_efficiency_charges_for_excess_repeats_and_time():
     assert value(ToolCall("a", duration=34)) == 0.9
 
 
+def test_efficiency_does_not_pass_calls_that_may_all_be_repeats():
+    few, many = (metrics.tool_efficiency()(run(*[ToolCall("a")] * times)) for times in (4, 8))
+    assert (few.verdict, few.low, few.high) == ("pass", 0.85, 0.95)
+    assert many.state == "not_measured" and "arguments of repeated calls were not recorded" in many.reason
+
+
 def test_navigation_modes():
     item = run(call("a"), call("x"), call("b"), call("c"), expected_calls=["a", "b", "c"])
     modes = ["edit_distance", "exact_match", "in_order_match", "any_order_match"]
