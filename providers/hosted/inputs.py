@@ -8,8 +8,12 @@ from evalnest.model import Item, Score, UsageError
 
 def grounding(item: Item) -> str:
     """All that an answer may rest on: the context, and the results of the conversation's calls."""
-    results = [call.result for message in item.messages or () for call in message.calls if call.result]
-    return without_media("\n\n".join([*item.passages, *results]))
+    messages = item.messages or ()
+    results = [call.result for message in messages for call in message.calls if call.result]
+    unpaired = [
+        said.text for said in messages if said.role == "tool" and said.text and said.text not in results
+    ]
+    return without_media("\n\n".join([*item.passages, *results, *unpaired]))
 
 
 def _has_results(item: Item) -> bool:

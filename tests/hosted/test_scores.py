@@ -7,7 +7,17 @@ from attrs import evolve
 from openai import BadRequestError, OpenAI
 
 import evalnest
-from evalnest import Composite, Item, Source, ToolCall, ToolDefinition, UsageError, as_metric, metrics
+from evalnest import (
+    Composite,
+    Item,
+    Message,
+    Source,
+    ToolCall,
+    ToolDefinition,
+    UsageError,
+    as_metric,
+    metrics,
+)
 from evalnest.providers import Scale
 from evalnest.testing import EvalsService
 
@@ -246,3 +256,10 @@ def test_a_failure_that_the_case_injected_is_not_sent_to_be_failed(server, found
         [Item(query="Go", response="Booked.", tool_calls=calls)], foundry(service, "tool_call_success")
     )
     assert (got["tool_call_success"].state, service.runs) == ("not_measured", [])
+
+
+def test_a_tool_result_whose_call_was_not_recorded_still_grounds_the_answer(server, foundry):
+    messages = [Message("user", "Seat?"), Message("tool", "seat 4A"), Message("assistant", "4A.")]
+    service = EvalsService(server)
+    scores([Item(messages=messages, context="A page.")], foundry(service, "groundedness"))
+    assert service.runs[0].seen("groundedness")["context"] == "A page.\n\nseat 4A"
