@@ -5,6 +5,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import overload
 
+from attrs import evolve
+
 from evalnest.actors.pipeline import Folder
 from evalnest.journal import ItemFilter, JournalReader, TrendPoint
 from evalnest.journal.query import Moment
@@ -49,10 +51,15 @@ def stored_report(journal: JournalReader, span: ItemFilter, *, lazy: bool) -> St
         ItemFilter(since=span.since, until=span.until, through=summary.last),
         journal.manifest().gate,
     )
+    info = summary.info
+    if span.since is not None or span.until is not None:
+        # The verdicts of an early stop and against a baseline are about the whole run.
+        complete = info.complete and info.stopped_early is None
+        info = evolve(info, complete=complete, stopped_early=None, baseline=None)
     report = StoredReport(
         StoredResults(journal, window, summary.size) if lazy else items,
         summary.sources,
-        summary.info,
+        info,
         gate=None if gate is None else codec.from_data(gate, Gate),
         tally=summary.tally,
     )
