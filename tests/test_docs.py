@@ -91,4 +91,5 @@ def test_the_api_reference_builds_and_has_every_public_name(tmp_path):
     for option in inspect.signature(evalnest.evaluate).parameters:
         assert f"<strong>{option}:</strong>" in section
     assert 'href="evalnest/providers.html"' in pages[evalnest]
+    assert 'id="Run.snapshot"' in pages[evalnest]  # inherited
     assert "Does the response address what the user asked?" in pages[metrics]
