@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import groupby, islice
 from typing import Any
 
@@ -59,13 +60,16 @@ class BatchPipeline(Pipeline):
         self._whole = isinstance(given, Collection | LoadedCases)
         self._inputs: Iterable[Case | Item] = map(self._checked, given)
         sources = to_sources(settings.sources)
-        self._checks_state = checks_state([metric for source in sources for metric in source.metrics])
+        self._shared_metrics = [metric for source in sources for metric in source.metrics]
         if self._whole:
             self._inputs = list(self._inputs)
             cases = [each for each in self._inputs if isinstance(each, Case)]
-            if own := case_source(cases, settings.repetitions, settings.judge, defaults=not sources):
+            own = None
+            if not sources or any(case.metrics for case in cases):
+                own = case_source(cases, settings.repetitions, settings.judge, defaults=not sources)
+            if own is not None:
                 sources.append(own)
-            if own is not None or sources:
+            if sources and any(case.expected_state is not None for case in cases):
                 check_expected_states(cases, own, settings.repetitions, shared=self._checks_state)
         if not sources:
             raise UsageError("there is nothing to evaluate with; give at least one source or metric")
@@ -104,6 +108,10 @@ class BatchPipeline(Pipeline):
         self._fed = 0
         self.finished_before: Collection[int] = ()
         """Positions that a resume left in the journal unread, since no one follows the events."""
+
+    @cached_property
+    def _checks_state(self) -> bool:
+        return checks_state(self._shared_metrics)
 
     def _new_ledger(self) -> Ledger:
         return Ledger(self.settings.keep)

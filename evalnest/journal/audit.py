@@ -1,16 +1,25 @@
 """The index is outside the hash chain, so it is checked against the records that it was made from."""
 
+from evalnest.journal.chain import read_chain
 from evalnest.journal.contents import Contents
 from evalnest.journal.format import BrokenChain
+from evalnest.journal.index import item_columns, result_columns
 from evalnest.journal.query import ItemFilter
 from evalnest.journal.summary import Summary
 from evalnest.journal.window import summarize
+from evalnest.stats.tally import TALLY_VERSION
 
 _CURRENT = """
     SELECT max(number) AS number, position, turn, time FROM records r
     WHERE kind = 'item' GROUP BY position, turn
     HAVING turn = 0 OR max(r.number) >
         (SELECT coalesce(max(number), 0) FROM records WHERE (position, turn, kind) = (r.position, 0, 'item'))
+"""
+_ROWS = f"""
+    SELECT block IN (SELECT id FROM blocks WHERE version = {TALLY_VERSION}),
+        number, position, turn, id, "case", time, latency, cost, facets,
+        state, verdict, verdicts, scores, failures
+    FROM items ORDER BY position, turn, number
 """
 
 
@@ -25,10 +34,19 @@ def check_index(contents: Contents) -> None:
         raise BrokenChain("its index of items was changed")
 
 
-def check_summaries(contents: Contents) -> None:
+def check_counts(contents: Contents) -> None:
+    """Read every item, and compare its row of the index and the stored summaries with what it gives."""
     counted, sources = Summary(), contents.sources
-    for stored in contents.items():
-        counted.add(sources.result(stored), sources.outcomes(stored))
+    # A row keeps its old verdicts after its source has changed, until it is counted in a block again.
+    may_lag = sources.revised or read_chain(contents.db).horizon is not None
+    for stored, (in_block, *row) in zip(contents.items(), contents.db.execute(_ROWS), strict=True):
+        result, columns = result_columns(stored, sources)
+        wanted = [*item_columns(stored), *columns]
+        # Another release may group failures in another way.
+        compared = None if in_block else -4 if may_lag else -1
+        if row[:compared] != wanted[:compared]:
+            raise BrokenChain(f"its index of items was changed, at the item of record {stored.number}")
+        counted.add(result or sources.result(stored), sources.outcomes(stored))
     if _figures(counted) != _figures(summarize(contents, ItemFilter())):
         raise BrokenChain("a stored summary was changed")
 

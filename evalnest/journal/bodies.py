@@ -46,13 +46,15 @@ def read_item(body: str, whole_at: Callable[[int], Item]) -> Item:
     return Item(**shared | data, messages=(whole.messages or ())[:count])
 
 
-def outcome_body(outcome: Outcome) -> str:
+def outcome_body(outcome: Outcome) -> tuple[Outcome, str]:
+    """What is stored for the outcome, and its text."""
     # The leaves that need no second try are in `scores` too.
     outcome = evolve(outcome, leaves=(None,)) if outcome.leaves else outcome
     try:
-        return codec.to_json(outcome)
+        return outcome, codec.to_json(outcome)
     except Exception:  # Its numbers can always be written.
-        return codec.to_json(without_text(outcome, "the details could not be stored"))
+        outcome = without_text(outcome, "the details could not be stored")
+        return outcome, codec.to_json(outcome)
 
 
 def without_text(outcome: Outcome, reason: str = ERASED) -> Outcome:

@@ -16,10 +16,10 @@ def sha256(text: str) -> str:
     data = text.encode(errors="backslashreplace")
     if len(data) <= _PIECE:
         return hashlib.sha256(data).hexdigest()
-    digest = hashlib.sha256()
+    digest, view = hashlib.sha256(), memoryview(data)
     # A longer piece would release the GIL, and winning it back from a busy host costs 5 ms each time.
     for start in range(0, len(data), _PIECE):
-        digest.update(data[start : start + _PIECE])
+        digest.update(view[start : start + _PIECE])
     return digest.hexdigest()
 
 

@@ -108,6 +108,8 @@ class SourceCatalog:
         self.described: dict[str, SourceResult] = {}
         """The current sources and the replaced ones."""
         self.service = False
+        self.revised = False
+        """Whether a source's metrics, or the need for it, ever changed."""
         self._versions: dict[str, str] = {}
         self._optional: set[str] = set()
         for manifest in manifests:
@@ -127,6 +129,8 @@ class SourceCatalog:
                     source.required,
                     version,
                 )
+                if was is not None and (was.required, was.metrics) != (source.required, source.metrics):
+                    self.revised = True
                 self.current[name] = self.described[name] = source
                 self._versions[name] = version
         self._optional = {name for name, source in self.described.items() if not source.required}

@@ -50,7 +50,9 @@ def connect_to_write(path: Path) -> sqlite3.Connection:
     while True:
         try:
             # A killed process loses no committed record under these settings; a power cut may lose the last.
-            db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+            db.executescript(
+                "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+            )
             return db
         except sqlite3.Error as error:  # SQLite does not wait when two processes switch the mode at once
             if not is_busy(error) or time.monotonic() > deadline:

@@ -38,14 +38,15 @@ CREATE TABLE chain (
 INSERT INTO chain VALUES (0, '{GENESIS}', 0, '{GENESIS}', 0, NULL);
 CREATE TABLE items (
     number INTEGER PRIMARY KEY, position INTEGER, turn INTEGER, id TEXT, "case" TEXT, time REAL,
-    latency REAL, cost REAL, owner INTEGER, facets TEXT,
-    state INTEGER, block INTEGER, verdict TEXT, verdicts TEXT, scores TEXT, failures TEXT
+    latency REAL, cost REAL, facets TEXT, owner INTEGER,
+    block INTEGER, state INTEGER, verdict TEXT, verdicts TEXT, scores TEXT, failures TEXT
 );
 CREATE INDEX items_by_position ON items (position, turn);
 CREATE INDEX items_by_id ON items (id);
 CREATE INDEX items_by_time ON items (time);
 CREATE TABLE blocks (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, owner INTEGER, version INTEGER, first REAL, last REAL, body TEXT
+    id INTEGER PRIMARY KEY AUTOINCREMENT, owner INTEGER, version INTEGER, first REAL, last REAL,
+    digest TEXT, body TEXT
 );
 CREATE TABLE writers (id INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL, seen REAL NOT NULL)
 """

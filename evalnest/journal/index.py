@@ -9,6 +9,7 @@ import sqlite3
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 
+from evalnest.journal.chain import sha256
 from evalnest.journal.contents import SourceCatalog, StoredItem, was_stopped
 from evalnest.journal.format import FINISHED, PENDING, RETRY, STOPPED, execute_rows, storable
 from evalnest.journal.summary import Summary
@@ -21,8 +22,8 @@ BLOCK_SIZE = 500
 UNCOUNTED = f"i.state < {PENDING} AND (i.block IS NULL OR i.block NOT IN (SELECT id FROM blocks))"
 
 _UPDATE = """
-    UPDATE items SET (state, block, verdict, verdicts, scores, failures) =
-        (column2, nullif(column3, 0), column4, column5, column6, column7)
+    UPDATE items SET (block, state, verdict, verdicts, scores, failures) =
+        (nullif(column2, 0), column3, column4, column5, column6, column7)
     FROM (VALUES {}) WHERE number = column1
 """
 
@@ -49,58 +50,25 @@ class Index:
             and not self._db.execute("SELECT 1 FROM blocks WHERE id = ?", [self._block]).fetchone()
         ):
             self._block = 0
-        rows = [(*self._item_columns(each), *self._result_columns(each, sources)) for each in added]
+        rows = [(*item_columns(each), self._owner, *self._counted(each, sources)) for each in added]
         execute_rows(self._db, "INSERT INTO items VALUES {}", rows)
-        execute_rows(
-            self._db, _UPDATE, [(each.number, *self._result_columns(each, sources)) for each in changed]
-        )
+        execute_rows(self._db, _UPDATE, [(each.number, *self._counted(each, sources)) for each in changed])
 
     def end_block(self) -> None:
         if self._block:
             timed = len(self._times) == self._summary.size
             span = (min(self._times), max(self._times)) if timed else (None, None)
+            body = self._summary.to_json()
             self._db.execute(
-                "UPDATE blocks SET first = ?, last = ?, body = ? WHERE id = ?",
-                [*span, self._summary.to_json(), self._block],
+                "UPDATE blocks SET first = ?, last = ?, digest = ?, body = ? WHERE id = ?",
+                [*span, sha256(body), body, self._block],
             )
         self._block = 0
 
-    def _item_columns(self, stored: StoredItem) -> tuple[object, ...]:
-        item, facets = stored.item, ""
-        if item.tags:
-            facets += "".join([entry("tag", tag) for tag in dict.fromkeys(item.tags)])
-        if item.tool_calls:
-            facets += "".join({entry("tool", call.name): 0 for call in item.tool_calls})
-            facets += "".join({entry("failed", c.name): 0 for c in item.tool_calls if c.outcome == "error"})
-        latency = cost = None
-        if (telemetry := item.telemetry) is not None:
-            latency, cost = telemetry.latency, telemetry.usage and telemetry.usage.cost
-            latency = None if latency is None else float(latency)
-        id, case = storable(item.id or ""), item.case and storable(item.case)
-        return stored.number, *stored.key, id, case, stored.time, latency, cost, self._owner, facets
-
-    def _result_columns(self, stored: StoredItem, sources: SourceCatalog) -> tuple[object, ...]:
-        state = FINISHED if stored.item.unreadable is None else RETRY
-        for outcome in stored.outcomes.values():
-            if outcome is None:
-                state = PENDING
-            elif outcome.leaves is not None:
-                state = max(state, STOPPED if was_stopped(outcome) else RETRY)
-        item = stored.item
-        if state == PENDING and not (
-            item.error is not None or item.workflow or any(stored.outcomes.values())
-        ):
-            # Most items come so, and are about to be written again.
-            return state, 0, "inconclusive", _unscored(tuple(stored.outcomes), sources), "", ""
-        result = sources.result(stored)
-        block = 0 if state == PENDING else self._count(result, stored, sources)
-        failures = "".join(map(_group, failure_groups_of(result))) if result.verdict == "fail" else ""
-        if state != FINISHED:
-            lost = [name for name, each in stored.outcomes.items() if each and each.leaves is not None]
-            failures += "".join([entry("skipped", name) for name in lost])
-        for name, part in result.agents.items():
-            failures += f"{entry('agent', name)}{part.verdict}"
-        return state, block, str(result.verdict), *_score_columns(result), failures
+    def _counted(self, stored: StoredItem, sources: SourceCatalog) -> tuple[object, ...]:
+        """Count the item if it has all its outcomes. Returns its block and its `result_columns`."""
+        result, columns = result_columns(stored, sources)
+        return 0 if result is None else self._count(result, stored, sources), *columns
 
     def _count(self, result: ItemResult, stored: StoredItem, sources: SourceCatalog) -> int:
         if not self._block:
@@ -117,6 +85,55 @@ class Index:
         return block
 
 
+def item_columns(stored: StoredItem) -> tuple[object, ...]:
+    """The columns from `number` to `facets`."""
+    item, facets = stored.item, ""
+    if item.tags:
+        facets += "".join([entry("tag", tag) for tag in dict.fromkeys(item.tags)])
+    if item.tool_calls:
+        tools = {}
+        for call in item.tool_calls:
+            tools[entry("tool", call.name)] = None
+            if call.outcome == "error":
+                tools[entry("failed", call.name)] = None
+        facets += "".join(tools)
+    latency = cost = None
+    if (telemetry := item.telemetry) is not None:
+        latency, cost = telemetry.latency, telemetry.usage and telemetry.usage.cost
+        latency = None if latency is None else float(latency)
+    id, case = storable(item.id or ""), item.case and storable(item.case)
+    return stored.number, *stored.key, id, case, stored.time, latency, cost, facets
+
+
+def result_columns(
+    stored: StoredItem, sources: SourceCatalog
+) -> tuple[ItemResult | None, tuple[object, ...]]:
+    """The result, unless an outcome is still owed, and the columns from `state` to `failures`."""
+    item = stored.item
+    state = FINISHED if item.unreadable is None else RETRY
+    for outcome in stored.outcomes.values():
+        if outcome is None:
+            state = PENDING
+        elif outcome.leaves is not None:
+            state = max(state, STOPPED if was_stopped(outcome) else RETRY)
+    if state == PENDING and not (item.error is not None or item.workflow or any(stored.outcomes.values())):
+        # Most items come so, and are about to be written again.
+        return None, (state, "inconclusive", _unscored(tuple(stored.outcomes), sources), "", "")
+    result = sources.result(stored)
+    failures = "".join(map(_group, failure_groups_of(result))) if result.verdict == "fail" else ""
+    if state != FINISHED:
+        lost = [name for name, each in stored.outcomes.items() if each and each.leaves is not None]
+        failures += "".join([entry("skipped", name) for name in lost])
+    for name, part in result.agents.items():
+        failures += f"{entry('agent', name)}{part.verdict}"
+    return None if state == PENDING else result, (
+        state,
+        str(result.verdict),
+        *_score_columns(result),
+        failures,
+    )
+
+
 def _unscored(names: tuple[str, ...], sources: SourceCatalog) -> str:
     return "".join(
         [f"{entry('', key)}inconclusive\t1" for name in names for key in sources.description(name).metrics]
@@ -128,14 +145,14 @@ def _score_columns(result: ItemResult) -> tuple[str, str]:
 
     As in a report, an agent's error fails every metric.
     """
-    verdicts, values = str(item_weight(result.scores, result.weights)) if result.weights else "", ""
+    verdicts, values = str(float(item_weight(result.scores, result.weights))) if result.weights else "", ""
     crashed = result.verdict == "fail" and result.error is not None
     weights: Mapping[str, float] = result.weights or {}
     for key, score in result.scores.items():
-        name, weight = entry("", key), weights.get(key.partition(":")[0], 1) if weights else 1
+        name, weight = entry("", key), float(weights.get(key.partition(":")[0], 1)) if weights else 1
         verdicts += f"{name}{'fail' if crashed else score.verdict}\t{weight}"
         if (value := 0.0 if crashed else score.value) is not None:
-            values += f"{name}1" if value == 1 else f"{name}{value}"
+            values += f"{name}1" if value == 1 else f"{name}{float(value)}"
     return verdicts, values
 
 

@@ -3,15 +3,16 @@
 import json
 import sqlite3
 import threading
+import weakref
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from datetime import timedelta
 from os import PathLike
 from typing import Any, NamedTuple
 
 from evalnest.journal import window
-from evalnest.journal.audit import check_index, check_summaries
+from evalnest.journal.audit import check_counts, check_index
 from evalnest.journal.chain import check_chain, read_chain
 from evalnest.journal.contents import Contents, StoredItem
 from evalnest.journal.files import connect_to_read, failing_as, stored_version
@@ -78,6 +79,22 @@ class JournalReader:
                 results.append(result := sources.result(stored))
                 summary.add(result, sources.outcomes(stored))
             return window.describe(contents, manifest, summary, span, self.path), results
+
+    def load_later(self) -> tuple[RunSummary, Callable[[], list[ItemResult]]]:
+        """The stored figures, and a function that reads every result from a copy of the journal in memory."""
+        copy = sqlite3.connect(":memory:", check_same_thread=False)
+        with self._contents() as contents:
+            manifest, counted = self._manifest(contents), window.summarize(contents, EVERYTHING)
+            summary = window.describe(contents, manifest, counted, EVERYTHING, self.path)
+            contents.db.backup(copy)
+
+        def read() -> list[ItemResult]:
+            with failing_as(self.path, "the journal is damaged"):
+                held = Contents(copy)
+                return list(map(held.sources.result, held.items(order=self._order(held)[0])))
+
+        weakref.finalize(read, copy.close)
+        return summary, read
 
     def trend(self, interval: timedelta | None = None, filter: ItemFilter = EVERYTHING) -> list[TrendPoint]:
         """The verdicts in each interval. By default, a round one that gives at most 30 points."""
@@ -197,7 +214,7 @@ class JournalReader:
         """Recompute the hash chain, and raise `BrokenChain` naming the first record that does not fit.
 
         `head` is a hash kept elsewhere, which only erasures may follow. `recount` also reads every item, to
-        check the file's pages and the stored summaries.
+        check the file's pages, the index and the stored summaries.
         """
         head = None if head is None else head.strip().lower()
         with self._connect() as (db, version):
@@ -212,7 +229,7 @@ class JournalReader:
                 if (problem := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
                     raise BrokenChain(problem.replace("\n", " "))
                 if version > 1:
-                    check_summaries(Contents(db))
+                    check_counts(Contents(db))
             return chain
 
     def _check(self, db: sqlite3.Connection, head: str | None = None) -> Chain:

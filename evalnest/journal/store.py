@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Sequence
 
 from evalnest.journal.bodies import ERASED, item_body, outcome_body, part_body, without_text
-from evalnest.journal.chain import extend_chain, read_chain
+from evalnest.journal.chain import extend_chain, read_chain, sha256
 from evalnest.journal.contents import Contents, StoredItem
 from evalnest.journal.format import Record
 from evalnest.journal.index import BLOCK_SIZE, UNCOUNTED, Index
@@ -25,7 +25,7 @@ class Store:
         """Whether some items may be in no block."""
         self._index = Index(db, owner)
         self._unsettled: dict[Key, StoredItem] = {}
-        self._texts: dict[int, tuple[Outcome, str]] = {}
+        self._texts: dict[int, tuple[Outcome, tuple[Outcome, str]]] = {}
         self._tidied = 0
         db.execute(
             "DELETE FROM blocks WHERE version != ? OR (owner = ? AND body IS NULL)", [TALLY_VERSION, owner]
@@ -60,7 +60,7 @@ class Store:
                 touched[position, turn] = stored
                 outcome = without_text(body) if stored.item.unreadable == ERASED else body
                 source, _, version = names.partition(":")
-                stored.outcomes[source], text = outcome, self._outcome_text(outcome)
+                stored.outcomes[source], text = self._outcome_body(outcome)
                 if stored.versions is not None:
                     stored.versions[source] = version
             encoded.append(Record(kind, position, turn, names, text, time))
@@ -84,6 +84,12 @@ class Store:
         self._index.write((), self.contents.numbered(numbers), self.contents.sources)
         self.untidy, self._tidied = len(numbers) == BLOCK_SIZE, max(numbers, default=0)
 
+    def uncount_damaged(self) -> None:
+        """Drop the blocks that do not fit their digests."""
+        rows = self.db.execute("SELECT id, digest, body FROM blocks WHERE body IS NOT NULL")
+        damaged = [id for id, digest, body in rows if sha256(str(body)) != digest]
+        self.uncount("id IN (SELECT value FROM json_each(?))", [json.dumps(damaged)])
+
     def end_block(self) -> None:
         self._index.end_block()
 
@@ -104,7 +110,7 @@ class Store:
         self.uncount("id IN (SELECT block FROM items WHERE (position, turn) = (?, ?))", key)
         return next(iter(list(self.contents.items("(i.position, i.turn) = (?, ?)", key))), None)
 
-    def _outcome_text(self, outcome: Outcome) -> str:
+    def _outcome_body(self, outcome: Outcome) -> tuple[Outcome, str]:
         """Code checks give most items the very same outcome."""
         if (known := self._texts.get(id(outcome))) is None:
             if len(self._texts) == 256:

@@ -108,7 +108,9 @@ class JournalWriter(JournalFile):
 
     def begin(self, manifest: Manifest) -> None:
         """Start writing. Until now an existing journal is untouched, so the caller can still refuse it."""
-        self.append([run_record(manifest)])
+        with self.transaction() as store:
+            store.uncount_damaged()  # A resume takes its figures from the blocks.
+            store.append(timed([run_record(manifest)]))
 
     def close(self) -> None:
         with suppress(JournalError):

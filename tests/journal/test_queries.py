@@ -108,6 +108,12 @@ def test_labels_are_kept_beside_the_run_and_filter_it(run):
     "sql",
     [
         "DELETE FROM items WHERE id = 'b'",
+        "UPDATE items SET verdict = 'pass'",
+        "UPDATE items SET verdict = 'pass', block = NULL; DELETE FROM blocks",
+        "UPDATE items SET verdicts = replace(verdicts, 'fail', 'pass')",
+        "UPDATE items SET failures = ''",
+        "UPDATE items SET id = 'c' WHERE id = 'b'",
+        "UPDATE items SET state = 1",
         "UPDATE blocks SET body = replace(body, '\"local\":[2', '\"local\":[3')",
     ],
 )

@@ -1,11 +1,14 @@
 import asyncio
 import functools
 import random
+import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -32,6 +35,25 @@ KILLABLE = Path(__file__).with_name("killable_run.py")
 
 def scores(report):
     return [(result.id, result.scores) for result in report.items]
+
+
+@pytest.mark.parametrize("keep", [None, 0])
+def test_a_resume_counts_a_damaged_summary_again(tmp_path, keep):
+    items = [Item(id=id, response=id) for id in "ab"]
+    run = functools.partial(evaluate_sync, items, [metrics.equals("a")], journal=tmp_path, keep=keep)
+    first = run()
+    with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as db, db:
+        db.execute("""UPDATE blocks SET body = replace(body, '"local":[2', '"local":[3')""")
+    assert load_report(tmp_path, lazy=True).sources["local"].scored == 3
+    assert run(resume=True).sources == first.sources
+
+
+def test_a_resumed_report_outlives_its_folder(tmp_path):
+    items = [Item(id=id, response=id) for id in "ab"]
+    run = functools.partial(evaluate_sync, items, [metrics.equals("a")], journal=tmp_path / "run")
+    first, resumed = run(), run(resume=True)
+    shutil.rmtree(tmp_path / "run")
+    assert list(resumed.items) == list(first.items)
 
 
 def test_resume_retries_only_what_was_skipped(tmp_path):
