@@ -14,7 +14,7 @@ from attrs import frozen
 
 from evalnest.llm.judge import AccessDenied, Answer, Rejected, Throttled
 from evalnest.model import EvalnestError, Outage
-from evalnest.model.outages import is_outage_status
+from evalnest.model.outages import NO_CREDIT, WRONG_KEY, WRONG_MODEL, is_outage_status
 
 _words = partial(re.compile, flags=re.IGNORECASE)
 
@@ -24,9 +24,6 @@ _TOO_LONG = _words(
     r"|exceeds the maximum number of tokens"
 )
 _CUT_OFF = _words(r"output limit was reached|max completion tokens reached")
-_NO_CREDIT = _words(
-    r"insufficient.(quota|balance|credits)|credit balance is too low|billing_hard_limit|API usage limits"
-)
 _OUTPUT_CEILING = _words(r"max_(?:completion_)?tokens.{0,80}?(?:at most |equal to `?|\d > |\[1, )(\d{1,9})")
 _RETRY_DELAY = _words(r"""(?:retryDelay\W{1,6}|(?:retry|try again) in )(\d{1,9}(?:\.\d+)?)s""")
 _STATUS_BY_WORDS = {
@@ -35,13 +32,7 @@ _STATUS_BY_WORDS = {
     404: _words(r"model_not_found|DeploymentNotFound"),
     400: _words(rf"invalid.request|{_FILTERED.pattern}|{_TOO_LONG.pattern}"),
 }
-_SENT_AS_400 = {
-    401: _words(r"api.key (is )?(not valid|expired)|(incorrect|invalid) api.key|pass a valid api key"),
-    404: _words(
-        r"not a (valid|chat) model|(invalid|unknown) model( name| id|:)|model.(does )?not.(exist|found)"
-        r"|model_decommissioned|model identifier is invalid|OperationNotSupported|only for api versions"
-    ),
-}
+_SENT_AS_400 = {401: WRONG_KEY, 404: WRONG_MODEL}
 """Errors that some servers send as a 400, by the status that they should have."""
 _FIXES = {
     401: "check the API key",
@@ -81,7 +72,7 @@ class ServerError:
     @property
     def is_bad_request(self) -> bool:
         """Whether the fault may lie in an optional feature of the request."""
-        return self.status in (400, 422, 501) and not (self._answer() or _NO_CREDIT.search(self.details))
+        return self.status in (400, 422, 501) and not (self._answer() or NO_CREDIT.search(self.details))
 
     @property
     def output_ceiling(self) -> int | None:
@@ -98,7 +89,7 @@ class ServerError:
         if answer := self._answer():
             return answer
         said = f"HTTP {self.status}: {self.message}"
-        if self.status == 402 or _NO_CREDIT.search(self.details):
+        if self.status == 402 or NO_CREDIT.search(self.details):
             raise Rejected(f"{said} (check the account's credit)")
         if self.output_ceiling:
             raise Rejected(f"{said} (ask for fewer output tokens)")

@@ -33,9 +33,18 @@ _NO_KEY = re.compile(
     r"|credentials are required|Set the `\w+_API_KEY` environment variable|^KeyError: '\w+_API_KEY'$"
 )
 # Some servers send these as a 400, or inside a stream that began with a 200.
-_NO_CREDIT = re.compile(r"insufficient.(quota|balance|credits)|credit balance is too low", re.IGNORECASE)
-_WRONG_KEY = re.compile(r"api.key (is )?(not valid|expired)|(incorrect|invalid).api.key", re.IGNORECASE)
-_WRONG_MODEL = re.compile(r"model.not.(found|exist)|not a valid model|invalid.model\b", re.IGNORECASE)
+NO_CREDIT = re.compile(
+    r"insufficient.(quota|balance|credits)|credit balance is too low|billing_hard_limit|API usage limits",
+    re.IGNORECASE,
+)
+WRONG_KEY = re.compile(
+    r"api.key (is )?(not valid|expired)|(incorrect|invalid).api.key|pass a valid api key", re.IGNORECASE
+)
+WRONG_MODEL = re.compile(
+    r"not a (valid|chat) model|invalid.model\b|unknown model( name| id|:)|model.(does )?not.(exist|found)"
+    r"|model_decommissioned|model identifier is invalid|OperationNotSupported|only for api versions",
+    re.IGNORECASE,
+)
 _BUSY = re.compile(r"overloaded|server.(had an )?error|rate.?limit|unavailable", re.IGNORECASE)
 
 
@@ -72,11 +81,11 @@ def excuse(error: BaseException) -> str | None:
 def excuse_status(status: int, said: str) -> str | None:
     """The same for an error reply of a model's server. `status` is 0 or 200 for an error inside a stream."""
     http = f" (HTTP {status})" if status >= 400 else ""
-    if status == 402 or _NO_CREDIT.search(said):
+    if status == 402 or NO_CREDIT.search(said):
         return f"the account of the agent's model has no credit{http}"
-    if status in (401, 403) or _WRONG_KEY.search(said):
+    if status in (401, 403) or WRONG_KEY.search(said):
         return f"the server of the agent's model refused the key{http}"
-    if status == 404 or _WRONG_MODEL.search(said):
+    if status == 404 or WRONG_MODEL.search(said):
         return f"the agent's model was not found{http}; check its name and the URL"
     if is_outage_status(status) or (status < 400 and _BUSY.search(said)):
         return f"the agent's model is unavailable{http}"

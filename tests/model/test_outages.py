@@ -48,6 +48,12 @@ def error_of(client, status, message="Something about sk-1"):
         (400, "Your credit balance is too low", "no credit"),
         (401, "Incorrect key sk-1", "refused the key"),
         (400, "API key not valid: sk-1", "refused the key"),
+        (400, "You have reached your specified API usage limits", "no credit"),
+        (400, "billing_hard_limit_reached", "no credit"),
+        (400, "Please pass a valid API key", "refused the key"),
+        (400, "model_decommissioned", "not found"),
+        (400, "The model does not exist", "not found"),
+        (400, "The provided model identifier is invalid", "not found"),
         (404, "No such model", "not found"),
     ],
 )
