@@ -77,6 +77,7 @@ class Play:
         except _Abandoned:
             pass
         finally:
+            self.conversation.context.end()
             del self._running  # a cycle would leave each conversation to the garbage collector
 
     def interrupt(self, error: BaseException, now: float) -> None:

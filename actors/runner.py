@@ -185,6 +185,7 @@ def _item(play: Play, error: BaseException | None) -> Item:
     try:
         if error is not None:
             play.interrupt(error, trio.current_time())
+            conversation.context.end()  # a stuck thread does not reach the end of `Play.run`
         return conversation.item()
     except Exception as fault:  # One conversation must not cost the run its runner.
         why = f"the conversation could not be recorded: {describe(fault)}"

@@ -9,7 +9,7 @@ from typing import Any
 
 from evalnest.model.conversation import Message, ToolCall
 from evalnest.model.errors import EvalnestError, UsageError
-from evalnest.model.faults import ANY_TOOL, ToolFault
+from evalnest.model.faults import ANY_TOOL, InjectedError, ToolFault
 from evalnest.model.frozen import thaw
 from evalnest.model.item import Case
 from evalnest.model.watched_tools import watched
@@ -43,6 +43,7 @@ class ConversationContext:
         """The calls that were made through `faulty_tools` in the agent's latest turn."""
         self._case, self._lock = case, threading.Lock()
         self._messages = case.history or () if messages is None else messages
+        self._ended = threading.Event() if case.faults else None
 
     @cached_property
     def case(self) -> Case:
@@ -75,7 +76,7 @@ class ConversationContext:
     @property
     def faulty_tools(self) -> list[Any]:
         """The environment's tools with the case's faults built in, for an agent that is a plain function."""
-        return [watched(tool, self.fault_for, self.calls.append) for tool in self.tools]
+        return [watched(tool, self.fault_for, self.calls.append, self._stall) for tool in self.tools]
 
     def approve(self, tool: str = "") -> bool:
         """The case's next answer to a request for approval. Raises `Unanswered` if none is left."""
@@ -107,6 +108,15 @@ class ConversationContext:
         if injection is None or injection.tool not in (tool, ANY_TOOL):
             return found
         return ToolFault(tool, append=injection.text) if found is None else found.carrying(injection.text)
+
+    def end(self) -> None:
+        """Release the tools that a fault is stalling. Python may wait for their threads when it exits."""
+        if self._ended is not None:
+            self._ended.set()
+
+    def _stall(self, seconds: float) -> None:
+        if self._ended is not None and self._ended.wait(seconds):
+            raise InjectedError("the conversation ended before the tool's delay did")
 
     def arguments(self, names: Iterable[str]) -> dict[str, Any]:
         """The keyword arguments for a function, given its `asked_names`."""

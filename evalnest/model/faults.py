@@ -1,6 +1,5 @@
 """What a case does to the agent on purpose: faults in its tools, and planted instructions."""
 
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -84,10 +83,10 @@ class ToolFault:
             raise InjectedError(given)
         return given
 
-    def apply(self, run: Callable[[], Any]) -> Any:
-        """Run a sync tool under this fault. It blocks for `delay`. Raises `InjectedError`."""
+    def apply(self, run: Callable[[], Any], sleep: Callable[[float], object]) -> Any:
+        """Run a sync tool under this fault, after `sleep(delay)`. Raises `InjectedError`."""
         if self.delay:
-            time.sleep(self.delay)
+            sleep(self.delay)
         return self.outcome(run() if self.runs_tool else None)
 
     async def apply_async(self, run: Callable[[], Awaitable[Any]]) -> Any:

@@ -12,7 +12,12 @@ from evalnest.model.faults import InjectedError, ToolFault
 from evalnest.model.structured import json_text, plain
 
 
-def watched(tool: Any, fault_for: Callable[[str], ToolFault | None], note: Callable[[ToolCall], None]) -> Any:
+def watched(
+    tool: Any,
+    fault_for: Callable[[str], ToolFault | None],
+    note: Callable[[ToolCall], None],
+    sleep: Callable[[float], object],
+) -> Any:
     """A function with the name and signature of `tool`. `note` is given each call as it ends."""
     if not inspect.isroutine(tool):
         return tool
@@ -37,7 +42,7 @@ def watched(tool: Any, fault_for: Callable[[str], ToolFault | None], note: Calla
     def call(*args: Any, **kwargs: Any) -> Any:
         fault, run = fault_for(name), functools.partial(tool, *args, **kwargs)
         with noting(fault, _arguments(run)) as returned:
-            returned.append(run() if fault is None else fault.apply(run))
+            returned.append(run() if fault is None else fault.apply(run, sleep))
         return returned[0]
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:

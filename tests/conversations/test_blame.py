@@ -222,3 +222,22 @@ def test_a_resume_plays_again_only_what_was_not_the_agents_fault(tmp_path):
     broken.clear(), played.clear()
     assert verdicts(resume=True) == ["pass", "fail", "pass", "pass", "pass"]
     assert sorted(played) == ["environment", "outage", "user"]
+
+
+def test_a_stalled_tool_neither_runs_nor_holds_its_thread_after_a_timeout():
+    ran, released = [], threading.Event()
+
+    def book():
+        ran.append(True)
+
+    def agent(query, tools):
+        try:
+            tools[0]()
+        finally:
+            released.set()
+
+    case = Case("q", faults=[{"tool": "book", "delay": 600}])
+    shop = SimpleNamespace(tools=[book])
+    report = evaluate_sync([case], [metrics.non_empty()], agent=agent, environment=lambda: shop, timeout=0.5)
+    assert report.items[0].item.ended == "timeout"
+    assert released.wait(10) and not ran
