@@ -13,8 +13,7 @@ import trio
 from evalnest.kernel._bridge import host_loop
 from evalnest.kernel._errors import CallNotMade, CallTimedOut
 from evalnest.kernel._signal import Signal
-from evalnest.kernel._stalls import StallWatch
-from evalnest.kernel._threads import MAX_STUCK, loop_scheduler, stuck_threads
+from evalnest.kernel._stalls import MAX_STUCK, StallWatch, loop_scheduler, stuck_threads
 from evalnest.kernel._workers import Call, CallQueue, Function, Invoke, Worker
 
 CLEANUP_GRACE = 5.0

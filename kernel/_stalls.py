@@ -1,14 +1,75 @@
-"""Measuring how long a loop is blocked, so that a call is not timed out for another's blocking."""
+"""Code that does not give way: threads that are stuck, and loops that are blocked."""
 
+import asyncio
+import functools
+import os
 import threading
 import time
+from collections import Counter
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 
 import trio
 
-from evalnest.kernel._threads import Schedule
+from evalnest.kernel._errors import CallNotMade
+
+Schedule = Callable[[Callable[[], object]], object]
 
 SHORTEST_STALL = 0.05
+MAX_STUCK = 64
+"""With this many calls of one function stuck, or twice the concurrency if that is more, none is begun."""
+MAX_STUCK_IN_ALL = 512
+"""The same for all functions together, so that making a new function each time does not escape the limit."""
+
+
+class StuckThreads:
+    """Abandoned threads that still run. They outlive their run, so they are counted for the process."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._functions: dict[Hashable, object] = {}  # by thread; holding them keeps their ids unique
+        self._counts: Counter[Hashable] = Counter()
+
+    def add(self, thread: Hashable, function: object, has_exited: Callable[[], bool]) -> None:
+        with self._lock:
+            if not has_exited():
+                self._functions[thread] = function
+                self._counts[_identity(function)] += 1
+
+    def discard(self, thread: Hashable) -> None:
+        with self._lock:
+            if thread in self._functions:
+                self._counts -= Counter([_identity(self._functions.pop(thread))])
+
+    def refusal(self, function: object, concurrency: int) -> CallNotMade | None:
+        """The error for a call of `function` that must not begin."""
+        for count, limit in (
+            (self._counts[_identity(function)], MAX_STUCK),
+            (len(self._functions), MAX_STUCK_IN_ALL),
+        ):
+            if count >= max(limit, 2 * concurrency):
+                return CallNotMade(f"{count} earlier calls are still stuck")
+        return None
+
+
+def stuck_threads() -> StuckThreads:
+    return _stuck_threads(os.getpid())
+
+
+@functools.cache
+def _stuck_threads(_process: int) -> StuckThreads:
+    """A forked process has none of its parent's threads."""
+    return StuckThreads()
+
+
+def _identity(function: object) -> Hashable:
+    """A bound method is a new object each time that it is looked up."""
+    return id(getattr(function, "__self__", None)), id(getattr(function, "__func__", function))
+
+
+def loop_scheduler(loop: asyncio.AbstractEventLoop | None) -> Schedule:
+    """A function by which any thread has `loop` call something. None means the trio loop that is running."""
+    return trio.lowlevel.current_trio_token().run_sync_soon if loop is None else loop.call_soon_threadsafe
 
 
 class StallWatch:

@@ -1,72 +1,18 @@
-"""Threads outside a dispatcher's queue, and the process's count of those that are stuck."""
+"""Threads outside a dispatcher's queue: for one call, or as the home of an object that is tied to one."""
 
 import asyncio
 import contextvars
-import functools
-import os
 import queue
 import threading
-from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 import trio
 
-from evalnest.kernel._errors import CallNotMade
 from evalnest.kernel._signal import Promise, on_trio
+from evalnest.kernel._stalls import Schedule, loop_scheduler, stuck_threads
 
 T = TypeVar("T")
-Schedule = Callable[[Callable[[], object]], object]
-
-MAX_STUCK = 64
-"""With this many calls of one function stuck, or twice the concurrency if that is more, none is begun."""
-MAX_STUCK_IN_ALL = 512
-"""The same for all functions together, so that making a new function each time does not escape the limit."""
-
-
-class StuckThreads:
-    """Abandoned threads that still run. They outlive their run, so they are counted for the process."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._functions: dict[Hashable, object] = {}  # by thread; holding them keeps their ids unique
-        self._counts: Counter[Hashable] = Counter()
-
-    def add(self, thread: Hashable, function: object, has_exited: Callable[[], bool]) -> None:
-        with self._lock:
-            if not has_exited():
-                self._functions[thread] = function
-                self._counts[_identity(function)] += 1
-
-    def discard(self, thread: Hashable) -> None:
-        with self._lock:
-            if thread in self._functions:
-                self._counts -= Counter([_identity(self._functions.pop(thread))])
-
-    def refusal(self, function: object, concurrency: int) -> CallNotMade | None:
-        """The error for a call of `function` that must not begin."""
-        for count, limit in (
-            (self._counts[_identity(function)], MAX_STUCK),
-            (len(self._functions), MAX_STUCK_IN_ALL),
-        ):
-            if count >= max(limit, 2 * concurrency):
-                return CallNotMade(f"{count} earlier calls are still stuck")
-        return None
-
-
-def stuck_threads() -> StuckThreads:
-    return _stuck_threads(os.getpid())
-
-
-@functools.cache
-def _stuck_threads(_process: int) -> StuckThreads:
-    """A forked process has none of its parent's threads."""
-    return StuckThreads()
-
-
-def _identity(function: object) -> Hashable:
-    """A bound method is a new object each time that it is looked up."""
-    return id(getattr(function, "__self__", None)), id(getattr(function, "__func__", function))
 
 
 async def run_in_thread(function: Callable[[], T], *, owner: object, concurrency: int) -> T:
@@ -142,11 +88,6 @@ class HomeThread:
         with self._lock:
             self._closed = True
         self._close()
-
-
-def loop_scheduler(loop: asyncio.AbstractEventLoop | None) -> Schedule:
-    """A function by which any thread has `loop` call something. None means the trio loop that is running."""
-    return trio.lowlevel.current_trio_token().run_sync_soon if loop is None else loop.call_soon_threadsafe
 
 
 def _settle(result: Promise[Any], function: Callable[[], Any]) -> None:

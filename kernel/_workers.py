@@ -20,7 +20,7 @@ from typing import Any, Protocol
 import trio
 
 from evalnest.kernel._signal import Signal, checkpoint, on_trio
-from evalnest.kernel._threads import stuck_threads
+from evalnest.kernel._stalls import stuck_threads
 
 Function = Callable[[Any], Any]
 Invoke = Callable[[Function, Any], Awaitable[Any]]
