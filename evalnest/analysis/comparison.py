@@ -15,7 +15,7 @@ from evalnest.analysis.pairing import Pairing
 from evalnest.analysis.resources import ResourceChange
 from evalnest.formatting import count, early_stop, few
 from evalnest.model import UsageError, Verdict
-from evalnest.model.rollup import decide
+from evalnest.model.score import decide
 from evalnest.stats.metrics import source_of
 from evalnest.stats.run import RunStats
 

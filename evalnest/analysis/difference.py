@@ -8,7 +8,7 @@ from attrs import frozen
 
 from evalnest.formatting import count, few
 from evalnest.model import Verdict
-from evalnest.model.rollup import decide
+from evalnest.model.score import decide
 from evalnest.stats.intervals import Estimate, Moments, share
 from evalnest.stats.paired import Changes, Sample, certain_changes
 from evalnest.stats.repetitions import Trials

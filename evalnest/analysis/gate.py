@@ -7,7 +7,7 @@ from attrs import Attribute, astuple, evolve, field, frozen
 
 from evalnest.formatting import line
 from evalnest.model import UsageError, Verdict
-from evalnest.model.rollup import decide
+from evalnest.model.score import decide
 from evalnest.stats.tally import Example
 
 ENDINGS = {Verdict.PASS: "passed", Verdict.FAIL: "failed", Verdict.INCONCLUSIVE: "is inconclusive"}

@@ -9,7 +9,7 @@ from evalnest.analysis.gate import Finding, Gate, GateResult, Limit, find_key
 from evalnest.formatting import early_stop, few
 from evalnest.model import Verdict
 from evalnest.model.codec import to_data
-from evalnest.model.rollup import decide
+from evalnest.model.score import decide
 from evalnest.stats.intervals import Estimate, share
 from evalnest.stats.metrics import MetricStats, source_of
 from evalnest.stats.run import RunStats

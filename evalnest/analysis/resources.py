@@ -11,7 +11,7 @@ from evalnest.analysis.gate import Finding
 from evalnest.analysis.pairing import Pairing, RunByCase
 from evalnest.formatting import count, duration, money, percent
 from evalnest.model import Verdict
-from evalnest.model.rollup import decide
+from evalnest.model.score import decide
 from evalnest.stats.intervals import quantile
 
 FIGURES = {"cost": "cost", "tokens": "tokens", "latency_p50": "latency", "latency_p95": "latency"}

@@ -5,7 +5,7 @@ from enum import StrEnum
 from itertools import accumulate
 from typing import Any
 
-from evalnest.model.score import Effect, Score, Severity, Share, State, Verdict
+from evalnest.model.score import Effect, Score, Severity, Share, State, Verdict, decide
 
 Counted = Sequence[tuple[Score, Share]]
 
@@ -47,13 +47,6 @@ FOLDS: dict[Strategy, Callable[[Sequence[Reading]], float]] = {
     Strategy.CAP_BY_WORST: _cap_by_worst,
     Strategy.MAJORITY_VOTE: lambda parts: sum([value for value, _, _ in parts]) / len(parts),
 }
-
-
-def decide(*, passes_at_worst: bool, passes_at_best: bool) -> Verdict:
-    """The one rule for unknowns: a verdict stands only if it holds however they turn out."""
-    if passes_at_worst:
-        return Verdict.PASS
-    return Verdict.INCONCLUSIVE if passes_at_best else Verdict.FAIL
 
 
 def roll_up(

@@ -25,6 +25,13 @@ class Verdict(StrEnum):
     """Only a score has it. An item to which no score applies is inconclusive."""
 
 
+def decide(*, passes_at_worst: bool, passes_at_best: bool) -> Verdict:
+    """The one rule for unknowns: a verdict stands only if it holds however they turn out."""
+    if passes_at_worst:
+        return Verdict.PASS
+    return Verdict.INCONCLUSIVE if passes_at_best else Verdict.FAIL
+
+
 class State(StrEnum):
     MEASURED = "measured"
     PARTIAL = "partial"
