@@ -6,6 +6,7 @@ from typing import Any
 
 from attrs import field, frozen
 
+from evalnest.actors.cases import describe_case
 from evalnest.actors.environment import Environment, check_environment
 from evalnest.actors.participants import Agent, Participant
 from evalnest.model import Case, UsageError
@@ -56,8 +57,7 @@ class ConversationOptions:
     def check(self, case: Case) -> None:
         """Raise `UsageError`, naming where the case was written, if it cannot be played as it is meant."""
         if problem := self._problem(case):
-            where = "" if case.origin is None else f"{case.origin}: "
-            raise UsageError(f"{where}case {case.id or case.query or case.goal!r:.60} {problem}")
+            raise UsageError(f"{describe_case(case)} {problem}")
 
     def _problem(self, case: Case) -> str | None:
         if self.user is None and (case.query is None or (case.goal and not case.followups)):

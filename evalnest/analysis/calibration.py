@@ -18,7 +18,10 @@ from evalnest.stats.intervals import bounded_score, share
 
 MAX_DISAGREEMENTS = 10
 _KAPPA, _ACCURACY, _DRIFT, _QUALITY = 0.6, 0.85, 0.95, 0.75
+"""The pass marks of the judge-quality composite's three parts, and of the whole."""
 _SHARES = (Share(0.4, Effect.VETO), Share(0.4, Effect.VETO), Share(0.2, Effect.WARN))
+
+UNSCORED = Score.not_measured("its source gave no score for this item")
 
 Positive = str | float | bool | Collection[str] | None
 

@@ -7,9 +7,17 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.actors import Source
-from evalnest.analysis.calibration import Calibration, Positive, Rating, read_cell, read_labels, shared_mark
+from evalnest.analysis.calibration import (
+    UNSCORED,
+    Calibration,
+    Positive,
+    Rating,
+    read_cell,
+    read_labels,
+    shared_mark,
+)
 from evalnest.api import evaluate, evaluate_sync
-from evalnest.model import InputError, Item, Score, UsageError
+from evalnest.model import InputError, Item, UsageError
 from evalnest.model.metric import MetricLike
 from evalnest.model.paths import look_up
 from evalnest.model.score import DEFAULT_THRESHOLD
@@ -136,8 +144,7 @@ class _LabelledItems:
         if len(report.metrics) != 1:
             raise _not_one(report.metrics)  # an evaluator names its metrics only as it answers
         (key,) = report.metrics
-        absent = Score.not_measured("its source gave no score for this item")
-        scores = [result.scores.get(key, absent) for result in report.items]
+        scores = [result.scores.get(key, UNSCORED) for result in report.items]
         ratings = [
             Rating.of(item.id or "", item.case, label, score, self._threshold)
             for item, label, score in zip(self.items, self._labels, scores, strict=True)

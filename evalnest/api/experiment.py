@@ -109,18 +109,10 @@ def experiment_folders(folder: Path) -> dict[str, Path]:
 def _runs(
     cases: Inputs, sources: Sources, agents: Mapping[str, Agent], options: dict[str, Any]
 ) -> dict[str, Run]:
-    if (
-        not isinstance(agents, Mapping)
-        or len(agents) < 2
-        or not all(isinstance(name, str) for name in agents)
-    ):
+    if not (isinstance(agents, Mapping) and len(agents) > 1 and all(isinstance(n, str) for n in agents)):
         raise UsageError("agents must map two names or more to agents, as in {'old': old, 'new': new}")
-    if taken := {"agent", "subject", "baseline"} & {
-        name for name, value in options.items() if value is not None
-    }:
-        raise UsageError(
-            f"an experiment takes no {taken.pop()}=; `agents` names its runs, the baseline first"
-        )
+    if taken := [name for name in ("agent", "subject", "baseline") if options.get(name) is not None]:
+        raise UsageError(f"an experiment takes no {taken[0]}=; `agents` names its runs, the baseline first")
     if options.get("stop_early") and options.get("gate") is None:
         raise UsageError(
             "an experiment with no gate would stop each run at its first failure, too soon to compare them; "
@@ -159,9 +151,8 @@ def _runs(
 def _folders(agents: Collection[str]) -> dict[str, str]:
     """A name such as "openai/gpt-4o" must not become a path."""
     folders = {name: re.sub(r"[^\w.-]+", "-", name).strip(".-")[:100] for name in agents}
-    if "" in folders.values() or len({folder.lower() for folder in folders.values()} - {MANIFEST}) < len(
-        folders
-    ):
+    usable = {folder.lower() for folder in folders.values()} - {"", MANIFEST}
+    if len(usable) < len(folders):
         raise UsageError(
             f"the agents' names must differ in their letters or digits: {', '.join(map(repr, agents))}"
         )

@@ -7,7 +7,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from evalnest.actors.pipeline import Folder
-from evalnest.analysis.calibration import Calibration, Positive, Rating, read_cell, read_labels, shared_mark
+from evalnest.analysis.calibration import (
+    UNSCORED,
+    Calibration,
+    Positive,
+    Rating,
+    read_cell,
+    read_labels,
+    shared_mark,
+)
 from evalnest.api.stored import load_report
 from evalnest.datasets.columns import ITEM_NAMES, Columns
 from evalnest.datasets.files import Dataset
@@ -24,8 +32,6 @@ from evalnest.stats.correction import CorrectedRate, corrected_rate
 
 OVERALL = "overall"
 """Stands for the item as a whole, where a metric's key would."""
-
-_UNSCORED = Score.not_measured("its source gave no score for this item")
 
 
 def corrected_rates(run: Folder | Report, labels: Iterable[Label] | None = None) -> dict[str, CorrectedRate]:
@@ -207,9 +213,9 @@ def _score(result: ItemResult, key: str) -> Score:
     if result.error is not None:
         return Score(0.0, result.error)
     if key != OVERALL:
-        return result.scores.get(key, _UNSCORED)
+        return result.scores.get(key, UNSCORED)
     valued = [score for score in result.scores.values() if score.value is not None]
-    worst = min(valued, key=lambda score: (score.verdict is not Verdict.FAIL, score.value), default=_UNSCORED)
+    worst = min(valued, key=lambda score: (score.verdict is not Verdict.FAIL, score.value), default=UNSCORED)
     reason = f"{worst.name}: {worst.reason}".strip(": ")
     return Score(worst.value, reason, threshold=None, verdict=result.verdict)
 

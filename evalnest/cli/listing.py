@@ -1,6 +1,5 @@
 """The commands that only show: `read` and `metrics`."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
@@ -86,13 +85,10 @@ def _as_data(item: "Item") -> dict[str, Any]:
 
 
 def _as_lines(item: "Item") -> Iterator[str]:
-    from evalnest.formatting import line
+    from evalnest.formatting import as_text, line
 
     def shown(value: Any) -> str:
-        if value is None:
-            return "(not recorded)"
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-        return line(text, 200) or "(empty)"
+        return "(not recorded)" if value is None else line(as_text(value), 200) or "(empty)"
 
     data = _as_data(item)
     yield shown(data.pop("id"))

@@ -69,7 +69,6 @@ def _key(variable: str | None) -> str | None:
         return None
     if key := os.environ.get(variable, "").strip():
         return key
-    named = (
-        variable if re.fullmatch("[A-Z][A-Z0-9_]*", variable) else "the variable"
-    )  # it may be a pasted key
+    # What does not look like a variable's name may be a pasted key.
+    named = variable if re.fullmatch("[A-Z][A-Z0-9_]*", variable) else "the variable"
     raise UsageError(f"{named} is not set; --judge-key-env takes the name of the variable that holds the key")

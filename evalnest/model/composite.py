@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from enum import StrEnum
-from typing import TypeVar
 
+from evalnest.model import fields
 from evalnest.model.errors import UsageError
 from evalnest.model.metric import Branch, Metric, MetricLike, check_threshold, to_metric
 from evalnest.model.rollup import Strategy, roll_up
 from evalnest.model.score import DEFAULT_THRESHOLD, Effect, Score, Severity, Share
 
 MAX_DEPTH = 32
-Choice = TypeVar("Choice", bound=StrEnum)
 
 
 class Part:
@@ -33,8 +31,8 @@ class Part:
         self.metric = to_metric(metric)
         if not isinstance(weight, int | float) or not 0 <= weight < math.inf:
             raise UsageError(f"{self.metric.name} has weight {weight!r}; a weight is a number, not negative")
-        fixed = None if severity is None else _choose(Severity, severity)
-        self.share = Share(float(weight), _choose(Effect, effect), required, fixed)
+        fixed = None if severity is None else fields.choice("severity", Severity, severity)
+        self.share = Share(float(weight), fields.choice("effect", Effect, effect), required, fixed)
 
 
 class Composite(Branch):
@@ -55,7 +53,7 @@ class Composite(Branch):
         check_threshold(self, None, threshold)
         self.name = name
         self.parts = tuple(_to_part(part) for part in parts)
-        self.strategy = _choose(Strategy, strategy)
+        self.strategy = fields.choice("strategy", Strategy, strategy)
         by_vote = self.strategy is Strategy.MAJORITY_VOTE
         self.threshold = DEFAULT_THRESHOLD if threshold is None and not by_vote else threshold
         self._shares = tuple(part.share for part in self.parts)
@@ -85,10 +83,3 @@ def _to_part(given: MetricLike | tuple[MetricLike, float] | Part) -> Part:
     if isinstance(given, Part):
         return given
     return Part(*given) if isinstance(given, tuple) else Part(given)
-
-
-def _choose(kind: type[Choice], given: str) -> Choice:
-    try:
-        return kind(given)
-    except ValueError:
-        raise UsageError(f"{kind.__name__.lower()}={given!r} is unknown; use {', '.join(kind)}") from None

@@ -30,19 +30,10 @@ MAX_LIBRARY_DEPTH = 6
 _SCALARS = (str, bytes, int, float)
 _EXTENDED = (*_SCALARS, Enum, Mapping, list, tuple, set)
 _VALUE_MODULES = frozenset(
-    {
-        "datetime",
-        "decimal",
-        "fractions",
-        "ipaddress",
-        "operator",
-        "typing",
-        "types",
-        "uuid",
-        "zoneinfo",
-        "builtins",
-    }
+    {"builtins", "datetime", "decimal", "fractions", "ipaddress", "operator", "types", "typing", "uuid"}
+    | {"zoneinfo"}
 )
+"""Their objects count by their repr."""
 _SETTINGS_MODULES = frozenset({"argparse", "string", "textwrap", "types"})
 """The standard library's objects that count by their attributes. Most others hold only state."""
 _RUN_OPTIONS = frozenset({"resume", "concurrency", "timeout"})
@@ -129,7 +120,7 @@ class _Walker:
                 for key, member in list(value.items())
                 if not library_depth or _counts(key, member)
             ]
-            return sorted((_key(key, inner), ascii(inner(member))) for key, member in members)
+            return sorted((str(inner(key)), ascii(inner(member))) for key, member in members)
         if isinstance(value, list | tuple | deque):
             return [inner(member) for member in list(value)]
         if isinstance(value, set | frozenset):
@@ -274,10 +265,6 @@ class _Walker:
 
 def _package(defined: Any) -> str:
     return str(defined.__module__).partition(".")[0]
-
-
-def _key(key: Any, outline: Any) -> str:
-    return str(outline(key))
 
 
 def _counts(name: Any, value: Any) -> bool:
