@@ -10,8 +10,7 @@ from attrs import frozen
 
 from evalnest.actors.conversation import NOT_RUN, Conversation
 from evalnest.actors.environment import OpenEnvironment, open_cleanup
-from evalnest.actors.options import ConversationOptions
-from evalnest.actors.participants import Participant
+from evalnest.actors.participants import ConversationOptions, Participant
 from evalnest.kernel import Call, CallNotMade, CallTimedOut, Promise, run_in_thread
 from evalnest.model import Ending, Reply, UsageError
 from evalnest.model.agent import Dialogue, Session, Turn

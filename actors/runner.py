@@ -13,8 +13,7 @@ import trio
 from evalnest.actors.conversation import Conversation
 from evalnest.actors.environment import grace_period, load_cleanup
 from evalnest.actors.messages import Admit, Announce, RunCase, ToReporter, ToSplitter
-from evalnest.actors.options import ConversationOptions
-from evalnest.actors.participants import Agent
+from evalnest.actors.participants import Agent, ConversationOptions
 from evalnest.actors.play import Play, Stage
 from evalnest.kernel import (
     Call,

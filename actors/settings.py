@@ -8,8 +8,7 @@ from attrs import field, frozen
 from attrs.converters import optional
 
 from evalnest.actors.environment import Environment
-from evalnest.actors.options import MAX_TURNS, ConversationOptions, User
-from evalnest.actors.participants import Agent
+from evalnest.actors.participants import MAX_TURNS, Agent, ConversationOptions, User
 from evalnest.actors.pipeline import Folder
 from evalnest.actors.redaction import Redact
 from evalnest.actors.sinks import Sink

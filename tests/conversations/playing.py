@@ -1,7 +1,7 @@
 """Runs cases through a runner alone, and gives the items."""
 
 from evalnest.actors import RunCase, RunnerActor
-from evalnest.actors.options import ConversationOptions
+from evalnest.actors.participants import ConversationOptions
 from evalnest.kernel import Mailbox, open_background
 
 

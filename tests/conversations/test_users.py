@@ -7,7 +7,7 @@ from conversations.playing import play
 from hosts import on_every_loop
 
 from evalnest import Case, Message, Reply, Telemetry, ToolCall, Usage, UsageError
-from evalnest.actors.options import ConversationOptions
+from evalnest.actors.participants import ConversationOptions
 from evalnest.llm.function_judge import FunctionJudge
 from evalnest.llm.judge import Answer
 from evalnest.llm.simulated_user import SimulatedUser
