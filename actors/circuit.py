@@ -23,10 +23,11 @@ class Permit(NamedTuple):
 
 
 class Breaker:
-    """Opens after `failures` items in a row on which a call timed out or raised.
+    """A circuit breaker, which stops a source from calling a service that is down.
 
-    While it is open, calls are skipped at once. After `cooldown` seconds one item goes through as a probe,
-    which closes it or opens it again. It keeps its state across the runs, and threads, that share it.
+    It opens after `failures` items in a row on which a call timed out or raised. While it is open, calls are
+    skipped at once. After `cooldown` seconds one item goes through as a probe, which closes it or opens it
+    again. It keeps its `state` across the runs, and threads, that share it. Its methods are for the pipeline.
     """
 
     counts = frozenset({Cause.TIMEOUT, Cause.OUTAGE, Cause.ERROR})

@@ -18,6 +18,8 @@ _ROLES = get_args(Role)
 
 
 class ToolOutcome(StrEnum):
+    """How a tool call ended."""
+
     OK = "ok"
     ERROR = "error"
     NOT_RUN = "not_run"
@@ -65,6 +67,8 @@ class ToolCall(Immutable):
 
 @frozen(init=False)
 class Message(Immutable):
+    """One message of a conversation, whichever format it was read from."""
+
     role: Role
     text: str | None = ""
     """None means that the content was not captured, which differs from empty."""
@@ -107,6 +111,8 @@ class Message(Immutable):
 
 @frozen(init=False)
 class ToolDefinition(Immutable):
+    """A tool that the agent was offered."""
+
     name: str
     description: str = ""
     parameters: Mapping[str, Any] | None = None

@@ -41,11 +41,16 @@ class _Task(Immutable):
 
     id: str | None = None
     context: Context = None
+    """The retrieved passage, or several."""
     expected_output: str | None = None
+    """The reference answer."""
     expected_calls: tuple[ExpectedCall, ...] | None = None
     tools: tuple[ToolDefinition, ...] | None = None
+    """The tools that the agent was offered."""
     tags: tuple[str, ...] = ()
+    """Labels that reports and gates group by."""
     metadata: Mapping[str, Any] = EMPTY
+    """Data of your own. It is read-only."""
     goal: str | None = None
     """What the user wants from the conversation."""
     expected_state: Any = None
