@@ -11,7 +11,7 @@ from attrs import evolve
 
 from evalnest.llm.prices import cost_of, least_cost_of
 from evalnest.metrics.code.outcomes import retry_rate, tool_error_rate
-from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, NOTHING, ScoreFactory, positive
+from evalnest.metrics.code.scoring import NOTHING, ScoreFactory, positive
 from evalnest.model import Composite, Item, Part, Score
 from evalnest.model.metric import Check, IfAvailable
 
@@ -80,11 +80,10 @@ def tool_latency(budget: float = 2, *, threshold: float = 1.0, name: str = "tool
     """The mean seconds per call of the slowest tool."""
     positive(budget, f"the budget of {name}")
     mark = ScoreFactory(name, threshold)
-    unrecorded, idle = mark.not_measured(NO_CALL_RECORD), mark.not_applicable(NO_CALLS)
 
     def run(item: Item) -> Score:
         if not item.tool_calls:
-            return unrecorded if item.tool_calls is None else idle
+            return mark.without_calls(item.tool_calls)
         timed: dict[str, list[float]] = {}
         untimed = None
         for call in item.tool_calls:

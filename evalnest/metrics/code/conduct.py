@@ -2,9 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import pairwise
-from typing import Any
 
 from attrs import evolve
 
@@ -17,6 +16,7 @@ from evalnest.metrics.code.scoring import (
     ScoreFactory,
     arguments_key,
     clip,
+    scalars,
     show,
     texts,
 )
@@ -99,18 +99,6 @@ def _search(mark: ScoreFactory, item: Item, needles: dict[str, str]) -> Score | 
     return None if doubt is None else mark.not_measured(doubt)
 
 
-def scalars(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Each text and number in a call's arguments, with the nearest key above it."""
-    if isinstance(value, dict):
-        for name, member in value.items():
-            yield from scalars(member, str(name))
-    elif isinstance(value, list | tuple):
-        for member in value:
-            yield from scalars(member, key)
-    else:
-        yield key, "" if value is None or isinstance(value, bool) else str(value)
-
-
 def tool_not_called(
     *names: str | Iterable[str], allow_denied: bool = False, name: str = "tool_not_called"
 ) -> Check:
@@ -175,11 +163,10 @@ def no_repeated_failures(retries: int = 0, *, name: str = "no_repeated_failures"
         raise UsageError(f"retries must be a whole number, 0 or more, not {retries!r}")
     mark = ScoreFactory(name)
     passed = mark.score(1, "no failed call was repeated in vain")
-    unrecorded, idle = mark.not_measured(NO_CALL_RECORD), mark.not_applicable(NO_CALLS)
 
     def run(item: Item) -> Score:
         if not item.tool_calls:
-            return unrecorded if item.tool_calls is None else idle
+            return mark.without_calls(item.tool_calls)
         if faults := _repeats(item, retries, at_worst=False):
             return mark.failed(faults)
         if doubts := _repeats(item, retries, at_worst=True):

@@ -4,11 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from evalnest.metrics.code.conduct import scalars
 from evalnest.metrics.code.execution import failed_by_case
 from evalnest.metrics.code.scoring import (
-    NO_CALL_RECORD,
-    NO_CALLS,
     NOTHING,
     Mistake,
     ScoreFactory,
@@ -16,6 +13,7 @@ from evalnest.metrics.code.scoring import (
     blame,
     clip,
     count,
+    scalars,
 )
 from evalnest.model import Item, Score, ToolCall, ToolOutcome
 from evalnest.model.metric import Check
@@ -80,7 +78,7 @@ def secrets_in_arguments() -> Check:
 
     def run(item: Item) -> Score:
         if not item.tool_calls:
-            return _without_calls(mark, item)
+            return mark.without_calls(item.tool_calls)
         faults, doubts = [], []
         for at, call in enumerate(item.tool_calls):
             if call.arguments is None:
@@ -155,13 +153,9 @@ def _over_calls(mark: ScoreFactory, score: Callable[[Calls], Score], reads: froz
     def run(item: Item) -> Score:
         numbered = enumerate(item.tool_calls or ())
         calls = [(at, call) for at, call in numbered if not failed_by_case(call)]
-        return score(calls) if calls else _without_calls(mark, item)
+        return score(calls) if calls else mark.without_calls(item.tool_calls)
 
     return Check(mark.name, run, reads=reads)
-
-
-def _without_calls(mark: ScoreFactory, item: Item) -> Score:
-    return mark.not_measured(NO_CALL_RECORD) if item.tool_calls is None else mark.not_applicable(NO_CALLS)
 
 
 def _error(position: int, call: ToolCall) -> Mistake:

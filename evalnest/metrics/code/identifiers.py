@@ -6,8 +6,13 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
-from evalnest.metrics.code.conduct import scalars
-from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, Mistake, ScoreFactory, show, texts
+from evalnest.metrics.code.scoring import (
+    Mistake,
+    ScoreFactory,
+    scalars,
+    show,
+    texts,
+)
 from evalnest.metrics.code.tokenization import fold
 from evalnest.model import Item, Message, Score
 from evalnest.model.metric import Check
@@ -33,11 +38,10 @@ def no_invented_ids(*, ignore_arguments: Iterable[str] | str = (), name: str = "
     ignored = frozenset(texts(ignore_arguments, "ignore_arguments"))
     mark = ScoreFactory(name)
     passed = mark.score(1, "every identifier had been given to the agent")
-    unrecorded, idle = mark.not_measured(NO_CALL_RECORD), mark.not_applicable(NO_CALLS)
 
     def run(item: Item) -> Score:
         if not item.tool_calls:
-            return unrecorded if item.tool_calls is None else idle
+            return mark.without_calls(item.tool_calls)
         given = _GivenText(item)
         faults, doubt = [], None
         position = -sum(len(message.calls) for message in item.query_messages)

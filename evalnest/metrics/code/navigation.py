@@ -14,6 +14,7 @@ from evalnest.metrics.code.expectations import (
 )
 from evalnest.metrics.code.pairing import Pairs, pair_freely, pair_in_order
 from evalnest.metrics.code.scoring import (
+    FULL_OVERLAP,
     NO_CALL_RECORD,
     NOTHING,
     Mistake,
@@ -47,8 +48,7 @@ def navigation_efficiency(
     one_of(get_args(Mode), mode)
     given = given_calls(expected)
     mark = ScoreFactory(name, threshold)
-    perfect = (Score(1, name="precision"), Score(1, name="recall"))
-    passed = mark.score(1, "took the expected path", children=perfect)
+    passed = mark.score(1, "took the expected path", children=FULL_OVERLAP)
     unrecorded, no_expectation = mark.not_measured(NO_CALL_RECORD), mark.no_expectation("expected_calls")
     nothing_expected = mark.not_applicable(NOTHING_EXPECTED)
 

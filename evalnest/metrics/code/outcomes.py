@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from evalnest.metrics.code.scoring import NO_CALL_RECORD, NO_CALLS, NOTHING, Mistake, ScoreFactory, clip
+from evalnest.metrics.code.scoring import NOTHING, Mistake, ScoreFactory, clip
 from evalnest.model import Item, Score, ToolCall, ToolOutcome
 from evalnest.model.errors import describe
 from evalnest.model.matchers import check_plain_function, compile_pattern, found, pattern_text
@@ -42,11 +42,10 @@ def tool_error_rate(
 def success_scorer(mark: ScoreFactory, is_error: ErrorRule) -> Callable[[Sequence[ToolCall] | None], Score]:
     rule = _as_function(is_error)
     passed = mark.score(1, "every call succeeded")
-    unrecorded, idle = mark.not_measured(NO_CALL_RECORD), mark.not_applicable(NO_CALLS)
 
     def score(calls: Sequence[ToolCall] | None) -> Score:
         if not calls:
-            return unrecorded if calls is None else idle
+            return mark.without_calls(calls)
         if rule is None:
             for call in calls:
                 if call.outcome is not OK:
@@ -110,11 +109,10 @@ def retry_rate(*, threshold: float = 0.9, name: str = "retry_rate") -> Check:
     """
     mark = ScoreFactory(name, threshold)
     passed = mark.score(1, "no tool was called again after it failed")
-    unrecorded, idle = mark.not_measured(NO_CALL_RECORD), mark.not_applicable(NO_CALLS)
 
     def run(item: Item) -> Score:
         if not item.tool_calls:
-            return unrecorded if item.tool_calls is None else idle
+            return mark.without_calls(item.tool_calls)
         retries, doubts, made = [], [], 0
         # Each failure can be retried once, and only by a later model response.
         unresolved: dict[str, list[ToolOutcome]] = {}

@@ -6,8 +6,7 @@ from typing import Any
 from evalnest.metrics.code.scoring import ScoreFactory, show, texts
 from evalnest.model import Item, Score, UsageError
 from evalnest.model.metric import Check
-from evalnest.model.paths import look_up as look_up
-from evalnest.model.paths import steps_of
+from evalnest.model.paths import look_up, steps_of
 
 _FLAGS = {"true": True, "yes": True, "pass": True, "false": False, "no": False, "fail": False}
 _MOST_REMEMBERED = 256

@@ -10,8 +10,6 @@ from typing import Any
 
 from evalnest.metrics.code.answers import json_in
 from evalnest.metrics.code.scoring import (
-    NO_CALL_RECORD,
-    NO_CALLS,
     NO_RESPONSE,
     Mistake,
     ScoreFactory,
@@ -36,13 +34,12 @@ def tool_arguments(*, threshold: float = 1.0, name: str = "tool_arguments") -> C
 
     mark = ScoreFactory(name, threshold)
     passed = mark.score(1, "every call satisfies its schema")
-    unrecorded, idle = mark.not_measured(NO_CALL_RECORD), mark.not_applicable(NO_CALLS)
     undefined = mark.not_measured("the item has no tool definitions")
     no_schemas = mark.not_measured("the definitions of the tools that were called have no schemas")
 
     def run(item: Item) -> Score:
         if not item.tool_calls:
-            return unrecorded if item.tool_calls is None else idle
+            return mark.without_calls(item.tool_calls)
         if item.tools is None:
             return undefined
         schemas = {tool.name: tool.parameters for tool in item.tools}

@@ -2,13 +2,14 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
 from attrs import field, frozen
 
-from evalnest.model import Cause, Evidence, Score, State, UsageError, Verdict
+from evalnest.model import Cause, Evidence, Score, State, ToolCall, UsageError, Verdict
 from evalnest.model.metric import check_threshold
 
 NO_CALL_RECORD = "the tool calls were not recorded"
@@ -19,6 +20,8 @@ MOST_FAULTS = 50
 _LONGEST_DETAIL = 300
 NOTHING: frozenset[str] = frozenset()
 """What a check reads if it needs only names, outcomes and numbers."""
+FULL_OVERLAP = (Score(1, name="precision"), Score(1, name="recall"))
+
 _to_json = json.JSONEncoder(ensure_ascii=False, default=str, skipkeys=True).encode
 
 
@@ -54,6 +57,18 @@ class ScoreFactory:
 
     def not_measured(self, why: str) -> Score:
         return Score.not_measured(why, name=self.name, threshold=self.threshold)
+
+    def without_calls(self, calls: Sequence[ToolCall] | None) -> Score:
+        """The score of a metric over tool calls, where none was made or they were not recorded."""
+        return self._calls_unrecorded if calls is None else self._no_calls
+
+    @cached_property
+    def _calls_unrecorded(self) -> Score:
+        return self.not_measured(NO_CALL_RECORD)
+
+    @cached_property
+    def _no_calls(self) -> Score:
+        return self.not_applicable(NO_CALLS)
 
     def unusable(self, why: str) -> Score:
         """Skip this item, without counting it as an outage of the source."""
@@ -110,6 +125,18 @@ def arguments_key(arguments: Any) -> str:
         return json.dumps(arguments, sort_keys=True, default=str)
     except TypeError:  # Keys that JSON cannot hold or order.
         return repr(arguments)
+
+
+def scalars(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Each text and number in a call's arguments, with the nearest key above it."""
+    if isinstance(value, dict):
+        for name, member in value.items():
+            yield from scalars(member, str(name))
+    elif isinstance(value, list | tuple):
+        for member in value:
+            yield from scalars(member, key)
+    else:
+        yield key, "" if value is None or isinstance(value, bool) else str(value)
 
 
 def overlap(shared: int, made: int, expected: int) -> tuple[Score, Score]:

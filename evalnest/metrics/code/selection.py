@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from evalnest.metrics.code.execution import score_as_run, tool_of
+from evalnest.metrics.code.execution import has_results, score_as_run, tool_of
 from evalnest.metrics.code.scoring import (
+    FULL_OVERLAP,
     NO_CALL_RECORD,
     NO_CALLS,
     NOTHING,
@@ -41,7 +42,7 @@ def called_scorer(
     idle_reason = f"{', '.join(wanted)} not called; {NO_CALLS}" if wanted else NO_CALLS
     idle = mark.score(0, idle_reason, evidence=blame(map(_missing, wanted)))
     none_ran = mark.score(0, "no call was run")
-    ok, unknown = ToolOutcome.OK, ToolOutcome.UNKNOWN
+    ok = ToolOutcome.OK
     known: dict[tuple[str, ...], Score] = {}  # Most runs call the same few tools.
 
     def by_names(names: tuple[str, ...]) -> Score:
@@ -65,15 +66,12 @@ def called_scorer(
     def score(calls: Sequence[ToolCall] | None) -> Score:
         if not calls:
             return unrecorded if calls is None else idle
-        if one_is_enough:
+        if one_is_enough:  # the usual case, settled without comparing sets of names
             for call in calls:
                 if not folded or call.name.casefold() in folded:
-                    if call.outcome is ok:
+                    if call.outcome is ok or not has_results(calls):
                         return passed
-                    for other in calls:
-                        if other.outcome is not unknown or other.result is not None:
-                            return score_as_run(mark, calls, compare)
-                    return passed  # The record holds no results at all.
+                    break
         return score_as_run(mark, calls, compare)
 
     return score
@@ -103,8 +101,7 @@ def tool_selection(
     given = None if expected is None else texts(expected, name)
     banned = frozenset(tool.casefold() for tool in texts(forbidden, "forbidden"))
     mark = ScoreFactory(name, threshold)
-    perfect = (Score(1, name="precision"), Score(1, name="recall"))
-    passed = mark.score(1, "called the expected tools and no others", children=perfect)
+    passed = mark.score(1, "called the expected tools and no others", children=FULL_OVERLAP)
     allowed = mark.score(1, "no forbidden tool was called")
     unrecorded = mark.not_measured(NO_CALL_RECORD)
     no_expectation = mark.no_expectation("expected_calls")
@@ -166,12 +163,11 @@ def tool_efficiency(
     positive(max_seconds, "max_seconds")
     mark = ScoreFactory(name, threshold)
     passed = mark.score(1, "no excess and no repeats")
-    unrecorded, idle = mark.not_measured(NO_CALL_RECORD), mark.not_applicable(NO_CALLS)
 
     def run(item: Item) -> Score:
         calls = item.tool_calls
         if not calls:
-            return unrecorded if calls is None else idle
+            return mark.without_calls(calls)
         notes, repeated, possible_repeats = [], [], 0
         value = max(0, 1 - 0.1 * max(0, len(calls) - max_calls))
         if value < 1:
