@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 import httpx2
 
-from evalnest.llm.failures import retry_after as retry_after
+from evalnest.llm.failures import retry_after
 from evalnest.model import EvalnestError, Outage
 from evalnest.model.errors import describe
 from evalnest.model.outages import is_outage_status

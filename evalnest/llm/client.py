@@ -8,7 +8,7 @@ import trio
 from attrs import evolve
 
 from evalnest.llm.budget import CostBudget
-from evalnest.llm.cache import ReplyCache, cache_key
+from evalnest.llm.cache import ReplyCache
 from evalnest.llm.judge import AccessDenied, Answer, Connection, Judge, Prompt, Rejected, Throttled
 from evalnest.llm.limiter import limiter_for
 from evalnest.model import Cause, EvalnestError, Outage, Usage, UsageError
@@ -53,8 +53,6 @@ class ModelClient:
     ) -> None:
         self.judge = judge
         self.cache = None if judge.cache is None else ReplyCache(judge.cache)
-        self.cache_name = judge.fingerprint if self.cache else ""
-        """Taken once, since a function's fingerprint covers variables that its calls may change."""
         self._timeout, self._budget = timeout, budget or judge.budget
         self._concurrency = concurrency or judge.concurrency
         # One limiter per model: providers limit each apart, and one that hangs must not block another.
@@ -73,18 +71,6 @@ class ModelClient:
         if self._connection:
             with trio.move_on_after(CLOSE_TIMEOUT, shield=True):
                 await self._connection.aclose()
-
-    async def ask_cached(self, prompt: Prompt, *, sample: int = 0) -> Answer:
-        """`ask`, through the judge's cache if it has one. Each `sample` of a prompt has its own entry."""
-        if self.cache is None:
-            return await self.ask(prompt)
-        key = cache_key([self.judge.endpoint, self.cache_name, sample], prompt.messages, prompt.schema)
-        if isinstance(text := (await self.cache.read([key])).get(key), str):
-            return Answer(text, NO_USAGE)
-        answer = await self.ask(prompt)
-        if answer.text and not (answer.truncated or answer.refusal):
-            await self.cache.write({key: answer.text})
-        return answer
 
     async def ask(self, prompt: Prompt) -> Answer:
         """The model's answer, with its cost. Every failure is raised as `ModelCallFailed`."""

@@ -42,7 +42,6 @@ class EvalsRun:
     criteria: list[Json]
     rows: list[Json]
     status: str = "queued"
-    polls: int = 0
     outputs: list[Json] = field(factory=list, repr=False)
 
     def seen(self, name: str, index: int = 0) -> Json:
@@ -132,7 +131,6 @@ class EvalsService:
         return self._describe(self.runs[-1])
 
     def _poll(self, run: EvalsRun) -> Json:
-        run.polls += 1
         if run.status == "queued":
             run.status = "in_progress"
         elif run.status == "in_progress":

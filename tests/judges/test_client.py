@@ -12,19 +12,19 @@ CHAT = Prompt(
 )
 
 
-async def test_a_chat_is_answered_in_plain_text_under_the_cap_and_cached_by_sample(tmp_path):
+async def test_a_chat_is_answered_in_plain_text_under_the_cap():
     seen = []
 
     def model(prompt):
         seen.append([message["role"] for message in prompt.messages])
         return Answer(f"May {len(seen)}", Usage(1_000_000, 0))
 
-    judge = FunctionJudge("mine", model, prices=(1, 1), max_cost=2, cache=tmp_path)
+    judge = FunctionJudge("mine", model, prices=(1, 1), max_cost=2)
     async with ModelClient(judge, 10) as client:
-        texts = [(await client.ask_cached(CHAT, sample=sample)).text for sample in (0, 1, 0)]
+        texts = [(await client.ask(CHAT)).text for _ in range(2)]
         with pytest.raises(ModelCallFailed, match=r"has spent its \$2"):
-            await client.ask_cached(CHAT, sample=2)
-    assert (texts, judge.spent) == (["May 1", "May 2", "May 1"], 2)
+            await client.ask(CHAT)
+    assert (texts, judge.spent) == (["May 1", "May 2"], 2)
     assert seen == [["system", "user", "assistant", "user"]] * 2
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from evalnest.llm.cache import ReplyCache, cache_key, digest
-from evalnest.llm.client import ModelClient
+from evalnest.llm.judge import Judge
 from evalnest.metrics.judged import evidence
 from evalnest.metrics.judged.parsing import read_result
 from evalnest.metrics.judged.prompt import SYSTEM
@@ -14,9 +14,10 @@ Keys = Mapping[Rubric, str]
 
 
 class VerdictCache:
-    def __init__(self, replies: ReplyCache, client: ModelClient, vote: int) -> None:
+    def __init__(self, replies: ReplyCache, judge: Judge, vote: int) -> None:
         self._replies = replies
-        self._judge = [client.judge.endpoint, client.cache_name, vote, SYSTEM]
+        # Taken once, since a function's fingerprint covers variables that its calls may change.
+        self._judge = [judge.endpoint, judge.fingerprint, vote, SYSTEM]
 
     def keys(self, item: Item, rubrics: Iterable[Rubric]) -> Keys:
         """A rubric's key covers only the evidence that it reads."""

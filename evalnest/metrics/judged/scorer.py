@@ -34,7 +34,7 @@ class RubricScorer:
     def __init__(self, client: ModelClient, number: int, *, combine: bool) -> None:
         self.model = client.judge.model
         self._client, self._combine = client, combine
-        self._cache = VerdictCache(client.cache, client, number) if client.cache else None
+        self._cache = VerdictCache(client.cache, client.judge, number) if client.cache else None
 
     async def score(self, item: Item, rubrics: Sequence[Rubric]) -> dict[Rubric, Vote]:
         if self._cache is None:
