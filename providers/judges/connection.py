@@ -2,6 +2,7 @@
 
 import logging
 import re
+from functools import partial
 from typing import Any
 
 from attrs import evolve
@@ -102,16 +103,11 @@ class ChatConnection:
         endpoint = await self._authorized()
         async with self._http.stream(endpoint, "/chat/completions", body) as response:
             text = (await read_body(response, endpoint.max_reply)).decode(errors="replace")
-        reply = read_reply(response.status_code, text, response.headers, prompt.user)
-        if isinstance(reply, ServerError):  # Its message is shortened, so redact the body and read it again.
-            return read_reply(response.status_code, endpoint.redact(text), response.headers, prompt.user)
-        # A gateway may send its error as the model's reply.
-        hidden = endpoint.redact(text, min_length=MIN_SECRET_IN_PROSE)
-        return (
-            reply
-            if hidden == text
-            else read_reply(response.status_code, hidden, response.headers, prompt.user)
-        )
+        read = partial(read_reply, response.status_code, headers=response.headers, prompt=prompt.user)
+        # Even an answer may quote the key, since a gateway may send its error as the model's reply.
+        reply = read(endpoint.redact(text, min_length=MIN_SECRET_IN_PROSE))
+        # An error's message is shortened, so short keys too are hidden before it is read.
+        return read(endpoint.redact(text)) if isinstance(reply, ServerError) else reply
 
     async def _authorized(self) -> Endpoint:
         """The endpoint, with the token provider's current token if there is a provider."""
