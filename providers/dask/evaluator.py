@@ -1,7 +1,7 @@
 """A source's evaluator for a batch on a cluster. It gets and sends the same messages as the local one."""
 
 import sys
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 
 import trio
 from attrs import evolve
@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.evaluator import EvaluatorActor
 from evalnest.actors.messages import Evaluate, Evaluated, Job, JobResult
-from evalnest.kernel import Mailbox, ProcessRuntime, Ref, WorkerLost
-from evalnest.llm.budget import CostBudget
+from evalnest.kernel import Mailbox, ProcessRuntime, Ref
 from evalnest.model import Cause, Score
 from evalnest.model.evaluator import Batched
 from evalnest.model.metric import Function
+from evalnest.providers.dask.budget import reserve_part
 from evalnest.providers.dask.processes import ProcessPool
 from evalnest.providers.dask.scheduler import ShardScheduler
 from evalnest.providers.dask.shards import ScoreJobs, Shard, judges_of
@@ -72,20 +72,13 @@ class ClusterEvaluator(ShardScheduler[Job]):
         return len(self._waiting) + self._queued
 
     async def _attempt(self, tasks: list[Job], concurrency: int) -> None:
-        with ExitStack() as reservations:
+        async with AsyncExitStack() as reservations:
             budgets = {}
             for judge in self._judges:
-                if (amount := await judge.budget.reserve(BUDGET_MARGIN * len(tasks), "job")) is not None:
-                    reservations.callback(judge.budget.release, amount)
-                budgets[judge.state.id] = CostBudget(None if judge.max_cost is None else amount or 0.0)
+                part = reserve_part(judge, len(tasks), "job", margin=BUDGET_MARGIN)
+                budgets[judge.state.id] = await reservations.enter_async_context(part)
             jobs = [Job(job.key, job.item, leaves=job.leaves) for job in tasks]  # a context cannot be pickled
-            try:
-                shard = await self._send(Shard(jobs, concurrency, budgets, self._workers))
-            except WorkerLost:
-                for judge in self._judges:
-                    if judge.max_cost is not None:
-                        judge.budget.write_off(len(tasks), "job")
-                raise
+            shard = await self._send(Shard(jobs, concurrency, budgets, self._workers))
             results = [
                 JobResult(job, *fields or [job.leaves])
                 for job, fields in zip(tasks, shard.results, strict=True)

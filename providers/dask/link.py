@@ -139,7 +139,7 @@ class Link:
         self.changed.notify()
 
     async def _on_its_loop(
-        self, work: Callable[[], Awaitable[Any]], unless: Callable[[], bool] = bool
+        self, work: Callable[[], Awaitable[Any]], unless: Callable[[], bool] = lambda: False
     ) -> Any:
         """Await `work` on the client's own loop. Gives None if `unless` comes true first."""
         done: Promise[Any] = Promise()

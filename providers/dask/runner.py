@@ -7,11 +7,11 @@ from evalnest.actors.conversation import NOT_RUN
 from evalnest.actors.messages import Admit, Announce, RunCase, ToReporter, ToSplitter
 from evalnest.actors.options import ConversationOptions
 from evalnest.actors.runner import new_conversation
-from evalnest.kernel import Mailbox, Ref, WorkerLost
-from evalnest.llm.budget import CostBudget
+from evalnest.kernel import Mailbox, Ref
 from evalnest.llm.simulated_user import SimulatedUser
 from evalnest.model import Cause, Ending
 from evalnest.model.events import ItemStarted
+from evalnest.providers.dask.budget import reserve_part
 from evalnest.providers.dask.scheduler import ShardScheduler
 from evalnest.providers.dask.shards import RunCases, Shard
 
@@ -71,9 +71,7 @@ class ClusterRunner(ShardScheduler[RunCase]):
         """Send a shard with a part of the budget of the user's model. None is a case to play again."""
         judge, budget = user.judge, user.judge.budget
         played = sum(user.plays(task.case) for task in tasks)
-        amount = await budget.reserve(BUDGET_MARGIN * played, "conversation") if played else None
-        part = CostBudget(None if judge.max_cost is None else amount or 0.0)
-        try:
+        async with reserve_part(judge, played, "conversation", margin=BUDGET_MARGIN) as part:
             shard = await self._send(Shard(tasks, concurrency, {judge.state.id: part}, self._workers))
             runs: list[Admit | None] = shard.results
             whole = [run if run and run.item.ended != Ending.USER_ERROR else None for run in runs]
@@ -81,14 +79,7 @@ class ClusterRunner(ShardScheduler[RunCase]):
                 budget.charge(
                     cost, sum(bool(run and run.item.user_telemetry) for run in whole), "conversation"
                 )
-        except WorkerLost:
-            if judge.max_cost is not None:
-                budget.write_off(played, "conversation")
-            raise
-        finally:
-            if amount is not None:
-                budget.release(amount)
-        only_its_part_ran_out = amount and cost >= amount and budget.left
+        only_its_part_ran_out = part.limit and cost >= part.limit and budget.left
         return whole if only_its_part_ran_out else runs
 
     async def _give_up(self, tasks: list[RunCase], cause: Cause, why: str) -> None:
