@@ -1,6 +1,7 @@
 import asyncio
 import contextvars
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import anyio
@@ -25,6 +26,7 @@ from evalnest import (
     open_service,
 )
 from evalnest.actors.evaluator import EvaluatorActor
+from evalnest.journal import SharedJournal
 
 ITEM = Item(id="a", query="q", response="r")
 
@@ -305,3 +307,19 @@ def test_an_item_nested_too_deeply_costs_no_neighbour_its_record(tmp_path):
     verdicts = [each.verdict for each in load_report(tmp_path).items]
     assert verdicts[:100] + verdicts[101:] == ["pass"] * 199
     assert service.statistics().journal_lost == 0
+
+
+def test_a_clean_exit_waits_past_its_drain_for_a_slow_disk(tmp_path, monkeypatch):
+    append, exiting = SharedJournal.append, threading.Event()
+
+    def slow_append(journal, records, **options):
+        exiting.wait(30)
+        time.sleep(0.2)
+        append(journal, records, **options)
+
+    with open_service([metrics.non_empty()], journal=tmp_path, drain=0.01) as service:
+        monkeypatch.setattr(SharedJournal, "append", slow_append)
+        for ticket in [service.submit(Item(response="ok")) for _ in range(2000)]:
+            ticket.result_sync(30)
+        exiting.set()
+    assert (load_report(tmp_path, lazy=True).overall.passed, service.statistics().journal_lost) == (2000, 0)

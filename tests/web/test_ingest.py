@@ -312,3 +312,12 @@ def test_an_export_that_was_not_even_read_is_lost_unless_it_comes_again(
         if retried:
             send(client, spans)
     assert load_report(tmp_path).verdict == verdict
+
+
+def test_transcripts_that_would_be_shed_are_told_to_retry(serving, tmp_path):
+    release, records = threading.Event(), [{"query": "Hi", "response": "Hello"}] * 8
+    with serving(Source("slow", lambda item: release.wait(30), queue=10, concurrency=1)) as client:
+        first, second = (client.post("/v1/transcripts", json=records).status_code for _ in range(2))
+        release.set()
+        until(lambda: client.post("/v1/transcripts", json=records).status_code == 202)
+    assert (first, second, verdicts(tmp_path)) == (202, 429, ["pass"] * 16)

@@ -86,6 +86,9 @@ class Receiver:
         """Takes all of them or none, and returns their ids."""
         self._check_room()
         items = read_transcripts(body, media)
+        # An idle service takes even too many, since a retry would find no more room.
+        if len(items) > self._service.room and self._is_busy():
+            raise Refusal(429, f"the service has no room for {len(items):,} more; send them again")
         for item in items:
             self._service.submit(item)
         return [str(item.id) for item in items]
@@ -103,6 +106,9 @@ class Receiver:
         self._check_running()
         if not self._service.room:
             raise Refusal(429, "the service has no room for more; send it again")
+
+    def _is_busy(self) -> bool:
+        return any(source.pending for source in self._service.statistics().sources.values())
 
     def _keep_closing(self) -> None:
         while not self._stopping.wait(TICK):
