@@ -12,7 +12,7 @@ from attrs import evolve
 from evalnest.llm.prices import cost_of, least_cost_of
 from evalnest.metrics.code.outcomes import retry_rate, tool_error_rate
 from evalnest.metrics.code.scoring import NOTHING, ScoreFactory, positive
-from evalnest.model import Composite, Item, Part, Score
+from evalnest.model import Composite, Item, Part, Score, Verdict
 from evalnest.model.metric import Check, IfAvailable
 
 SECONDS, TOKENS, DOLLARS = "{:.4g} s", "{:,.0f} tokens", "${:.4g}"
@@ -24,7 +24,7 @@ def latency(budget: float = 10, *, threshold: float = 1.0, name: str = "latency"
     def observe(item: Item) -> float | None:
         return item.telemetry.latency if item.telemetry else None
 
-    return _budget(ScoreFactory(name, threshold), budget, SECONDS, observe, "the latency was not observed")
+    return _time_budget(ScoreFactory(name, threshold), budget, observe, "the latency was not observed")
 
 
 def time_to_first_token(
@@ -36,7 +36,7 @@ def time_to_first_token(
         return item.telemetry.first_token if item.telemetry else None
 
     why = "the time to first token was not observed; it takes a streaming agent"
-    return _budget(ScoreFactory(name, threshold), budget, SECONDS, observe, why)
+    return _time_budget(ScoreFactory(name, threshold), budget, observe, why)
 
 
 def tokens(budget: int = 10_000, *, threshold: float = 1.0, name: str = "tokens") -> Check:
@@ -132,6 +132,23 @@ def _budget(
         return mark.score(_value(used, budget), _spent(used, budget, unit))
 
     return Check(mark.name, run, (budget, mark.threshold), reads=NOTHING)
+
+
+def _time_budget(
+    mark: ScoreFactory, budget: float, observe: Callable[[Item], float | None], why: str
+) -> Check:
+    """An overrun is not measured if it may be the doing of other code that blocked the agent's loop."""
+    check = _budget(mark, budget, SECONDS, observe, why)
+
+    def run(item: Item) -> Score:
+        score, held_up = check.run(item), item.telemetry.held_up if item.telemetry else None
+        if not held_up or score.verdict is not Verdict.FAIL:
+            return score
+        if _value((observe(item) or 0) - held_up, budget) < mark.threshold:
+            return score
+        return mark.not_measured(f"{score.reason}, but other code blocked its event loop for {held_up:.2g} s")
+
+    return evolve(check, run=run)
 
 
 def _value(used: float, budget: float) -> float:

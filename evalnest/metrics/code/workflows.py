@@ -90,7 +90,13 @@ def workflow_duration(seconds: float, *, name: str = "workflow_duration") -> Che
     def check(item: Item, workflow: Workflow) -> Score:
         took = item.telemetry.latency if item.telemetry else None
         if took is not None:
-            return mark.score(float(took <= seconds), f"took {took:.4g} s; the limit is {seconds:g} s")
+            reason = f"took {took:.4g} s; the limit is {seconds:g} s"
+            held_up = (item.telemetry.held_up if item.telemetry else None) or 0
+            if took - held_up <= seconds < took:
+                return mark.not_measured(
+                    f"{reason}, but other code blocked its event loop for {held_up:.2g} s"
+                )
+            return mark.score(float(took <= seconds), reason)
         # Steps may overlap or leave gaps, so their times can prove an overrun but never a pass.
         for step in workflow.steps:
             if step.duration is not None and step.duration > seconds:

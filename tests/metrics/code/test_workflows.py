@@ -53,3 +53,11 @@ def test_what_the_record_does_not_say_is_not_inferred():
     ]
     assert {check(item).state for check in unknown} == {"not_measured"}
     assert metrics.workflow_duration(2)(item).verdict == "fail"
+
+
+def test_an_overrun_that_a_blocked_loop_could_explain_is_not_measured():
+    def verdict(latency, held_up):
+        item = Item(workflow=Workflow([Step("a")]), telemetry=Telemetry(latency=latency, held_up=held_up))
+        return metrics.workflow_duration(2)(item).verdict
+
+    assert [verdict(1, 1), verdict(3, 1.5), verdict(3, 0.5)] == ["pass", "inconclusive", "fail"]
