@@ -5,7 +5,7 @@ from attrs import evolve
 
 from evalnest.actors.conversation import NOT_RUN
 from evalnest.actors.messages import Admit, Announce, RunCase, ToReporter, ToSplitter
-from evalnest.actors.options import ConversationOptions
+from evalnest.actors.participants import ConversationOptions
 from evalnest.actors.runner import new_conversation
 from evalnest.kernel import Mailbox, Ref
 from evalnest.llm.simulated_user import SimulatedUser

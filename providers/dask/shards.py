@@ -16,7 +16,7 @@ from msgspec.structs import astuple
 from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.evaluator import EvaluatorActor
 from evalnest.actors.messages import Evaluate, Evaluated, Job, JobResult, RunCase
-from evalnest.actors.options import ConversationOptions
+from evalnest.actors.participants import ConversationOptions
 from evalnest.actors.runner import RunnerActor
 from evalnest.actors.source import Source
 from evalnest.kernel import Mailbox, host_is_trio, open_background_sync
