@@ -25,6 +25,8 @@ Problem = Literal["pass_rate", "loss"]
 
 @frozen
 class Alert:
+    """The start or the end of a problem, as `alert_sink` reports it. It quotes no conversation."""
+
     problem: Problem
     firing: bool
     """False once the problem is over."""

@@ -31,7 +31,10 @@ Names = str | Source | Iterable[str | Source] | None
 
 
 class Ticket:
-    """The result of a submitted item, which always comes. Await it, or call `result_sync()` in a thread."""
+    """A handle on a submitted item's result. Await it, or call `result_sync()` in a thread.
+
+    Every ticket gets a result. If the item could not be scored, it is inconclusive.
+    """
 
     __slots__ = ("_promise",)
 
@@ -216,3 +219,4 @@ def _by_now(guardrail: Guardrail, budget: float) -> ItemResult:
 
 
 open_service = Service
+"""Make a `Service` with these arguments. Enter it with `async with` or `with` to start scoring."""
