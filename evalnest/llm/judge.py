@@ -96,8 +96,9 @@ class Connection(Protocol):
 
 @frozen(eq=False)
 class Judge(ABC):
-    """Settings for a model. It opens no connection until an answer is needed.
+    """A language model that grades conversations, and the limits on its calls. The base of all judges.
 
+    It opens no connection until an answer is needed.
     Its limits hold across all the sources, runs and threads that share it.
     """
 

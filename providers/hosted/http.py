@@ -20,8 +20,9 @@ from evalnest.transcripts.coerce import Fields, fields_of
 
 
 class HTTPEvaluator:
-    """`metrics` names what the service scores: a list of names on 0..1, or a `Scale` for each name.
+    """An evaluator that POSTs batches of items to your own service at `url`, and reads their scores.
 
+    `metrics` names what the service scores: a list of names on 0..1, or a `Scale` for each name.
     An item that lacks one of `needs` is not measured, and is not sent. Misuse raises `UsageError`.
     """
 

@@ -61,6 +61,7 @@ class EntailmentEvaluator:
         self._infer: Infer | None = None
         self._turn = threading.Lock()
         self._runs: list[None] = []
+        """One entry for each open run. Unlike a counter, a list needs no lock between threads."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process loads its own copy of the model."""

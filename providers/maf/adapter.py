@@ -100,8 +100,9 @@ class _AgentDialogue(AdapterDialogue):
 
 
 class MAFWorkflow(Adapter):
-    """A workflow, which always streams: a failed run gives its events in no other way.
+    """Runs a workflow of Microsoft Agent Framework as the agent under test, and records its steps.
 
+    It always streams, since a failed run gives its events in no other way.
     A `Workflow` remembers its runs and takes one at a time, so `build` must make a new one for each case.
     `make_input(query, history)` gives the start executor's message, if that is neither text nor messages.
     `resume(request, answer)` gives the response to a `request_info`, if that is not the answer itself.

@@ -7,6 +7,7 @@ from typing import Any
 
 import agent_framework as maf
 import anyio
+from attrs import define
 
 from evalnest.kernel import run_on_asyncio
 from evalnest.model import Answers, Item, Score, UsageError
@@ -29,35 +30,56 @@ Answer = Score | Mapping[str, Score]
 Check = Callable[[maf.EvalItem], Any]
 
 
-class ForeignEvaluator:
-    """A MAF evaluator, one check or a list of checks. `scales` declares its scores' scales by name.
+def from_maf_evaluator(
+    evaluator: maf.Evaluator | Check | Sequence[Check],
+    *,
+    name: str | None = None,
+    metrics: Iterable[str] = (),
+    scales: Mapping[str, Scale] | None = None,
+    needs: str | Iterable[str] = "response",
+    in_order: bool = False,
+    batch_size: int = 100,
+    batch_wait: float = 0.5,
+) -> "ForeignEvaluator":
+    """An evaluator for evalnest, made from a MAF evaluator, one check or a list of checks.
 
-    `metrics` names the scores that every item must get. An item that lacks one of `needs` is not measured.
-    Where results do not tell which item they belong to, items are sent one at a time, unless `in_order`
-    vouches for their order. Misuse raises `UsageError`.
+    `scales` declares its scores' scales by name, and `metrics` names the scores that every item must get.
+    An item that lacks one of `needs` is not measured. Where results do not tell which item they belong to,
+    items are sent one at a time, unless `in_order` vouches for their order. Misuse raises `UsageError`.
     """
+    check_limits(batch_size, batch_wait)
+    check_scales(scales := scales or {})
+    evaluator, needs = (
+        evaluator if isinstance(evaluator, maf.Evaluator) else _local(evaluator),
+        to_needs(needs),
+    )
+    return ForeignEvaluator(
+        evaluator=evaluator,
+        scales=scales,
+        needs=needs,
+        in_order=in_order,
+        name=name or evaluator.name,
+        metrics=(metrics,) if isinstance(metrics, str) else tuple(metrics),
+        batch_size=batch_size,
+        batch_wait=batch_wait,
+        fingerprint=fingerprint([evaluator, getattr(evaluator, "__dict__", None), scales, needs]),
+    )
 
-    def __init__(
-        self,
-        evaluator: maf.Evaluator | Check | Sequence[Check],
-        *,
-        name: str | None = None,
-        metrics: Iterable[str] = (),
-        scales: Mapping[str, Scale] | None = None,
-        needs: str | Iterable[str] = "response",
-        in_order: bool = False,
-        batch_size: int = 100,
-        batch_wait: float = 0.5,
-    ) -> None:
-        check_limits(batch_size, batch_wait)
-        check_scales(scales := scales or {})
-        self._evaluator = evaluator if isinstance(evaluator, maf.Evaluator) else _local(evaluator)
-        self._scales, self._needs, self._in_order = scales, to_needs(needs), in_order
-        self.name = name or self._evaluator.name
-        self.metrics = (metrics,) if isinstance(metrics, str) else tuple(metrics)
-        self.batch_size, self.batch_wait, self.timeout = batch_size, batch_wait, 300.0
-        settings = getattr(self._evaluator, "__dict__", None)
-        self.fingerprint = fingerprint([self._evaluator, settings, scales, self._needs])
+
+@define(eq=False, repr=False, kw_only=True, slots=False)
+class ForeignEvaluator:
+    """What `from_maf_evaluator` returns."""
+
+    _evaluator: maf.Evaluator
+    _scales: Mapping[str, Scale]
+    _needs: tuple[str, ...]
+    _in_order: bool
+    name: str
+    metrics: tuple[str, ...]
+    batch_size: int
+    batch_wait: float
+    fingerprint: str
+    timeout: float = 300.0
 
     async def evaluate(self, items: Sequence[Item], /) -> Answers:
         """MAF needs asyncio, so from trio the evaluator runs on a private asyncio loop."""
@@ -144,6 +166,3 @@ def _local(checks: Any) -> maf.Evaluator:
     if not listed or not all(map(callable, listed)):
         raise UsageError(f"{checks!r:.80} is no MAF evaluator, check or list of checks")
     return maf.LocalEvaluator(*listed)
-
-
-from_maf_evaluator = ForeignEvaluator

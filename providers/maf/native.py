@@ -53,7 +53,7 @@ def write_results(report: Report, provider: str) -> NativeResults:
     per_metric: dict[str, dict[str, int]] = {}
     for item in items:
         for score in item.scores:
-            counts = per_metric.get(score.name) or per_metric.setdefault(score.name, _counts(0, 0))
+            counts = per_metric.setdefault(score.name, _counts(0, 0))
             counts["passed" if score.passed else "failed"] += 1
     passed = sum(item.is_passed for item in items)
     reasons = (f"item {item.item_id}: {item.error_message}" for item in items if not item.is_passed)

@@ -12,7 +12,7 @@ from attrs import field, frozen
 from evalnest.model import Cause, Evidence, Score, State, ToolCall, UsageError, Verdict
 from evalnest.model.metric import check_threshold
 
-NO_CALL_RECORD = "the tool calls were not recorded"
+NO_CALL_RECORD = "the tool calls were not recorded; an agent must return its messages on every turn"
 NO_CALLS = "no tool was called"
 NO_RESPONSE = "the response was not recorded"
 MOST_LISTED = 5
