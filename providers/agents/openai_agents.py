@@ -198,7 +198,8 @@ def _run_config(given: agents.RunConfig | dict[str, Any] | None) -> agents.RunCo
     """Only a dict can turn tracing on: a `RunConfig` does not tell a choice from its default, which is on."""
     if isinstance(given, agents.RunConfig):
         return replace(given, tracing_disabled=True)
-    return agents.RunConfig(**{"tracing_disabled": True} | (given or {}))
+    settings: dict[str, Any] = {"tracing_disabled": True, **(given or {})}
+    return agents.RunConfig(**settings)
 
 
 def _items(history: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
