@@ -136,11 +136,11 @@ class Worker:
 
     def held_up(self) -> float:
         """For how many seconds since `started_at` something other than this call has blocked its loop."""
-        if (stalled := self.queue.stalled) is None:
+        if (stalled := self.queue.stalled) is None or (blocked := stalled() - self._stalled_before) <= 0:
             return 0.0
         began = self._step_began
         own = self._own_time + (0.0 if began is None else time.perf_counter() - began)
-        return max(0.0, stalled() - self._stalled_before - own)
+        return max(0.0, blocked - own)
 
     def work_in_thread(self) -> None:
         call, context = self._start(), self.queue.context
