@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import escape
 
 from evalnest.analysis.gate import GateResult
-from evalnest.formatting import line, passage
+from evalnest.formatting import count, line, passage
 from evalnest.reports.comparison import Comparison
 from evalnest.reports.render import charts, selection, transcripts, trees
 from evalnest.reports.render.changes import view_of
@@ -35,7 +35,8 @@ def environment() -> Environment:
         auto_reload=False,
         optimized=False,  # folding constants takes longer than it saves
     )
-    found.filters.update(line=line, passage=passage, pct=lambda share: f"{100 * share:.4g}%")
+    found.filters.update(line=line, passage=passage, counted=count, thousands="{:,}".format)
+    found.filters["pct"] = lambda share: f"{100 * share:.4g}%"
     found.tests["bar"] = lambda chart: isinstance(chart, Bar)
     found.globals.update(TONES=TONES, trees=trees, transcripts=transcripts)
     return found

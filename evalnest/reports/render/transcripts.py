@@ -72,7 +72,8 @@ class Transcript:
         self.calls = [call for message in self._messages for call in message.calls]
         texts = min(len(self._messages), self._most_messages) + 2 * len(self.calls)
         self._limit = room * max(_SHORTEST, min(_LONGEST, _CHARACTERS // (texts or 1)))
-        self._blame: dict[int, list[str]] = {}
+        self.blamed: dict[int, list[str]] = {}
+        """By call number, the failed scores whose evidence names that call."""
         self._pointers: dict[int, list[tuple[int, str]]] = {}
         earlier = sum(len(message.calls) for message in item.query_messages)
         scored = dict(enumerate(list(enumerate(self.calls, 1))[earlier:]))
@@ -82,7 +83,7 @@ class Transcript:
                 named = [scored[at] for at in positions if at in scored][:_POINTERS]
                 self._pointers[id(leaf)] = [(number, line(call.name, 60)) for number, call in named]
                 for number, _ in named:
-                    self._blame.setdefault(number, []).append(line(leaf.name or key, 60))
+                    self.blamed.setdefault(number, []).append(line(leaf.name or key, 60))
 
     @property
     def size(self) -> str:
@@ -94,7 +95,7 @@ class Transcript:
         return self._pointers.get(id(score), ())
 
     def faulty_calls(self) -> list[CallView]:
-        return [self._call(number, self.calls[number - 1]) for number in sorted(self._blame)]
+        return [self._call(number, self.calls[number - 1]) for number in sorted(self.blamed)]
 
     def turns(self) -> Iterator[MessageView]:
         """A very long conversation keeps its start, its end and the calls that a score blames."""
@@ -109,7 +110,7 @@ class Transcript:
                 yield MessageView("note", "Scoring starts here")
             if message.role == "tool" and answered[text := str(message.text)] > 0:
                 answered[text] -= 1
-            elif self._most_messages // 2 <= index < last and self._blame.keys().isdisjoint(
+            elif self._most_messages // 2 <= index < last and self.blamed.keys().isdisjoint(
                 range(first, made + 1)
             ):
                 skipped += 1
@@ -125,7 +126,7 @@ class Transcript:
         calls = [
             self._call(number, call)
             for number, call in enumerate(message.calls, first)
-            if number - first < self._most_calls or number in self._blame
+            if number - first < self._most_calls or number in self.blamed
         ]
         yield MessageView(
             message.role,
@@ -158,7 +159,7 @@ class Transcript:
             result=None if call.result is None else passage(_by_member(call.result), self._limit),
             outcome=outcome,
             tone="fail" if call.outcome in _BROKEN else "" if call.outcome == ToolOutcome.OK else "unknown",
-            blamed_by=list(dict.fromkeys(self._blame.get(number, ()))),
+            blamed_by=list(dict.fromkeys(self.blamed.get(number, ()))),
         )
 
 

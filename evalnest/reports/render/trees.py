@@ -125,6 +125,10 @@ def explanations(result: ItemResult) -> Iterator[tuple[str, str]]:
             yield "", "nothing was measured"
 
 
+def first_explanation(result: ItemResult, if_passed: str = "") -> tuple[str, str]:
+    return next(explanations(result), ("", if_passed))
+
+
 def _terms(score: Score, share: Share | None) -> Iterator[str]:
     if share is not None:
         yield f"weight {share.weight:.3g}"

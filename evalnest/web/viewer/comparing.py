@@ -20,7 +20,7 @@ from evalnest.reports.render.changes import changes
 from evalnest.reports.render.item_pages import PageLinks
 from evalnest.reports.render.selection import ORDER
 from evalnest.reports.render.transcripts import Transcript
-from evalnest.reports.render.trees import explanations
+from evalnest.reports.render.trees import first_explanation
 from evalnest.reports.render.view import View
 from evalnest.web.viewer.alignment import align
 from evalnest.web.viewer.audit import Audits, AuditState
@@ -186,7 +186,7 @@ def _rows(base: RunFolder, new: RunFolder, lists: CaseLists, cases: Sequence[str
 
 def _reason(result: ItemResult, key: str | None) -> str:
     score = result.scores.get(key or "") if result.error is None else None
-    return ("" if score is None else score.reason) or next(explanations(result), ("", ""))[1]
+    return ("" if score is None else score.reason) or first_explanation(result)[1]
 
 
 def _by_case(run: RunFolder, cases: Sequence[str]) -> dict[str, dict[int, ItemResult]]:

@@ -12,7 +12,7 @@ from evalnest.journal import Label
 from evalnest.journal.format import storable
 from evalnest.model import ItemResult, UsageError
 from evalnest.reports.render.tables import short_names
-from evalnest.reports.render.trees import explanations
+from evalnest.reports.render.trees import first_explanation
 from evalnest.stats.failures import failures_of
 from evalnest.web.viewer.selection import ItemSelection
 from evalnest.web.viewer.site import Pager, Visit, whole_number
@@ -94,7 +94,7 @@ def _reason(result: ItemResult, group: str | None, metric: str | None) -> tuple[
     for failure in failures_of(result) if group or metric else ():
         if failure.key.id == group or (not group and failure.key.metric == metric):
             return failure.key.metric, failure.reason
-    return next(explanations(result), ("", ""))
+    return first_explanation(result)
 
 
 def _match(result: ItemResult, text: str) -> tuple[str, str, str] | None:

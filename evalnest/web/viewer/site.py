@@ -14,7 +14,7 @@ from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse
 
-from evalnest.formatting import as_text, count, duration, line, money
+from evalnest.formatting import as_text, duration, line, money
 from evalnest.model import EvalnestError, UsageError
 from evalnest.reports.render import html
 from evalnest.web.viewer.audit import Audits, AuditState
@@ -53,7 +53,6 @@ def templates() -> Environment:
         loader=ChoiceLoader([PackageLoader("evalnest.web.viewer"), PackageLoader("evalnest.reports")])
     )
     found.filters = shared.filters | {each.__name__: each for each in (as_text, clock, duration, money)}
-    found.filters |= {"counted": count, "thousands": "{:,}".format}
     found.globals = {**shared.globals, "url": url}
     return found
 
