@@ -14,7 +14,7 @@ from evalnest.formatting import count, line, number, percent
 from evalnest.model import Verdict
 from evalnest.reports.comparison import Comparison
 from evalnest.reports.render.overview import checks, overview, provenance, run_notes
-from evalnest.reports.render.tables import MAX_ROWS, NAME, UNKNOWN, mean_cell, rate_cell, truncated
+from evalnest.reports.render.tables import ABSENT, MAX_ROWS, NAME, UNKNOWN, mean_cell, rate_cell, truncated
 from evalnest.reports.render.view import (
     TONES,
     AnswerView,
@@ -32,7 +32,6 @@ from evalnest.stats.run import RunStats
 
 MAX_CASES = 100
 """For each list of a comparison of two runs. More runs share it."""
-_NONE = TableCell("–", tone="idle")
 
 
 def view_of(subject: RunStats | Comparison, gate: GateResult) -> View:
@@ -110,21 +109,20 @@ def _table(comparison: Comparison) -> Table:
     )
 
     def change_row(rows: Sequence[Difference | None]) -> list[TableCell]:
-        cells = [_NONE if row is None else _change(row, reach) for row in rows]
+        cells = [ABSENT if row is None else _change(row, reach) for row in rows]
         return [TableCell("change", tone="idle"), TableCell(), *cells]
 
     rows = [
         [TableCell("verdict"), TableCell("baseline", tone="idle"), *map(_verdict, pairs)],
         [TableCell("pass rate"), *[_pass_rate(run.stats.overall) for run in runs]],
         change_row([pair.overall for pair in pairs]),
-        *[_use_row(name, runs) for name in resources.FIGURES if any(run.use[name].measured for run in runs)],
     ]
-    for key in reversed({key: None for run in runs for key in run.stats.metrics}):
-        means = [_mean(run.stats.metrics.get(key)) for run in runs]
-        rows[3:3] = (
-            [TableCell(line(key, NAME)), *means],
-            change_row([pair.metrics.get(key) for pair in pairs]),
-        )
+    for key in dict.fromkeys(key for run in runs for key in run.stats.metrics):
+        rows.append([TableCell(line(key, NAME)), *[_mean(run.stats.metrics.get(key)) for run in runs]])
+        rows.append(change_row([pair.metrics.get(key) for pair in pairs]))
+    rows += [
+        _use_row(name, runs) for name in resources.FIGURES if any(run.use[name].measured for run in runs)
+    ]
     levels = sorted({percent(pair.confidence) for pair in pairs})
     note = (
         "Each figure has its 95% interval. Changes are from the baseline, paired by case. "
@@ -146,7 +144,7 @@ def _pass_rate(stats: MetricStats) -> TableCell:
 
 def _mean(stats: MetricStats | None) -> TableCell:
     if stats is None:
-        return _NONE
+        return ABSENT
     applying = stats.total - stats.not_applicable
     return evolve(mean_cell(stats), note=_measured(stats.mean, number, stats.measured, applying))
 

@@ -92,7 +92,7 @@ class Distributions:
         labels = [f"{index / BINS:g} to {(index + 1) / BINS:g}" for index in range(BINS)]
         for key in list(self._run.metrics)[:MAX_CHARTS]:
             bins = [Bar(*[self._scores[key, index, verdict] for verdict in _STACK]) for index in range(BINS)]
-            if drawn := sum(bar.passed + bar.failed + bar.unknown for bar in bins):
+            if drawn := sum(bar.total for bar in bins):
                 errors = self._errors[key]
                 note = f"{drawn - errors:,} measured" + (
                     f" · {count(errors, 'agent error')} at 0" if errors else ""
@@ -148,18 +148,20 @@ def grid(
 
 
 def _item_cells(result: ItemResult, keys: Sequence[str]) -> Iterator[tuple[Bar, str]]:
-    def one(tone: str) -> Bar:
-        return Bar(tone == "pass", tone == "fail", tone == "unknown")
-
-    yield one(TONES[result.verdict]), result.verdict.value
+    yield _single(TONES[result.verdict]), result.verdict.value
     for key in keys:
         if (score := result.scores.get(key)) is None:
-            yield one(""), "not scored"
+            yield _single(""), "not scored"
         elif result.error is not None:
-            yield one("fail"), "the agent failed"
+            yield _single("fail"), "the agent failed"
         else:
             verdict = f", {score.verdict}" if score.state in (State.MEASURED, State.PARTIAL) else ""
-            yield one(tone_of(score)), shown_value(score) + verdict
+            yield _single(tone_of(score)), shown_value(score) + verdict
+
+
+def _single(tone: str) -> Bar:
+    """The bar of one outcome."""
+    return Bar(tone == "pass", tone == "fail", tone == "unknown")
 
 
 def _described(bar: Bar) -> str:
@@ -167,4 +169,4 @@ def _described(bar: Bar) -> str:
 
 
 def _share_passed(bar: Bar) -> float:
-    return (bar.passed + bar.unknown / 2) / (bar.passed + bar.failed + bar.unknown or 1)
+    return (bar.passed + bar.unknown / 2) / (bar.total or 1)

@@ -74,10 +74,9 @@ def _page(subject: RunStats | Comparison, gate: GateResult, *, framed: bool) -> 
         distributions=distributions,
         grid=charts.grid(subject, items.cases, items.worst),
         items=items,
-        sections=items.sections(),
         links=items.links(),
         metrics=subject.metrics,
         totals=selection.totals(subject),
         all_held=len(subject.items) >= subject.overall.total,
-        left_out=selection.left_out(subject, items.counts),
+        left_out=selection.left_out(subject, items.shown),
     )

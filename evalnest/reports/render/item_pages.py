@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import chain, zip_longest
 from statistics import fmean
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from urllib.parse import quote
 from markupsafe import Markup
 
 from evalnest.formatting import line
-from evalnest.model import ItemResult, Verdict
+from evalnest.model import ItemResult, State, Verdict
 from evalnest.reports.render.selection import ORDER
 from evalnest.reports.render.view import Bar, ItemQuery, Links
 from evalnest.stats.failures import failure_groups_of
@@ -101,13 +102,10 @@ class ItemPages:
             self._cases.setdefault(result.item.case or id(result), []).append(result)
 
     @property
-    def counts(self) -> Counter[Verdict]:
-        return Counter(result.verdict for result in self.shown)
-
-    @property
     def cases(self) -> list[list[ItemResult]]:
         return list(self._cases.values())
 
+    @cached_property
     def sections(self) -> dict[Verdict, list[CaseRuns]]:
         """A case's runs stay together, under the worst of their verdicts."""
         sections: dict[Verdict, list[CaseRuns]] = {verdict: [] for verdict in ORDER}
@@ -128,9 +126,9 @@ class ItemPages:
             links.by_id.setdefault(line(result.id), f"#{self._anchors[id(result)]}")
         for runs in self._cases.values():
             links.add(self.worst(runs, None), case=runs[0].item.case or runs[0].id)
-        for verdict in self.sections():
+        for verdict in self.sections:
             links.add(verdict.value, verdict=verdict.value)
-        for key in self.metric_failures():
+        for key in self.metric_failures:
             links.add(anchor_of("failures", key), metric=key, verdict="fail")
         return links
 
@@ -142,11 +140,14 @@ class ItemPages:
         """By each failure group's id."""
         return self._links(lambda result: [key.id for key in failure_groups_of(result)])
 
+    @cached_property
     def metric_failures(self) -> dict[str, list[ItemAnchor]]:
         """By metric key. An error of the agent fails every metric, as in the figures."""
         found = self._links(
             lambda result: [
-                key for key, score in result.scores.items() if score.verdict is Verdict.FAIL or result.error
+                key
+                for key, score in result.scores.items()
+                if score.verdict is Verdict.FAIL or result.error is not None
             ]
         )
         return {key: found[key] for key in self._run.metrics if key in found}
@@ -174,6 +175,6 @@ def _standing(result: ItemResult, key: str | None) -> tuple[int, float]:
     if key is None:
         values = [score.high for score in result.scores.values() if score.coverage]
         return ORDER.index(result.verdict), fmean(values) if values else 1.0
-    if (score := result.scores.get(key)) is None or score.state == "not_applicable":
+    if (score := result.scores.get(key)) is None or score.state is State.NOT_APPLICABLE:
         return len(ORDER), 1.0
     return ORDER.index(score.verdict), score.high

@@ -2,7 +2,6 @@
 
 import html
 import re
-from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
@@ -68,7 +67,7 @@ def _text(text: str) -> str:
 
 
 def _opening(view: View) -> str:
-    facts = " · ".join(map(_text, filter(None, [view.title, view.subject, *view.facts])))
+    facts = " · ".join(map(_text, view.heading))
     notes = "".join(f"\n{_text(note)}\n" for note in view.notes)
     return f"## {_ICONS[view.verdict]} {view.headline}\n\n{facts}\n\n{view.lead}\n{notes}"
 
@@ -129,5 +128,5 @@ def _items(run: RunStats) -> str:
         lines.append(f"- {_ICONS[result.verdict]} {_code(line(result.id, 100))}")
         for where, why in islice(trees.explanations(result), _MAX_REASONS):
             lines.append("  - " + f"{_code(line(where, 100))} {_text(line(why))}".lstrip())
-    note = selection.left_out(run, Counter(result.verdict for result in results))
+    note = selection.left_out(run, results)
     return _folded("Items that did not pass", "\n".join([*lines, "", note]).strip())

@@ -1,7 +1,6 @@
 """A printable report: the verdict, the tables, the first failures with their faulty calls, and the audit."""
 
 import tempfile
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -132,7 +131,7 @@ class _Layout:
 
     def items(self, run: RunStats) -> None:
         results = selection.select(run, MAX_ITEMS)
-        note = selection.left_out(run, Counter(result.verdict for result in results))
+        note = selection.left_out(run, results)
         if results or note:
             self.heading("Items that did not pass" if results else "Items")
             self.text(

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 
 from evalnest.formatting import count, counts
@@ -93,9 +93,10 @@ class _Failures:
         return [(position, result) for _, position, result in ranked[: self._room]]
 
 
-def left_out(run: RunStats, shown: Mapping[Verdict, int]) -> str:
+def left_out(run: RunStats, shown: Iterable[ItemResult]) -> str:
     """A sentence on the items that have no details, or nothing."""
-    failed, unknown, passed = (total - shown.get(verdict, 0) for verdict, total in totals(run).items())
+    detailed = Counter(result.verdict for result in shown)
+    failed, unknown, passed = (total - detailed[verdict] for verdict, total in totals(run).items())
     if not (missing := failed + unknown + passed):
         return ""
     return (

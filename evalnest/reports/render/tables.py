@@ -18,7 +18,10 @@ MAX_CASES = 60
 MAX_METRIC_COLUMNS = 4
 MAX_K = 10
 NAME = 100
-UNKNOWN, _NOT_APPLICABLE = TableCell("unknown", tone="unknown"), TableCell("n/a", tone="idle")
+"""The most characters shown of a name."""
+UNKNOWN = TableCell("unknown", tone="unknown")
+ABSENT = TableCell("–", tone="idle")
+_NOT_APPLICABLE = TableCell("n/a", tone="idle")
 
 
 def truncated(table: Table, most: int) -> Table:
@@ -56,7 +59,8 @@ def breakdowns(run: RunStats) -> Iterator[Table]:
     agents = {name: GroupStats(part.overall, part.metrics) for name, part in run.agents.items()}
     note = "Each agent of the workflow, scored on its own part of each item."
     yield _groups("Agents", "Agent", agents, note, "agent")
-    yield _groups("Tags", "Tag", run.tags, "Further tags were not counted." * run.tally.tags_left_out, "tag")
+    note = "Further tags were not counted." if run.tally.tags_left_out else ""
+    yield _groups("Tags", "Tag", run.tags, note, "tag")
     yield _tools(run.tally.tools)
 
 
@@ -95,7 +99,7 @@ def _range(estimate: Estimate, show: Callable[[float], str]) -> TableCell:
 
 
 def _interval(estimate: Estimate) -> TableCell:
-    return TableCell("–".join(map(number, estimate.interval)) if estimate.interval else "–", tone="idle")
+    return TableCell("–".join(map(number, estimate.interval)), tone="idle") if estimate.interval else ABSENT
 
 
 def _gauge(estimate: Estimate) -> TableCell:

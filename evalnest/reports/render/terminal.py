@@ -47,7 +47,7 @@ class _Printer:
         self._console = console
 
     def view(self, view: View) -> None:
-        self._line(self._text(" · ".join(filter(None, [view.title, view.subject, *view.facts])), "bold"))
+        self._line(self._text(" · ".join(view.heading), "bold"))
         if view.groups:
             self._groups(view)
         if view.metrics.rows:

@@ -206,5 +206,10 @@ class View:
     provenance: Sequence[tuple[str, str]]
 
     @property
+    def heading(self) -> list[str]:
+        """The title, the subject and the facts, without the empty ones."""
+        return list(filter(None, [self.title, self.subject, *self.facts]))
+
+    @property
     def all_tables(self) -> list[Table]:
         return [self.metrics, *self.tables, *self.appendix]

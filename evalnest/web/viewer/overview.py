@@ -11,7 +11,7 @@ from evalnest.formatting import as_text, duration, line, money, percent
 from evalnest.journal import ItemFilter, TrendPoint
 from evalnest.model import RunInfo, Verdict
 from evalnest.reports.render.overview import overview
-from evalnest.reports.render.tables import rate_cell
+from evalnest.reports.render.tables import ABSENT, rate_cell
 from evalnest.reports.render.view import Bar, TableCell, View
 from evalnest.stats.intervals import Estimate
 from evalnest.stats.metrics import source_of
@@ -87,7 +87,7 @@ def _row(run: RunStats, verdict: Verdict, service: bool) -> RunRow:
         started=datetime.fromisoformat(info.started).timestamp() if info.started else None,
         verdict=verdict,
         outcomes=Bar(overall.passed, overall.failed, overall.unknown),
-        pass_rate=rate_cell(overall.pass_rate, percent) if overall.total else TableCell("–", tone="idle"),
+        pass_rate=rate_cell(overall.pass_rate, percent) if overall.total else ABSENT,
         parameters=[
             f"{line(name, 40)}={line(as_text(value), 60)}" for name, value in info.parameters.items()
         ],
@@ -102,6 +102,6 @@ def _cost(run: RunStats) -> TableCell:
     totals = [each for each in (run.tally.agent_usage, run.tally.user_usage) if each]
     costs = [each.usage.cost for each in totals] + [each.cost for each in run.usage.values()]
     if not (known := [cost for cost in costs if cost is not None]):
-        return TableCell("–", tone="idle")
+        return ABSENT
     whole = len(known) == len(costs) and run.tally.agent_usage.items_with_cost == run.overall.total
     return TableCell(money(sum(known)), "" if whole else "at least")

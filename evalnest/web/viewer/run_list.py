@@ -8,6 +8,7 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from evalnest.formatting import line
+from evalnest.journal.format import FILE_NAME
 from evalnest.web.viewer import charts
 from evalnest.web.viewer.cache import BackgroundCache
 from evalnest.web.viewer.catalog import RunFolder
@@ -35,8 +36,9 @@ class ListedRun(NamedTuple):
 def runs_page(visit: Visit) -> Response:
     site, runs = visit.site, visit.site.catalog.runs()
     reading = site.keep(runs_page, BackgroundCache[Mapping[str, str]](1))
-    problems = visit.shows(reading.get("", visit.revision, partial(_read, site, runs), wait=WAIT, renew=WAIT))
-    listed = [_listed(site, run, (problems or {}).get(name)) for name, run in runs.items()]
+    found = reading.get("", visit.revision, partial(_read, site, runs), wait=WAIT, renew=WAIT)
+    problems = visit.shows(found) or {}
+    listed = [_listed(site, run, problems.get(name)) for name, run in runs.items()]
     words = (visit.get("text") or "").casefold().split()
     listed = [each for each in listed if all(word in each.words for word in words)]
     # Starts are recorded to the second, so the files' times part the runs of one script.
@@ -47,7 +49,8 @@ def runs_page(visit: Visit) -> Response:
     auditing = site.keep(_audit, BackgroundCache[bool](1))
     version = visit.revision, tuple(run.name for run in shown)
     visit.shows(auditing.get("", version, partial(_audit, site, shown), wait=0.1, renew=0.1))
-    listed = [_listed(site, each.run, (problems or {}).get(each.run.name)) for each in listed]
+    # Again, with the damage that the check has just found.
+    listed = [_listed(site, each.run, problems.get(each.run.name)) for each in listed]
     return visit.page(
         "runs.html",
         listed=listed[pager.span],
@@ -61,7 +64,7 @@ def _listed(site: Site, run: RunFolder, problem: str | None) -> ListedRun:
     revision, row = site.rows.get(run.name, ("", None))
     damage = site.audits.damage(run.name, revision)
     if problem := problem or damage:
-        return ListedRun(run, None, line(problem.removeprefix(f"{run.folder}/journal.sqlite: "), 500), True)
+        return ListedRun(run, None, line(problem.removeprefix(f"{run.folder}/{FILE_NAME}: "), 500), True)
     return ListedRun(run, row, "", damage is not None)
 
 
