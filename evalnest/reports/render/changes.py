@@ -156,6 +156,8 @@ def _measured(estimate: Estimate, show: Callable[[float], str], measured: int, t
 
 
 def _change(row: Difference, reach: float) -> TableCell:
+    """Its gauge runs from -`reach` to +`reach`."""
+
     def place(change: float) -> float:
         return min(1.0, max(0.0, 0.5 + change / reach / 2))
 

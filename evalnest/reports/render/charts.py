@@ -8,7 +8,7 @@ from attrs import frozen
 
 from evalnest.formatting import count, counts, duration, line, money
 from evalnest.model import ItemResult, State, Usage, Verdict
-from evalnest.reports.render.selection import ORDER
+from evalnest.reports.render.selection import WORST_FIRST
 from evalnest.reports.render.trees import shown_value, tone_of
 from evalnest.reports.render.view import TONES, Bar
 from evalnest.stats.intervals import quantile
@@ -136,7 +136,7 @@ def grid(
             bars = [Bar(*column.cases.get(case, (0, 0, 0))[:3]) for column in columns]
             cells = [(bar, _described(bar)) for bar in bars]
         else:
-            cells = list(_item_cells(min(runs, key=lambda each: ORDER.index(each.verdict)), keys))
+            cells = list(_item_cells(min(runs, key=lambda each: WORST_FIRST.index(each.verdict)), keys))
         cases.append(GridCase(line(case or runs[0].id), cells, [worst(runs, key) for key in (None, *keys)]))
     ranked = sorted(cases, key=lambda case: _share_passed(case.cells[0][0]))[:MAX_GRID_CASES]
     total = len(table.items.cases) + table.items.size - sum(runs.runs for runs in table.items.cases.values())

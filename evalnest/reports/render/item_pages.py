@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from evalnest.formatting import line
 from evalnest.model import ItemResult, State, Verdict
-from evalnest.reports.render.selection import ORDER
+from evalnest.reports.render.selection import WORST_FIRST
 from evalnest.reports.render.view import Bar, ItemQuery, Links
 from evalnest.stats.failures import failure_groups_of
 from evalnest.stats.repetitions import NO_TRIALS
@@ -66,22 +66,22 @@ def anchor_of(kind: str, name: str) -> str:
 
 
 class ItemPages:
-    """`render` gives an item's markup. `chosen` is in the order in which items get their `room`."""
+    """`render` gives an item's markup. Items are taken in the order of `chosen`, up to `max_bytes`."""
 
     def __init__(
         self,
         run: RunStats,
         chosen: Mapping[Verdict, Sequence[tuple[int, ItemResult]]],
         render: Callable[..., Markup],
-        room: int,
+        max_bytes: int,
     ) -> None:
         self._run = run
         self.prompts: dict[str, int] = {}
         self._pages: dict[int, Markup] = {}
         self._anchors: dict[int, str] = {}
-        failed, unknown, passed = (chosen[verdict] for verdict in ORDER)
+        failed, unknown, passed = (chosen[verdict] for verdict in WORST_FIRST)
         first = min([position for position, _ in failed or unknown or passed], default=0)
-        left, ids = room, Counter[str]()
+        left, ids = max_bytes, Counter[str]()
         shown: dict[int, ItemResult] = {}
         for position, result in filter(None, chain(*zip_longest(failed, unknown), passed)):
             anchor = anchor_of("item", result.id)
@@ -90,7 +90,7 @@ class ItemPages:
             page = render(result, anchor, self._prompt_number, open=position == first)
             # An item that does not fit costs a little too, so that a run of huge ones ends the search.
             fits = (size := len(page.encode())) <= left
-            left -= size if fits else room // 100
+            left -= size if fits else max_bytes // 100
             if fits:
                 shown[position] = result
                 self._pages[id(result)], self._anchors[id(result)] = page, anchor
@@ -108,12 +108,12 @@ class ItemPages:
     @cached_property
     def sections(self) -> dict[Verdict, list[CaseRuns]]:
         """A case's runs stay together, under the worst of their verdicts."""
-        sections: dict[Verdict, list[CaseRuns]] = {verdict: [] for verdict in ORDER}
+        sections: dict[Verdict, list[CaseRuns]] = {verdict: [] for verdict in WORST_FIRST}
         for runs in self._cases.values():
             case = runs[0].item.case or ""
             trials = self._run.tally.table.items.cases.get(case, NO_TRIALS)
             pages = [self._pages[id(run)] for run in sorted(runs, key=lambda run: run.item.repetition)]
-            worst = min([run.verdict for run in runs], key=ORDER.index)
+            worst = min([run.verdict for run in runs], key=WORST_FIRST.index)
             sections[worst].append(
                 CaseRuns(line(case, 100) if trials.runs > 1 else "", Bar(*trials[:3]), pages)
             )
@@ -122,7 +122,7 @@ class ItemPages:
     def links(self) -> PageLinks:
         """A case leads to its worst run, a verdict to its section, and a metric's failures to their list."""
         links = PageLinks()
-        for result in sorted(self.shown, key=lambda result: ORDER.index(result.verdict)):
+        for result in sorted(self.shown, key=lambda result: WORST_FIRST.index(result.verdict)):
             links.by_id.setdefault(line(result.id), f"#{self._anchors[id(result)]}")
         for runs in self._cases.values():
             links.add(self.worst(runs, None), case=runs[0].item.case or runs[0].id)
@@ -174,7 +174,7 @@ def _standing(result: ItemResult, key: str | None) -> tuple[int, float]:
         return 0, 0.0
     if key is None:
         values = [score.high for score in result.scores.values() if score.coverage]
-        return ORDER.index(result.verdict), fmean(values) if values else 1.0
+        return WORST_FIRST.index(result.verdict), fmean(values) if values else 1.0
     if (score := result.scores.get(key)) is None or score.state is State.NOT_APPLICABLE:
-        return len(ORDER), 1.0
-    return ORDER.index(score.verdict), score.high
+        return len(WORST_FIRST), 1.0
+    return WORST_FIRST.index(score.verdict), score.high

@@ -10,7 +10,7 @@ from evalnest.formatting import LINE, counts, line, passage
 from evalnest.model import ItemResult, Verdict
 from evalnest.reports.render import trees
 from evalnest.reports.render.overview import notes, provenance
-from evalnest.reports.render.selection import ORDER
+from evalnest.reports.render.selection import WORST_FIRST
 from evalnest.stats.run import RunStats
 
 MAX_BYTES = 29_000_000
@@ -81,7 +81,7 @@ class _UniqueNames:
 def _fitting(sizes: list[int], verdicts: list[Verdict]) -> list[bool]:
     """Which cases fit in the file. Failures get their room first, and passes last."""
     kept, room = [False] * len(sizes), MAX_BYTES
-    for wanted in ORDER:
+    for wanted in WORST_FIRST:
         for index, verdict in enumerate(verdicts):
             if verdict is wanted and sizes[index] <= room:
                 kept[index] = True

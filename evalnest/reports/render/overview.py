@@ -59,7 +59,7 @@ def overview(run: RunStats, gate: GateResult) -> View:
 
 def checks(gate: GateResult) -> list[Finding]:
     """The gate's findings, failures first. No example is shown twice."""
-    findings = sorted(gate.findings, key=lambda finding: selection.ORDER.index(finding.verdict))
+    findings = sorted(gate.findings, key=lambda finding: selection.WORST_FIRST.index(finding.verdict))
     shown, seen = [], set()
     for finding in findings[:MAX_CHECKS]:
         fresh = [example for example in finding.examples if example not in seen]

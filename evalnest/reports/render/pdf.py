@@ -63,7 +63,7 @@ class _Layout:
             pages.multi_cell(0, size * _LEADING, pages.drawable(text), align="L", new_x="LMARGIN")
 
     def heading(self, title: str) -> None:
-        self._room(32)
+        self._break_page_for(32)
         self._pages.ln(7)
         self._pages.start_section(title)
         self.text(title, 12, bold=True)
@@ -108,7 +108,7 @@ class _Layout:
     def changes(self, listed: ChangeList) -> None:
         self.heading(listed.title)
         for each in listed.cases[:MAX_CHANGES]:
-            self._room(20)
+            self._break_page_for(20)
             self._pages.ln(1)
             self.text(f"{each.case}  ·  {each.move}", 9, listed.tone, bold=True)
             self.text(line(each.query), 8, "idle", at=4)
@@ -125,7 +125,7 @@ class _Layout:
         widths = self._widths([head, *table.rows])
         self._row(head, widths, table.labels)
         for row in table.rows:
-            if self._room(self._row(row, widths, table.labels, draw=False)):
+            if self._break_page_for(self._row(row, widths, table.labels, draw=False)):
                 self._row(head, widths, table.labels)
             self._row(row, widths, table.labels)
 
@@ -142,7 +142,7 @@ class _Layout:
 
     def _item(self, result: ItemResult) -> None:
         pages, item, tone = self._pages, result.item, TONES[result.verdict]
-        self._room(30)
+        self._break_page_for(30)
         pages.ln(3)
         self._rule()
         pages.ln(2)
@@ -181,12 +181,12 @@ class _Layout:
             self.text(f"{count(len(calls) - MAX_CALLS, 'more named call')} left out", 8, "idle", at=18)
 
     def _labelled(self, label: str, tone: Tone, text: str, width: float, indent: float = 0) -> None:
-        self._room(10)
+        self._break_page_for(10)
         self.text(label, 9, tone, bold=True, at=indent)
         self._pages.set_y(self._pages.y - 9 * _LEADING)
         self.text(text or " ", 9, at=indent + width)
 
-    def _room(self, height: float) -> bool:
+    def _break_page_for(self, height: float) -> bool:
         """Start a new page unless `height` fits on this one. True if it did."""
         if full := self._pages.will_page_break(height):
             self._pages.add_page()

@@ -11,17 +11,17 @@ from evalnest.stats.failure_groups import MAX_EXAMPLES, OTHER, FailureGroup
 from evalnest.stats.failures import FailureKey, failure_groups_of
 from evalnest.stats.run import RunStats
 
-ORDER = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
+WORST_FIRST = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
 
 
 def totals(run: RunStats) -> dict[Verdict, int]:
-    return dict(zip(ORDER, (run.overall.failed, run.overall.unknown, run.overall.passed), strict=True))
+    return dict(zip(WORST_FIRST, (run.overall.failed, run.overall.unknown, run.overall.passed), strict=True))
 
 
 def select(run: RunStats, most: int) -> list[ItemResult]:
     """At most `most` items that did not pass: the failed, then the inconclusive, in the run's order."""
     chosen = choose(run, most)
-    return [result for verdict in ORDER for _, result in sorted(chosen[verdict], key=itemgetter(0))]
+    return [result for verdict in WORST_FIRST for _, result in sorted(chosen[verdict], key=itemgetter(0))]
 
 
 def choose(
@@ -40,15 +40,15 @@ def choose(
     passed = min(passed, most) if passes else 0
     failed = min(failed, most - min(unknown, most // 4) - min(passed, most // 20))
     unknown = min(unknown, most - failed - min(passed, most // 20))
-    room = {Verdict.INCONCLUSIVE: unknown, Verdict.PASS: min(passed, most - failed - unknown)}
-    kept: dict[Verdict, list[tuple[int, ItemResult]]] = {verdict: [] for verdict in room}
-    failures, wanted = _Failures(run.failure_groups[:failed], failed), sum(room.values())
+    quota = {Verdict.INCONCLUSIVE: unknown, Verdict.PASS: min(passed, most - failed - unknown)}
+    kept: dict[Verdict, list[tuple[int, ItemResult]]] = {verdict: [] for verdict in quota}
+    failures, wanted = _Failures(run.failure_groups[:failed], failed), sum(quota.values())
     for position, result in enumerate(run.items if wanted or failed else ()):
         if observe is not None and not observe(result):
             observe = None
         if result.verdict is Verdict.FAIL:
             failures.offer(position, result)
-        elif len(kept[result.verdict]) < room[result.verdict]:
+        elif len(kept[result.verdict]) < quota[result.verdict]:
             kept[result.verdict].append((position, result))
             wanted -= 1
         if not wanted and observe is None and failures.enough:
@@ -57,40 +57,43 @@ def choose(
 
 
 class _Failures:
-    """Keeps each group's examples and first few items, and fills the rest of `room` with the earliest."""
+    """Keeps each group's examples and first few items, and fills up to `most` with the earliest others."""
 
-    def __init__(self, groups: Sequence[FailureGroup], room: int) -> None:
-        self._room = room
-        self._each = max(1, room // (len(groups) or 1))
-        self._owed = {group.key: min(group.items, self._each) for group in groups if group.key.text != OTHER}
+    def __init__(self, groups: Sequence[FailureGroup], most: int) -> None:
+        self._most = most
+        self._each = max(1, most // (len(groups) or 1))
+        self._quotas = {
+            group.key: min(group.items, self._each) for group in groups if group.key.text != OTHER
+        }
+        """How many items each group should get. A group is removed once it has them."""
         self._taken: Counter[FailureKey] = Counter()
         self._examples = {
-            group.examples[turn].item: turn
-            for turn in reversed(range(min(MAX_EXAMPLES, self._each)))
+            group.examples[rank].item: rank
+            for rank in reversed(range(min(MAX_EXAMPLES, self._each)))
             for group in groups
-            if turn < len(group.examples)
+            if rank < len(group.examples)
         }
         self._kept: list[tuple[float, int, ItemResult]] = []
 
     @property
     def enough(self) -> bool:
-        return len(self._kept) >= self._room and not self._owed and not self._examples
+        return len(self._kept) >= self._most and not self._quotas and not self._examples
 
     def offer(self, position: int, result: ItemResult) -> None:
-        """An item's turn is how many items its neediest group had before it."""
-        turns: list[float] = [self._examples.pop(result.id)] if result.id in self._examples else []
-        for key in failure_groups_of(result) if self._owed else ():
-            if key in self._owed:
-                turns.append(self._taken[key] + 0.5)
+        """An item ranks by how many were already kept of its least covered group. Examples rank first."""
+        ranks: list[float] = [self._examples.pop(result.id)] if result.id in self._examples else []
+        for key in failure_groups_of(result) if self._quotas else ():
+            if key in self._quotas:
+                ranks.append(self._taken[key] + 0.5)
                 self._taken[key] += 1
-                if self._taken[key] == self._owed[key]:
-                    del self._owed[key]
-        if turns or len(self._kept) < self._room:
-            self._kept.append((min(turns, default=math.inf), position, result))
+                if self._taken[key] == self._quotas[key]:
+                    del self._quotas[key]
+        if ranks or len(self._kept) < self._most:
+            self._kept.append((min(ranks, default=math.inf), position, result))
 
     def best(self) -> list[tuple[int, ItemResult]]:
         ranked = sorted(self._kept, key=itemgetter(0, 1))
-        return [(position, result) for _, position, result in ranked[: self._room]]
+        return [(position, result) for _, position, result in ranked[: self._most]]
 
 
 def left_out(run: RunStats, shown: Iterable[ItemResult]) -> str:

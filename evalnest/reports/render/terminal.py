@@ -1,4 +1,4 @@
-"""A short summary for a console. A report's reads no item. It ends with the verdict."""
+"""A short summary for a console, which ends with the verdict. That of a report reads no item."""
 
 from collections.abc import Iterator
 

@@ -14,12 +14,14 @@ from evalnest.reports.render.view import Tone
 MAX_MESSAGES = 200
 MAX_CALLS = 50
 """The most calls shown for one message."""
-_POINTERS = 10
+_MAX_POINTERS = 10
+"""The most calls that one score links to."""
 _CHARACTERS = 300_000
 """The budget for all the texts of one conversation."""
 _LONGEST, _SHORTEST = 8000, 400
 _PROMPT = 20_000
-_SPREAD = range(100, 50_000)
+_SPREAD_LENGTHS = range(100, 50_000)
+"""JSON of these lengths is spread over several lines."""
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw])
 _ENDINGS = {
     Ending.USER_DONE: "the user was done",
@@ -63,15 +65,15 @@ class MessageView:
 
 
 class Transcript:
-    """`room` multiplies the limits on how much is shown."""
+    """`scale` multiplies the limits on how much is shown."""
 
-    def __init__(self, result: ItemResult, room: int = 1) -> None:
+    def __init__(self, result: ItemResult, scale: int = 1) -> None:
         item = self._item = result.item
-        self._most_messages, self._most_calls = room * MAX_MESSAGES, room * MAX_CALLS
+        self._most_messages, self._most_calls = scale * MAX_MESSAGES, scale * MAX_CALLS
         self._messages = (*item.query_messages, *item.response_messages)
         self.calls = [call for message in self._messages for call in message.calls]
         texts = min(len(self._messages), self._most_messages) + 2 * len(self.calls)
-        self._limit = room * max(_SHORTEST, min(_LONGEST, _CHARACTERS // (texts or 1)))
+        self._limit = scale * max(_SHORTEST, min(_LONGEST, _CHARACTERS // (texts or 1)))
         self.blamed: dict[int, list[str]] = {}
         """By call number, the failed scores whose evidence names that call."""
         self._pointers: dict[int, list[tuple[int, str]]] = {}
@@ -80,7 +82,7 @@ class Transcript:
         for key, score in result.scores.items():
             for _, leaf in causes(key, score) if score.verdict is Verdict.FAIL and scored else ():
                 positions = dict.fromkeys(at for evidence in leaf.evidence for at in evidence.calls)
-                named = [scored[at] for at in positions if at in scored][:_POINTERS]
+                named = [scored[at] for at in positions if at in scored][:_MAX_POINTERS]
                 self._pointers[id(leaf)] = [(number, line(call.name, 60)) for number, call in named]
                 for number, _ in named:
                     self.blamed.setdefault(number, []).append(line(leaf.name or key, 60))
@@ -102,11 +104,11 @@ class Transcript:
         # A result is shown with its call, so its own message would only repeat it.
         answered = Counter(str(call.result) for call in self.calls)
         start, last = len(self._item.query_messages), len(self._messages) - self._most_messages // 2
-        recut = any(message.role == "assistant" for message in self._messages[:start])
+        has_history = any(message.role == "assistant" for message in self._messages[:start])
         made = skipped = 0
         for index, message in enumerate(self._messages):
             first, made = made + 1, made + len(message.calls)
-            if index == start and recut:
+            if index == start and has_history:
                 yield MessageView("note", "Scoring starts here")
             if message.role == "tool" and answered[text := str(message.text)] > 0:
                 answered[text] -= 1
@@ -165,7 +167,7 @@ class Transcript:
 
 def _by_member(text: str) -> str:
     """A long line of JSON with each top-level member on a line of its own. Only white space changes."""
-    if len(text) not in _SPREAD or text[0] not in "[{" or "\n" in text:
+    if len(text) not in _SPREAD_LENGTHS or text[0] not in "[{" or "\n" in text:
         return text
     try:
         data = _MEMBERS.decode(text)

@@ -88,12 +88,13 @@ class TableCell:
 class Table:
     title: str
     head: Sequence[str]
+    """A column with an empty name holds charts."""
     rows: Sequence[Sequence[TableCell]]
     note: str = ""
     labels: int = 1
     """How many columns, from the left, hold words. The others hold numbers."""
     brief: int = 0
-    """How many of its columns a short summary shows."""
+    """How many of its columns the terminal shows. With 0, it leaves the table out."""
     compact: bool = False
     """Whether the rows are short enough to be laid out in several columns."""
     stacked: bool = False

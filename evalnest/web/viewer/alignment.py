@@ -19,7 +19,7 @@ class Alignment:
     rest: Sequence[TurnPair]
     """Its first pair is the first difference."""
     offset: int
-    """Where the texts of that pair part, or else their length."""
+    """How many characters the texts of that pair share at their start."""
     what: str
     call: int | None
     """The number of the first call whose name or arguments differ. Wording often differs long before."""

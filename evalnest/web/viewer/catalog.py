@@ -48,7 +48,7 @@ class RunFolder:
     def revision(self) -> str:
         """Changes with each record, and when something else edits the file."""
         self.check()
-        return f"{JournalReader(self.folder).chain.head} {self.written()}"
+        return f"{JournalReader(self.folder).chain.head} {self.modified_at()}"
 
     def labels_revision(self) -> Hashable:
         return labels.labels_revision(self.folder)
@@ -56,7 +56,7 @@ class RunFolder:
     def labels(self, item: str | None = None) -> list[Label]:
         return load_labels(self.folder, item)
 
-    def written(self) -> float:
+    def modified_at(self) -> float:
         """When the journal last changed. A reader may leave an empty log, which does not count."""
         for name in (f"{FILE_NAME}-wal", FILE_NAME):
             with suppress(OSError):
@@ -65,7 +65,7 @@ class RunFolder:
         return 0.0
 
     def is_active(self) -> bool:
-        return time.time() - self.written() < ACTIVE
+        return time.time() - self.modified_at() < ACTIVE
 
     def is_live(self, info: RunInfo) -> bool:
         return info.duration is None and self.is_active()

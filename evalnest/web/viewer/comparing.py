@@ -18,7 +18,7 @@ from evalnest.model import InputError, ItemResult, UsageError
 from evalnest.reports.comparison import compare
 from evalnest.reports.render.changes import changes
 from evalnest.reports.render.item_pages import PageLinks
-from evalnest.reports.render.selection import ORDER
+from evalnest.reports.render.selection import WORST_FIRST
 from evalnest.reports.render.transcripts import Transcript
 from evalnest.reports.render.trees import first_explanation
 from evalnest.reports.render.view import View
@@ -26,8 +26,8 @@ from evalnest.web.viewer.alignment import align
 from evalnest.web.viewer.audit import Audits, AuditState
 from evalnest.web.viewer.cache import BackgroundCache
 from evalnest.web.viewer.catalog import RunFolder
-from evalnest.web.viewer.item import ROOM, case_in, find_item, item_query, pair_url
-from evalnest.web.viewer.site import MAX_COMPARED, PATIENCE, Pager, Visit, whole_number
+from evalnest.web.viewer.item import SCALE, case_in, find_item, item_query, pair_url
+from evalnest.web.viewer.site import MAX_COMPARED, PAGE_WAIT, Pager, Visit, whole_number
 
 PAGE_SIZE = 25
 LISTS = {
@@ -71,7 +71,7 @@ def comparison_page(visit: Visit) -> Response:
     cache = visit.site.keep(comparison_page, BackgroundCache[tuple[View, dict[str, CaseLists]]](2))
     version = tuple(run.revision() for run in runs.values())
     view, lists = visit.needs(
-        cache.get(tuple(runs), version, partial(_compare, visit.site.audits, runs), wait=PATIENCE, renew=1)
+        cache.get(tuple(runs), version, partial(_compare, visit.site.audits, runs), wait=PAGE_WAIT, renew=1)
     )
 
     variant = visit.get("with") or next(iter(lists))
@@ -104,7 +104,7 @@ def pair_page(visit: Visit) -> Response:
     found = [
         find_item(run, None, whole_number("record", each)) for run, each in zip(runs, records, strict=True)
     ]
-    transcripts = [Transcript(result, room=ROOM) for _, result in found]
+    transcripts = [Transcript(result, scale=SCALE) for _, result in found]
     sides = [
         {
             "run": run,
@@ -129,7 +129,7 @@ def _default_baseline(runs: Sequence[RunFolder]) -> RunFolder:
                 by_folder[each] for each in experiment_folders(parent).values() if each in by_folder
             ]:
                 return order[0]
-    return min(runs, key=lambda run: (run.journal.manifest().info.started, run.written()))
+    return min(runs, key=lambda run: (run.journal.manifest().info.started, run.modified_at()))
 
 
 def _compare(audits: Audits, runs: Mapping[str, RunFolder]) -> tuple[View, dict[str, CaseLists]]:
@@ -198,4 +198,4 @@ def _by_case(run: RunFolder, cases: Sequence[str]) -> dict[str, dict[int, ItemRe
 
 def _standing(results: Mapping[int, ItemResult], key: str | None, record: int) -> tuple[int, float]:
     result = results[record]
-    return ORDER.index(result.verdict), result.scores[key].high if key and key in result.scores else 0.0
+    return WORST_FIRST.index(result.verdict), result.scores[key].high if key and key in result.scores else 0.0

@@ -17,7 +17,7 @@ from evalnest.web.viewer.item_list import PAGE_SIZE
 from evalnest.web.viewer.selection import LONGEST_ID, ItemSelection
 from evalnest.web.viewer.site import Visit, url
 
-ROOM = 10
+SCALE = 10
 """A page holds one item, so it shows this many times as much of it as the static report does."""
 MAX_RUNS = 8
 MAX_REPETITIONS = 20
@@ -62,7 +62,7 @@ def item_page(visit: Visit) -> Response:
         "one_item.html",
         record=record,
         result=result,
-        transcript=Transcript(result, room=ROOM),
+        transcript=Transcript(result, scale=SCALE),
         own=item_query(run, record, result),
         selection=selection,
         place=place,
@@ -105,7 +105,7 @@ def _other_runs(visit: Visit, result: ItemResult) -> Iterator[CaseInRun]:
     case, task = result.item.case or result.id, (result.item.goal or result.item.query)
     yield case_in(visit.run, case)
     others = [run for run in visit.site.catalog.runs().values() if run is not visit.run]
-    for run in sorted(others, key=RunFolder.written, reverse=True)[:MAX_RUNS]:
+    for run in sorted(others, key=RunFolder.modified_at, reverse=True)[:MAX_RUNS]:
         with suppress(EvalnestError, HTTPException, OSError):
             run.check()
             if run.journal.version > 1 or run.name in visit.site.rows:  # converting takes long

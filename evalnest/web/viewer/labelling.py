@@ -12,7 +12,7 @@ from evalnest.journal.labels import RANDOM_QUEUE
 from evalnest.model import ItemResult, UsageError, Verdict
 from evalnest.reports.render.transcripts import Transcript
 from evalnest.web.viewer.catalog import RunFolder
-from evalnest.web.viewer.item import ROOM, expectations, find_item, item_query, visited_item
+from evalnest.web.viewer.item import SCALE, expectations, find_item, item_query, visited_item
 from evalnest.web.viewer.queue import LabelQueue
 from evalnest.web.viewer.selection import ItemSelection
 from evalnest.web.viewer.site import Visit, url
@@ -29,7 +29,7 @@ def queue_page(visit: Visit) -> Response:
     if drawn := _draw(run, queue, labelled):
         record, result = drawn
         unscored = ItemResult(result.item, {}, Verdict.INCONCLUSIVE)
-        current = unscored, Transcript(unscored, room=ROOM), item_query(run, record, result)
+        current = unscored, Transcript(unscored, scale=SCALE), item_query(run, record, result)
     for record, result in run.journal.numbered([visit.whole_number("last", 0)]).items():
         if label := labelled.get(storable(result.id)):
             last = label, result, item_query(run, record, result)

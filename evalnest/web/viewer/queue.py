@@ -11,7 +11,7 @@ RETURNS_AFTER = 3
 class LabelQueue:
     """Each draw is uniform over the items that were not yet drawn.
 
-    The draws depend only on the run's items, so neither a reload nor a restart gives a second throw.
+    The draws depend only on the run's items, so neither a reload nor a restart draws another item.
     """
 
     def __init__(self, seed: str) -> None:

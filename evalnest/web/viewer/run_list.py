@@ -41,8 +41,8 @@ def runs_page(visit: Visit) -> Response:
     listed = [_listed(site, run, problems.get(name)) for name, run in runs.items()]
     words = (visit.get("text") or "").casefold().split()
     listed = [each for each in listed if all(word in each.words for word in words)]
-    # Starts are recorded to the second, so the files' times part the runs of one script.
-    listed.sort(key=lambda each: ((each.row and each.row.started) or 0, each.run.written()), reverse=True)
+    # Starts are recorded to the second, so the files' times break the ties.
+    listed.sort(key=lambda each: ((each.row and each.row.started) or 0, each.run.modified_at()), reverse=True)
     pager = Pager(visit, len(listed), PAGE_SIZE)
     # The page's runs are checked one at a time, so that a folder of many does not take over the machine.
     shown = [each.run for each in listed[pager.span] if each.row or each.problem]
@@ -80,7 +80,7 @@ def _read(site: Site, runs: Mapping[str, RunFolder]) -> dict[str, str]:
     problems = {}
     for name in site.rows.keys() - runs.keys():
         del site.rows[name]
-    for run in sorted(runs.values(), key=RunFolder.written, reverse=True):
+    for run in sorted(runs.values(), key=RunFolder.modified_at, reverse=True):
         try:
             revision = run.revision()
             if site.rows.get(run.name, [None])[0] != revision:

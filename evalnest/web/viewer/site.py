@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 WINDOWS = {"1h": 3600, "6h": 6 * 3600, "24h": 86400, "7d": 7 * 86400, "30d": 30 * 86400}
 MAX_COMPARED = 12
-PATIENCE = 5.0
+PAGE_WAIT = 5.0
 """How many seconds a page waits for its content, before it says so and fills in later."""
 
 
@@ -128,15 +128,17 @@ class Visit:
         key, version = (run.name, self.get("window")), (run.revision(), since)
         return self.needs(
             self.site.overviews.get(
-                key, version, lambda: read_overview(run, since), wait=PATIENCE, renew=renew
+                key, version, lambda: read_overview(run, since), wait=PAGE_WAIT, renew=renew
             )
         )
 
     def shows(self, found: Cached[T]) -> T | None:
+        """The value so far, if any. Unless it is up to date, the page will load itself again."""
         self.waiting |= not found.fresh
         return found.value
 
     def needs(self, found: Cached[T]) -> T:
+        """Like `shows`, but raises `StillReading` if there is no value yet."""
         if (value := self.shows(found)) is None:
             raise StillReading
         return value
