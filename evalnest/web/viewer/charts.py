@@ -1,6 +1,6 @@
 """Lines of a rate over runs or over time. Positions are in 0..1, and the template draws them."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from datetime import timedelta
 
 from attrs import frozen
@@ -10,6 +10,7 @@ from evalnest.journal import TrendPoint
 from evalnest.journal.window import VerdictCounts
 from evalnest.reports.render.charts import MAX_CHARTS
 from evalnest.reports.render.view import Bar
+from evalnest.stats.intervals import Estimate
 from evalnest.web.viewer.overview import PASS_RATE, RunRow
 from evalnest.web.viewer.site import clock, url
 
@@ -25,6 +26,7 @@ class ChartPoint:
     title: str
     href: str
     whole: bool
+    """False if scores are unknown or records are missing. The point is then hollow."""
     series: Hashable = None
     """Only points of one series are joined."""
 
@@ -62,20 +64,19 @@ def history(runs: Sequence[tuple[str, RunRow]]) -> Iterator[LineChart]:
     batches = [(name, row) for name, row in runs if row.measures and not row.service]
     for key in list({key: None for _, row in batches for key in row.measures})[:MAX_CHARTS]:
         having = [(name, row) for name, row in batches if key in row.measures][:MAX_RUNS][::-1]
-        show, points, shown = percent if key == PASS_RATE else number, [], ""
+        points, shown = [], ""
         for place, (name, row) in enumerate(having):
             estimate, version = row.measures[key]
-            known, bounds = estimate.value is not None, (estimate.low, estimate.high)
-            shown = "–".join(map(show, bounds)) if estimate.value is None else show(estimate.value)
+            shown = _with_bounds(estimate, percent if key == PASS_RATE else number)
             whole = row.info.complete or row.info.stopped_early is not None
             points.append(
                 ChartPoint(
                     x=(place + 0.5) / len(having),
                     value=estimate.value,
-                    spread=estimate.interval if known else bounds,
+                    spread=(estimate.low, estimate.high) if estimate.value is None else estimate.interval,
                     title=f"{line(name, 100)}: {shown}" + ("" if whole else ", not complete"),
                     href=url("run", run=name),
-                    whole=whole,
+                    whole=whole and estimate.low == estimate.high,
                     series=(row.info.title, version),
                 )
             )
@@ -98,17 +99,19 @@ def pass_rates(trend: Sequence[TrendPoint], run: str) -> Iterator[LineChart]:
     for key in [None, *{key: None for each in trend for key in each.metrics}][:MAX_CHARTS]:
         points, latest = [], ""
         for place, each in enumerate(trend):
-            found = each.overall if key is None else each.metrics.get(key)
-            if found is not None and found.pass_rate is not None:
-                latest = percent(found.pass_rate)
+            found = each.overall if key is None else each.metrics.get(key, VerdictCounts())
+            rate, whole = found.pass_rate, each.complete and not found.inconclusive
+            if rate is not None or not whole:  # an outage gets a point, and a quiet interval none
+                lost = f", {found.inconclusive:,} inconclusive" if found.inconclusive else ""
+                latest = "unknown" if rate is None else percent(rate) + lost
                 points.append(
                     ChartPoint(
                         x=(place + 0.5) / len(trend),
-                        value=found.pass_rate,
-                        spread=None,
+                        value=rate,
+                        spread=(0.0, 1.0) if rate is None else None,
                         title=_title(each, found),
                         href=url("items", _span(each, run), metric=key),
-                        whole=each.complete and not found.inconclusive,
+                        whole=whole,
                     )
                 )
         if points:
@@ -119,6 +122,14 @@ def ends(trend: Sequence[TrendPoint]) -> tuple[str, str]:
     first, last = trend[0].start, trend[-1].end
     form = "%H:%M:%S" if last - first < timedelta(hours=1) else "%b %d %H:%M"
     return f"{first:{form}}", f"{last:{form}}"
+
+
+def _with_bounds(estimate: Estimate, show: Callable[[float], str]) -> str:
+    """The value, and where it could lie if any score is unknown."""
+    bounds = f"{show(estimate.low)}–{show(estimate.high)}"
+    if estimate.value is None:
+        return bounds
+    return show(estimate.value) + (f" ({bounds})" if estimate.low < estimate.high else "")
 
 
 def _span(point: TrendPoint, run: str) -> dict[str, object]:

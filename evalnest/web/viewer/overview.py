@@ -80,7 +80,11 @@ def _row(run: RunStats, verdict: Verdict, service: bool) -> RunRow:
         for key in run.metrics
     }
     measures = {PASS_RATE: Measure(overall.pass_rate.as_range(), repr(sorted(versions.items())))}
-    measures |= {key: Measure(each.mean, versions[key]) for key, each in run.metrics.items() if each.measured}
+    measures |= {
+        key: Measure(each.mean, versions[key])
+        for key, each in run.metrics.items()
+        if each.coverage is not None
+    }
     return RunRow(
         info=info,
         service=service,

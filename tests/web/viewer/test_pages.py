@@ -8,6 +8,7 @@ import tempfile
 import threading
 from collections import Counter
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -33,8 +34,10 @@ from evalnest import (
 from evalnest.api.run_calibration import corrected_rates
 from evalnest.formatting import percent
 from evalnest.journal.files import connect_to_read
+from evalnest.journal.window import TrendPoint, VerdictCounts
 from evalnest.web.viewer import viewer_app
 from evalnest.web.viewer.cache import BackgroundCache
+from evalnest.web.viewer.charts import pass_rates
 from evalnest.web.viewer.queue import LabelQueue
 
 
@@ -88,6 +91,46 @@ def test_runs_are_listed_with_their_history_and_can_be_searched(runs):
     assert re.search(r"old Evaluation report agent 1 model=small 65%–66.7% 20 60 \$0.60", text)
     assert "old: 0.67 team/new: 0.75" in text
     assert links(Visitor(runs).read("/?text=SMALL"), 'href="([^"]+)"[^>]*data-row') == ["run?run=old"]
+
+
+def captions(page):
+    return dict(re.findall('<figcaption><b title="([^"]+)">[^<]*</b><span>([^<]*)', page))
+
+
+def judge(item):
+    if item.response == "down":
+        raise ConnectionError("the judge is down")
+    return True
+
+
+@pytest.mark.parametrize(("answered", "latest"), [(0, "0.00–1.00"), (1, "1.00 (0.25–1.00)")])
+def test_history_does_not_show_a_judges_outage_as_a_full_score(tmp_path, answered, latest):
+    for name, last in (("a", 4), ("b", 4), ("c", answered)):
+        items = [Item(id=str(number), response="up" if number < last else "down") for number in range(4)]
+        evaluate_sync(items, [judge], journal=tmp_path / name)
+    assert captions(Visitor(tmp_path).read("/"))["local:judge"] == latest
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "complete", "latest"),
+    [
+        ({"pass": 1}, True, "100%"),
+        ({"pass": 1, "inconclusive": 9}, True, "100%, 9 inconclusive"),
+        ({"inconclusive": 9}, True, "unknown"),
+        ({}, False, "unknown"),
+        ({}, True, "100%"),  # a quiet interval is no outage
+    ],
+)
+def test_a_trend_does_not_show_an_outage_as_the_last_good_rate(verdicts, complete, latest):
+    def point(minute, verdicts, complete):
+        found = VerdictCounts()
+        for verdict, amount in verdicts.items():
+            found.add(verdict, amount, 1.0)
+        start, end = (datetime.fromtimestamp(60 * each, UTC) for each in (minute, minute + 1))
+        return TrendPoint(start, end, found, {"local:judge": found} if verdicts else {}, complete)
+
+    trend = [point(0, {"pass": 5}, True), point(1, verdicts, complete)]
+    assert [chart.latest for chart in pass_rates(trend, "service")] == [latest, latest]
 
 
 @pytest.mark.parametrize("run", ["old", "workflow", "service", "sampled", "erased"])
