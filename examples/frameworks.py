@@ -119,7 +119,6 @@ def scripted_model(request):
 def main():
     os.environ["LANGSMITH_TRACING"] = "false"
     folder = Path("runs/frameworks")
-    folder.mkdir(parents=True, exist_ok=True)
     print("The model is a scripted stand-in. The flight to Rome is full, so that case should fail.")
     with LoopbackServer(scripted_model) as server:
         for name, build in FRAMEWORKS.items():

@@ -40,7 +40,6 @@ def main(options):
     runs = {leaf.provenance.run_id for leaf in leaves if leaf.provenance}
     print(f"{report.verdict}: {len(items):,} items in {len(runs)} hosted runs")
     path = Path("runs", "hosted-leaf.html")
-    path.parent.mkdir(exist_ok=True)
     report.write(path)
     print(f"report: {path}")
     if not options.no_open:

@@ -56,7 +56,6 @@ def main(options):
         print(f"{result.id}: {result.verdict} ({scores})")
     print(f"hosted run: {report.sources['foundry'].run_id}")
     path = Path("runs", "hosted-source.html")
-    path.parent.mkdir(exist_ok=True)
     report.write(path)
     print(f"report: {path}")
     if not options.no_open:

@@ -8,7 +8,6 @@ real one. The report goes to runs/local-model.html.
 
 import argparse
 from contextlib import ExitStack
-from pathlib import Path
 
 import evalnest
 from evalnest import Case, ExpectedCall, ToolCall, metrics
@@ -81,15 +80,14 @@ def main(arguments=None):
             max_steps=4,
             extra_body={"temperature": 0, "max_tokens": 200},
         )
-        # One case at a time: a queue at the server would count as time to first token.
         subject = given.model if given.url else "scripted model"
+        # One case at a time: a queue at the server would count as time to first token.
         report = evalnest.evaluate_sync(CASES, CHECKS, agent=agent, concurrency=1, subject=subject)
     for result in report.items:
         item = result.item
         print(f"{item.id}: {result.verdict} in {item.telemetry.latency:.2f} s: {item.error or item.response}")
         for key, score in result.scores.items():
             print(f"  {key:28} {score.verdict:12} {score.reason}")
-    Path("runs").mkdir(exist_ok=True)
     report.write("runs/local-model.html")
     print("The report is runs/local-model.html")
     return report

@@ -75,9 +75,10 @@ async def main(options):
     for result in results:
         print(f"\n{result.provider}: {result.passed} of {result.total} passed")
         for score in result.items[0].scores:
-            print(f"  {score.name:28} {score.score:.2f} {'pass' if score.passed else 'fail'}")
+            known = score.sample["state"] == "measured"  # otherwise, `score.score` is only a lower bound
+            outcome = f"{score.score:.2f} {'pass' if score.passed else 'fail'}" if known else "unknown"
+            print(f"  {score.name:28} {outcome}")
         path = Path("runs", f"maf-agent-{result.provider}.html")
-        path.parent.mkdir(exist_ok=True)
         to_report(result, subject=subject).write(path)
         print(f"  report: {path}")
         if not options.no_open:

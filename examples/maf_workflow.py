@@ -36,6 +36,11 @@ def scripted_model(request):
     return Completion(calls=[ToolCall("get_weather", {"city": "Oslo"})])
 
 
+def shown(score):
+    """Unless it was measured, MAF's number is only a lower bound."""
+    return f"{score.score:.2f}" if score.sample["state"] == "measured" else "unknown"
+
+
 async def main(options):
     real = os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")
     judge = OpenAIJudge("gpt-4o-mini") if real else ScriptedJudge()
@@ -63,10 +68,9 @@ async def main(options):
             )
 
     for name, part in {"overall": result, **result.sub_results}.items():
-        scores = ", ".join(f"{score.name} {score.score:.2f}" for score in part.items[0].scores)
+        scores = ", ".join(f"{score.name} {shown(score)}" for score in part.items[0].scores)
         print(f"{name}: {part.passed} of {part.total} passed ({scores})")
     path = Path("runs", "maf-workflow.html")
-    path.parent.mkdir(exist_ok=True)
     to_report(result, subject=subject).write(path)
     print(f"report: {path}")
     if not options.no_open:

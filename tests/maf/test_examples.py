@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from evalnest.testing import Fault, LoopbackServer
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -44,6 +46,17 @@ def test_the_workflow_example_gives_per_agent_results(run):
     printed, pages, _ = run("maf_workflow", "--no-open")
     assert all(f"{name}: 1 of 1 passed" in printed for name in ("overall", "researcher", "writer"))
     assert "researcher" in pages["maf-workflow"]
+
+
+@pytest.mark.parametrize("name", ["maf_agent", "maf_workflow"])
+def test_an_example_prints_no_zero_for_a_score_that_the_judge_never_gave(run, monkeypatch, name):
+    with LoopbackServer(lambda request: Fault(401)) as judge:
+        monkeypatch.setenv("OPENAI_BASE_URL", judge.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "unused")
+        printed = run(name, "--no-open")[0]
+    assert "0 of 1 passed" in printed
+    assert "unknown" in printed
+    assert "0.00" not in printed
 
 
 def test_the_hosted_source_example_shows_both_sources(run):
