@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import evalnest
@@ -33,6 +34,9 @@ def reading(folder, count):
     given = items(count)
     timed("scoring without a journal", lambda: evalnest.evaluate_sync(given, CHECKS, keep=0), 1)
     timed("scoring with one", lambda: evalnest.evaluate_sync(given, CHECKS, keep=0, journal=folder), 1)
+    resume = partial(evalnest.evaluate_sync, given, CHECKS, journal=folder, resume=True)
+    timed("resuming it, with the summary", lambda: resume().summary(), 1)
+    timed("resuming it, with every item", lambda: resume().items[-1], 1)
     summary = timed("open, with the summary", lambda: evalnest.load_report(folder, lazy=True).summary())
     assert summary["items"] == count
     journal, metric = JournalReader(folder), next(iter(summary["metrics"]))

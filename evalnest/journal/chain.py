@@ -3,17 +3,21 @@
 import hashlib
 import os
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any
 
 from evalnest.journal.format import BrokenChain, Chain, Erasure, Record, execute_rows
 from evalnest.model import codec
 
 _SALT = 32
 _PIECE = 2047
+_text: Callable[[Any], str] = lru_cache(64, typed=True)(str)
+"""Records share their times, and writing out a float takes as long as hashing it."""
 
 
 def sha256(text: str) -> str:
-    data = text.encode(errors="backslashreplace")
+    data = text.encode("utf-8", "backslashreplace")
     if len(data) <= _PIECE:
         return hashlib.sha256(data).hexdigest()
     digest, view = hashlib.sha256(), memoryview(data)
@@ -103,4 +107,4 @@ def _link(
     time: object,
     digest: str,
 ) -> str:
-    return sha256(f"{previous}\n{number}\n{kind}\n{position}\n{turn}\n{sources}\n{time}\n{digest}")
+    return sha256(f"{previous}\n{number}\n{kind}\n{position}\n{turn}\n{sources}\n{_text(time)}\n{digest}")

@@ -45,7 +45,7 @@ def connect_to_read(path: Path) -> sqlite3.Connection:
 
 def connect_to_write(path: Path) -> sqlite3.Connection:
     # Each batch size is another statement, and a cached one holds on to its last rows.
-    db = sqlite3.connect(path, timeout=LOCK_WAIT, check_same_thread=False, cached_statements=24)
+    db = sqlite3.connect(path, timeout=LOCK_WAIT, check_same_thread=False, cached_statements=32)
     deadline = time.monotonic() + LOCK_WAIT
     while True:
         try:

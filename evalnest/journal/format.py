@@ -18,7 +18,8 @@ APPLICATION_ID = int.from_bytes(b"evnj")
 FILE_NAME = "journal.sqlite"
 GENESIS = "0" * 64
 LOCK_WAIT = 5.0
-ROWS_PER_STATEMENT = 256
+ROWS_PER_STATEMENT = (256, 64, 16)
+"""Each number of rows is another statement, and compiling one takes several times as long as running it."""
 
 FINISHED, RETRY, STOPPED, PENDING = range(4)
 """An item's `state`: whole, worth a resume's second try, cut off by a shutdown, or still owed an outcome."""
@@ -130,8 +131,10 @@ def storable(text: str) -> str:
 
 def execute_rows(db: sqlite3.Connection, statement: str, rows: Sequence[Sequence[object]]) -> None:
     """Run `statement` with many rows in place of its `{}`. `executemany` would give up the GIL for each."""
-    for start in range(0, len(rows), ROWS_PER_STATEMENT):
-        part = rows[start : start + ROWS_PER_STATEMENT]
+    done = 0
+    while left := len(rows) - done:
+        part = rows[done : done + next((size for size in ROWS_PER_STATEMENT if size <= left), left)]
+        done += len(part)
         marks = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
         db.execute(statement.format(marks), list(chain.from_iterable(part)))
 

@@ -32,6 +32,8 @@ CREATE TABLE IF NOT EXISTS labels (
 
 @frozen
 class Label:
+    """A person's rating of a stored item, or of one of its metrics."""
+
     item: str
     """The item's id."""
     value: float

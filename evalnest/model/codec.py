@@ -85,7 +85,7 @@ def _plain(value: Any, inside: tuple[int, ...] = ()) -> Any:
 
 
 def _read_message(coerce: Callable[[Any, Any], Message], data: Any, kind: Any) -> Message:
-    """A message checks its own fields. Only what it refuses, as an older release may have stored, is coerced."""
+    """A message checks its own fields. What it refuses, which an older release may store, is coerced."""
     try:
         if "calls" in data:
             return Message(**data | {"calls": tuple([ToolCall(**call) for call in data["calls"]])})

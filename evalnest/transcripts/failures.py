@@ -37,9 +37,8 @@ _ENDINGS = (
     "Please revise the arguments to match the function signature.",  # Semantic Kernel
 )
 _NO_ERROR = re.compile(r"(?i)(?:error: *)?(?:none|null|false|no errors?|ok|0)?\.?").fullmatch
-_MAY_REPORT = re.compile(
-    r"""(?:rrors?|rror_?[mM]essage|uccess|["']ok|["']status(?:_?[cC]ode)?)["']\s*:|["'](?i:error|fail(?:ed|ure)?)["']"""
-).search
+_TELLING = ("error", "status", "success", 'ok"', "ok'")
+"""An object that reports an error has one of these. Looking for them is quicker than parsing it."""
 _STATUS_KEYS = ("status", "status_code", "statuscode")
 _ENVELOPE = {*_STATUS_KEYS, "message", "msg", "detail", "details", "reason", "code", "body", "data", "result"}
 _LONGEST_LITERAL = 10_000
@@ -58,12 +57,14 @@ def looks_like_error(result: str) -> bool:
         return not _NO_ERROR(text)
     if text.endswith(_ENDINGS):
         return True
-    return text.startswith("{") and _reports_error(_object(text))
+    if not text.startswith("{"):
+        return False
+    return any(map(text.lower().__contains__, _TELLING)) and _reports_error(_object(text))
 
 
 def _object(text: str) -> dict[Any, Any]:
     data = decoded(text)
-    if isinstance(data, str) and len(text) <= _LONGEST_LITERAL and _MAY_REPORT(text):
+    if isinstance(data, str) and len(text) <= _LONGEST_LITERAL:
         try:
             data = ast.literal_eval(text)  # Several frameworks write a returned dict as Python does.
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):

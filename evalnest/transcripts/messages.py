@@ -38,6 +38,7 @@ _SPOKEN = frozenset({"role", "content", "message", "kwargs"})
 _REASONS = ("finish_reason", "stop_reason")
 TRACE_FORMATS = ("otel", "openinference")
 FORMATS = (*sorted(_READERS), *TRACE_FORMATS)
+"""The names that `format=` and `--format` take."""
 
 
 def check_format(name: str) -> None:
