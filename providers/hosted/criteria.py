@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import evolve, field, frozen
 
-from evalnest.model import Item, Score, UsageError
+from evalnest.model import Item, Score, UsageError, Verdict
 from evalnest.providers.hosted.inputs import lacking
 from evalnest.providers.hosted.rows import FIELDS
 from evalnest.providers.hosted.scale import Scale
@@ -40,6 +40,13 @@ class Criterion:
         """The item's score if it is known without asking the service, else None."""
         needs = dict.fromkeys([*[need for name in self.fields for need in FIELDS[name].needs], *self.needs])
         return lacking(item, needs) or (self.shortcut(item, self.scale) if self.shortcut else None)
+
+    def qualified(self, score: Score, item: Item) -> Score:
+        """The service is sent one reference, so its failure says nothing of the item's others."""
+        if score.verdict is Verdict.FAIL and item.references and "expected_output" in self.fields:
+            why = f"it failed against expected_output, and Foundry reads no other references: {score.reason}"
+            return Score.not_measured(why, provenance=score.provenance)
+        return score
 
     def rescaled(self, scale: Scale | None) -> "Criterion":
         return self if scale is None else evolve(self, scale=scale, shares_pass_mark=False)

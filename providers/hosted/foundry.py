@@ -140,7 +140,7 @@ class FoundryEvaluator:
             await run.aclose()
         for row_id, item in run.items.items():
             for criterion in criteria:
-                score = run.score(row_id, criterion) or lost
+                score = criterion.qualified(run.score(row_id, criterion) or lost, item)
                 scored[item.id or ""][criterion.name] = run.origin.stamp(score)
 
 

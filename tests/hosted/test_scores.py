@@ -263,3 +263,11 @@ def test_a_tool_result_whose_call_was_not_recorded_still_grounds_the_answer(serv
     service = EvalsService(server)
     scores([Item(messages=messages, context="A page.")], foundry(service, "groundedness"))
     assert service.runs[0].seen("groundedness")["context"] == "A page.\n\nseat 4A"
+
+
+@pytest.mark.parametrize(("raw", "verdicts"), [(1, ["fail", "inconclusive"]), (5, ["pass", "pass"])])
+def test_a_miss_is_no_failure_where_other_references_were_not_compared(server, foundry, raw, verdicts):
+    one = Item(id="one", query="A city?", response="Bergen", expected_output="Oslo")
+    items = [one, evolve(one, id="several", references=["Bergen"])]
+    got = scores(items, foundry(EvalsService(server, {"similarity": raw}), "similarity"))
+    assert [each["similarity"].verdict for each in got] == verdicts
