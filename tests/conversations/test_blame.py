@@ -98,6 +98,22 @@ def test_an_agent_does_not_fail_because_a_metric_blocked_its_loop(run, blocker, 
     assert [result.error for result in report.items] == [None] * 12
 
 
+@pytest.mark.parametrize(
+    "wrap", [lambda agent: agent, lambda agent: lambda query: agent(query)], ids=["async", "lambda"]
+)
+def test_latency_does_not_fail_an_agent_for_the_time_that_its_neighbour_blocked_the_loop(wrap):
+    async def agent(query):
+        await anyio.sleep(0.2 if query == "blocks" else 0.3)
+        if query == "blocks":
+            time.sleep(1.5)
+        return "ok"
+
+    report = evaluate_sync(["blocks", "waits"], [metrics.latency(1)], agent=wrap(agent))
+    assert [result.verdict for result in report.items] == ["fail", "inconclusive"]
+    waited = report.items[1].item.telemetry
+    assert waited.latency > waited.held_up > 1
+
+
 def test_an_agent_that_blocks_its_own_loop_fails_and_its_neighbour_does_not():
     async def agent(query):
         await anyio.sleep(0.05 if query == "blocks" else 0.1)
