@@ -121,7 +121,10 @@ def to_sources(given: Sources) -> list[Source]:
 
 
 def errors_and(rest: float) -> Callable[[Item], float]:
-    """A sample of every run with an agent or tool error, and this share of the others."""
+    """A rule for `Source(sample=...)`: always score an item that has an agent, workflow or tool error.
+
+    Any other item is scored with the probability `rest`.
+    """
     _check_sample(None, None, rest)
 
     def probability(item: Item) -> float:

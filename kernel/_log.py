@@ -13,11 +13,15 @@ T = TypeVar("T")
 
 
 class Log(Generic[T]):
-    """Entries are numbered from 1. Reading removes nothing, so a cancelled read loses nothing.
+    """An append-only list in memory that many readers follow, each at its own pace, from any loop or thread.
 
-    With a `limit`, older entries are forgotten. A reader that falls behind them gets `gap(last, count)` in
-    their place: the number of the last entry that it missed, and how many it missed. A `lossless` log keeps
-    what a reader still needs, and its writer waits for `room` instead.
+    Entries are numbered from 1. Reading removes nothing, so a cancelled read loses nothing.
+
+    Args:
+        gap: Makes the one entry that a slow reader gets in place of those that were dropped. It is given the
+            number of the last entry that the reader missed, and how many it missed.
+        limit: How many entries to keep. The oldest are dropped first. By default all are kept.
+        lossless: Drop no entry that a reader has yet to take. The writer then awaits `room` to slow down.
     """
 
     def __init__(

@@ -24,6 +24,7 @@ from evalnest.kernel._stalls import stuck_threads
 
 Function = Callable[[Any], Any]
 Invoke = Callable[[Function, Any], Awaitable[Any]]
+"""`await invoke(function, argument)` runs one call in a `Runtime`, and returns its result or raises."""
 
 TIME_SLICE = 0.001
 """Seconds after which a worker yields to its loop between calls, in case they never suspend."""

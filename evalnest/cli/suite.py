@@ -66,7 +66,8 @@ def open_suite(path: Path) -> Iterator[dict[str, Any]]:
     try:
         code = path.read_bytes()
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; give the path of a Python file") from error
+        advice = "give the path of a Python file, or start one with `evalnest init`"
+        raise InputError(f"{path}: {error.strerror}; {advice}") from error
     file = str(path.absolute())
     module = sys.modules["__suite__"] = ModuleType("__suite__")
     module.__file__ = file

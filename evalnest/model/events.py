@@ -16,6 +16,8 @@ from evalnest.model.score import Score, Verdict
 
 @frozen
 class Event:
+    """Something that happened in a run or a service. Each kind of event is a subclass."""
+
     sequence: int
     """Pass it as `after` to reconnect behind this event."""
 
@@ -42,6 +44,8 @@ class ItemStarted(Event):
 
 @frozen
 class AgentFinished(Event):
+    """A conversation has ended, and its item goes on to be scored. `error` is the agent's failure, if any."""
+
     item_id: str
     error: str | None
     item: Item = field(repr=False)
@@ -73,6 +77,8 @@ class ItemSettled(Event):
 
 @frozen
 class BreakerChanged(Event):
+    """A source's circuit breaker changed state. While it is open, the source's calls are not made."""
+
     source: str
     state: str
     """`closed`, `open` or `half_open`."""
@@ -95,5 +101,7 @@ class EventsMissed(Event):
 
 @frozen
 class RunFinished(Event):
+    """The last event. `complete` is False if the run ended before all its inputs were scored."""
+
     verdict: Verdict
     complete: bool

@@ -28,7 +28,7 @@ Result = Score | bool | float | tuple[bool | float, str]
 
 
 class Metric(ABC):
-    """Scores one item and gives a tree."""
+    """The base class of metrics. A metric gives each item one `Score`, which may hold its parts' scores."""
 
     __slots__ = ()
     name: str

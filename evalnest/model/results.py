@@ -37,6 +37,8 @@ class Outcome:
 
 @frozen
 class ItemResult:
+    """An item with its scores from every source, and the verdict that follows from them."""
+
     item: Item
     scores: Mapping[str, Score]
     """By `source:metric`. A source that sampled the item out has no entry."""

@@ -11,6 +11,8 @@ Counted = Sequence[tuple[Score, Share]]
 
 
 class Strategy(StrEnum):
+    """How a composite turns its parts' scores into its own."""
+
     WEIGHTED_SUM = "weighted_sum"
     MIN = "min"
     WEIGHTED_MEDIAN = "weighted_median"

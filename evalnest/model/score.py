@@ -18,6 +18,8 @@ _NO_EXPECTATION = "nothing to compare with"
 
 
 class Verdict(StrEnum):
+    """The judgement on a score, an item or a run. Inconclusive means that the evidence does not decide it."""
+
     PASS = "pass"
     FAIL = "fail"
     INCONCLUSIVE = "inconclusive"
@@ -33,6 +35,8 @@ def decide(*, passes_at_worst: bool, passes_at_best: bool) -> Verdict:
 
 
 class State(StrEnum):
+    """Whether a score has a value and, if not, why."""
+
     MEASURED = "measured"
     PARTIAL = "partial"
     """A composite with unknown parts: it has bounds in place of a value."""
@@ -57,6 +61,8 @@ class Cause(StrEnum):
 
 
 class Severity(StrEnum):
+    """How bad a failure is. A score that did not fail has `NONE`."""
+
     NONE = "none"
     LOW = "low"
     MEDIUM = "medium"
@@ -118,6 +124,8 @@ def _positions(given: Iterable[int]) -> tuple[int, ...]:
 
 @frozen
 class Evidence:
+    """One fact behind a score, such as a quotation, a link or a faulty tool call. Reports show it."""
+
     label: str = field(converter=_text)
     text: str = field(default="", converter=_text)
     url: str | None = field(default=None, converter=_text_or_none)

@@ -16,6 +16,8 @@ def total(first: Number | None, second: Number | None) -> Number | None:
 
 @frozen(init=False)
 class Usage:
+    """The tokens and the cost of model calls. None means that a figure was not reported."""
+
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost: float | None = None
