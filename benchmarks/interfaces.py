@@ -31,7 +31,7 @@ def measure(title, count):
             result, cost = timed(work)
             return result if isinstance(result, Cost) else cost
 
-        return best(attempt, repeats=5, seconds=3)
+        return best(attempt, repeats=5, seconds=2)
 
 
 def main():

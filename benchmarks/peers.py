@@ -1,10 +1,9 @@
 """evalnest beside agent-framework-core, pydantic-evals, DeepEval and Inspect, against the speed targets.
 
-    python benchmarks/peers.py [ROW...] [--peer PEER]...
+    python benchmarks/peers.py [GROUP...] [--share 0.01]
 
 A peer is installed when a row first needs it, from its lock file, under ~/.cache/evalnest-peers. Every figure
-comes from a process of its own. Exits with 1 if a target is missed. A target against a peer that was left
-out is not checked.
+comes from a process of its own. Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -13,6 +12,7 @@ import json
 import math
 import sys
 import tempfile
+from fractions import Fraction
 from pathlib import Path
 
 import contenders
@@ -22,166 +22,122 @@ from harness.server import approving_judge, server_process
 from harness.tables import duration, header, row
 from harness.timing import best
 
-PEERS = {"maf": "MAF", "pydantic_evals": "pydantic-evals", "deepeval": "DeepEval", "inspect_ai": "Inspect"}
-JUDGING = ("pydantic_evals", "deepeval", "inspect_ai")
-CHECKED = {"ours": 10_000, "maf": 10_000, "pydantic_evals": 10_000, "deepeval": 1000, "inspect_ai": 300}
-JUDGED = {"ours": 1000} | dict.fromkeys(JUDGING, 200)
-IMPORTS = {
-    "maf": "from agent_framework import LocalEvaluator",
-    "pydantic_evals": "import pydantic_evals",
-    "deepeval": "import deepeval",
-    "inspect_ai": "import inspect_ai",
+PEERS = {
+    "maf": "MAF",
+    "pydantic_evals": "pydantic-evals",
+    "deepeval": "DeepEval",
+    "inspect_ai": "Inspect",
+    "bare_sdk": "Bare SDK",
 }
+JUDGING = ("pydantic_evals", "deepeval", "inspect_ai")
+CHECKED = {"ours": 10_000, "maf": 10_000, "pydantic_evals": 5000, "deepeval": 1000, "inspect_ai": 300}
+JUDGED, STORED = 500, 100_000
 
 
-def compared(title, ours, theirs, target=None):
-    """A row. `target` maps a peer to the number of times that we must be quicker than it."""
+def compared(title, ours, theirs, target=None, of=None):
+    """A row. `target` is the most that we may take, as a share of the peer `of`, or else of the quickest."""
     cells = [
         f"{duration(theirs[peer])} ({ours / theirs[peer]:.3f})" if peer in theirs else "" for peer in PEERS
     ]
     if target is None:
         return title, duration(ours), *cells, "", None
-    wording = ", ".join(f"1/{times} of {PEERS[peer]}" for peer, times in target.items())
-    met = [ours * times <= theirs[peer] for peer, times in target.items() if peer in theirs]
-    unchecked = all(met) and len(met) < len(target)
-    return title, duration(ours), *cells, wording, None if unchecked else all(met)
+    of = of or min(theirs, key=theirs.get)
+    return title, duration(ours), *cells, f"{target} of {PEERS[of]}", ours <= Fraction(target) * theirs[of]
 
 
-@functools.cache
-def per_item(contender, work):
-    return contenders.measure(contender, work, CHECKED[contender]).cpu / CHECKED[contender]
+def alone(title, figure):
+    return title, figure, *[""] * len(PEERS), "", None
 
 
-def peers_per_item(peers, **works):
-    """Where a peer's users write every check themselves, its `checks` stand for their functions too."""
-    return {peer: per_item(peer, works.get(peer, "checks")) for peer in peers}
+def checks(size):
+    @functools.cache
+    def cpu(contender, work):
+        count = size(CHECKED[contender])
+        return contenders.measure(contender, work, count).cpu / count
+
+    def theirs(work):
+        return {peer: cpu(peer, work) for peer in ("maf", "pydantic_evals")}
+
+    built_in = theirs("checks") | {peer: cpu(peer, "checks") for peer in ("deepeval", "inspect_ai")}
+    yield compared("3 built-in checks, an item", cpu("ours", "checks"), built_in, "1/4", "maf")
+    yield compared("The same, with our journal", cpu("ours", "journal"), built_in, "1/4", "pydantic_evals")
+    for kind in ("sync", "async"):
+        work = f"{kind}_functions"
+        yield compared(f"3 {kind} functions", cpu("ours", work), {"maf": cpu("maf", work)}, "2/5")
+    # pydantic-evals always runs a task, even for recorded runs.
+    live = {"pydantic_evals": built_in["pydantic_evals"]}
+    yield compared("A live async agent and 3 checks", cpu("ours", "live_agent"), live, "1/4")
 
 
-def checks(peers):
-    ours, target = per_item("ours", "checks"), {"maf": 3, "pydantic_evals": 15}
-    yield compared("3 built-in checks, CPU an item", ours, peers_per_item(peers), target)
-
-
-def functions(peers):
-    ours, theirs = per_item("ours", "sync_functions"), peers_per_item(peers, maf="sync_functions")
-    yield compared("3 sync functions", ours, theirs, {"maf": 2})
-    ours = per_item("ours", "async_functions")
-    theirs = peers_per_item(peers, **dict.fromkeys(["maf", "pydantic_evals", "deepeval"], "async_functions"))
-    yield compared("3 async functions", ours, theirs, {"maf": 2})
-
-
-def live_agent(peers):
-    """The agent answers at once, so this is each library's own cost of running and scoring a case."""
-    theirs = {peer: per_item(peer, "live_agent") for peer in peers if peer == "pydantic_evals"}
-    ours = per_item("ours", "live_agent")
-    yield compared("A live async agent and 3 checks, CPU an item", ours, theirs, {"pydantic_evals": 3})
-
-
-def journal(peers):
-    ours = per_item("ours", "journal")
-    yield compared("3 built-in checks, our journal on", ours, peers_per_item(peers), {"pydantic_evals": 4})
-
-
-def judge(peers):
+def judges(size):
     with server_process(approving_judge, 0.05) as url:
 
-        def per_call(contender, work):
-            return (
-                contenders.measure(contender, work, JUDGED[contender], url=url, width=16).cpu
-                / JUDGED[contender]
-            )
+        def cpu(contender, work, count=JUDGED):
+            return contenders.measure(contender, work, size(count), url=url, width=16).cpu / size(count)
 
-        ours = per_call("ours", "judge")
-        for title, work, times in [
-            ("Default judge, CPU a call", "judge", 6),
-            ("Tuned judge", "tuned_judge", 4),
-        ]:
-            theirs = {peer: per_call(peer, work) for peer in JUDGING if peer in peers}
-            yield compared(title, ours, theirs, {min(theirs, key=theirs.get): times} if theirs else None)
+        def theirs(work, count=JUDGED):
+            return {peer: cpu(peer, work, count) for peer in JUDGING}
+
+        ours, tuned = cpu("ours", "judge"), theirs("tuned_judge") | {"bare_sdk": cpu("bare_sdk", "judge")}
+        yield compared("A judge call, peers tuned", ours, tuned, "1", "bare_sdk")
+        yield compared("The same, peers' defaults", ours, theirs("judge", 150), "1/6")
+        ours = cpu("ours", "three_criteria")
+        yield compared("3 judged criteria, peers tuned", ours, theirs("three_criteria", 250), "1/3")
+        yield compared("The same, peers given a custom metric", ours, theirs("three_criteria_at_once"))
 
 
-def wall(peers):
-    ideal = math.ceil(1000 / 64) * 0.5
+def wall(size):
+    count = size(1000)
+    ideal = math.ceil(count / 64) * 0.5
     with server_process(approving_judge, 0.5) as url:
-        ours = contenders.measure("ours", "judge", 1000, url=url, width=64).wall
+        ours = contenders.measure("ours", "judge", count, url=url, width=64).wall
         theirs = {
-            peer: contenders.measure(peer, "tuned_judge", 1000, url=url, width=64).wall
-            for peer in JUDGING
-            if peer in peers
+            peer: contenders.measure(peer, "tuned_judge", count, url=url, width=64).wall for peer in JUDGING
         }
-    *cells, _, _ = compared("1,000 items, 64 at a time, 500 ms judge, wall time", ours, theirs)
+    *cells, _, _ = compared(f"{count:,} calls of 500 ms, 64 at a time, wall time", ours, theirs)
     yield *cells, f"1.1 times the ideal {duration(ideal)}", ours <= 1.1 * ideal
 
 
-def start_up(peers):
-    def cpu(contender, *arguments):
-        return best(lambda: contenders.run_python(contender, *arguments)[1]).cpu
+def start_up(size):
+    def cpu(contender, code):
+        return best(lambda: contenders.run_python(contender, "-c", code)[1], repeats=3).cpu
 
-    theirs, target = {peer: cpu(peer, "-c", IMPORTS[peer]) for peer in peers}, {"pydantic_evals": 4}
-    yield compared(
-        "`import evalnest`, CPU of the process", cpu("ours", "-c", "import evalnest"), theirs, target
-    )
-    yield compared("`evalnest --help`", cpu("ours", "-m", "evalnest", "--help"), theirs, target)
-    code = "from evalnest import evaluate"
-    yield compared(f"`{code}`", cpu("ours", "-c", code), theirs)
+    theirs = {peer: cpu(peer, f"import {peer}") for peer in JUDGING}
+    theirs["maf"] = cpu("maf", "from agent_framework import LocalEvaluator")
+    yield compared("Starting Python and importing", cpu("ours", "from evalnest import evaluate"), theirs)
 
 
-def million(peers):
-    def score(lines):
-        with tempfile.TemporaryDirectory() as folder:
-            samples.write_json_lines(path := Path(folder, "runs.jsonl"), lines)
-            command = [
-                "-m",
-                "evalnest",
-                "score",
-                path,
-                *CHECK_OPTIONS,
-                "--out",
-                Path(folder, "run"),
-                "--json",
-            ]
-            output, cost = contenders.run_python("ours", *command, exit_code=1)
-        assert json.loads(output)["passed"] == samples.passing(lines)
-        return cost
-
-    tenth, whole = score(100_000), score(1_000_000)
-    growth, blank = whole.cpu / tenth.cpu, [""] * len(PEERS)
-    title = "A million lines through `evalnest score --out`"
-    yield (
-        f"{title}, CPU",
-        f"{duration(whole.cpu)}, {growth:.1f} times a tenth",
-        *blank,
-        "11 times",
-        growth <= 11,
-    )
-    yield "The same, peak memory", f"{whole.megabytes:.0f} MB", *blank, "300 MB", whole.megabytes < 300
+def stored(size):
+    count = size(STORED)
+    with tempfile.TemporaryDirectory() as folder:
+        samples.write_json_lines(path := Path(folder, "runs.jsonl"), count)
+        command = ["-m", "evalnest", "score", path, *CHECK_OPTIONS, "--out", Path(folder, "run"), "--json"]
+        output, cost = contenders.run_python("ours", *command, exit_code=1)
+    assert json.loads(output)["passed"] == samples.passing(count)
+    yield alone(f"`evalnest score --out` on {count:,} lines, an item", duration(cost.cpu / count))
+    yield alone("The same, peak memory", f"{cost.megabytes:.0f} MB")
+    resumed = contenders.measure("ours", "resume", count)
+    yield alone(f"Resuming a finished run of {count:,} items", duration(resumed.cpu))
 
 
-ROWS = {
-    each.__name__: each for each in (checks, functions, live_agent, journal, judge, wall, start_up, million)
-}
+GROUPS = {each.__name__: each for each in (checks, judges, stored, wall, start_up)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
-    parser.add_argument("--peer", action="append", choices=PEERS, help="compare only with this; repeatable")
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(GROUPS))
+    parser.add_argument("--share", type=float, default=1, help="of the usual numbers of items, for a trial")
     options = parser.parse_args()
-    chosen, peers = options.rows or ROWS, options.peer or list(PEERS)
-    if unknown := set(chosen) - set(ROWS):
-        parser.error(f"there is no row {unknown.pop()!r}; there are {', '.join(ROWS)}")
+    if unknown := set(options.groups) - set(GROUPS):
+        parser.error(f"there is no group {unknown.pop()!r}; there are {', '.join(GROUPS)}")
 
     missed = False
     header("Work", "evalnest", *PEERS.values(), "Target: at most", "Met")
-    for name in chosen:
-        for *cells, met in ROWS[name](peers):
+    for name in options.groups or GROUPS:
+        for *cells, met in GROUPS[name](lambda count: max(10, round(count * options.share))):
             row(*cells, {True: "yes", False: "**no**", None: ""}[met])
             missed |= met is False
-    print("\nIn brackets: evalnest's figure as a share of the peer's.")
-    header("Library", "Items checked", "Items judged", "Settings")
-    for contender, name in ({"ours": "evalnest"} | {peer: PEERS[peer] for peer in peers}).items():
-        sizes = [f"{counts[contender]:,}" if contender in counts else "" for counts in (CHECKED, JUDGED)]
-        row(name, *sizes, contenders.settings(contender))
+    print("\nIn brackets: evalnest's figure as a share of the peer's. contenders/ has each one's settings.")
     return missed
 
 

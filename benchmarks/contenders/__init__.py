@@ -5,7 +5,6 @@ samples, prepares the library's own objects from them, and returns the function 
 returns how many items passed. A judge's work also takes the number of calls to keep in flight.
 """
 
-import ast
 import json
 import os
 import subprocess
@@ -17,6 +16,11 @@ from harness.timing import Cost, timed_process
 
 MODEL = "gpt-4o-mini"
 RUBRIC = "The response addresses what the user asked."
+CRITERIA = {
+    "relevance": RUBRIC,
+    "coherence": "The response is well ordered, and does not contradict itself.",
+    "fluency": "The response is grammatical and reads naturally.",
+}
 CHECK_OPTIONS = ["-m", "contains:booked", "-m", "tool_called:book_flight", "-m", "tool_success"]
 """The three checks, on evalnest's command line."""
 
@@ -39,8 +43,9 @@ def as_async(function):
     return check
 
 
-def settings(contender):
-    return " ".join(ast.get_docstring(ast.parse((_HERE / f"{contender}.py").read_text("utf-8"))).split())
+def combined_prompt(query, response):
+    """For a custom metric that asks about every criterion in one request."""
+    return f"Give each criterion a reason and a verdict, in JSON.\n{CRITERIA}\n{query}\n{response}"
 
 
 def python_of(contender):

@@ -1,6 +1,7 @@
 """`score` on a log that is already in memory, with no display and no copy. That is its way to score recorded
 runs, and is far quicker than `eval`. The checks are `includes` and two small scorers. The default judge is
-`model_graded_qa` under `eval`, and the tuned one is the same under `score`. Both use Chat Completions."""
+`model_graded_qa` under `eval`, and the tuned one is the same under `score`. Both use Chat Completions.
+Three criteria are three tuned judges. The custom metric is a scorer that asks for all three at once."""
 
 import json
 
@@ -19,7 +20,8 @@ from inspect_ai.scorer import CORRECT, INCORRECT, Score, accuracy, includes, mod
 from inspect_ai.solver import solver
 from inspect_ai.tool import ToolCall
 
-from contenders import MODEL, RUBRIC
+from contenders import CRITERIA, MODEL, RUBRIC, combined_prompt
+from contenders.verdicts import Criteria
 
 
 @solver
@@ -51,6 +53,17 @@ def succeeds():
     return check
 
 
+@scorer(metrics={"*": [accuracy()]})
+def combined_judge(model):
+    async def check(state, target):
+        output = await model.generate(combined_prompt(state.input_text, state.output.completion))
+        reply = Criteria.model_validate_json(output.completion)
+        values = {name: CORRECT if each.met else INCORRECT for name, each in reply}
+        return Score(value=values, explanation=" ".join(each.reason for _, each in reply))
+
+    return check
+
+
 def message(said):
     if said["role"] == "tool":
         return ChatMessageTool(content=said["content"], tool_call_id=said["tool_call_id"])
@@ -70,7 +83,11 @@ def run_task(samples, scorers=None, **options):
 
 
 def passed(log):
-    return sum({each.value for each in sample.scores.values()} == {CORRECT} for sample in log.samples)
+    def values(sample):
+        for each in sample.scores.values():
+            yield from each.value.values() if isinstance(each.value, dict) else [each.value]
+
+    return sum(set(values(sample)) == {CORRECT} for sample in log.samples)
 
 
 def scoring(samples, scorers):
@@ -91,13 +108,25 @@ def judging(exchanges, width):
     config = GenerateConfig(max_connections=width)
     model = get_model(f"openai/{MODEL}", config=config, responses_api=False, memoize=False)
     samples = [Sample(query, target=RUBRIC, metadata={"response": response}) for query, response in exchanges]
-    return samples, [model_graded_qa(model=model)]
+    return samples, model
 
 
 def judge(exchanges, width):
-    samples, scorers = judging(exchanges, width)
-    return lambda: passed(run_task(samples, scorers, max_samples=width))
+    samples, model = judging(exchanges, width)
+    return lambda: passed(run_task(samples, [model_graded_qa(model=model)], max_samples=width))
 
 
 def tuned_judge(exchanges, width):
-    return scoring(*judging(exchanges, width))
+    samples, model = judging(exchanges, width)
+    return scoring(samples, [model_graded_qa(model=model)])
+
+
+def three_criteria(exchanges, width):
+    samples, model = judging(exchanges, width)
+    templates = [f"{{question}}\n{{answer}}\n{rubric}\n{{instructions}}" for rubric in CRITERIA.values()]
+    return scoring(samples, [model_graded_qa(template, model=model) for template in templates])
+
+
+def three_criteria_at_once(exchanges, width):
+    samples, model = judging(exchanges, width)
+    return scoring(samples, [combined_judge(model)])

@@ -1,6 +1,6 @@
 """Default settings, through `evaluate_sync`, or `evaluate` on asyncio for async functions and the live
 agent. The time includes `report.summary()`, and reading the live agent's messages.
-The judge is `OpenAIJudge` with `relevance`."""
+The judge is `OpenAIJudge` with `relevance`, or with `quality` for three criteria."""
 
 import asyncio
 import tempfile
@@ -72,11 +72,18 @@ def journal(conversations):
     return lambda: passed(items, CHECKS, journal=tempfile.mkdtemp())
 
 
+def resume(conversations):
+    folder = tempfile.mkdtemp()
+    passed(read(conversations), CHECKS, journal=folder, keep=0)
+    items = read(conversations)  # new objects, as in a new process
+    return lambda: passed(items, CHECKS, journal=folder, resume=True)
+
+
 def judge(exchanges, width, preset=presets.relevance):
     items = [Item(query=query, response=response) for query, response in exchanges]
     source = Source("judged", preset(providers.OpenAIJudge(MODEL, concurrency=width)), concurrency=width)
     return lambda: passed(items, [source])
 
 
-def judge_three_criteria(exchanges, width):
+def three_criteria(exchanges, width):
     return judge(exchanges, width, presets.quality)

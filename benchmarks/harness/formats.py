@@ -24,12 +24,6 @@ def chat(id: str) -> list[Any]:
     ]
 
 
-def chat_from_sdk(id: str) -> list[Any]:
-    """With the null fields that the SDK's `model_dump()` writes."""
-    nulls = {"refusal": None, "annotations": [], "audio": None, "function_call": None, "tool_calls": None}
-    return [nulls | message if message["role"] == "assistant" else message for message in chat(id)]
-
-
 def legacy(id: str) -> list[Any]:
     return [
         {"role": "user", "content": QUERY},

@@ -4,6 +4,7 @@ import json
 import multiprocessing
 from contextlib import contextmanager
 
+from contenders import CRITERIA
 from evalnest import ToolCall
 from evalnest.testing import Completion, Delay, LoopbackServer
 
@@ -23,16 +24,19 @@ def server_process(configure, *arguments):
 
 def approving_judge(server, delay):
     """Gives top marks after `delay` seconds, in the form that the asking library expects."""
-    graded = Completion(calls=[ToolCall("final_result", {"reason": "Scripted.", "pass": True, "score": 1})])
 
     def verdict(request):
         if request.criteria:
             return None
+        combined = all(rubric in request.prompt for rubric in CRITERIA.values())
+        reply = {"reason": "Scripted.", "pass": True, "score": 1}
+        if combined:
+            reply = {name: {"reason": "Scripted.", "met": True} for name in CRITERIA}
         if "tools" in request.json:  # pydantic-evals
-            return graded
+            return Completion(calls=[ToolCall("final_result", reply)])
         if "GRADE" in request.prompt:  # Inspect
             return "Scripted. GRADE: C"
-        return json.dumps({"reason": "Scripted.", "score": 10})  # DeepEval
+        return json.dumps(reply if combined else {"reason": "Scripted.", "score": 10})  # DeepEval
 
     server.script(lambda request: Delay(delay, verdict(request)))
 

@@ -25,7 +25,7 @@ def timed(work, *arguments, **options):
     return result, Cost(time.process_time() - cpu, time.perf_counter() - wall)
 
 
-def best(attempt, *, repeats=7, seconds=5.0):
+def best(attempt, *, repeats=7, seconds=3.0):
     """The cheapest `Cost` that `attempt()` returns. No new attempt starts once `seconds` have passed."""
     costs, end = [], time.monotonic() + seconds
     while not costs or (len(costs) < repeats and time.monotonic() < end):

@@ -57,6 +57,19 @@ def command(write, *arguments):
     return Workload(prepare)
 
 
+def resuming(count):
+    arguments = ["evalnest", "score", "runs.jsonl", *CHECK_OPTIONS, "--out", "run", "--json"]
+
+    def run():
+        output, cost = python(*arguments, "--resume", exit_code=1)
+        check(json.loads(output), count)
+        return cost
+
+    write_runs(count)
+    python(*arguments, exit_code=1)
+    return run
+
+
 def reading(count):
     def run():
         output, cost = python("evalnest", "read", "runs.jsonl", "--json", exit_code=0)
@@ -79,6 +92,7 @@ WORKLOADS = {
     "Command: `score`": command(write_runs, "score", "runs.jsonl", *CHECK_OPTIONS),
     "Command: `score`, choosing its metrics": command(write_runs, "score", "runs.jsonl"),
     "Command: `score --out`": command(write_runs, "score", "runs.jsonl", *CHECK_OPTIONS, "--out", "run"),
+    "Command: `score --resume`, when finished": Workload(resuming),
     "Command: `score --stream`": command(write_runs, "score", "runs.jsonl", *CHECK_OPTIONS, "--stream"),
     "Command: `read`": Workload(reading),
     "Command: `run`, with a live agent": command(write_suite, "run", "suite.py"),

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import yaml
 import evalnest
 from contenders.ours import CHECKS
 from harness import formats, samples
+from harness.timing import timed
 from workloads.workload import Workload, check, items
 
 
@@ -48,13 +50,34 @@ def reading(write, path="runs.jsonl", heaviness=1):
     return Workload(prepare, heaviness)
 
 
-def writing(path):
+def reporting(use):
+    """Each attempt gets a new report, since a report keeps what it has worked out."""
+
     def prepare(count):
-        report = evalnest.evaluate_sync(items(count), CHECKS)
-        check(report.summary(), count)
-        return lambda: report.write(path)
+        given = items(count)
+        return lambda: timed(use, evalnest.evaluate_sync(given, CHECKS))[1]
 
     return Workload(prepare)
+
+
+def writing(path):
+    return reporting(lambda report: report.write(path))
+
+
+def all_rows(report):
+    assert sum(1 for _ in report.rows()) == len(CHECKS) * len(report.items)
+
+
+def erasing(count):
+    def run():
+        shutil.copytree("whole", "run")
+        erased, cost = timed(evalnest.erase, "run", lambda item: "customer 7." in item.query)
+        shutil.rmtree("run")
+        assert erased == 1
+        return cost
+
+    evalnest.evaluate_sync(items(count), CHECKS, journal="whole", keep=0)
+    return run
 
 
 def stored(read):
@@ -70,12 +93,6 @@ def stored(read):
 def loading_json(count):
     writing("report.json").prepare(count)()
     return lambda: check(evalnest.load_report("report.json").summary(), count)
-
-
-def resuming(count):
-    run = partial(evalnest.evaluate_sync, items(count), CHECKS, journal="run", resume=True)
-    run()
-    return lambda: check(run().summary(), count)
 
 
 def verifying(count):
@@ -106,10 +123,11 @@ WORKLOADS = {
         f"Write `report.{suffix}`": writing(f"report.{suffix}")
         for suffix in ("html", "md", "pdf", "xml", "csv", "json")
     },
+    "`report.rows()`": reporting(all_rows),
     "`load_report` of JSON": Workload(loading_json),
     "`load_report` of a journal": stored(lambda: evalnest.load_report("run")),
     "`load_report` of a journal, lazy": stored(lambda: evalnest.load_report("run", lazy=True)),
-    "Resume a finished journal": Workload(resuming),
+    "Erase one item from a journal": Workload(erasing),
     "`verify` a journal": Workload(verifying),
     "`compare` two reports": Workload(comparing),
 }

@@ -1,14 +1,18 @@
 """Scoring through the Python API."""
 
 import asyncio
+import re
+import sqlite3
 import tempfile
+from contextlib import closing
+from functools import partial
 
 import trio
 
 import evalnest
 from contenders import as_async
 from contenders.ours import CHECKS, FUNCTIONS
-from evalnest import Composite, ExpectedCall, Score, Source, evaluate_sync, metrics, presets
+from evalnest import Case, Composite, ExpectedCall, Gate, Score, Source, evaluate_sync, metrics, presets
 from evalnest.testing import ScriptedJudge
 from harness import samples
 from workloads.workload import Workload, check, items
@@ -69,16 +73,48 @@ def nested(depth):
     return Composite(f"level_{depth}", [*CHECKS, *([nested(depth - 1)] if depth > 1 else [])])
 
 
-def live(agent):
-    def prepare(count):
-        queries = [*map(str, range(count))]
-        return lambda: check(evaluate_sync(queries, CHECKS, agent=agent).summary(), count)
-
-    return Workload(prepare)
-
-
 def travel_agent(query):
     return samples.conversation(int(query))[2:]
+
+
+ASYNC_AGENT = as_async(travel_agent)
+
+
+def live(agent=ASYNC_AGENT, sources=CHECKS, case=str, heaviness=1, **options):
+    def prepare(count):
+        cases = [case(str(number)) for number in range(count)]
+        return lambda: check(evaluate_sync(cases, sources, agent=agent, **options).summary(), count)
+
+    return Workload(prepare, heaviness)
+
+
+def database():
+    return closing(sqlite3.connect(":memory:"))
+
+
+def with_own_checks(query):
+    """One check differs from case to case."""
+    return Case(query, metrics=[f"contains:code {query}", "tool_called:book_flight", "tool_success"])
+
+
+def stopping_early(count):
+    """The gate is at the agent's own pass rate, so nearly every case runs."""
+    queries, gate = [*map(str, range(count))], Gate(min_pass_rate=0.9)
+
+    def run():
+        report = evaluate_sync(queries, CHECKS, agent=ASYNC_AGENT, gate=gate, stop_early=True, seed=0)
+        assert len(report.items) > 0.9 * count
+
+    return run
+
+
+def experimenting(count):
+    queries, agents = [*map(str, range(count))], {"current": ASYNC_AGENT, "new": ASYNC_AGENT}
+
+    def run():
+        assert evalnest.experiment_sync(queries, CHECKS, agents=agents).verdict != "fail"
+
+    return run
 
 
 def through_maf(count):
@@ -106,12 +142,16 @@ def with_maf_checks(count):
     return scoring([Source("maf", from_maf_evaluator(checks))]).prepare(count)
 
 
+HIDE_NUMBERS = evalnest.redact_text(partial(re.compile(r"(?<=customer )\d+").sub, "[number]"))
 EXPECTED = [ExpectedCall("search_flights", {"to": "OSL"}), ExpectedCall("book_flight")]
 WORKLOADS = {
     "`evaluate_sync`": scoring(),
     "`evaluate_sync`, items without ids": scoring(ids=False),
     "`evaluate_sync`, a lazy iterable and `keep=0`": scoring(run=lazily),
     "`evaluate_sync`, journal on": scoring(run=with_journal),
+    "`evaluate_sync` with `redact_text`": scoring(
+        run=partial(evaluate_sync, redact=HIDE_NUMBERS), heaviness=10
+    ),
     "`evaluate` on trio": scoring(run=on_trio),
     "`evaluate` on asyncio": scoring(run=on_asyncio(evalnest.evaluate)),
     "`open_run`, every event read": scoring(run=on_asyncio(streaming)),
@@ -133,7 +173,11 @@ WORKLOADS = {
         [Source("local", CHECKS), Source("judged", presets.quality(ScriptedJudge()))], heaviness=10
     ),
     "A live sync agent": live(travel_agent),
-    "A live async agent": live(as_async(travel_agent)),
+    "A live async agent": live(),
+    "A live agent with a SQLite environment": live(environment=database, heaviness=10),
+    "A live agent with per-case checks": live(sources=[], case=with_own_checks, heaviness=10),
+    "A live agent with `stop_early`": Workload(stopping_early, 10),
+    "An experiment with two agents": Workload(experimenting, 10),
     "MAF bridge: our checks in MAF": Workload(through_maf, 10),
     "MAF bridge: MAF's checks as a source": Workload(with_maf_checks, 10),
 }
