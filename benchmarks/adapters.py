@@ -14,11 +14,14 @@ import os
 import runpy
 import statistics
 import time
+from contextlib import aclosing
 from pathlib import Path
 from types import SimpleNamespace
 
-from evalnest import ToolCall, providers
+from evalnest import Case, ToolCall, providers
+from evalnest.model.context import ConversationContext
 from evalnest.testing import Completion, Raw
+from evalnest.transcripts import tools_to_chat
 from harness.server import server_process
 from harness.tables import duration, header, row
 
@@ -54,7 +57,7 @@ def maf(url, stream):
     adapter = travel.in_maf(url, TOOLS, stream=stream)
 
     async def bare():
-        running = adapter._agent.run(QUERY, stream=stream)
+        running = adapter.agent.run(QUERY, stream=stream)
         await (running.get_final_response() if stream else running)
 
     return adapter, bare
@@ -63,7 +66,7 @@ def maf(url, stream):
 def maf_workflow(url, stream):
     from agent_framework import Agent, WorkflowBuilder
 
-    first = travel.in_maf(url, TOOLS)._agent
+    first = travel.in_maf(url, TOOLS).agent
     second = Agent(first.client, "You write.", name="writer")
 
     def build():
@@ -78,23 +81,23 @@ def openai_agents(url, stream):
     adapter = travel.in_openai_agents(url, TOOLS, stream=stream, options={"max_turns": None})
     if stream:
         return adapter, lambda: drain(
-            Runner.run_streamed(adapter._agent, QUERY, max_turns=None).stream_events()
+            Runner.run_streamed(adapter.agent, QUERY, max_turns=None).stream_events()
         )
-    return adapter, lambda: Runner.run(adapter._agent, QUERY, max_turns=None)
+    return adapter, lambda: Runner.run(adapter.agent, QUERY, max_turns=None)
 
 
 def langgraph(url, stream):
     adapter = travel.in_langgraph(url, TOOLS, stream=stream)
     if stream:
         modes = ["messages", "values"]
-        return adapter, lambda: drain(adapter._graph.astream({"messages": [QUERY]}, stream_mode=modes))
-    return adapter, lambda: adapter._graph.ainvoke({"messages": [QUERY]})
+        return adapter, lambda: drain(adapter.graph.astream({"messages": [QUERY]}, stream_mode=modes))
+    return adapter, lambda: adapter.graph.ainvoke({"messages": [QUERY]})
 
 
 def pydantic_ai(url, stream):
     adapter = travel.in_pydantic_ai(url, TOOLS, stream=stream)
     handler = (lambda _, events: drain(events)) if stream else None
-    return adapter, lambda: adapter._agent.run(QUERY, event_stream_handler=handler)
+    return adapter, lambda: adapter.agent.run(QUERY, event_stream_handler=handler)
 
 
 def http(url, stream):
@@ -113,7 +116,8 @@ def tool_agent(url, stream):
     from openai import AsyncOpenAI
 
     adapter = providers.ToolAgent(travel.MODEL, TOOLS, base_url=url, stream=stream, max_steps=1000)
-    chat, tools = AsyncOpenAI(base_url=url, api_key="unused").chat, adapter._request["tools"]
+    chat = AsyncOpenAI(base_url=url, api_key="unused").chat
+    tools = tools_to_chat([tool.definition for tool in adapter.tools.values()])
 
     async def bare():
         messages = [{"role": "user", "content": QUERY}]
@@ -143,7 +147,8 @@ async def measure(adapter, bare, calls):
     session = adapter.session()
 
     async def adapted():
-        reply = await session.turn(())(QUERY)
+        async with aclosing(await session.open(ConversationContext(Case(QUERY)))) as dialogue:
+            reply = await dialogue.turn(())(QUERY)
         assert reply.messages[-1].text == ANSWER, reply.error
 
     times = {bare: [], adapted: []}
