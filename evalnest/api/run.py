@@ -9,7 +9,7 @@ from evalnest.actors.batch import BatchPipeline
 from evalnest.actors.ordering import Lockstep
 from evalnest.actors.settings import BatchSettings
 from evalnest.api.handle import PipelineHandle
-from evalnest.api.stored import load_report, stored_report
+from evalnest.api.stored import ResumedReport, load_report, stored_report
 from evalnest.journal import ItemFilter, JournalReader
 from evalnest.kernel import Reader
 from evalnest.model import UsageError
@@ -82,8 +82,10 @@ class Run(PipelineHandle[BatchPipeline]):
     def _final(self) -> Report:
         self._raise_failure()
         pipeline, kept_few = self._pipeline, self._pipeline.settings.keep is not None
-        if pipeline.journal is not None and (kept_few or pipeline.finished_before):
-            return stored_report(JournalReader(pipeline.journal), ItemFilter(), lazy=kept_few)
+        if pipeline.journal is not None and kept_few:
+            return stored_report(JournalReader(pipeline.journal), ItemFilter(), lazy=True)
+        if pipeline.journal is not None and pipeline.finished_before:
+            return ResumedReport(JournalReader(pipeline.journal))
         return self.snapshot()
 
     def _own_reader(self) -> Reader[Event]:

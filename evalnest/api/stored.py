@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import overload
 
@@ -10,6 +11,7 @@ from attrs import evolve
 from evalnest.actors.pipeline import Folder
 from evalnest.journal import ItemFilter, JournalReader, TrendPoint
 from evalnest.journal.query import Moment
+from evalnest.journal.window import RunSummary
 from evalnest.model import Item, ItemResult, JournalError, UsageError, codec
 from evalnest.reports import Gate, Report
 
@@ -17,12 +19,47 @@ from evalnest.reports import Gate, Report
 class StoredReport(Report):
     """The report of a journal, or of a span of its time."""
 
-    journal: JournalReader
-    window: ItemFilter
+    def __init__(
+        self,
+        journal: JournalReader,
+        span: ItemFilter,
+        summary: RunSummary,
+        items: Sequence[ItemResult] | None = None,
+    ) -> None:
+        """Without `items`, they are read from the journal as they are asked for."""
+        self.journal, gate = journal, journal.manifest().gate
+        self.window = ItemFilter(since=span.since, until=span.until, through=summary.last)
+        info = summary.info
+        if span.since is not None or span.until is not None:
+            # The verdicts of an early stop and against a baseline are about the whole run.
+            complete = info.complete and info.stopped_early is None
+            info = evolve(info, complete=complete, stopped_early=None, baseline=None)
+        super().__init__(
+            StoredResults(journal, self.window, summary.size) if items is None else items,
+            summary.sources,
+            info,
+            gate=None if gate is None else codec.from_data(gate, Gate),
+            tally=summary.tally,
+        )
 
     def trend(self, interval: timedelta | None = None) -> list[TrendPoint]:
         """The verdicts in each interval, overall and by metric. By default there are at most 30 or so."""
         return self.journal.trend(interval, self.window)
+
+
+class ResumedReport(StoredReport):
+    """Its items are decoded on first use, from a copy of the journal, so it does not need the folder."""
+
+    def __init__(self, journal: JournalReader) -> None:
+        summary, self._read_items = journal.load_later()
+        super().__init__(journal, ItemFilter(), summary)
+        del self.items  # The property below takes its place.
+
+    @cached_property
+    def items(self) -> Sequence[ItemResult]:  # type: ignore[override]  # It can be set too.
+        items = self._read_items()
+        self._read_items = lambda: items  # This frees the copy.
+        return items
 
 
 def load_report(path: Folder, *, lazy: bool = False, since: Moment = None, until: Moment = None) -> Report:
@@ -42,29 +79,9 @@ def load_report(path: Folder, *, lazy: bool = False, since: Moment = None, until
 
 
 def stored_report(journal: JournalReader, span: ItemFilter, *, lazy: bool) -> StoredReport:
-    items: Sequence[ItemResult] = ()
-    if lazy:
-        summary = journal.summary(span.since, span.until)
-    else:
-        summary, items = journal.load(span.since, span.until)
-    window, gate = (
-        ItemFilter(since=span.since, until=span.until, through=summary.last),
-        journal.manifest().gate,
-    )
-    info = summary.info
-    if span.since is not None or span.until is not None:
-        # The verdicts of an early stop and against a baseline are about the whole run.
-        complete = info.complete and info.stopped_early is None
-        info = evolve(info, complete=complete, stopped_early=None, baseline=None)
-    report = StoredReport(
-        StoredResults(journal, window, summary.size) if lazy else items,
-        summary.sources,
-        info,
-        gate=None if gate is None else codec.from_data(gate, Gate),
-        tally=summary.tally,
-    )
-    report.journal, report.window = journal, window
-    return report
+    if not lazy:
+        return StoredReport(journal, span, *journal.load(span.since, span.until))
+    return StoredReport(journal, span, journal.summary(span.since, span.until))
 
 
 def stored_items(folder: Folder) -> Iterator[Item]:

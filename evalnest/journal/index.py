@@ -91,7 +91,7 @@ def item_columns(stored: StoredItem) -> tuple[object, ...]:
     if item.tags:
         facets += "".join([entry("tag", tag) for tag in dict.fromkeys(item.tags)])
     if item.tool_calls:
-        tools = {}
+        tools: dict[str, None] = {}
         for call in item.tool_calls:
             tools[entry("tool", call.name)] = None
             if call.outcome == "error":
