@@ -1,7 +1,6 @@
 """The command `serve`."""
 
 import signal
-import socket
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import click
 
 from evalnest.cli import options
+from evalnest.cli.listener import listen
 from evalnest.cli.screen import reserve_output, warn
 
 _FROM_SUITE = (
@@ -113,7 +113,7 @@ def serve(
     config = uvicorn.Config(
         app, lifespan="off", access_log=False, log_level="error", ws="none", timeout_graceful_shutdown=10
     )
-    with _listen(host, port) as listener, service, ingest:
+    with listen(host, port) as listener, service, ingest:
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         # After it has shut down, uvicorn raises the signal again. SIGTERM must not end the process then.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -124,14 +124,3 @@ def serve(
         warn("scoring what is still open")
     screen.write(f"Items settled: {service.statistics().settled:,}. See `evalnest report {out}`.\n")
     return 0
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
-    except OSError as error:
-        raise OSError(f"cannot listen on {host}:{port}: {error.strerror}; change --port or --host") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each reply waits 40 ms for an ACK
-    return listener

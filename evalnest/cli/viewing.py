@@ -1,6 +1,5 @@
 """The command `view`."""
 
-import socket
 import threading
 import webbrowser
 from contextlib import suppress
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from evalnest.cli.listener import listen
 from evalnest.cli.screen import Screen, warn
 
 HOST = "127.0.0.1"
@@ -23,7 +23,6 @@ def view(folder: Path, port: int, no_open: bool) -> int:
     It serves every run and service journal under DIR, by default the current folder, to this machine only.
     The first line that it prints is the address, which holds a secret token. Ctrl-C stops it.
     """
-    from evalnest.model import UsageError
     from evalnest.model.errors import missing_extra
 
     try:
@@ -37,12 +36,7 @@ def view(folder: Path, port: int, no_open: bool) -> int:
         raise missing_extra("the viewer", "web") from error
 
     app = viewer_app(folder, token := new_token())
-    try:
-        listener = socket.create_server((HOST, port))
-    except OSError as error:
-        raise UsageError(f"cannot listen on port {port} ({error.strerror}); give another --port") from error
-    # Without it, a reply's body waits 40 ms for its headers to be acknowledged. Connections inherit it.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    listener = listen(HOST, port)
     home = f"http://{HOST}:{listener.getsockname()[1]}/"
     # No access log, which would hold the token.
     config = uvicorn.Config(
