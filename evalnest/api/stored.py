@@ -19,6 +19,9 @@ from evalnest.reports import Gate, Report
 class StoredReport(Report):
     """The report of a journal, or of a span of its time."""
 
+    shows_trend = False
+    interval: timedelta | None = None
+
     def __init__(
         self,
         journal: JournalReader,
@@ -42,6 +45,10 @@ class StoredReport(Report):
             tally=summary.tally,
         )
 
+    @cached_property
+    def shown_trend(self) -> list[TrendPoint] | None:
+        return self.trend(self.interval) if self.shows_trend else None
+
     def trend(self, interval: timedelta | None = None) -> list[TrendPoint]:
         """The verdicts in each interval, overall and by metric. By default there are at most 30 or so."""
         return self.journal.trend(interval, self.window)
@@ -62,20 +69,31 @@ class ResumedReport(StoredReport):
         return items
 
 
-def load_report(path: Folder, *, lazy: bool = False, since: Moment = None, until: Moment = None) -> Report:
+def load_report(
+    path: Folder,
+    *,
+    lazy: bool = False,
+    since: Moment = None,
+    until: Moment = None,
+    interval: timedelta | None = None,
+) -> Report:
     """The report of a journal's folder, even while its run goes on, or of a JSON report.
 
     With `lazy`, a journal opens at once: its items stay on disk until they are read, and its chain is not
-    checked. `since` and `until` are datetimes, or timedeltas that count back from now. Raises `JournalError`
-    for a journal that is damaged or newer than this version.
+    checked. `since` and `until` are datetimes, or timedeltas that count back from now. With either, or with
+    `interval`, its summary and files show a trend. Raises `JournalError` for a journal that is damaged or
+    newer than this version.
     """
+    timed = (since, until, interval) != (None, None, None)
     if Path(path).suffix.lower() == ".json" and not Path(path).is_dir():
         from evalnest.reports.loading import read_json
 
-        if since is not None or until is not None:
-            raise UsageError(f"{path} is a finished report; for a span of time, give the folder of the run")
+        if timed:
+            raise UsageError(f"{path} is a finished report; for a span of time or a trend, give its folder")
         return read_json(path)
-    return stored_report(JournalReader(path), ItemFilter(since=since, until=until), lazy=lazy)
+    report = stored_report(JournalReader(path), ItemFilter(since=since, until=until), lazy=lazy)
+    report.shows_trend, report.interval = timed, interval
+    return report
 
 
 def stored_report(journal: JournalReader, span: ItemFilter, *, lazy: bool) -> StoredReport:

@@ -58,24 +58,20 @@ def report(
     the run's verdict. A span of time comes with its trend.
     """
     from evalnest.api import load_report
-    from evalnest.api.stored import StoredReport
     from evalnest.cli.results import check_targets, print_summary, save
-    from evalnest.cli.trend import print_trend, trend_data
+    from evalnest.reports.render.terminal import print_table
+    from evalnest.reports.render.trend import trend_table
 
     check_targets(to, [str(run)])
-    loaded = load_report(run, lazy=True, since=since, until=until)
-    trend = None
-    if interval is not None or since is not None or until is not None:
-        if not isinstance(loaded, StoredReport):
-            raise click.UsageError(f"{run} is a finished report; for a trend, give the folder of the run")
-        trend = loaded.trend(interval)
+    loaded = load_report(run, lazy=True, since=since, until=until, interval=interval)
     save(loaded, to, quiet=as_json)
     if as_json:
-        Screen().json(loaded.summary() | ({} if trend is None else {"trend": trend_data(trend)}), indent=2)
+        Screen().json(loaded.summary(), indent=2)
     elif not to:
         print_summary(loaded, Screen())
-        if trend:
-            print_trend(trend, Screen())
+        if loaded.shown_trend:
+            with Screen().console() as console:
+                print_table(trend_table(loaded.shown_trend).without_charts(), console)
     return 0
 
 

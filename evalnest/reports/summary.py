@@ -11,6 +11,7 @@ from evalnest.analysis.gate import GateResult
 from evalnest.formatting import MAX_LISTED_CASES, score_summary
 from evalnest.model import SourceResult, Usage
 from evalnest.model.codec import parse, to_json
+from evalnest.reports.trend import trend_data
 from evalnest.stats.failure_groups import FailureGroup
 from evalnest.stats.intervals import Estimate
 from evalnest.stats.metrics import MetricStats
@@ -46,6 +47,8 @@ def summarize(run: RunStats, gate: GateResult) -> dict[str, Any]:
         summary["tags_left_out"] = run.tally.tags_left_out
     if run.agents:
         summary["agents"] = {name: _group(part.overall, part.metrics) for name, part in run.agents.items()}
+    if run.shown_trend is not None:
+        summary["trend"] = trend_data(run.shown_trend)
     facts = {name: value for name in _RUN_FACTS if (value := getattr(run.info, name))}
     return summary | {
         name: value if type(value) is str else parse(to_json(value)) for name, value in facts.items()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Self, overload
+from typing import TYPE_CHECKING, Self, overload
 
 from attrs import frozen
 
@@ -11,6 +11,9 @@ from evalnest.stats.failure_groups import FailureGroup
 from evalnest.stats.metrics import MetricStats, source_of
 from evalnest.stats.repetitions import CaseResult, stability
 from evalnest.stats.tally import Tally
+
+if TYPE_CHECKING:
+    from evalnest.journal.window import TrendPoint
 
 
 @frozen
@@ -38,6 +41,11 @@ class RunStats:
         self.info = info
         if tally is not None:
             self.tally = tally
+
+    @property
+    def shown_trend(self) -> "Sequence[TrendPoint] | None":
+        """The trend that its summary and files show. Only a journal knows when its items came."""
+        return None
 
     def requires(self, source: str) -> bool:
         """Whether a verdict needs this source's scores."""

@@ -17,6 +17,7 @@ from evalnest.formatting import (
 )
 from evalnest.model import RunInfo, SourceResult, SourceStatus, Verdict
 from evalnest.reports.render import groups, selection, tables
+from evalnest.reports.render.trend import trend_table
 from evalnest.reports.render.view import Bar, SourceView, TableCell, Tone, View
 from evalnest.stats.metrics import source_of
 from evalnest.stats.run import RunStats
@@ -51,7 +52,9 @@ def overview(run: RunStats, gate: GateResult) -> View:
         problems=[f"{source.name}: {problem}" for source in sources for problem in source.problems],
         metrics=tables.metrics(run.metrics),
         sources=sources,
-        tables=[table for table in tables.breakdowns(run) if table.rows],
+        tables=[
+            table for table in (trend_table(run.shown_trend or ()), *tables.breakdowns(run)) if table.rows
+        ],
         appendix=[table for table in tables.appendix(run) if table.rows],
         provenance=provenance(info),
     )
