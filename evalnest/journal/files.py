@@ -37,6 +37,10 @@ def connect_to_read(path: Path) -> sqlite3.Connection:
     try:
         return connect("mode=ro")
     except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode == sqlite3.SQLITE_READONLY_ROLLBACK:
+            return connect(
+                "mode=rw"
+            )  # A writer was killed as it opened or closed, and this undoes that step.
         # In a read-only folder SQLite cannot make its write-ahead log. If there is none, nobody is writing.
         if is_busy(error) or any(Path(f"{path}-{log}").exists() for log in ("wal", "journal")):
             raise

@@ -8,7 +8,7 @@ from statistics import NormalDist
 from attrs import astuple, define, frozen
 
 from evalnest.model import Score, State
-from evalnest.model.rollup import decide
+from evalnest.model.score import decide
 
 Interval = tuple[float, float]
 TAIL = 0.025

@@ -182,3 +182,12 @@ def test_a_second_batch_is_refused(tmp_path):
     with running, pytest.raises(JournalError, match="its own folder"):
         evaluate_sync(ITEMS, [metrics.non_empty()], journal=tmp_path, resume=True)
     assert [path.name for path in tmp_path.iterdir()] == ["journal.sqlite"]
+
+
+def test_a_journal_opens_after_a_kill_left_a_rollback_log(tmp_path):
+    evaluate_sync([Item(response="a")], [metrics.non_empty()], journal=tmp_path / "live")
+    with closing(sqlite3.connect(tmp_path / "live" / "journal.sqlite")) as db:
+        db.executescript("PRAGMA cache_size = 1; BEGIN; CREATE TABLE x AS SELECT zeroblob(3000000);")
+        shutil.copytree(tmp_path / "live", tmp_path / "killed")
+    assert (tmp_path / "killed" / "journal.sqlite-journal").exists()
+    assert load_report(tmp_path / "killed").verdict == "pass"
