@@ -5,6 +5,7 @@ from typing import Any
 
 from attrs import define, evolve
 
+from evalnest.llm.finish import Problem, finish_problem
 from evalnest.model import InputError, Message, ToolOutcome, Usage, UsageError
 from evalnest.model.conversation import Role
 from evalnest.model.frozen import freeze
@@ -23,10 +24,7 @@ ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
-_CUT_SHORT = {
-    **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length"), "length"),
-    **dict.fromkeys(("content_filter", "content-filter", "refusal", "safety"), "content_filter"),
-}
+_CUT_SHORT: dict[Problem | None, str] = {"cut_off": "length", "filtered": "content_filter"}
 
 
 def role_of(name: Any) -> Role:
@@ -203,7 +201,10 @@ class TranscriptBuilder:
 
     def stopped(self, reason: Any) -> None:
         """Note that the model's last reply was cut off or filtered, if `reason` says so."""
-        if (cause := _CUT_SHORT.get(str(reason).lower())) is None:
+        spelt = (
+            reason.replace("-", "_") if isinstance(reason, str) else reason
+        )  # Vercel's AI SDK has hyphens.
+        if (cause := _CUT_SHORT.get(finish_problem(spelt))) is None:
             return
         self.end()
         if self.entries and self.entries[-1].role == "assistant":
