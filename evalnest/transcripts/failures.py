@@ -1,9 +1,10 @@
-"""The well-known shapes of a tool result that reports an error without flagging it."""
+"""Errors that are known only by their text: those of tools that flag none, and a model's outage."""
 
 import ast
 import re
 from typing import Any
 
+from evalnest.model.outages import excuse_status
 from evalnest.transcripts.coerce import decoded
 
 _DENIAL = re.compile(
@@ -42,6 +43,13 @@ _TELLING = ("error", "status", "success", 'ok"', "ok'")
 _STATUS_KEYS = ("status", "status_code", "statuscode")
 _ENVELOPE = {*_STATUS_KEYS, "message", "msg", "detail", "details", "reason", "code", "body", "data", "result"}
 _LONGEST_LITERAL = 10_000
+_STATUS_IN_TEXT = re.compile(r'(?i)\b(?:code|status|status_code|http)[":= ]{1,4}([45]\d\d)\b')
+
+
+def model_outage(error: str) -> str | None:
+    """Why the recorded error of a model call is not the agent's fault, or None if it may be."""
+    status = _STATUS_IN_TEXT.search(error)
+    return excuse_status(int(status[1]) if status else 0, error)
 
 
 def looks_denied(result: str) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalnest.model import InputError, Item, Message, Reply, Telemetry, ToolDefinition, Usage
+from evalnest.model import Ending, InputError, Item, Message, Reply, Telemetry, ToolDefinition, Usage
 from evalnest.transcripts.builder import TranscriptBuilder
 from evalnest.transcripts.coerce import describe_shape
 from evalnest.transcripts.formats.content import read_content
@@ -49,7 +49,7 @@ def read_item(raw: Any, *, format: str | None = None, **fields: Any) -> Item:
 
 def read_reply(raw: Any) -> Reply:
     """What an agent returned: a transcript, one trace or an item. Raises as `read_item` does."""
-    if not isinstance(raw, Item) and (found := _find(raw, None)) is not None:
+    if not isinstance(raw, Item) and (found := _find(raw, None)) is not None and not found.outage:
         return Reply(**_item_fields(found, None))
     item = raw if isinstance(raw, Item) else read_item(raw)
     if item.unreadable is not None:
@@ -79,7 +79,9 @@ def _item_fields(found: StoredConversation, format: str | None) -> dict[str, Any
         tools = {tool.name: tool for tool in read_tools(found.tools)}
         hosted = [ToolDefinition(name) for name in dict.fromkeys(builder.hosted) if name not in tools]
         read["tools"] = (*tools.values(), *hosted)
-    if found.error is not None:
+    if found.outage is not None:
+        read |= {"unreadable": found.outage, "ended": Ending.OUTAGE}
+    elif found.error is not None:
         read["error"] = found.error
     # A result that answers no call shows that calls were left out, unless it may be a mere repeat.
     if not builder.calls_recorded or (builder.orphans and (found.continued or not _has_calls(builder))):

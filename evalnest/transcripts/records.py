@@ -6,6 +6,7 @@ from typing import Any
 from attrs import define
 
 from evalnest.transcripts.coerce import Fields, as_text, decoded, fields_of, first
+from evalnest.transcripts.failures import model_outage
 from evalnest.transcripts.messages import are_messages, finish_reason, is_message
 
 _HOLDERS = ("messages", "conversation", "conversations", "transcript", "trajectory", "all_messages")
@@ -40,6 +41,8 @@ class StoredConversation:
     unread: Sequence[Any] = ()
     """The content of a response field that gave no message, if there is such a field."""
     finish_reason: Any = None
+    outage: str | None = None
+    """Why `error` is the fault of the model's server, if it is."""
 
 
 def find_conversation(raw: Any) -> StoredConversation | None:
@@ -92,6 +95,7 @@ def _exchange(record: Fields) -> StoredConversation | None:
         asked.continued or answered.continued,
         answered.text_only,
         finish_reason=answered.finish_reason,
+        outage=_outage(answer) if answered.error else None,
     )
 
 
@@ -143,6 +147,13 @@ def _response(raw: Any) -> StoredConversation | None:
 def _failure(response: Fields) -> StoredConversation | None:
     error = _error(response)
     return StoredConversation((), error=error) if error else None
+
+
+def _outage(response: Any) -> str | None:
+    """Only a provider's error object counts. An error beside the response may be the agent's own."""
+    if not (error := fields_of(_body(response).get("error"))):
+        return None
+    return model_outage(as_text([{"status": first(fields_of(response), "status_code", "status")}, error]))
 
 
 def _error(response: Fields) -> str | None:

@@ -256,6 +256,21 @@ def test_a_logged_failure_is_no_empty_answer():
     assert read_item({"request": {"messages": [USER]}, "response": None}).response is None
 
 
+@pytest.mark.parametrize(
+    ("logged", "outage"),
+    [
+        ({"response": {"status_code": 429, "body": {"error": {"message": "Slow down"}}}}, True),
+        ({"response": {"type": "error", "error": {"type": "overloaded_error", "message": "Later"}}}, True),
+        ({"response": {"error": {"code": "insufficient_quota", "message": "Pay"}}}, True),
+        ({"response": {"status_code": 400, "body": {"error": {"message": "Too many tokens"}}}}, False),
+        ({"error": "the booking tool is unavailable"}, False),
+    ],
+)
+def test_a_logged_outage_of_the_model_is_not_the_agents_failure(logged, outage):
+    item = read_item({"request": {"messages": [USER]}, **logged})
+    assert (item.unreadable is not None, item.error is None) == (outage, outage)
+
+
 def test_an_answer_in_json_stays_the_answer():
     item = read_item({"messages": [USER], "response": '{"error": "unknown city"}'})
     assert (item.error, item.response) == (None, '{"error": "unknown city"}')

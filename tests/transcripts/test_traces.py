@@ -6,7 +6,7 @@ import json
 import pytest
 
 from evalnest.model import InputError, Usage
-from evalnest.transcripts import holds_spans, read_item, read_traces
+from evalnest.transcripts import holds_spans, is_complete_trace, read_item, read_traces
 
 TRACE = "ab" * 16
 EPOCH = 1_750_000_000
@@ -243,7 +243,17 @@ def test_a_run_that_failed_is_an_error_but_a_retried_call_is_not():
     failed = span(2, 1, 2, CHAT | {"error.type": "RateLimit"}, 1)
     retried = read_item([span(1, 0, 5, agent("a")), failed, span(3, 3, 4, chat([HI], "Hello"), 1)])
     assert (retried.error, retried.response, retried.telemetry.usage) == (None, "Hello", Usage(10, 1))
-    assert read_item([span(1, 0, 5, agent("a") | {"error.type": "RateLimit"}), failed]).error == "RateLimit"
+    assert read_item([span(1, 0, 5, agent("a") | {"error.type": "KeyError"}), failed]).error == "KeyError"
+
+
+def test_a_run_that_ended_on_its_models_outage_is_not_the_agents_failure():
+    root = span(1, 0, 5, agent("a") | {"error.type": "RateLimit"})
+    spans = [root, span(2, 1, 2, CHAT | {"error.type": "RateLimit"}, 1)]
+    item = read_item(spans)
+    assert (item.error, item.unreadable) == (None, "the agent's model is unavailable")
+    assert is_complete_trace(spans)
+    # The model answered, so this limit was met by something of the agent's own.
+    assert read_item([root, span(2, 1, 2, chat([HI], "Hello"), 1)]).error == "RateLimit"
 
 
 def test_a_side_call_after_the_answer_is_not_the_answer():

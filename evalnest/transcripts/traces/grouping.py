@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from evalnest.model import InputError, Item, UsageError
+from evalnest.model import Ending, InputError, Item, UsageError
 from evalnest.transcripts.traces.activity import only_sets_up
 from evalnest.transcripts.traces.items import item_fields
 from evalnest.transcripts.traces.span import Span, SpanEvent
@@ -49,9 +49,10 @@ def is_complete_trace(spans: Any) -> bool:
     A trace that only lacks an outer span, such as that of an HTTP request, is whole.
     """
     try:
-        return trace_fields(spans)["unreadable"] is None
+        fields = trace_fields(spans)
     except (InputError, UsageError):
         return False
+    return fields["unreadable"] is None or fields.get("ended") is Ending.OUTAGE
 
 
 def _traces(documents: Iterable[Any], ends: Mapping[str, int]) -> Iterator[list[Span]]:

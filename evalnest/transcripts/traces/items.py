@@ -6,6 +6,7 @@ from operator import add
 from typing import Any
 
 from evalnest.model import (
+    Ending,
     InputError,
     Message,
     Step,
@@ -15,6 +16,7 @@ from evalnest.model import (
     Workflow,
 )
 from evalnest.transcripts.coerce import as_text, fields_of, first, several
+from evalnest.transcripts.failures import model_outage
 from evalnest.transcripts.tools import read_tools
 from evalnest.transcripts.traces.activity import Activity, Agent, classify_spans, kind_of, read_span
 from evalnest.transcripts.traces.completeness import missing_part
@@ -50,7 +52,7 @@ def item_fields(spans: list[Span]) -> dict[str, Any]:
         for entry in conversation.entries:
             messages += entry.messages()
             start = len(messages) if entry is conversation.opening else start
-        return about | {
+        fields = about | {
             "id": spans[0].trace_id,
             "messages": messages,
             "start": start,
@@ -59,9 +61,12 @@ def item_fields(spans: list[Span]) -> dict[str, Any]:
             "tools": _tools(activity),
             "telemetry": _telemetry(spans, activity),
             "workflow": _workflow(activity, conversation),
-            "error": _error(activity),
+            "error": last.error if (last := _last_outermost(activity)) else None,
             "unreadable": gap and f"trace {spans[0].trace_id} is incomplete: {gap}; export all of its spans",
         }
+        if gap is None and (outage := _outage(activity)):
+            fields |= {"error": None, "workflow": None, "unreadable": outage, "ended": Ending.OUTAGE}
+        return fields
     except RecursionError:
         raise InputError("an attribute is nested too deeply") from None
 
@@ -145,10 +150,20 @@ def _usage(span: Span) -> Usage:
     )
 
 
-def _error(activity: Activity) -> str | None:
-    """The run failed if its last outermost span did. A failure further in may have been recovered from."""
+def _last_outermost(activity: Activity) -> Span | None:
+    """The run failed if this span did. A failure further in may have been recovered from."""
     outer = activity.outermost or [work.span for work in activity.models if not work.delegated]
-    return max(outer, key=lambda span: span.last_seen).error if outer else None
+    return max(outer, key=lambda span: span.last_seen, default=None)
+
+
+def _outage(activity: Activity) -> str | None:
+    """Why the failure is not the agent's: the last model call met an outage, and the run ended on it."""
+    call = max([work.span for work in activity.models], key=lambda span: span.last_seen, default=None)
+    reasons = [
+        model_outage(f"{span.attributes.get('error.type', '')} {span.error}") if span and span.error else None
+        for span in (call, _last_outermost(activity))
+    ]
+    return reasons[0] if all(reasons) else None
 
 
 def _workflow(activity: Activity, conversation: TraceDialogue) -> Workflow | None:
