@@ -6,8 +6,9 @@ from evalnest.journal.labels import Label, add_label, load_labels, remove_label
 from evalnest.journal.query import ItemFilter
 from evalnest.journal.reader import ItemPage, JournalReader
 from evalnest.journal.shared import SharedJournal
-from evalnest.journal.window import RunSummary, TrendPoint
+from evalnest.journal.window import RunSummary
 from evalnest.journal.writer import JournalWriter
+from evalnest.stats.trend import TrendPoint
 
 __all__ = [
     "BrokenChain",

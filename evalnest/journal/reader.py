@@ -21,8 +21,9 @@ from evalnest.journal.labels import load_labels
 from evalnest.journal.query import Condition, ItemFilter, Moment, order_by, where
 from evalnest.journal.summary import Summary
 from evalnest.journal.version1 import check_version_1, converted
-from evalnest.journal.window import RunSummary, TrendPoint
+from evalnest.journal.window import RunSummary
 from evalnest.model import Item, ItemResult, JournalError, UsageError
+from evalnest.stats.trend import TrendPoint
 
 EVERYTHING = ItemFilter()
 _UNFINISHED = f"SELECT position FROM items WHERE state != {FINISHED}"

@@ -2,13 +2,13 @@
 
 import json
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from attrs import Factory, define, evolve, frozen
+from attrs import evolve
 
 from evalnest.journal.chain import read_chain
 from evalnest.journal.contents import Contents
@@ -17,6 +17,7 @@ from evalnest.journal.query import ItemFilter, where
 from evalnest.journal.summary import Summary
 from evalnest.model import RunInfo, SourceResult, UsageError
 from evalnest.stats.tally import TALLY_VERSION, Tally
+from evalnest.stats.trend import TrendPoint, VerdictCounts
 
 UNRECORDED = "unrecorded"
 """An empty file, left by a service that could not write to the journal at all."""
@@ -33,36 +34,6 @@ class RunSummary(NamedTuple):
     size: int
     last: int
     """The number of the last record that it covers."""
-
-
-@define
-class VerdictCounts:
-    passed: int = 0
-    failed: int = 0
-    inconclusive: int = 0
-    _weights: Counter[str] = Factory(Counter)
-
-    @property
-    def pass_rate(self) -> float | None:
-        """Of the items with a verdict, each weighted by the inverse of its sampling probability."""
-        decided = self._weights["pass"] + self._weights["fail"]
-        return self._weights["pass"] / decided if decided else None
-
-    def add(self, verdict: str, count: int, weight: float) -> None:
-        self.passed += count * (verdict == "pass")
-        self.failed += count * (verdict == "fail")
-        self.inconclusive += count * (verdict == "inconclusive")
-        self._weights[verdict] += count * weight  # type: ignore[assignment]  # a Counter holds floats too
-
-
-@frozen
-class TrendPoint:
-    start: datetime
-    end: datetime
-    overall: VerdictCounts
-    metrics: dict[str, VerdictCounts]
-    complete: bool
-    """False if records from this interval were lost, or dropped by retention."""
 
 
 def summarize(contents: Contents, window: ItemFilter) -> Summary:

@@ -1,13 +1,12 @@
 """A journal's trend as plain JSON data."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from evalnest.journal.window import TrendPoint, VerdictCounts
+from evalnest.stats.trend import TrendPoint, VerdictCounts
 
 
-def trend_data(trend: "Sequence[TrendPoint]") -> list[dict[str, Any]]:
+def trend_data(trend: Sequence[TrendPoint]) -> list[dict[str, Any]]:
     return [
         {
             "start": point.start.isoformat(),
@@ -20,5 +19,5 @@ def trend_data(trend: "Sequence[TrendPoint]") -> list[dict[str, Any]]:
     ]
 
 
-def _figures(counts: "VerdictCounts") -> dict[str, Any]:
+def _figures(counts: VerdictCounts) -> dict[str, Any]:
     return {name: getattr(counts, name) for name in ("passed", "failed", "inconclusive", "pass_rate")}

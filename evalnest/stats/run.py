@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Self, overload
+from typing import Self, overload
 
 from attrs import frozen
 
@@ -11,9 +11,7 @@ from evalnest.stats.failure_groups import FailureGroup
 from evalnest.stats.metrics import MetricStats, source_of
 from evalnest.stats.repetitions import CaseResult, stability
 from evalnest.stats.tally import Tally
-
-if TYPE_CHECKING:
-    from evalnest.journal.window import TrendPoint
+from evalnest.stats.trend import TrendPoint
 
 
 @frozen
@@ -43,7 +41,7 @@ class RunStats:
             self.tally = tally
 
     @property
-    def shown_trend(self) -> "Sequence[TrendPoint] | None":
+    def shown_trend(self) -> Sequence[TrendPoint] | None:
         """The trend that its summary and files show. Only a journal knows when its items came."""
         return None
 

@@ -1,22 +1,19 @@
 """A journal's trend as a table."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from evalnest.formatting import percent
 from evalnest.reports.render.view import Bar, Table, TableCell
-
-if TYPE_CHECKING:
-    from evalnest.journal.window import TrendPoint
+from evalnest.stats.trend import TrendPoint
 
 
-def trend_table(trend: "Sequence[TrendPoint]") -> Table:
+def trend_table(trend: Sequence[TrendPoint]) -> Table:
     """The latest interval comes first, since a format that cuts a long table keeps its start."""
     head = ["From (UTC)", "Passed", "Failed", "Inconclusive", "Pass rate", "Records", ""]
     return Table("Trend", head, [_row(point) for point in reversed(trend)])
 
 
-def _row(point: "TrendPoint") -> list[TableCell]:
+def _row(point: TrendPoint) -> list[TableCell]:
     counts = point.overall
     amounts = counts.passed, counts.failed, counts.inconclusive
     return [

@@ -7,10 +7,10 @@ from attrs import frozen
 
 from evalnest.formatting import counts, line, number, percent
 from evalnest.journal import TrendPoint
-from evalnest.journal.window import VerdictCounts
 from evalnest.reports.render.charts import MAX_CHARTS
 from evalnest.reports.render.view import Bar
 from evalnest.stats.intervals import Estimate
+from evalnest.stats.trend import VerdictCounts
 from evalnest.web.viewer.overview import PASS_RATE, RunRow
 from evalnest.web.viewer.site import clock, url
 

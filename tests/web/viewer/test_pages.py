@@ -34,7 +34,7 @@ from evalnest import (
 from evalnest.api.run_calibration import corrected_rates
 from evalnest.formatting import percent
 from evalnest.journal.files import connect_to_read
-from evalnest.journal.window import TrendPoint, VerdictCounts
+from evalnest.stats.trend import TrendPoint, VerdictCounts
 from evalnest.web.viewer import viewer_app
 from evalnest.web.viewer.cache import BackgroundCache
 from evalnest.web.viewer.charts import pass_rates
