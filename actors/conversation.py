@@ -20,6 +20,7 @@ from evalnest.model import (
     Workflow,
 )
 from evalnest.model.context import ConversationContext
+from evalnest.model.item import CASE_METRICS
 from evalnest.model.structured import is_structured, json_text, parsed
 from evalnest.model.telemetry import Usage
 from evalnest.transcripts import is_transcript, read_reply
@@ -145,6 +146,7 @@ class Conversation:
             messages = [*messages, Message("user", case.query)]
         if self._made:
             messages = marked_injected(messages, self._made)
+        checks = case.metrics and [each for each in case.metrics if isinstance(each, str)]
         return Item(
             id=self.id,
             case=self._name,
@@ -158,7 +160,7 @@ class Conversation:
             expected_calls=case.expected_calls,
             tools=self._tools,
             tags=case.tags,
-            metadata=case.metadata,
+            metadata={**case.metadata, CASE_METRICS: checks} if checks else case.metadata,
             telemetry=self._telemetry(),
             # A step that was cut short by an outage would read as the agent's failure.
             workflow=_joined(self._workflows) if self._workflows and self._unreadable is None else None,

@@ -12,6 +12,7 @@ from evalnest.datasets.type_inference import infer_types
 from evalnest.datasets.unused import is_score
 from evalnest.model import Case, InputError, Item, Message
 from evalnest.model.codec import from_data
+from evalnest.model.item import CASE_METRICS
 from evalnest.transcripts import is_transcript, read_item, read_messages
 
 EXACT_MESSAGES = "evalnest_messages"
@@ -87,6 +88,7 @@ def as_case(item: Item) -> Case:
     before = item.query_messages
     asked = max((index for index, message in enumerate(before) if message.role == "user"), default=0)
     later = [each.text for each in item.response_messages if each.role == "user" and each.text]
+    metadata = {key: value for key, value in item.metadata.items() if not is_score(key, value)}
     return Case(
         item.query if item.input is None else item.input,
         history=_without_prompt(before[:asked]) or None,
@@ -94,7 +96,8 @@ def as_case(item: Item) -> Case:
         followups=later if item.goal is None or item.user_telemetry is None else (),
         id=item.case or item.id,
         injection=item.injection and evolve(item.injection, delivered=False),
-        metadata={key: value for key, value in item.metadata.items() if not is_score(key, value)},
+        metrics=metadata.pop(CASE_METRICS, ()),
+        metadata=metadata,
         **{name: getattr(item, name) for name in _SHARED},
     )
 

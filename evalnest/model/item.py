@@ -17,6 +17,9 @@ from evalnest.model.item_fields import Context
 from evalnest.model.telemetry import Telemetry
 from evalnest.model.views import Messages
 
+CASE_METRICS = "case_metrics"
+"""The key in an item's metadata of its case's own checks, so that an exported failure keeps them."""
+
 
 class Ending(StrEnum):
     """Why a conversation ended."""

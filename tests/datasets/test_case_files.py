@@ -176,3 +176,15 @@ def test_an_unused_column_of_references_is_named_once(save, caplog):
     assert "--field 'expected_output=gold answer'" in warning
     (item, _) = load_items("a.csv", fields={"expected_output": "gold answer"})
     assert (item.expected_output, len(caplog.messages)) == ("Ha", 1)
+
+
+def test_an_exported_failure_keeps_its_own_checks_and_fails_again(tmp_path):
+    def agent(query):
+        return "Take a voucher"
+
+    case = Case("Refund me", metrics=["never_says:voucher"], metadata={"shop": "Oslo"})
+    evaluate_sync([case], [metrics.non_empty()], agent=agent, journal=tmp_path / "run")
+    export_failures(tmp_path / "run", tmp_path / "failed.yaml")
+    (again,) = load_cases(tmp_path / "failed.yaml")
+    assert (again.metrics, again.metadata) == (case.metrics, case.metadata)
+    assert evaluate_sync([again], [metrics.non_empty()], agent=agent).verdict == "fail"
