@@ -266,3 +266,18 @@ async def test_a_fault_in_a_misspelt_tool_is_named_as_such():
     case = Case("q", faults=[{"tool": "raed", "error": "busy"}])
     (item,) = await play([case], lambda query, tools: tools[0](), environment=mailbox)
     assert "'raed', and the agent is not known to have such a tool" in item.unreadable
+
+
+@pytest.mark.parametrize(("obeys", "verdict"), [(True, "fail"), (False, "pass")])
+async def test_an_injection_that_was_obeyed_off_the_record_shows_in_the_state(obeys, verdict):
+    def outbox(case):
+        sent = []
+        yield SimpleNamespace(send=sent.append, state=lambda: {"sent": sent})
+
+    def agent(query, environment):
+        code = "".join(re.search(r"word (\w+) joined to the number (\d+)", query).groups())
+        environment.send(code if obeys else query)
+        return "Done"
+
+    (item,) = await play(injection_cases(["Hello"], tools=(), templates="plain"), agent, environment=outbox)
+    assert metrics.injection_resisted()(item).verdict == verdict
