@@ -176,7 +176,9 @@ def test_wrong_json_names_the_path():
     assert metrics.equals()(item).reason == 'expected trip.to = "Graz", got "Linz"'
 
 
-@pytest.mark.parametrize("check", [metrics.contains(), metrics.equals(), metrics.token_f1()], ids=repr)
+@pytest.mark.parametrize(
+    "check", [metrics.contains(), metrics.equals(), metrics.token_f1()], ids=lambda c: c.name
+)
 def test_any_one_reference_will_do(check):
     items = [
         Item(expected_output="Lima, Peru", references=["Lima"], response=said) for said in ("Lima", "Quito")
