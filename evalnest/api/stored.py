@@ -14,6 +14,7 @@ from evalnest.journal.query import Moment
 from evalnest.journal.window import RunSummary
 from evalnest.model import Item, ItemResult, JournalError, UsageError, codec
 from evalnest.reports import Gate, Report
+from evalnest.stats.tally import Tally
 
 
 class StoredReport(Report):
@@ -52,6 +53,10 @@ class StoredReport(Report):
     def trend(self, interval: timedelta | None = None) -> list[TrendPoint]:
         """The verdicts in each interval, overall and by metric. By default there are at most 30 or so."""
         return self.journal.trend(interval, self.window)
+
+    def _part(self, items: Sequence[ItemResult], tally: Tally) -> Report:  # type: ignore[override]
+        """An agent's parts have no journal of their own."""
+        return Report(items, self.sources, self.info, tally=tally)
 
 
 class ResumedReport(StoredReport):

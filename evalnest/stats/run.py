@@ -130,11 +130,12 @@ class RunStats:
     def agents(self) -> dict[str, Self]:
         """For each agent of a workflow, the statistics of its own parts."""
         return {
-            name: type(self)(
-                _Picked(self.items, partial(_part_of, name)), self.sources, self.info, tally=tally
-            )
+            name: self._part(_Picked(self.items, partial(_part_of, name)), tally)
             for name, tally in self.tally.agents.items()
         }
+
+    def _part(self, items: Sequence[ItemResult], tally: Tally) -> Self:
+        return type(self)(items, self.sources, self.info, tally=tally)
 
 
 def _part_of(agent: str, result: ItemResult) -> ItemResult | None:
