@@ -14,7 +14,22 @@ def _refuse(self: object, *args: Any, **kwargs: Any) -> NoReturn:
     raise TypeError("an item's data is read-only; change a copy, made with .copy() or copy.deepcopy()")
 
 
-class FrozenDict(dict[Any, Any]):
+class _ThawedWhenCopied:
+    __slots__ = ()
+
+    def copy(self) -> Any:
+        return thaw(self)
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return thaw(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return freeze, (thaw(self),)
+
+
+class FrozenDict(_ThawedWhenCopied, dict[Any, Any]):
     """A dict that cannot be changed. Its copies are plain dicts. Make one with `freeze`."""
 
     __slots__ = ("_levels",)
@@ -23,19 +38,8 @@ class FrozenDict(dict[Any, Any]):
 
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
-    def copy(self) -> Any:
-        return thaw(self)
 
-    __copy__ = copy
-
-    def __deepcopy__(self, memo: object) -> Any:
-        return thaw(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return freeze, (thaw(self),)
-
-
-class FrozenList(list[Any]):
+class FrozenList(_ThawedWhenCopied, list[Any]):
     """A list that cannot be changed. Its copies are plain lists. Make one with `freeze`."""
 
     __slots__ = ("_levels",)
@@ -43,17 +47,6 @@ class FrozenList(list[Any]):
 
     __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
     append = clear = extend = insert = pop = remove = reverse = sort = _refuse
-
-    def copy(self) -> Any:
-        return thaw(self)
-
-    __copy__ = copy
-
-    def __deepcopy__(self, memo: object) -> Any:
-        return thaw(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return freeze, (thaw(self),)
 
 
 class Immutable:
