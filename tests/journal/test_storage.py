@@ -6,8 +6,8 @@ import stat
 from contextlib import closing
 from pathlib import Path
 
+import anyio
 import pytest
-import trio
 
 from evalnest import (
     Gate,
@@ -176,7 +176,7 @@ def test_a_locked_journal_stops_a_batch_and_not_a_service(tmp_path, monkeypatch,
 
 def test_a_second_batch_is_refused(tmp_path):
     async def never_answers(query):
-        await trio.sleep_forever()
+        await anyio.sleep_forever()
 
     running = open_run(["q"], [metrics.non_empty()], agent=never_answers, journal=tmp_path)
     with running, pytest.raises(JournalError, match="its own folder"):
