@@ -1,4 +1,5 @@
 import os
+from asyncio.selector_events import _SelectorTransport
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,19 @@ for name in [
 ]:
     del os.environ[name]
 os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
+
+
+def finalize_as_closed(transport, finalize=_SelectorTransport.__del__):
+    """Tests drop frameworks' clients unclosed, on the one loop that `evaluate_sync` keeps.
+
+    asyncio's finalizer frees a socket's number but leaves the transport open. The client's own finalizer
+    closes it later, which stops the loop from reading whichever socket has that number by then.
+    """
+    transport._closing, transport._conn_lost = True, 1
+    finalize(transport)
+
+
+_SelectorTransport.__del__ = finalize_as_closed
 
 
 @pytest.fixture(scope="session")
