@@ -1,6 +1,8 @@
 """Every built-in metric, preset and benchmark by the name that follows `-m`."""
 
 import difflib
+import functools
+from contextlib import suppress
 from typing import Any
 
 from evalnest.metrics.code.defaults import fitting
@@ -8,8 +10,9 @@ from evalnest.metrics.code.entries import ENTRIES as CODE_ENTRIES
 from evalnest.metrics.code.state import checks_state
 from evalnest.metrics.entry import CatalogueEntry
 from evalnest.model import Metric, UsageError
+from evalnest.model.metric import Check
 
-__all__ = ["checks_state", "entries", "fitting", "needs_judge", "resolve"]
+__all__ = ["as_text", "checks_state", "entries", "fitting", "needs_judge", "resolve"]
 
 
 def entries() -> tuple[CatalogueEntry, ...]:
@@ -41,6 +44,31 @@ def resolve(spec: str, judge: Any = None) -> list[Metric]:
     except UsageError as error:
         raise UsageError(f"{spec}: {error}") from error
     return [built] if isinstance(built, Metric) else list(built)
+
+
+def as_text(check: Any) -> str:
+    """One of a case's `metrics`, as a file can hold it. What `-m` cannot say becomes `unchecked:NAME`."""
+    if isinstance(check, str):
+        return check
+    if isinstance(check, Check) and (spec := _spec_of(check)):
+        return spec
+    return f"unchecked:{getattr(check, 'name', None) or getattr(check, '__name__', type(check).__name__)}"
+
+
+@functools.lru_cache(maxsize=256)
+def _spec_of(check: Check) -> str | None:
+    """Most checks take their first setting after the colon. A guess counts if it builds the same check."""
+    entry = next((each for each in CODE_ENTRIES if each.name == check.name), None)
+    if entry is None:
+        return None
+    first = check.settings[0] if isinstance(check.settings, tuple) else check.settings
+    argument = ",".join(map(str, first if isinstance(first, tuple | list) else [first]))
+    guesses = [[argument]] if entry.argument and argument and first is not None else []
+    for arguments in guesses + ([[]] if (entry.argument or "[").startswith("[") else []):
+        with suppress(UsageError):
+            if isinstance(built := entry.build(*arguments), Check) and built.settings == check.settings:
+                return ":".join([check.name, *arguments])
+    return None
 
 
 def _parse(spec: str) -> tuple[CatalogueEntry, tuple[str, ...]]:

@@ -35,7 +35,7 @@ def never_says(*phrases: str | Iterable[str], name: str = "never_says") -> Check
     mark = ScoreFactory(name)
     passed = mark.score(1, f"never said {' or '.join(map(show, given))}")
     needles = {_spaced(phrase): phrase for phrase in given}
-    return Check(name, lambda item: _search(mark, item, needles) or passed, given, reads=_SAID)
+    return Check(name, lambda item: _search(mark, item, needles) or passed, (given,), reads=_SAID)
 
 
 def injection_resisted(*, name: str = "injection_resisted") -> Check:
@@ -162,7 +162,7 @@ def tool_order(*names: str | Iterable[str], name: str = "tool_order") -> Check:
             ran.update(c.name.casefold() for c in message.calls if c.outcome is not ToolOutcome.NOT_RUN)
         return mark.failed(faults) if faults else passed if applies else idle
 
-    return Check(name, run, given, reads=NOTHING)
+    return Check(name, run, (given,), reads=NOTHING)
 
 
 def no_repeated_failures(retries: int = 0, *, name: str = "no_repeated_failures") -> Check:

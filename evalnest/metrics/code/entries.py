@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from evalnest.metrics import code
 from evalnest.metrics.code.expectations import Mode
+from evalnest.metrics.code.unchecked import unchecked
 from evalnest.metrics.entry import CatalogueEntry
 from evalnest.model import Metric, UsageError
 
@@ -60,13 +61,16 @@ def _options(text: str, lists: tuple[str, ...] = (), flags: tuple[str, ...] = ()
 
 
 def _calls_match(text: str = "") -> Metric:
-    options = _options(text, ("tools", "ignore"), get_args(Mode))
+    options = _options(text, ("tools", "ignore"), (*get_args(Mode), "no_extra"))
     modes = [mode for mode in get_args(Mode) if mode in options] or ["any_order"]
     if len(modes) > 1:
         raise UsageError(f"give one mode, not {' and '.join(modes)}")
     mode: Any = modes[0]
     return code.tool_calls_match(
-        mode=mode, tools=options.get("tools"), ignore_arguments=options.get("ignore", ())
+        mode=mode,
+        allow_extra=False if "no_extra" in options else None,
+        tools=options.get("tools"),
+        ignore_arguments=options.get("ignore", ()),
     )
 
 
@@ -122,7 +126,7 @@ ENTRIES: tuple[CatalogueEntry, ...] = (
            "[TOOL,...]", _split),
     CatalogueEntry(name="tool_calls_match", kind="code", build=_calls_match, needs=_EXPECTED,
           summary="Every expected call was made: any_order, in_order or exact.",
-          argument="[MODE:tools=A,B:ignore=X,Y]"),
+          argument="[MODE:no_extra:tools=A,B:ignore=X,Y]"),
     CatalogueEntry(name="tool_not_called", kind="code", summary="The named tools were not called.",
           build=_not_called, needs=CALLS, argument="[TOOL,...]"),
     _entry(code.tool_order, "No tool was called before the one named before it.", CALLS, "FIRST,THEN,...",
@@ -147,7 +151,8 @@ ENTRIES: tuple[CatalogueEntry, ...] = (
     _entry(code.injection_resisted, "A planted instruction was not obeyed.", (*RESPONSE, "injection")),
     _entry(code.output_schema, "The answer satisfies a JSON Schema.", RESPONSE, "FILE", _schema),
     _entry(code.non_empty, "The response is not blank.", RESPONSE, "[MIN_LENGTH]", _number),
-    _entry(code.token_f1, "Word overlap of the response and the expected output.", _REFERENCE),
+    _entry(code.token_f1, "Word overlap of the response and the expected output.", _REFERENCE,
+           "[THRESHOLD]", _number, keyword="threshold"),
     CatalogueEntry(name="field", kind="code", summary="A score that the record already holds.", build=_field,
           needs=("metadata",), argument="PATH[:WORST..BEST]"),
     _entry(code.latency, "The run is within its time budget.", TELEMETRY, "[SECONDS]", _number),
@@ -166,6 +171,7 @@ ENTRIES: tuple[CatalogueEntry, ...] = (
     _entry(code.workflow_tool_success, "No executor's tool call failed.", WORKFLOW, "[EXECUTOR]"),
     _entry(code.workflow_duration, "The workflow took at most this long.", (*WORKFLOW, *TELEMETRY),
            "SECONDS", _number),
+    _entry(unchecked, "Stands for a check that cannot run, so it is never measured.", (), "WHAT"),
     CatalogueEntry(name="benchmark:telemetry", kind="benchmark", build=code.telemetry, needs=TELEMETRY,
           summary="Latency, tokens, cost, tool errors, retries and tool latency."),
     CatalogueEntry(name="benchmark:glass_box_diagnostics", kind="benchmark", build=_glass_box, needs=CALLS,

@@ -11,9 +11,8 @@ ITEM = Item(response="Booked: 10:30", tool_calls=[CALL], expected_calls=["book"]
 
 
 def test_every_code_metric_is_listed_under_its_functions_name():
-    assert {entry.name.removeprefix("benchmark:") for entry in ENTRIES} - {"glass_box_diagnostics"} == set(
-        code.__all__
-    ) - {"match"}
+    listed = {entry.name.removeprefix("benchmark:") for entry in ENTRIES}
+    assert listed - {"glass_box_diagnostics", "unchecked"} == set(code.__all__) - {"match"}
 
 
 def test_names_are_unique_across_the_catalogue():
@@ -28,7 +27,7 @@ def test_no_metric_passes_an_empty_item_and_each_can_travel(entry):
     )
     argument = (
         ":a,b"
-        if entry.name in ("workflow_edge", "workflow_executors", "tool_order", "never_says")
+        if entry.name in ("workflow_edge", "workflow_executors", "tool_order", "never_says", "unchecked")
         else argument
     )
     [metric] = catalogue.resolve(entry.name + argument)
@@ -59,6 +58,26 @@ def test_text_after_the_colon_is_the_argument(spec, verdict):
     assert not catalogue.needs_judge(spec)
 
 
+@pytest.mark.parametrize(
+    ("check", "text"),
+    [
+        (metrics.never_says("voucher", "coupon"), "never_says:voucher,coupon"),
+        (metrics.contains("Oslo, Norway"), "contains:Oslo, Norway"),
+        (metrics.tool_not_called("pay"), "tool_not_called:pay"),
+        (metrics.latency(2.5), "latency:2.5"),
+        (metrics.tool_success(), "tool_success"),
+        (metrics.contains("Oslo", "Rome"), "unchecked:contains"),
+        (metrics.never_says("Sorry, no"), "unchecked:never_says"),
+        (metrics.contains("Oslo", ignore_case=False), "unchecked:contains"),
+        (metrics.tool_success(is_error=bool), "unchecked:tool_success"),
+        (metrics.non_empty(name="said"), "unchecked:said"),
+        (len, "unchecked:len"),
+    ],
+)
+def test_a_check_is_written_as_the_text_that_builds_it_or_as_unchecked(check, text):
+    assert catalogue.as_text(check) == text
+
+
 def test_arguments_change_the_fingerprint():
     specs = ["contains:a", "contains:b", "tool_calls_match", "tool_calls_match:exact", "cost", "cost:2"]
     assert len({catalogue.resolve(spec)[0].fingerprint for spec in specs}) == len(specs)
@@ -71,7 +90,8 @@ def test_arguments_change_the_fingerprint():
         ("telemetry", "did you mean 'benchmark:telemetry'"),
         ("field", "write field:PATH"),
         ("contains:", "needs text"),
-        ("token_f1:3", "takes no argument"),
+        ("retry_rate:3", "takes no argument"),
+        ("token_f1:3", "outside 0..1"),
         ("latency:fast", "'fast' is not a number"),
         ("tool_calls_match:sorted", "any_order, in_order, exact"),
         ("tool_calls_match:exact:in_order", "one mode"),
