@@ -1,11 +1,7 @@
 """A guardrail: the verdict of some sources on one item, as soon as it is certain."""
 
-import math
 import threading
-import time
 from collections.abc import Iterable, Mapping, Sequence
-
-import trio
 
 from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.redaction import Redaction
@@ -88,27 +84,3 @@ class Guardrail:
     def _outcome(self, source: str, key: Key, cause: Cause, why: str) -> Outcome:
         known = self._leaves.get((source, key), ())
         return self._outcomes.get((source, key)) or self.plans[source].skipped(cause, why, known)
-
-
-class RightOfWay:
-    """Background work shares the kernel's loop and the GIL with guardrails, so it makes way for them."""
-
-    SMALL_BATCH, SMALL_FOR = 8, 10.0
-    """For so many seconds after a guardrail, the next must not find a long batch under way."""
-    LONGEST_PAUSE = 0.02
-    """A guardrail that takes longer is waiting for a call, which background work does not delay."""
-
-    def __init__(self) -> None:
-        self._claimed_at = -math.inf
-        self._verdict: Promise[ItemResult] | None = None
-
-    def claim(self, guardrail: Guardrail) -> None:
-        self._claimed_at, self._verdict = time.monotonic(), guardrail.verdict
-
-    def batch_size(self) -> int | None:
-        return self.SMALL_BATCH if time.monotonic() < self._claimed_at + self.SMALL_FOR else None
-
-    async def give_way(self) -> None:
-        verdict, self._verdict = self._verdict, None
-        if verdict is not None and await verdict.wait_for(self.LONGEST_PAUSE):
-            await trio.sleep(0.001)  # so that its caller gets the GIL

@@ -13,7 +13,7 @@ from evalnest.actors.branch import SourceBranch
 from evalnest.actors.breaker import MAX_URGENT
 from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.evaluator import is_quick
-from evalnest.actors.guardrail import Guardrail, RightOfWay
+from evalnest.actors.guardrail import Guardrail
 from evalnest.actors.intake import INTAKE, Intake
 from evalnest.actors.ledger import Ledger, SourceCounts
 from evalnest.actors.leftovers import Leftovers
@@ -21,6 +21,7 @@ from evalnest.actors.losses import Losses
 from evalnest.actors.memory import KEPT_BYTES
 from evalnest.actors.messages import ToSplitter
 from evalnest.actors.pipeline import Folder, Pipeline, new_run_info
+from evalnest.actors.priority import SMALL_BATCH, RightOfWay, Throttle
 from evalnest.actors.recorder import BackgroundRecorder, Recorder
 from evalnest.actors.redaction import Redact
 from evalnest.actors.reporter import Write
@@ -31,6 +32,7 @@ from evalnest.journal.format import source_version
 from evalnest.kernel import Actor, Child, Log, Promise
 from evalnest.model import Cause, Item, ItemResult, RunInfo, SourceResult, UsageError
 from evalnest.model.events import Event, EventsMissed
+from evalnest.model.redaction import TextRule
 from evalnest.model.splitting import Split, for_service
 
 log = logging.getLogger("evalnest")
@@ -40,6 +42,8 @@ RESULTS_KEPT = 1_000
 REST = 0.01
 """Seconds between a busy service's looks at its intake. An idle one looks at once."""
 MOST_RESTS = 100
+TEXT_RULE_COST = 8
+"""An item under `redact_text` holds the GIL for as long as this many others."""
 QUICK_BYTES = 1_000_000
 """A larger item is never checked in its caller's thread."""
 _FORKED = Cause.CRASHED, "the service was opened before a fork; open it in each worker, after the fork"
@@ -64,6 +68,7 @@ class ServicePipeline(Pipeline):
         drain: float,
         max_bytes: int,
     ) -> None:
+        self._right_of_way = RightOfWay()
         super().__init__(
             sources,
             info,
@@ -81,7 +86,8 @@ class ServicePipeline(Pipeline):
         self._express: Actor[ToSplitter] = Actor(
             "guardrails", self._previewer, capacity=MAX_URGENT, grace=2, on="kernel"
         )
-        self._right_of_way = RightOfWay()
+        self._throttle = self._new_throttle()
+        self._item_cost = TEXT_RULE_COST if isinstance(redact, TextRule) else 1
         self._can_preview = redact is None and not callable(split)  # users' functions may block
         self._losses, self._built_in = Losses(), os.getpid()
         self._process: int | None = None
@@ -118,11 +124,11 @@ class ServicePipeline(Pipeline):
         quick = (
             self._can_preview and size < QUICK_BYTES and all(is_quick(each, item) for each in plans.values())
         )
+        if not quick:  # first, since waking the kernel lets go of the GIL
+            self._right_of_way.claim(guardrail.verdict)
         position = self._admit(self._splitter if quick else self._express, item, size, ticket, guardrail)
         if quick and position is not None:
             self._previewer.preview(item, position, guardrail)
-        elif position is not None:
-            self._right_of_way.claim(guardrail)
         return guardrail
 
     def note_loss(self, what: str, count: int) -> None:
@@ -219,10 +225,14 @@ class ServicePipeline(Pipeline):
             if len(mailbox) or not (self._intake.is_open and self.ledger.unsettled):
                 break
             await trio.sleep(REST)
-        await self._right_of_way.give_way()
+        while pause := self._throttle.pause():
+            await trio.sleep(pause)
 
     def _batch_size(self) -> int:
-        return self._right_of_way.batch_size() or super()._batch_size()
+        return (SMALL_BATCH if self._right_of_way.in_use else super()._batch_size()) // self._item_cost
+
+    def _new_throttle(self) -> Throttle:
+        return Throttle(self._right_of_way)
 
     def _children(self) -> list[Child]:
         return [*([self._recorder.actor] if self._recorder else []), *super()._children(), self._express]

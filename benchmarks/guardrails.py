@@ -35,6 +35,7 @@ async def measure(checks, guard, *, busy, redact=None):
                 service.submit(item)
             while service.statistics().sources["guard"].pending:
                 await asyncio.sleep(0.01)
+        scored, started = service.statistics().sources["guard"].scored, time.perf_counter()
         for _ in range(checks):
             while busy and service.room:
                 service.submit(item)
@@ -43,9 +44,10 @@ async def measure(checks, guard, *, busy, redact=None):
             result = await service.check(item, ["guard"], budget=5)
             times.append(time.perf_counter() - began)
             assert result.verdict == "pass", result
-        assert service.statistics().sources["judged"].skipped
+        counts, seconds = service.statistics().sources, time.perf_counter() - started
+        assert counts["judged"].skipped
     cuts = statistics.quantiles(times, n=100)
-    return cuts[49], cuts[98]
+    return cuts[49], cuts[98], max(times), (counts["guard"].scored - scored) / seconds
 
 
 def main():
@@ -54,18 +56,16 @@ def main():
     checks, worst = parser.parse_args().checks, 0.0
     logging.getLogger("evalnest").setLevel(logging.ERROR)
     built_in = [metrics.non_empty(), metrics.tool_success(), metrics.regex(r"\w")]
-    header("Guardrail", "Kernel", "p50", "p99")
+    header("Guardrail", "Kernel", "p50", "p99", "Slowest", "Items a second")
     for name, guard, redact in (
         ("Three built-in checks", built_in, None),
         ("The same, with `redact`", built_in, evalnest.redact_text(str.strip)),
         ("A function of the user's", [lambda item: True], None),
     ):
         for busy in (False, True):
-            count = checks if guard is built_in and not redact else checks // 10 if busy else checks // 2
-            p50, p99 = asyncio.run(measure(count, guard, busy=busy, redact=redact))
-            row(name, "busy" if busy else "waiting", duration(p50), duration(p99))
-            if guard is built_in and not redact:
-                worst = max(worst, p99)
+            p50, p99, slowest, rate = asyncio.run(measure(checks, guard, busy=busy, redact=redact))
+            row(name, "busy" if busy else "waiting", *map(duration, (p50, p99, slowest)), f"{rate:,.0f}")
+            worst = max(worst, p99)
     return worst >= P99_LIMIT
 
 
