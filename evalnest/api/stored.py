@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import overload
 
@@ -108,10 +109,17 @@ def stored_report(journal: JournalReader, span: ItemFilter, *, lazy: bool) -> St
 
 
 def stored_items(folder: Folder) -> Iterator[Item]:
-    """A stored run's transcripts, to score with new sources without running the agent."""
+    """A stored run's transcripts, to score with new sources without running the agent.
+
+    If the run lacks items, as after an interruption, a loss or retention, an unreadable one stands for them.
+    """
     journal = JournalReader(folder)
-    journal.verify()
-    return (stored.item for stored in journal.items())
+    items = (stored.item for stored in journal.items())
+    if not journal.verify().last or (info := journal.summary().info).complete:
+        return items
+    why = " ".join(info.notes) if journal.manifest().service else "Finish it with --resume."
+    missing = f"{folder}: the run is not complete, so items may be missing. {why}"
+    return chain(items, [Item(id="missing-items", unreadable=missing)])
 
 
 def verify(folder: Folder, head: str | None = None) -> str:

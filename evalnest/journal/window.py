@@ -65,9 +65,6 @@ def describe(
         notes.append(
             f"This covers the items{since}{'' if window.until is None else f' until {_clock(window.until)}'}."
         )
-    if chain.horizon is not None and window.since is None:
-        dropped = f"the items up to {_clock(chain.horizon)}" if chain.horizon else "the oldest items"
-        notes.append(f"Retention has dropped {dropped}.")
     if erased := sum(each.items for each in contents.bodies("erasure", Erasure)):
         notes.append(
             f"{erased:,} item{' was' if erased == 1 else 's were'} erased. The figures still count them."
@@ -155,8 +152,9 @@ def _gaps(contents: Contents, window: ItemFilter, path: Path) -> Iterator[str]:
         who = "A service has" if running == 1 else f"{running} service processes have"
         yield f"{who} not ended, so records may be missing."
     horizon = read_chain(db).horizon
-    if horizon and window.since is not None and window.since <= horizon:
-        yield f"Retention has cut this window short: it dropped the items up to {_clock(horizon)}."
+    if horizon is not None and (window.since or 0) <= horizon:
+        dropped = f"the items up to {_clock(horizon)}" if horizon else "the oldest items"
+        yield f"Retention has cut this window short: it dropped {dropped}. Give a later time as since."
     if window.since is not None or window.until is not None:
         untimed, first = db.execute(
             "SELECT (SELECT count(*) FROM items WHERE time IS NULL), (SELECT min(time) FROM items)"
