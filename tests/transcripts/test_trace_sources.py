@@ -11,6 +11,7 @@ from evalnest.transcripts import is_complete_trace, read_item, read_traces
 ASK = {"role": "user", "content": "Renew book 7"}
 CALL = {"role": "assistant", "tool_calls": [{"id": "c1", "name": "renew", "args": {"book": 7}}]}
 RESULT = {"role": "tool", "tool_call_id": "c1", "content": "done"}
+HANDOFF = {"role": "assistant", "tool_calls": [{"id": "c1", "name": "transfer_to_clerk", "args": {}}]}
 ANSWER = {"role": "assistant", "content": "Renewed"}
 
 
@@ -51,7 +52,13 @@ def agent(parent=None):
     [
         ([*run(), agent()], True),
         ([*run(), agent("http")], True),
-        (run("http"), True),
+        ([*run(), of_kind("CHAIN", "root", "http", 0, 9)], True),
+        ([*run(), span("root", "caller", 0, 9, {"http.request.method": "POST"})], True),
+        (run("absent"), False),
+        (run("absent")[2:], False),
+        ([*run(), of_kind("CHAIN", "root", "graph", 0, 9, metadata='{"langgraph_node": "plan"}')], False),
+        ([chat("first", "root", 1, [ASK], HANDOFF), agent("team")], False),
+        ([*run(), agent("team"), agent("team") | {"span_id": "next"}], False),
         (run()[:1], False),
         (run()[:2], False),
         (run()[1:2], False),

@@ -15,6 +15,8 @@ from evalnest.transcripts.traces import openinference, otel, runs, vercel
 from evalnest.transcripts.traces.span import Span
 
 CONVENTIONS = (runs, otel, openinference, vercel)
+HANDOFFS = ("transfer_to_", "handoff_to_")
+"""How the name of a tool begins that passes the conversation to another agent."""
 
 
 @define(eq=False)

@@ -1,7 +1,7 @@
 """Whether a trace is whole. Exporters send spans as they end, so a trace often comes in several pieces."""
 
 from evalnest.transcripts.traces import runs
-from evalnest.transcripts.traces.activity import Activity, kind_of
+from evalnest.transcripts.traces.activity import HANDOFFS, Activity, kind_of
 from evalnest.transcripts.traces.conversation import TraceDialogue
 from evalnest.transcripts.traces.span import Span
 
@@ -21,10 +21,8 @@ def missing_part(spans: list[Span], activity: Activity, dialogue: TraceDialogue)
     absent = sorted({span.parent_id for span in tops if span.parent_id is not None})
     if not absent:
         return None
-    # One absent parent may be an HTTP request or a job, which says nothing of the agent.
-    if len({span.parent_id for span in tops}) == 1 and (
-        (len(tops) == 1 and kind_of(tops[0]) in ("agent", None)) or _ends_on_an_answer(activity, dialogue)
-    ):
+    # The absent parent of one whole run may be an HTTP request or a job, which says nothing of the agent.
+    if len(tops) == 1 and _is_whole_run(tops[0], dialogue):
         return None
     return f"it lacks the span {absent[0]}, which encloses others"
 
@@ -47,12 +45,12 @@ def _tops(spans: list[Span], activity: Activity) -> list[Span]:
     return tops
 
 
-def _ends_on_an_answer(activity: Activity, dialogue: TraceDialogue) -> bool:
-    if not activity.models:
-        return bool(activity.agents)
-    last = activity.models[-1].span
-    if activity.tools and activity.tools[-1].span.start > last.start:
-        return False
-    said = [entry for entry in dialogue.entries if entry.message.role == "assistant"]
-    reasons = str(last.attributes.get("gen_ai.response.finish_reasons", ""))
-    return not (said and said[-1].calls) and "tool" not in reasons
+def _is_whole_run(span: Span, dialogue: TraceDialogue) -> bool:
+    """A model call, a tool's run, a graph's node and an agent that hands over may each have a sequel."""
+    calls = [call for entry in dialogue.entries for call in entry.calls]
+    return (
+        kind_of(span) in ("agent", "chain", None)
+        and not runs.is_logged_by_hand(span)  # Such a run has only other runs around it.
+        and "langgraph_node" not in str(span.attributes.get("metadata"))
+        and not (calls and calls[-1].name.startswith(HANDOFFS))
+    )

@@ -18,7 +18,7 @@ from evalnest.model import (
 from evalnest.transcripts.coerce import as_text, fields_of, first, several
 from evalnest.transcripts.failures import model_outage
 from evalnest.transcripts.tools import read_tools
-from evalnest.transcripts.traces.activity import Activity, Agent, classify_spans, kind_of, read_span
+from evalnest.transcripts.traces.activity import HANDOFFS, Activity, Agent, classify_spans, kind_of, read_span
 from evalnest.transcripts.traces.completeness import missing_part
 from evalnest.transcripts.traces.conversation import TraceDialogue, read_conversation
 from evalnest.transcripts.traces.openinference import reranked
@@ -33,7 +33,6 @@ _OUTPUT_TOKENS = (
 )
 _COSTS = ("gen_ai.usage.cost", "llm.cost.total", "operation.cost")
 _MODELS = ("gen_ai.response.model", "llm.model_name", "gen_ai.request.model")
-_HANDOFFS = ("transfer_to_", "handoff_to_")
 
 
 def item_fields(spans: list[Span]) -> dict[str, Any]:
@@ -203,7 +202,7 @@ def _edges(
         before, source = previous.get(agent.caller), agent.caller
         previous[agent.caller] = agent
         calls = (call for message in produced[before] for call in message.calls) if before else ()
-        if any(call.name.startswith(_HANDOFFS) for call in calls):
+        if any(call.name.startswith(HANDOFFS) for call in calls):
             source = before
         if source is not None:
             edges.append((source.name, agent.name))
