@@ -2,6 +2,7 @@
 
 import ast
 import re
+from contextlib import suppress
 from typing import Any
 
 from evalnest.model.outages import excuse_status
@@ -38,10 +39,21 @@ _ENDINGS = (
     "Please revise the arguments to match the function signature.",  # Semantic Kernel
 )
 _NO_ERROR = re.compile(r"(?i)(?:error: *)?(?:none|null|false|no errors?|ok|0)?\.?").fullmatch
-_TELLING = ("error", "status", "success", 'ok"', "ok'")
-"""An object that reports an error has one of these. Looking for them is quicker than parsing it."""
+_LOG_LINE = re.compile(r"\s*\[?ERROR\]? ").match
 _STATUS_KEYS = ("status", "status_code", "statuscode")
-_ENVELOPE = {*_STATUS_KEYS, "message", "msg", "detail", "details", "reason", "code", "body", "data", "result"}
+_WRAPPERS = ("result", "response", "output", "content", "structuredcontent", "structured_content", "json")
+"""Keys under which a protocol or a framework puts what the tool returned."""
+_PAYLOADS = (*_WRAPPERS, "data", "body", "detail")
+_PROTOCOL = {"jsonrpc", "iserror", "is_error", "meta", "_meta"}
+_ENVELOPE = {
+    *(*_STATUS_KEYS, *_PAYLOADS, *_PROTOCOL),
+    *("message", "msg", "details", "reason", "code", "success", "ok", "headers"),
+}
+_OPENS_AS_ENVELOPE = re.compile(
+    rf"""\{{\s*(?:"id":[^,]*,\s*)?["'](?i:{"|".join(sorted(_ENVELOPE))}|type|text)["']"""
+).match
+_OPENS_AS_BLOCKS = re.compile(r"""\[\s*\{\s*["'](?:type|text|json)["']""").match
+_MOST_WRAPPINGS = 8
 _LONGEST_LITERAL = 10_000
 _STATUS_IN_TEXT = re.compile(r'(?i)\b(?:code|status|status_code|http)[":= ]{1,4}([45]\d\d)\b')
 
@@ -57,31 +69,60 @@ def looks_denied(result: str) -> bool:
     return _DENIAL(result) is not None
 
 
-def looks_like_error(result: str) -> bool:
+def looks_like_error(result: str, depth: int = 0) -> bool:
+    """`depth` counts the envelopes that the text was taken out of."""
     text = result.strip()
     if text.startswith('"'):  # A framework wrote the tool's text as JSON.
-        text = text[1:].removesuffix('"')
+        inner = decoded(text) if text.startswith(('"{', '"[')) else None
+        text = inner if isinstance(inner, str) else text[1:].removesuffix('"')
     if _OPENING(text):
         return not _NO_ERROR(text)
-    if text.endswith(_ENDINGS):
-        return True
-    if not text.startswith("{"):
-        return False
-    return any(map(text.lower().__contains__, _TELLING)) and _reports_error(_object(text))
+    if text.startswith("{"):
+        # Only such an object can report an error, and looking is quicker than parsing.
+        parse = "rror" in text or "RROR" in text or _OPENS_AS_ENVELOPE(text) or _has_false_flag(text)
+    else:
+        parse = _OPENS_AS_BLOCKS(text)
+    return _holds_error(_parsed(text), depth) if parse else text.endswith(_ENDINGS)
 
 
-def _object(text: str) -> dict[Any, Any]:
+def _has_false_flag(text: str) -> bool:
+    return "alse" in text and any(map(text.lower().__contains__, ("success", 'ok"', "ok'")))
+
+
+def _parsed(text: str) -> Any:
     data = decoded(text)
-    if isinstance(data, str) and len(text) <= _LONGEST_LITERAL:
-        try:
-            data = ast.literal_eval(text)  # Several frameworks write a returned dict as Python does.
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return {}
-    return {str(key).lower(): value for key, value in data.items()} if isinstance(data, dict) else {}
+    if isinstance(data, str) and text.startswith(("{", "[")) and len(text) <= _LONGEST_LITERAL:
+        # Several frameworks write a returned dict as Python does.
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return ast.literal_eval(text)
+    return data if isinstance(data, dict | list) else None
 
 
-def _reports_error(data: dict[str, Any]) -> bool:
-    """Only the top level counts, since a record further down may describe someone else's failure."""
+def _holds_error(value: Any, depth: int) -> bool:
+    """A list may describe others' failures, as a search of logs does, so only a lone text block is opened."""
+    if depth > _MOST_WRAPPINGS:
+        return False
+    if isinstance(value, list) and len(value) == 1 and isinstance(block := value[0], dict):
+        is_block = block.get("type") == "text" or len(block) == 1
+        return is_block and _holds_error(block.get("text", block.get("json")), depth + 1)
+    if isinstance(value, str):
+        return not _LOG_LINE(value) and looks_like_error(value, depth)
+    return isinstance(value, dict) and _reports_error(_by_lower_key(value), depth)
+
+
+def _by_lower_key(data: dict[Any, Any]) -> dict[str, Any]:
+    lowered = {str(key).lower(): value for key, value in data.items()}
+    if "jsonrpc" in lowered:
+        lowered.pop("id", None)
+    return lowered
+
+
+def _is_envelope(data: dict[str, Any]) -> bool:
+    """Whether it speaks only of the call, and has no field of a record."""
+    return all(key in _ENVELOPE or key.startswith("error") for key in data)
+
+
+def _reports_error(data: dict[str, Any], depth: int) -> bool:
     error = data.get("error")
     # A fraction is a measurement, such as a standard error.
     if error and not isinstance(error, float) and not (isinstance(error, str) and _NO_ERROR(error)):
@@ -93,16 +134,32 @@ def _reports_error(data: dict[str, Any]) -> bool:
     status = str(data.get("status", data.get("type"))).lower()
     if status == "error":
         return True
+    if status == "text" and "text" in data:
+        return _holds_error(data["text"], depth + 1)
     # A payment or a job that was looked up may have failed, or list errors, while the look-up worked.
-    for key in data:
-        if key not in _ENVELOPE and not key.startswith("error"):
-            return False
-    if data.get("data") or data.get("result"):
+    if not _is_envelope(data):
+        return False
+    if any(_wraps_error(data, key, depth + 1) for key in _PAYLOADS if data.get(key)):
+        return True
+    if any(map(data.get, ("data", "success", "ok", *_WRAPPERS))):
         return False
     for code in map(data.get, _STATUS_KEYS):
         if isinstance(code, (int, float)) and 400 <= code < 600:
             return True
-    errors = data.get("errors")
+    # Further in, a list of errors may be what was asked for, unless it is GraphQL's.
+    errors = data.get("errors") if not depth or "data" in data else None
     return status in ("fail", "failed", "failure") or bool(
         (isinstance(errors, list) and errors) or data.get("error_message") or data.get("errormessage")
     )
+
+
+def _wraps_error(envelope: dict[str, Any], key: str, depth: int) -> bool:
+    """A bare wrapper holds the tool's whole result. Other envelopes may hold a record that was looked up."""
+    inner = envelope[key]
+    if key in _WRAPPERS and envelope.keys() <= {*_WRAPPERS, *_PROTOCOL}:
+        return _holds_error(inner, depth)
+    inner = _parsed(inner) if isinstance(inner, str) else inner
+    fields = _by_lower_key(inner) if isinstance(inner, dict) else {}
+    if str(fields.get("status")).lower().startswith("fail"):  # It may be a job's.
+        del fields["status"]
+    return _is_envelope(fields) and _holds_error(fields, depth)
