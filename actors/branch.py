@@ -24,6 +24,7 @@ from evalnest.actors.messages import (
     ToBreaker,
     ToReporter,
 )
+from evalnest.actors.priority import Throttle
 from evalnest.actors.source import Source
 from evalnest.kernel import Actor, Mailbox, MailboxClosed, Ref, RestartsExhausted, Statistics, Supervisor
 from evalnest.model import Cause
@@ -56,6 +57,7 @@ class SourceBranch:
         drain: float = 30.0,
         max_bytes: int = MAX_QUEUE_BYTES,
         evaluator: EvaluatorFactory = EvaluatorActor,
+        throttle: Throttle | None = None,
     ) -> None:
         self.name, self.plan = source.name, compile_source(source)
         self._drain, self._live, self._stopping = drain, live, False
@@ -71,7 +73,9 @@ class SourceBranch:
             on="kernel",
             on_crash=self._evaluator_crashed,
         )
-        self.breaker = BreakerActor(self.plan, self._evaluator.ref, reporter, live=live, max_bytes=max_bytes)
+        self.breaker = BreakerActor(
+            self.plan, self._evaluator.ref, reporter, live=live, max_bytes=max_bytes, throttle=throttle
+        )
         self._supervisor = Supervisor(source.name, [self._evaluator])
 
     async def offer(self, jobs: Sequence[Job]) -> None:

@@ -26,6 +26,7 @@ from evalnest.actors.messages import (
     ToBreaker,
     ToReporter,
 )
+from evalnest.actors.priority import Throttle
 from evalnest.actors.redaction import Redaction
 from evalnest.kernel import Mailbox, Ref, Signal
 from evalnest.model import Cause, Score
@@ -51,12 +52,14 @@ class BreakerActor:
         *,
         live: bool = False,
         max_bytes: int = MAX_QUEUE_BYTES,
+        throttle: Throttle | None = None,
     ) -> None:
         self.circuit = plan.source.breaker or DefaultBreaker()
         self.capacity = plan.capacity
         """How many jobs the evaluator may hold at once."""
         self.changed = Signal()
         self._plan, self._evaluator, self._reporter, self._live = plan, evaluator, reporter, live
+        self._throttle = throttle
         self._queue: deque[Job] = deque()
         self._urgent: deque[Job] = deque()
         self._max_bytes, self._bytes = max_bytes, 0
@@ -164,10 +167,13 @@ class BreakerActor:
         return None
 
     def _send_jobs(self) -> float:
-        """Give the evaluator what it has room for. Returns the seconds until a probe is due, if jobs wait."""
+        """Give the evaluator what it has room for. Returns the seconds until it is worth trying again."""
         if self._urgent:  # beyond its capacity, since the evaluator puts their calls first
             self._send(self._urgent, self.capacity + MAX_URGENT)
-        return self._send(self._queue, self.capacity)
+        held, capacity, retry = len(self._in_flight), self.capacity, math.inf
+        if self._throttle is not None and self._queue and held < capacity:
+            capacity, retry = self._throttle.limit(held, capacity, self._plan.capacity)
+        return min(self._send(self._queue, capacity), retry if self._queue else math.inf)
 
     def _send(self, queue: deque[Job], capacity: int) -> float:
         circuit = self.circuit

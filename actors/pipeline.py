@@ -17,6 +17,7 @@ from evalnest.actors.evaluator import EvaluatorActor
 from evalnest.actors.ledger import Ledger, SourceCounts
 from evalnest.actors.memory import MAX_QUEUE_BYTES, EventTrimmer
 from evalnest.actors.messages import Job, Settle, ToReporter, ToSplitter
+from evalnest.actors.priority import Throttle
 from evalnest.actors.recorder import Recorder
 from evalnest.actors.redaction import Redact, Redaction
 from evalnest.actors.reporter import ReporterActor, Write
@@ -204,6 +205,9 @@ class Pipeline(ABC):
     def _batch_size(self) -> int:
         return BATCH_SIZE
 
+    def _new_throttle(self) -> Throttle | None:
+        return None
+
     def _begin_journal(self, folder: Folder) -> Recorder:
         self.info = evolve(self.info, commit=current_commit())
         return self._open_journal(folder)
@@ -224,7 +228,12 @@ class Pipeline(ABC):
 
     def _add_branch(self, source: Source) -> None:
         branch = SourceBranch(
-            source, self._reporter.ref, live=self.live, max_bytes=self._max_bytes, evaluator=self._evaluator
+            source,
+            self._reporter.ref,
+            live=self.live,
+            max_bytes=self._max_bytes,
+            evaluator=self._evaluator,
+            throttle=self._new_throttle(),
         )
         description = branch.plan.description
         with self.ledger.lock:
