@@ -1,5 +1,6 @@
 """The record of one run of one case: the user's turns, the agent's replies, and the item that they make."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from attrs import evolve
 
 from evalnest.actors.faults import hidden_approvals, marked_injected, unapplied_fault, with_delivery
 from evalnest.actors.sqlite import wrong_thread
+from evalnest.metrics.catalogue import as_text
 from evalnest.model import (
     Case,
     Ending,
@@ -46,6 +48,8 @@ class Conversation:
         self.id = id or self._name
         self.ended: Ending | None = None
         self.state: Any = None
+        self.unwatched = False
+        """Whether the agent can reach an environment other than through tools that record its calls."""
         self._start: int | None = None
         self._replies: list[Reply] = []
         self._latency, self._calls_recorded, self._tools = 0.0, True, case.tools
@@ -146,7 +150,7 @@ class Conversation:
             messages = [*messages, Message("user", case.query)]
         if self._made:
             messages = marked_injected(messages, self._made)
-        checks = case.metrics and [each for each in case.metrics if isinstance(each, str)]
+        checks = case.metrics and [as_text(each) for each in case.metrics]
         return Item(
             id=self.id,
             case=self._name,
@@ -178,14 +182,19 @@ class Conversation:
             state=self.state,
             ended=self.ended,
             user_telemetry=self._user,
+            hidden_calls=self.unwatched and not self._calls_recorded,
         )
 
     def _add_unreported_calls(self, reported: Sequence[Message]) -> None:
         """What an agent gave to a tool is on record, even if it returns only its answer."""
         calls, earlier = list(self.context.calls), len(self._made)
         self._made += calls
-        if not any(message.calls for message in reported):
-            for number, call in enumerate(calls, earlier + 1):
+        told = Counter(call.name for message in reported for call in message.calls)
+        if told.total() >= len(calls):
+            return
+        for number, call in enumerate(calls, earlier + 1):
+            told[call.name] -= 1
+            if told[call.name] < 0:
                 id = f"tool-call-{number}"
                 self.messages += [
                     Message("assistant", calls=[evolve(call, id=id)]),

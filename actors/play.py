@@ -107,6 +107,8 @@ class Play:
                         environment = OpenEnvironment(stage.options.environment, stack, stage.concurrency)
                         await environment.set_up(context.case)
                         context.environment = environment.value
+                        names = stage.options.agent_function.names
+                        conversation.unwatched = "environment" in names or "tools" not in names
                     if stage.session is not None:
                         self._begin(_OPENING)
                         dialogue = await stage.session.open(context)

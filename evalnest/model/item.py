@@ -177,6 +177,8 @@ class Item(_Task):
     """The time and tokens of a simulated user, which are not in `telemetry`."""
     redacted: tuple[str, ...] = ()
     """The names of the fields that a redact hook changed."""
+    hidden_calls: bool = False
+    """True if the agent could reach an environment in ways that were not recorded."""
     _original: Any = field(default=None, alias="_original", eq=False, repr=False)
     """The fields that depend on each other. `attrs.evolve` passes them on, which shows what it changed."""
 
@@ -215,6 +217,7 @@ class Item(_Task):
         ended: Ending | str | None = None,
         user_telemetry: Telemetry | None = None,
         redacted: Iterable[str] = (),
+        hidden_calls: bool = False,
         _original: Any = None,
     ) -> None:
         run = (query, response, tool_calls, messages, start, calls_recorded, workflow, error, input, output)
@@ -268,6 +271,7 @@ class Item(_Task):
             None if ended is None else fields.choice("ended", Ending, ended),
             None if user_telemetry is None else fields.instance("user_telemetry", Telemetry, user_telemetry),
             () if redacted == () else fields.tuple_of("redacted", str, redacted),
+            hidden_calls is not False and fields.flag("hidden_calls", hidden_calls),
             run,
         )
 

@@ -25,10 +25,12 @@ if TYPE_CHECKING:
 KEY = "$match"
 PATTERN_TIMEOUT = 0.1
 _INLINE_FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x", re.ASCII: "a"}
+_LOOSELY = str.maketrans("'", '"', " ,./-_*^")
 _FIELDS = {
     "anything": set(),
     "one_of": {"values"},
     "pattern": {"pattern"},
+    "loose": {"value"},
     "tolerance": {"value", "within"},
     "predicate": {"name", "code"},
 }
@@ -77,6 +79,11 @@ def may_be_absent(expected: Any) -> bool:
 def pattern(expression: str | re.Pattern[str]) -> Matcher:
     """A string in which the regular expression is found. Anchor it with ^ and $ to match the whole."""
     return _checked({KEY: "pattern", "pattern": pattern_text(expression)})
+
+
+def loose(text: str) -> Matcher:
+    """A string that equals `text` but for case, spaces, the kind of quote, and the marks `,./-_*^`."""
+    return _checked({KEY: "loose", "value": text})
 
 
 def tolerance(value: float, within: float) -> Matcher:
@@ -143,6 +150,8 @@ def _apply(matcher: Mapping[str, Any], actual: Any) -> bool:
         return any(matches(value, actual) for value in matcher["values"])
     if kind == "pattern":
         return isinstance(actual, str) and found(matcher["pattern"], actual)
+    if kind == "loose":
+        return isinstance(actual, str) and _loosely(actual) == _loosely(matcher["value"])
     if kind == "tolerance":
         value, within = matcher["value"], matcher["within"]
         # The slack keeps 1.1 within 0.1 of 1.0, which binary floats deny.
@@ -154,6 +163,10 @@ def _apply(matcher: Mapping[str, Any], actual: Any) -> bool:
         except Exception as error:
             raise Undecided(f"the predicate {matcher['name']} raised {describe(error)}") from error
     return True
+
+
+def _loosely(text: str) -> str:
+    return text.translate(_LOOSELY).lower()
 
 
 def unusable(expected: Any) -> str | None:
@@ -199,6 +212,8 @@ def _flaw(matcher: Mapping[str, Any]) -> str | None:
         value, within = matcher["value"], matcher["within"]
         if not (_is_number(value) and _is_number(within) and math.isfinite(value + within) and within >= 0):
             return f"a tolerance takes a number and a distance of 0 or more, not {value!r} and {within!r}"
+    if kind == "loose" and not isinstance(matcher["value"], str):
+        return f"loose takes text, not {matcher['value']!r}"
     if kind == "pattern":
         try:
             compile_pattern(pattern_text(matcher["pattern"]))
@@ -217,6 +232,7 @@ def show_matcher(matcher: Mapping[str, Any]) -> str:
         "anything": "any value",
         "one_of": "one of {values}",
         "pattern": "text matching /{pattern}/",
+        "loose": '"{value}", in any case or punctuation',
         "tolerance": "{value} ± {within}",
         "predicate": "a value that satisfies {name}",
     }

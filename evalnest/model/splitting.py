@@ -59,6 +59,7 @@ def agent_views(item: Item) -> dict[str, Item]:
             id=f"{item.id}/{name}",
             messages=messages,
             calls_recorded=item.calls_recorded,
+            hidden_calls=item.hidden_calls,
             context=item.context,
             tools=item.tools,
             tags=item.tags,

@@ -14,7 +14,7 @@ AGENT_ERROR, TOOL_ERROR, LOW_SCORE = "agent_error", "tool_error", "low_score"
 """The kinds that need no `Evidence.kind`."""
 
 _READ, _TEXT = 2000, 100
-_ERROR_FIELDS = ("error", "message", "detail", "text", "content")
+_ERROR_FIELDS = ("error", "message", "detail", "text", "content", "result", "output", "response")
 _PREFIX = re.compile(r"^error\b[\s:-]*", re.IGNORECASE)
 _QUOTED = re.compile(r"""(?<!\w)(?:"(?:[^"\\]|\\.)*"|'[^']*'|`[^`]*`)(?!\w)|["\[{].*""")
 _WORD = re.compile(r"[-+$#]?\w(?:[\w@./:,+%-]*[\w%])?")
