@@ -72,9 +72,6 @@ class Recordings:
 
         for item in stored_items(files[0]):
             yield item if self._tools is None else evolve(item, tools=self._tools)
-        if not (manifest := self._journal.manifest()).info.complete and not manifest.service:
-            why = f"{files[0]}: the run is not complete, so items may be missing; finish it with --resume"
-            yield Item(id="missing-items", unreadable=why)
 
 
 def reporting_unreadable(inputs: Iterable[T]) -> Iterator[T]:

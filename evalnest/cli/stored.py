@@ -118,8 +118,9 @@ def erase(run: Path, dry_run: bool, **given: tuple[str, ...]) -> int:
     An item is erased if it matches any of the options. Its verdicts stay, so no figure changes. Services may
     go on writing meanwhile.
     """
-    from evalnest.api import erasing, stored_items
+    from evalnest.api import erasing
     from evalnest.formatting import count, line
+    from evalnest.journal import JournalReader
     from evalnest.journal.bodies import ERASED
     from evalnest.model import codec
 
@@ -142,7 +143,7 @@ def erase(run: Path, dry_run: bool, **given: tuple[str, ...]) -> int:
         )
 
     if dry_run:
-        for item in stored_items(run):
+        for item in (each.item for each in JournalReader(run).items()):
             if item.unreadable != ERASED and matches(item):
                 Screen().write(f"{line(item.id)}\n")
     else:

@@ -13,17 +13,17 @@ _WHOLE = "part_of_turn"
 _OWN_FIELDS = [each.name for each in fields(Item) if each.name not in ("messages", "tool_calls", "_original")]
 
 
-def item_body(item: Item) -> tuple[Item, str]:
-    """What is stored for the item, and its text. One that cannot be written costs no other its record."""
+def item_body(item: Item) -> tuple[Item, bytes]:
+    """What is stored for the item, and its JSON. One that cannot be written costs no other its record."""
     try:
-        return item, codec.to_json(item)
+        return item, codec.to_utf8(item)
     except Exception as error:
         failure = item.error or (item.workflow.fault if item.workflow else None)
         item = Item(id=item.id, error=failure, unreadable=f"the item could not be stored: {describe(error)}")
-        return item, codec.to_json(item)
+        return item, codec.to_utf8(item)
 
 
-def part_body(item: Item, whole: Item, turn: int) -> str | None:
+def part_body(item: Item, whole: Item, turn: int) -> bytes | None:
     """An earlier turn as its differences from `whole`, which is stored at `turn`, if they are few."""
     if item.messages is None or item.messages != (whole.messages or ())[: len(item.messages)]:
         return None
@@ -34,10 +34,10 @@ def part_body(item: Item, whole: Item, turn: int) -> str | None:
             if value is not None and not isinstance(value, str | int):
                 return None
             data[name] = value
-    return codec.to_json(data)
+    return codec.to_utf8(data)
 
 
-def read_item(body: str, whole_at: Callable[[int], Item]) -> Item:
+def read_item(body: bytes, whole_at: Callable[[int], Item]) -> Item:
     data = codec.parse(body)
     if _WHOLE not in data:
         return codec.from_data(data, Item)
@@ -46,15 +46,15 @@ def read_item(body: str, whole_at: Callable[[int], Item]) -> Item:
     return Item(**shared | data, messages=(whole.messages or ())[:count])
 
 
-def outcome_body(outcome: Outcome) -> tuple[Outcome, str]:
-    """What is stored for the outcome, and its text."""
+def outcome_body(outcome: Outcome) -> tuple[Outcome, bytes]:
+    """What is stored for the outcome, and its JSON."""
     # The leaves that need no second try are in `scores` too.
     outcome = evolve(outcome, leaves=(None,)) if outcome.leaves else outcome
     try:
-        return outcome, codec.to_json(outcome)
+        return outcome, codec.to_utf8(outcome)
     except Exception:  # Its numbers can always be written.
         outcome = without_text(outcome, "the details could not be stored")
-        return outcome, codec.to_json(outcome)
+        return outcome, codec.to_utf8(outcome)
 
 
 def without_text(outcome: Outcome, reason: str = ERASED) -> Outcome:

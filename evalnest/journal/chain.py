@@ -7,17 +7,20 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from evalnest.journal.format import BrokenChain, Chain, Erasure, Record, execute_rows
+from evalnest.journal.format import BrokenChain, Chain, Erasure, execute_rows
 from evalnest.model import codec
 
-_SALT = 32
+EncodedRecord = tuple[str, int | None, int | None, str, bytes, float | None]
+"""The fields of a `Record`, with the body as JSON in UTF-8."""
+
+_SALT_BYTES = 16
+_SALTED = "CAST(salt || body AS BLOB)"
 _PIECE = 2047
 _text: Callable[[Any], str] = lru_cache(64, typed=True)(str)
 """Records share their times, and writing out a float takes as long as hashing it."""
 
 
-def sha256(text: str) -> str:
-    data = text.encode("utf-8", "backslashreplace")
+def sha256(data: bytes) -> str:
     if len(data) <= _PIECE:
         return hashlib.sha256(data).hexdigest()
     digest, view = hashlib.sha256(), memoryview(data)
@@ -33,15 +36,14 @@ def read_chain(db: sqlite3.Connection) -> Chain:
     return Chain(*row)
 
 
-def extend_chain(db: sqlite3.Connection, chain: Chain, records: Sequence[Record]) -> Chain:
-    """Store records whose bodies are JSON text."""
+def extend_chain(db: sqlite3.Connection, chain: Chain, records: Sequence[EncodedRecord]) -> Chain:
     number, head, rows = chain.last, chain.head, []
-    salts = os.urandom(len(records) * _SALT // 2).hex()
-    for at, (kind, position, turn, sources, body, time) in enumerate(records):
-        number, salt = number + 1, salts[at * _SALT : (at + 1) * _SALT]
-        head = _link(head, number, kind, position, turn, sources, time, sha256(salt + body))
+    salts = os.urandom(len(records) * _SALT_BYTES).hex(" ", _SALT_BYTES).split()
+    for (kind, position, turn, sources, body, time), salt in zip(records, salts, strict=True):
+        number += 1
+        head = _link(head, number, kind, position, turn, sources, time, sha256(salt.encode() + body))
         rows.append((number, kind, position, turn, sources, time, salt, head, body))
-    execute_rows(db, "INSERT INTO records VALUES {}", rows)
+    execute_rows(db, "INSERT INTO records VALUES {}", rows, last="CAST(? AS TEXT)")
     db.execute("UPDATE chain SET last = ?, head = ?, revision = ?", [number, head, chain.revision])
     return chain._replace(last=number, head=head)
 
@@ -49,8 +51,8 @@ def extend_chain(db: sqlite3.Connection, chain: Chain, records: Sequence[Record]
 def remove_bodies(db: sqlite3.Connection, numbers: Iterable[int]) -> None:
     """The digest takes the salt's place. Without the salt, no guess at the body can be confirmed."""
     for number in numbers:
-        salt, body = db.execute("SELECT salt, body FROM records WHERE number = ?", [number]).fetchone()
-        db.execute("UPDATE records SET salt = ?, body = NULL WHERE number = ?", [sha256(salt + body), number])
+        (salted,) = db.execute(f"SELECT {_SALTED} FROM records WHERE number = ?", [number]).fetchone()
+        db.execute("UPDATE records SET salt = ?, body = NULL WHERE number = ?", [sha256(salted), number])
 
 
 def check_chain(db: sqlite3.Connection, kept_head: str | None = None) -> Chain:
@@ -58,20 +60,24 @@ def check_chain(db: sqlite3.Connection, kept_head: str | None = None) -> Chain:
     chain = read_chain(db)
     number, previous, at_head = chain.pruned, chain.anchor, False
     unexplained, erased = set[int](), set[int | None]()
-    for row in db.execute("SELECT * FROM records ORDER BY number"):
-        found, kind, position, turn, sources, time, salt, stored, body = row
+    query = f"""
+        SELECT number, kind, position, turn, sources, time, hash, coalesce({_SALTED}, salt)
+        FROM records ORDER BY number
+    """
+    for found, kind, position, turn, sources, time, stored, salted in db.execute(query):
         number += 1
         if found != number:
             raise BrokenChain(f"record {number} was removed or moved")
-        digest = salt if body is None else sha256(f"{salt}{body}")
+        has_body = type(salted) is bytes
+        digest = sha256(salted) if has_body else salted
         previous = _link(previous, number, kind, position, turn, sources, time, digest)
         if previous != stored:
             raise changed(number, kind, position, sources)
-        if body is None:
+        if not has_body:
             unexplained.add(number)
             erased.add(position)
         elif kind == "erasure":
-            unexplained -= set(codec.from_json(body, Erasure).records)
+            unexplained -= set(codec.from_json(salted[2 * _SALT_BYTES :], Erasure).records)
         at_head = previous == kept_head or (at_head and (kind == "erasure" or position in erased))
     if unexplained:
         raise BrokenChain(f"the body of record {min(unexplained)} was removed, and no erasure says so")
@@ -107,4 +113,5 @@ def _link(
     time: object,
     digest: str,
 ) -> str:
-    return sha256(f"{previous}\n{number}\n{kind}\n{position}\n{turn}\n{sources}\n{_text(time)}\n{digest}")
+    linked = f"{previous}\n{number}\n{kind}\n{position}\n{turn}\n{sources}\n{_text(time)}\n{digest}"
+    return hashlib.sha256(linked.encode()).hexdigest()

@@ -54,7 +54,7 @@ class Contents:
     def items(self, where: str = "1", values: Sequence[object] = (), order: str = "") -> Iterator[StoredItem]:
         """The items whose row `i` of the index matches, one at a time. By default, in input order."""
         query = f"""
-            SELECT i.number, r.number, r.position, r.turn, r.sources, r.time, r.body
+            SELECT i.number, r.number, r.position, r.turn, r.sources, r.time, CAST(r.body AS BLOB)
             FROM items i CROSS JOIN records r USING (position, turn)
             WHERE r.number >= i.number AND ({where}) ORDER BY {order or "i.position, i.turn"}, i.number
         """
@@ -75,7 +75,7 @@ class Contents:
         by_number = {each.number: each for each in found}
         return [by_number[number] for number in order if number in by_number]
 
-    def item(self, number: int, position: int, body: str) -> Item:
+    def item(self, number: int, position: int, body: bytes) -> Item:
         def whole_at(turn: int) -> Item:
             query = "SELECT min(number), body FROM records WHERE (position, turn) = (?, ?) AND number > ?"
             found, text = self.db.execute(f"{query} AND kind = 'item'", [position, turn, number]).fetchone()
@@ -108,8 +108,6 @@ class SourceCatalog:
         self.described: dict[str, SourceResult] = {}
         """The current sources and the replaced ones."""
         self.service = False
-        self.revised = False
-        """Whether a source's metrics, or the need for it, ever changed."""
         self._versions: dict[str, str] = {}
         self._optional: set[str] = set()
         for manifest in manifests:
@@ -129,8 +127,6 @@ class SourceCatalog:
                     source.required,
                     version,
                 )
-                if was is not None and (was.required, was.metrics) != (source.required, source.metrics):
-                    self.revised = True
                 self.current[name] = self.described[name] = source
                 self._versions[name] = version
         self._optional = {name for name, source in self.described.items() if not source.required}

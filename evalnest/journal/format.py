@@ -129,13 +129,18 @@ def storable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-def execute_rows(db: sqlite3.Connection, statement: str, rows: Sequence[Sequence[object]]) -> None:
-    """Run `statement` with many rows in place of its `{}`. `executemany` would give up the GIL for each."""
+def execute_rows(
+    db: sqlite3.Connection, statement: str, rows: Sequence[Sequence[object]], last: str = "?"
+) -> None:
+    """Run `statement` with many rows in place of its `{}`. `executemany` would give up the GIL for each.
+
+    `last` is the expression for each row's last value.
+    """
     done = 0
     while left := len(rows) - done:
         part = rows[done : done + next((size for size in ROWS_PER_STATEMENT if size <= left), left)]
         done += len(part)
-        marks = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
+        marks = ",".join([f"({'?,' * (len(part[0]) - 1)}{last})"] * len(part))
         db.execute(statement.format(marks), list(chain.from_iterable(part)))
 
 

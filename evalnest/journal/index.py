@@ -6,7 +6,7 @@ its items counted afresh.
 
 import json
 import sqlite3
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from functools import lru_cache
 
 from evalnest.journal.chain import sha256
@@ -61,7 +61,7 @@ class Index:
             body = self._summary.to_json()
             self._db.execute(
                 "UPDATE blocks SET first = ?, last = ?, digest = ?, body = ? WHERE id = ?",
-                [*span, sha256(body), body, self._block],
+                [*span, sha256(body.encode()), body, self._block],
             )
         self._block = 0
 
@@ -147,13 +147,28 @@ def _score_columns(result: ItemResult) -> tuple[str, str]:
     """
     verdicts, values = str(float(item_weight(result.scores, result.weights))) if result.weights else "", ""
     crashed = result.verdict == "fail" and result.error is not None
-    weights: Mapping[str, float] = result.weights or {}
+    weights = result.weights
     for key, score in result.scores.items():
-        name, weight = entry("", key), float(weights.get(key.partition(":")[0], 1)) if weights else 1
-        verdicts += f"{name}{'fail' if crashed else score.verdict}\t{weight}"
-        if (value := 0.0 if crashed else score.value) is not None:
-            values += f"{name}1" if value == 1 else f"{name}{float(value)}"
+        weight = weights.get(key.partition(":")[0], 1) if weights else 1
+        verdict, value = (
+            _score_lines(key, "fail", 0, weight)
+            if crashed
+            else _score_lines(key, score.verdict, score.value, weight)
+        )
+        verdicts += verdict
+        values += value
     return verdicts, values
+
+
+@lru_cache(4096)
+def _score_lines(key: str, verdict: str, value: float | None, weight: float) -> tuple[str, str]:
+    name = entry("", key)
+    return f"{name}{verdict}\t{_number(weight)}", "" if value is None else name + _number(value)
+
+
+def _number(value: float) -> str:
+    """The same text for equal numbers of any type."""
+    return str(int(value) if value in (0, 1) else float(value))
 
 
 @lru_cache(1024)

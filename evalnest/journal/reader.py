@@ -193,7 +193,9 @@ class JournalReader:
 
     def history(self) -> Iterator[tuple[int, Item]]:
         """Every item that the file holds, with its position, including those that a resume replaced."""
-        query = "SELECT number, position, body FROM records WHERE kind = 'item' AND body IS NOT NULL"
+        query = (
+            "SELECT number, position, CAST(body AS BLOB) FROM records WHERE kind = 'item' AND body NOTNULL"
+        )
         with self._contents() as contents:
             yield from ((row[1], contents.item(*row)) for row in contents.db.execute(query))
 

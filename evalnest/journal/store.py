@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Sequence
 
 from evalnest.journal.bodies import ERASED, item_body, outcome_body, part_body, without_text
-from evalnest.journal.chain import extend_chain, read_chain, sha256
+from evalnest.journal.chain import EncodedRecord, extend_chain, read_chain, sha256
 from evalnest.journal.contents import Contents, StoredItem
 from evalnest.journal.format import Record
 from evalnest.journal.index import BLOCK_SIZE, UNCOUNTED, Index
@@ -25,7 +25,7 @@ class Store:
         """Whether some items may be in no block."""
         self._index = Index(db, owner)
         self._unsettled: dict[Key, StoredItem] = {}
-        self._texts: dict[int, tuple[Outcome, tuple[Outcome, str]]] = {}
+        self._texts: dict[int, tuple[Outcome, tuple[Outcome, bytes]]] = {}
         self._tidied = 0
         db.execute(
             "DELETE FROM blocks WHERE version != ? OR (owner = ? AND body IS NULL)", [TALLY_VERSION, owner]
@@ -35,43 +35,40 @@ class Store:
         self._catch_up()
         sources, revision = self.contents.sources, self.chain.revision
         wholes = {each.position: each for each in records if each.turn and each.kind == "item"}
-        encoded: list[Record] = []
+        encoded: list[EncodedRecord] = []
         touched: dict[Key, StoredItem] = {}
-        for record in records:
-            kind, position, turn, names, body, time = record
+        last = self.chain.last
+        for kind, position, turn, names, body, time in records:
             if position is None or turn is None:
                 revision += kind != "loss"
                 if kind == "run" and sources.add(body):
                     self.uncount("1")
-                text = codec.to_json(body)
+                text = codec.to_utf8(body)
             elif kind == "item":
                 whole, part = wholes.get(position), None
                 if whole is not None and whole.turn is not None and turn < whole.turn:
                     part = part_body(body, whole.body, whole.turn)
                 item, text = item_body(body) if part is None else (body, part)
-                number, owed = (
-                    self.chain.last + len(encoded) + 1,
-                    dict.fromkeys(names.split(":") if names else ()),
-                )
-                touched[position, turn] = StoredItem((position, turn), item, owed, time, number, {})
+                key, owed = (position, turn), dict.fromkeys(names.split(":") if names else ())
+                touched[key] = StoredItem(key, item, owed, time, last + len(encoded) + 1, {})
             else:
-                if (stored := touched.get((position, turn)) or self._stored((position, turn))) is None:
+                key = position, turn
+                if (stored := touched.get(key) or self._stored(key)) is None:
                     continue  # retention took its item, or that was lost
-                touched[position, turn] = stored
+                touched[key] = stored
                 outcome = without_text(body) if stored.item.unreadable == ERASED else body
                 source, _, version = names.partition(":")
                 stored.outcomes[source], text = self._outcome_body(outcome)
                 if stored.versions is not None:
                     stored.versions[source] = version
-            encoded.append(Record(kind, position, turn, names, text, time))
-        last = self.chain.last
+            encoded.append((kind, position, turn, names, text, time))
         self.chain = extend_chain(self.db, self.chain._replace(revision=revision), encoded)
         self._update_index(touched, last)
 
     def restate(self, records: Sequence[Record]) -> None:
         """Append manifests and losses again, as they were. They change no result."""
         self._catch_up()
-        encoded = [each._replace(body=codec.to_json(each.body)) for each in records]
+        encoded = [each._replace(body=codec.to_utf8(each.body)) for each in records]
         self.chain = extend_chain(self.db, self.chain, encoded)
 
     def tidy(self) -> None:
@@ -87,7 +84,7 @@ class Store:
     def uncount_damaged(self) -> None:
         """Drop the blocks that do not fit their digests."""
         rows = self.db.execute("SELECT id, digest, body FROM blocks WHERE body IS NOT NULL")
-        damaged = [id for id, digest, body in rows if sha256(str(body)) != digest]
+        damaged = [id for id, digest, body in rows if sha256(str(body).encode()) != digest]
         self.uncount("id IN (SELECT value FROM json_each(?))", [json.dumps(damaged)])
 
     def end_block(self) -> None:
@@ -110,7 +107,7 @@ class Store:
         self.uncount("id IN (SELECT block FROM items WHERE (position, turn) = (?, ?))", key)
         return next(iter(list(self.contents.items("(i.position, i.turn) = (?, ?)", key))), None)
 
-    def _outcome_body(self, outcome: Outcome) -> tuple[Outcome, str]:
+    def _outcome_body(self, outcome: Outcome) -> tuple[Outcome, bytes]:
         """Code checks give most items the very same outcome."""
         if (known := self._texts.get(id(outcome))) is None:
             if len(self._texts) == 256:

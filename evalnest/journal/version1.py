@@ -21,7 +21,8 @@ def check_version_1(db: sqlite3.Connection, kept_head: str | None = None) -> Cha
         number += 1
         if found != number:
             raise BrokenChain(f"record {number} was removed or moved")
-        if (previous := sha256("\n".join(map(str, (previous, number, *columns))))) != stored:
+        linked = "\n".join(map(str, (previous, number, *columns)))
+        if (previous := sha256(linked.encode())) != stored:
             raise changed(number, columns[0], columns[1], columns[3])
     check_end(chain, number, previous, kept_head)
     return chain

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 import msgspec
@@ -32,12 +32,16 @@ def from_data(data: Any, kind: type[T]) -> T:
 
 
 def to_json(value: Any) -> str:
-    """msgspec is several times quicker, but refuses what only Python's JSON has: lone surrogates and NaN."""
+    return to_utf8(value).decode()
+
+
+def to_utf8(value: Any) -> bytes:
+    """JSON. msgspec is several times quicker, but refuses what only Python's has: lone surrogates and NaN."""
     data = to_data(value)
     try:
-        return msgspec.json.encode(data).decode()
+        return msgspec.json.encode(data)
     except (TypeError, ValueError):
-        return json.dumps(data, separators=(",", ":"), default=str)
+        return json.dumps(data, separators=(",", ":"), default=str).encode()
 
 
 def from_json(text: str | bytes, kind: type[T]) -> T:
@@ -54,6 +58,7 @@ def parse(text: str | bytes) -> Any:
 
 _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+")  # it differs in each process, and would spoil the inputs' digest
 _SCALARS = (str, int)
+_MESSAGES = (tuple[Message, ...], tuple[Message, ...] | None)
 
 
 class _NotFinite(float):
@@ -84,19 +89,30 @@ def _plain(value: Any, inside: tuple[int, ...] = ()) -> Any:
         return f"<{type(value).__name__}>"
 
 
-def _read_message(coerce: Callable[[Any, Any], Message], data: Any, kind: Any) -> Message:
+def _read_messages(coerce: Callable[[Any, Any], Message], data: Any, _: Any) -> tuple[Message, ...] | None:
     """A message checks its own fields. What it refuses, which an older release may store, is coerced."""
-    try:
-        if "calls" in data:
-            return Message(**data | {"calls": tuple([ToolCall(**call) for call in data["calls"]])})
-        return Message(**data)
-    except (TypeError, UsageError):
-        return coerce(data, kind)
+    if data is None:
+        return None
+    messages = []
+    for fields in data:
+        try:
+            if "calls" in fields:
+                calls = tuple([ToolCall(**call) for call in fields["calls"]])
+                messages.append(Message(**fields | {"calls": calls}))
+            else:
+                messages.append(Message(**fields))
+        except (TypeError, UsageError):
+            messages.append(coerce(fields, Message))
+    return tuple(messages)
 
 
-def _tuple_writer(kind: Any, converter: "Converter") -> Callable[[Any], tuple[Any, ...]]:
-    write = converter.get_unstructure_hook(get_args(kind)[0])
-    return lambda members: tuple(map(write, members))
+def _read_text(data: Any, _: Any) -> str | None:
+    return None if data is None else str(data)
+
+
+def _tuple_writer(member: type, converter: "Converter") -> Callable[[Any], tuple[Any, ...] | None]:
+    write = converter.get_unstructure_hook(member)
+    return lambda members: members and tuple(map(write, members))
 
 
 def _read_item(read: Callable[[Any, Any], Item], data: Any, kind: Any) -> Item:
@@ -129,11 +145,17 @@ def _converter() -> "Converter":
     converter.register_structure_hook_func(lambda kind: kind == Context, lambda data, _: data)
     converter.register_unstructure_hook_func(lambda kind: kind in (Any, Mapping[str, Any]), _plain)
     # cattrs' own hooks for these cost a call or two for each field of each message.
-    converter.register_unstructure_hook_func(lambda kind: kind in (str | None, Role), identity)
-    converter.register_unstructure_hook_factory(
-        lambda kind: kind in (tuple[Message, ...], tuple[ToolCall, ...]), _tuple_writer
+    converter.register_unstructure_hook_func(lambda kind: kind in (str | None, int | None, Role), identity)
+    converter.register_structure_hook(str | None, _read_text)
+    converter.register_unstructure_hook_func(
+        lambda kind: kind == tuple[ToolCall, ...], _tuple_writer(ToolCall, converter)
     )
-    converter.register_structure_hook(Message, partial(_read_message, converter.get_structure_hook(Message)))
+    converter.register_unstructure_hook_func(
+        lambda kind: kind in _MESSAGES, _tuple_writer(Message, converter)
+    )
+    converter.register_structure_hook_func(
+        lambda kind: kind in _MESSAGES, partial(_read_messages, converter.get_structure_hook(Message))
+    )
     always = override(omit_if_default=False)
     derived: dict[str, Any] = {"tool_calls": override(omit=True), "_original": override(omit=True)}
     overrides: dict[type, dict[str, Any]] = {

@@ -174,7 +174,7 @@ def test_a_live_read_is_never_short_and_retention_says_what_it_cut(tmp_path):
             ticket.result_sync(30)
             until(lambda: JournalReader(tmp_path).ids())
             assert len(load_report(tmp_path, lazy=round % 2).items) >= 100 or round < 2
-    assert load_report(tmp_path).verdict == "pass" and verify(tmp_path)
+    assert load_report(tmp_path).verdict == "inconclusive" and verify(tmp_path)
     cut = load_report(tmp_path, since=began)
     assert cut.verdict == "inconclusive" and "cut this window short" in cut.info.notes[-1]
 
