@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from evalnest import evaluate_sync, metrics
+from evalnest import Message, ToolCall, evaluate_sync, metrics
 from evalnest.datasets import load_cases, load_items
 from evalnest.model import ExpectedCall, InputError
-from evalnest.model.matchers import one_of
+from evalnest.model.matchers import loose, one_of
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -94,10 +94,84 @@ def test_inspects_targets_agree_with_its_own_scores(shared):
 def test_an_evaluator_is_mapped_or_reported(shared, caplog):
     cases = list(load_cases(shared / "data/exports/pydantic-evals.yaml"))
     assert cases[0].input == {"prompt": "I want to see logs from 2021-05-08", "now": "2023-10-28T09:30:00Z"}
-    assert [check[:17] for check in cases[1].metrics] == ["rubric:We want to", "rubric:Ensure the"]
+    assert [check[:17] for check in cases[1].metrics if "rubric" in check] == [
+        "rubric:We want to",
+        "rubric:Ensure the",
+    ]
     assert cases[1].origin.endswith("pydantic-evals.yaml:13")
-    reported = {message.partition("the evaluator ")[2].split()[0] for message in caplog.messages}
+    reported = {message.partition("unchecked:")[2] for message in caplog.messages}
+    assert reported == {check[10:] for case in cases for check in case.metrics if "unchecked:" in check}
     assert reported == {"IsInstance", "AgentCalledTool", "ValidateTimeRange", "UserMessageIsConcise"}
+
+
+def played(path, agent):
+    return [result.verdict for result in evaluate_sync(load_cases(path), agent=agent).items]
+
+
+def test_a_case_does_not_pass_without_an_evaluator_that_has_no_equal(save):
+    judged = {"LLMJudge": {"rubric": "It agrees.", "include_expected_output": True}}
+    cases = [
+        {"inputs": "Capital?", "expected_output": answer, "evaluators": ["EqualsExpected", *more]}
+        for answer, more in [
+            ("Lima", []),
+            ("Lima", ["IsPolite"]),
+            ("Lima", [judged]),
+            ("Quito", ["IsPolite"]),
+        ]
+    ]
+    verdicts = played(save("a.json", {"cases": cases}), lambda query: "Lima")
+    assert verdicts == ["pass", "inconclusive", "inconclusive", "fail"]
+
+
+@pytest.mark.parametrize(
+    ("criteria", "turns", "checks"),
+    [
+        (None, 1, []),
+        (None, 2, ["unchecked:earlier_references"]),
+        ({"tool_trajectory_avg_score": 1.0}, 2, ["tool_calls_match:exact"]),
+        (
+            {"tool_trajectory_avg_score": {"threshold": 1, "matchType": "IN_ORDER"}},
+            1,
+            ["tool_calls_match:in_order"],
+        ),
+        ({"response_match_score": 0.8, "safety_v1": 1}, 1, ["token_f1:0.8", "unchecked:safety_v1"]),
+    ],
+)
+def test_adks_criteria_become_checks(save, criteria, turns, checks):
+    if criteria:
+        save("test_config.json", {"criteria": criteria})
+    turn = {"query": "Renew it", "expected_tool_use": [{"tool_name": "renew"}], "reference": "Done"}
+    (case,) = load_cases(save("a.json", {"name": "a", "data": [turn] * turns}))
+    assert list(case.metrics) == checks
+
+
+def test_an_agent_is_not_judged_on_an_image_that_it_was_not_given(save):
+    turn = {
+        "user_content": {"parts": [{"text": "What is this?"}, {"inline_data": {"data": "AA=="}}]},
+        "final_response": {"parts": [{"text": "A cat"}]},
+    }
+    path = save("a.json", {"eval_cases": [{"eval_id": "a", "conversation": [turn]}]})
+    assert played(path, lambda query: "I see no image") == ["inconclusive"]
+
+
+def test_what_a_tau2_reward_rests_on_is_a_check(save):
+    criteria = {"communicate_info": ["250"], "nl_assertions": ["It is polite."]}
+    task = {"id": "7", "user_scenario": {"instructions": "Ask"}, "evaluation_criteria": criteria}
+    assert next(load_cases(save("a.json", [task]))).metrics == ("unchecked:communicate_info",)
+
+
+@pytest.mark.parametrize(
+    ("cities", "verdict"),
+    [(["new york ny"], "pass"), (["New-York,NY."], "pass"), (["York, NY"], "fail"), (["NYC", "NYC"], "fail")],
+)
+def test_bfcl_compares_text_and_counts_calls_as_its_own_checker_does(save, cities, verdict):
+    truth = [{"weather": {"cities": [["New York, NY"], ["NYC"]]}}]
+    path = save(
+        "a.jsonl",
+        [{"question": [[{"role": "user", "content": "Go"}]], "function": [], "ground_truth": truth}],
+    )
+    calls = [ToolCall("weather", {"cities": [city]}) for city in cities]
+    assert played(path, lambda query: [Message("assistant", "Done", calls=calls)]) == [verdict]
 
 
 def sample(id, epoch, **more):
@@ -183,7 +257,9 @@ def test_bfcl_takes_its_answers_from_the_folder_beside_it(save):
         [{"id": id, "ground_truth": truth} for id, truth in zip("xy", truths, strict=True)],
     )
     single, multiple = load_cases(save("a.jsonl", [asked | {"id": id} for id in "xy"]))
-    assert single.expected_calls == (ExpectedCall("f", {"n": 1, "unit": one_of("m", "", optional=True)}),)
+    assert single.expected_calls == (
+        ExpectedCall("f", {"n": 1, "unit": one_of(loose("m"), "", optional=True)}),
+    )
     assert multiple.expected_calls == (ExpectedCall("f", {"n": 1}), ExpectedCall("f", {"n": [2]}))
     assert single.tools[0].parameters == {"type": "object", "properties": {"n": {"type": "number"}}}
 

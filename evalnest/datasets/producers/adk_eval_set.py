@@ -10,6 +10,9 @@ from evalnest.transcripts.coerce import Fields, as_text, fields_of, several
 
 MARKERS = ("eval_cases", "evalCases", "data", "criteria")
 
+_MATCH_TYPES = ("exact", "in_order", "any_order")
+_OF_REFERENCES = ("response_match_score", "final_response_match_v2", "response_evaluation_score")
+
 
 def are_turns(records: list[Any]) -> bool:
     """Whether a file's list is the older test file, whose members are the turns of one session."""
@@ -27,9 +30,6 @@ def claims(document: Fields, source: DocumentSource) -> bool:
 
 
 def entries(document: Fields, source: DocumentSource) -> Iterator[ForeignRecord]:
-    for config in source.beside("test_config.json", "").values():
-        names = ", ".join(fields_of(config.get("criteria")))
-        source.note(f"the criteria of test_config.json ({names}) are not read; choose metrics with -m")
     if "data" in document:
         yield ForeignRecord(document, _older_case, source)
     for case in members(either(document, "eval_cases")):
@@ -51,22 +51,27 @@ def _case(case: Fields, source: DocumentSource) -> Case:
     metadata = present(session_input=either(case, "session_input"))
     rubrics = [rubric for holder in (case, *invocations) for rubric in members(holder.get("rubrics"))]
     criteria = [either(either(rubric, "rubric_content"), "text_property") for rubric in rubrics]
-    fields = {
-        "id": either(case, "eval_id"),
-        "metrics": [f"rubric:{text}" for text in criteria if text],
-        "expected_state": either(case, "final_session_state") or None,
-    }
+    checks = [f"rubric:{text}" for text in criteria if text]
+    fields = {"id": either(case, "eval_id"), "expected_state": either(case, "final_session_state") or None}
     asked = [part for invocation in invocations for part in _parts(either(invocation, "user_content"))]
     if any(either(part, "inline_data") or either(part, "file_data") for part in asked):
-        source.note("the images and files in a user's turn are left out, and the agent gets only the text")
+        # The agent gets only the text, so it cannot be held to the case's expectations.
+        script = _script([*map(_turn, invocations)], metadata, source)
+        return Case(
+            id=fields["id"],
+            metrics=[source.unchecked("attachments")],
+            **{name: script[name] for name in ("query", "followups", "metadata")},
+        )
     if not scenario:
-        return Case(**fields, **_script([*map(_turn, invocations)], metadata, source))
+        script = _script([*map(_turn, invocations)], metadata, source)
+        return Case(**fields, **script | {"metrics": checks + script["metrics"]})
     persona = either(scenario, "user_persona")
     return Case(
         either(scenario, "starting_prompt"),
         goal=either(scenario, "conversation_plan"),
         persona=fields_of(persona).get("description", persona),
         metadata=metadata,
+        metrics=checks + _criteria([], source),
         **fields,
     )
 
@@ -84,8 +89,6 @@ def _turn(invocation: Fields) -> dict[str, Any]:
 def _script(turns: list[dict[str, Any]], metadata: dict[str, Any], source: DocumentSource) -> dict[str, Any]:
     if not turns or not all("query" in turn for turn in turns):
         raise InputError("each turn of an ADK case needs the user's text; add it, or remove the turn")
-    if any("reference" in turn for turn in turns[:-1]):
-        source.note("a case is checked against its last reference; the others are in its metadata's turns")
     listed = [turn["expected_calls"] for turn in turns if turn["expected_calls"] is not None]
     return {
         "query": turns[0]["query"],
@@ -95,7 +98,28 @@ def _script(turns: list[dict[str, Any]], metadata: dict[str, Any], source: Docum
         if listed
         else None,
         "metadata": metadata | ({"turns": turns} if len(turns) > 1 else {}),
+        "metrics": _criteria(turns, source),
     }
+
+
+def _criteria(turns: list[dict[str, Any]], source: DocumentSource) -> list[str]:
+    """The checks that test_config.json names. Without that file, ADK compares every turn's reference."""
+    configs = source.beside("test_config.json", "").values()
+    named = {name: given for config in configs for name, given in fields_of(config.get("criteria")).items()}
+    checks = []
+    if any("reference" in turn for turn in turns[:-1]) and (not named or named.keys() & _OF_REFERENCES):
+        checks.append(source.unchecked("earlier_references"))
+    for name, given in named.items():
+        threshold, kind = fields_of(given).get("threshold", given), either(given, "match_type") or 0
+        mode = _MATCH_TYPES[int(kind)] if kind in (0, 1, 2) else str(kind).lower()
+        if name == "tool_trajectory_avg_score" and threshold == 1 and mode in _MATCH_TYPES:
+            if any(turn["expected_calls"] is not None for turn in turns):
+                checks.append(f"tool_calls_match:{mode}")
+        elif name == "response_match_score" and isinstance(threshold, int | float):
+            checks += [f"token_f1:{threshold}" for turn in turns[-1:] if "reference" in turn]
+        else:
+            checks.append(source.unchecked(name))
+    return checks
 
 
 def _parts(content: Any) -> list[Fields]:

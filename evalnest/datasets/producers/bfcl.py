@@ -8,7 +8,7 @@ from typing import Any
 from evalnest.datasets.cases import user_turns
 from evalnest.datasets.producers.entry import DocumentSource, ForeignRecord, members
 from evalnest.model import Case, ExpectedCall, InputError
-from evalnest.model.matchers import one_of
+from evalnest.model.matchers import loose, one_of
 from evalnest.transcripts.coerce import Fields, fields_of, several
 
 MARKERS = ("function", "involved_classes")
@@ -34,9 +34,9 @@ def entries(entry: Fields, source: DocumentSource) -> Iterator[ForeignRecord]:
 
 def _case(entry: Fields, source: DocumentSource) -> Case:
     turns = [members(turn) for turn in entry["question"]]
-    if not all(turns):
-        source.note("a turn without a message, at which BFCL offers further tools, is left out")
-    fields = user_turns(turns[0], prompt=True)
+    fields = user_turns(turns[0], prompt=True) | _expected(entry, source)
+    if not all(turns):  # At a turn without a message, BFCL offers further tools.
+        fields["metrics"] = [*fields.get("metrics", ()), source.unchecked("missed_function")]
     later = [each.get("content") for turn in turns[1:] for each in turn if each.get("role") == "user"]
     fields["followups"] = [*fields["followups"], *later]
     if "function" in entry:
@@ -44,7 +44,7 @@ def _case(entry: Fields, source: DocumentSource) -> Case:
         fields["tools"] = [{**tool, "parameters": _schema(tool.get("parameters"))} for tool in listed]
     own = ("id", "question", "function", "ground_truth")
     metadata = {key: value for key, value in entry.items() if key not in own}
-    return Case(id=entry.get("id"), metadata=metadata, **fields, **_expected(entry, source))
+    return Case(id=entry.get("id"), metadata=metadata, **fields)
 
 
 def _expected(entry: Fields, source: DocumentSource) -> dict[str, Any]:
@@ -61,17 +61,24 @@ def _expected(entry: Fields, source: DocumentSource) -> dict[str, Any]:
     if isinstance(truth[0], str):
         return {"expected_output": truth[0], "references": truth[1:]}
     if isinstance(truth[0], list):
-        return {"expected_calls": [_written_call(call, source) for turn in truth for call in several(turn)]}
+        written = [_written_call(call, source) for turn in truth for call in several(turn)]
+        unnamed = any(left_out for _, left_out in written)
+        return {
+            "expected_calls": [call for call, _ in written],
+            "metrics": [source.unchecked("positional_arguments")] if unnamed else [],
+        }
     calls = [
         ExpectedCall(name, _accepted(fields_of(given)))
         for call in members(truth)
         for name, given in call.items()
     ]
-    return {"expected_calls": calls}
+    return {"expected_calls": calls, "metrics": ["tool_calls_match:no_extra"]}
 
 
 def _accepted(value: Any) -> Any:
     """Each key of an object lists its right values, and an empty text among them lets it be left out."""
+    if value and isinstance(value, str):
+        return loose(value)
     if isinstance(value, list):
         return [_accepted(member) for member in value]
     if not isinstance(value, dict):
@@ -85,8 +92,8 @@ def _accepted(value: Any) -> Any:
     return accepted
 
 
-def _written_call(text: Any, source: DocumentSource) -> ExpectedCall:
-    """A call in Python's syntax, which is parsed and never run."""
+def _written_call(text: Any, source: DocumentSource) -> tuple[ExpectedCall, bool]:
+    """A call in Python's syntax, which is parsed and never run, and whether an argument has no known name."""
     try:
         call = ast.parse(text.strip(), mode="eval").body
         if not isinstance(call, ast.Call):
@@ -98,11 +105,8 @@ def _written_call(text: Any, source: DocumentSource) -> ExpectedCall:
     name = ast.unparse(call.func)
     described = source.beside("multi_turn_func_doc/*.json", "name").get(name, {}) if positional else {}
     names = fields_of(fields_of(described.get("parameters")).get("properties"))
-    if len(positional) > len(names):
-        source.note(
-            f"the positional arguments of {name} are not checked: multi_turn_func_doc does not name them"
-        )
-    return ExpectedCall(name, dict(zip(names, positional, strict=False)) | named)
+    arguments = dict(zip(names, positional, strict=False)) | named
+    return ExpectedCall(name, arguments), len(positional) > len(names)
 
 
 def _schema(given: Any) -> Any:

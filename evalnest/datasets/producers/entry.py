@@ -23,6 +23,11 @@ class DocumentSource:
     """Tells the user, once, of something in the file that is not used."""
     _beside: dict[str, dict[str, Fields]] = field(factory=dict)
 
+    def unchecked(self, what: str) -> str:
+        """The stand-in for a check that has no equal here. Its case cannot pass while it has it."""
+        self.note(f"{what} cannot be checked here; its cases cannot pass until you replace unchecked:{what}")
+        return f"unchecked:{what}"
+
     def beside(self, pattern: str, key: str) -> dict[str, Fields]:
         """The records of the JSON files that match, in this file's folder, by their value of `key`."""
         if pattern not in self._beside:

@@ -30,7 +30,7 @@ def claims(dataset: Fields, _: DocumentSource) -> bool:
 
 def entries(dataset: Fields, source: DocumentSource) -> Iterator[ForeignRecord]:
     for evaluator in several(dataset.get("report_evaluators")):
-        _report(_parsed(evaluator)[0], source)
+        source.note(f"the report evaluator {_parsed(evaluator)[0]} is not run")  # It gives no verdict.
     lines = iter(getattr(dataset["cases"], "lines", ()))
     for case in several(dataset["cases"]):
         record = ForeignRecord(case, _case, several(dataset.get("evaluators")), source)
@@ -52,7 +52,7 @@ def _case(case: Fields, shared: list[Any], source: DocumentSource) -> Case:
             checks.append(check)
         else:
             unmapped.append(infer_types(evaluator))
-            _report(name, source)
+            checks.append(source.unchecked(name))
     inputs = case.get("inputs")
     return Case(
         str(inputs) if isinstance(inputs, str) else infer_types(inputs),
@@ -81,7 +81,7 @@ def _check(name: str, given: Fields) -> str | None:
     if name == "Contains" and isinstance(first, str):
         flags = "(?i)" if infer_types(given.get("case_sensitive")) is False else ""
         return f"regex:{flags}{re.escape(first)}"
-    if name in ("LLMJudge", "GEval"):
+    if name in ("LLMJudge", "GEval") and not infer_types(given.get("include_expected_output")):
         return " ".join([f"rubric:{first}", *map(str, several(given.get("evaluation_steps")))])
     if name == "MaxDuration" and isinstance(infer_types(first), int | float):
         return f"latency:{first}"
@@ -97,7 +97,3 @@ def _calls(name: str, given: Fields) -> tuple[list[ExpectedCall], str] | None:
     if name == "ArgumentCorrectness" and given.keys() == {"tool_name", "expected_arguments"}:
         return [ExpectedCall(given["tool_name"], given["expected_arguments"])], "tool_calls_match"
     return None
-
-
-def _report(name: str, source: DocumentSource) -> None:
-    source.note(f"the evaluator {name} has no equal here, and is not run; write it as a metric")

@@ -17,7 +17,12 @@ MARKERS = ("simulations", "termination_reason", "user_scenario")
 
 _FAILURES = ("max_steps", "timeout", "too_many_errors", "agent_error", "context_window_exceeded")
 _ENDINGS = (None, "user_stop", "agent_stop")
-_UNCHECKED = ("communicate_info", "nl_assertions", "env_assertions")
+_UNCHECKED = {
+    "communicate_info": "COMMUNICATE",
+    "nl_assertions": "NL_ASSERTION",
+    "env_assertions": "ENV_ASSERTION",
+}
+"""Each with its name in a task's `reward_basis`."""
 
 
 def claims(document: Fields, _: DocumentSource) -> bool:
@@ -53,6 +58,9 @@ def entries(document: Fields, source: DocumentSource) -> Iterator[ForeignRecord 
 
 def _case(task: Fields, prefix: str, source: DocumentSource) -> Case:
     _name_unchecked(task, source)
+    criteria = fields_of(task.get("evaluation_criteria"))
+    basis = several(criteria.get("reward_basis", ("DB", "COMMUNICATE")))
+    required = [name for name, kind in _UNCHECKED.items() if criteria.get(name) and kind in basis]
     scenario = fields_of(task["user_scenario"])
     goal = scenario.get("instructions")
     if isinstance(goal, dict):
@@ -62,6 +70,7 @@ def _case(task: Fields, prefix: str, source: DocumentSource) -> Case:
         goal=goal,
         persona=scenario.get("persona") or None,
         expected_calls=_expected_calls(task),
+        metrics=map(source.unchecked, required),
         metadata=present(**{name: task.get(name) for name in ("initial_state", "evaluation_criteria")}),
     )
 

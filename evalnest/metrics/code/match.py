@@ -1,5 +1,5 @@
 """Matchers for expected arguments whose value is generated: `{"date": match.pattern("^2024-")}`."""
 
-from evalnest.model.matchers import anything, one_of, pattern, predicate, tolerance
+from evalnest.model.matchers import anything, loose, one_of, pattern, predicate, tolerance
 
-__all__ = ["anything", "one_of", "pattern", "predicate", "tolerance"]
+__all__ = ["anything", "loose", "one_of", "pattern", "predicate", "tolerance"]
