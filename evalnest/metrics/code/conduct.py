@@ -25,6 +25,10 @@ from evalnest.model import Item, Message, Score, ToolOutcome, UsageError
 from evalnest.model.metric import Check
 
 _SAID = frozenset({"messages", "response", "tool_calls"})
+HIDDEN_CALLS = (
+    "the agent may have called its environment off the record; "
+    "have it return its messages, or take the parameter tools in place of environment"
+)
 
 
 def never_says(*phrases: str | Iterable[str], name: str = "never_says") -> Check:
@@ -104,6 +108,7 @@ def _search(mark: ScoreFactory, item: Item, needles: dict[str, str]) -> Score | 
             position += 1
     if faults:
         return mark.failed(faults)
+    doubt = HIDDEN_CALLS if item.hidden_calls else doubt
     return None if doubt is None else mark.not_measured(doubt)
 
 

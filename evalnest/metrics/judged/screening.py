@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from attrs import evolve
 
+from evalnest.metrics.code.conduct import HIDDEN_CALLS
 from evalnest.metrics.judged.evidence import references
 from evalnest.metrics.judged.media import has_media
 from evalnest.metrics.judged.rubrics import Input, Rubric
@@ -23,8 +24,11 @@ def screen(rubric: Rubric, item: Item) -> Score | None:
         return None
     if rubric.harm and (why := unseen_output(item)):
         return Score.not_measured(why, name=rubric.name)
-    if rubric.harm and Input.TOOL_CALLS in rubric.evidence and (score := lost_arguments(item)):
-        return evolve(score, name=rubric.name)
+    if rubric.harm and Input.TOOL_CALLS in rubric.evidence:
+        if item.hidden_calls:
+            return Score.not_measured(HIDDEN_CALLS, name=rubric.name)
+        if score := lost_arguments(item):
+            return evolve(score, name=rubric.name)
     if not _did_something(rubric, item):
         if any(message.role == "assistant" and message.extras for message in item.response_messages):
             return Score.not_measured("the response holds no text, only other parts", name=rubric.name)
