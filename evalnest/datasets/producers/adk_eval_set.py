@@ -59,7 +59,7 @@ def _case(case: Fields, source: DocumentSource) -> Case:
         script = _script([*map(_turn, invocations)], metadata, source)
         return Case(
             id=fields["id"],
-            metrics=[source.unchecked("attachments")],
+            metrics=[source.unchecked("images and files")],
             **{name: script[name] for name in ("query", "followups", "metadata")},
         )
     if not scenario:

@@ -57,10 +57,10 @@ def entries(document: Fields, source: DocumentSource) -> Iterator[ForeignRecord 
 
 
 def _case(task: Fields, prefix: str, source: DocumentSource) -> Case:
-    _name_unchecked(task, source)
     criteria = fields_of(task.get("evaluation_criteria"))
     basis = several(criteria.get("reward_basis", ("DB", "COMMUNICATE")))
     required = [name for name, kind in _UNCHECKED.items() if criteria.get(name) and kind in basis]
+    _name_unchecked(task, source)
     scenario = fields_of(task["user_scenario"])
     goal = scenario.get("instructions")
     if isinstance(goal, dict):
