@@ -47,6 +47,10 @@ def reading(folder, count):
     timed("a filter by tool", lambda: journal.page(ItemFilter(tool=last.item.tool_calls[0].name)))
     timed("a filter by time", lambda: journal.page(ItemFilter(since=timedelta(hours=1))))
     timed("the last page by score", lambda: journal.page(sort=metric, offset=count - 50))
+    timed(
+        "the middle page, descending", lambda: journal.page(sort=metric, descending=True, offset=count // 2)
+    )
+    timed("passes by score", lambda: journal.page(ItemFilter(verdict="pass"), sort=metric, offset=count // 2))
     for text in ("nowhere", "étoile", "e"):
         timed(f"a search for {text!r}", lambda text=text: journal.page(ItemFilter(text=text)), 1)
     timed("a trend", journal.trend)

@@ -19,6 +19,7 @@ from evalnest.stats.metrics import item_weight
 from evalnest.stats.tally import TALLY_VERSION
 
 BLOCK_SIZE = 500
+MAX_INDEXED_METRICS = 20
 UNCOUNTED = f"i.state < {PENDING} AND (i.block IS NULL OR i.block NOT IN (SELECT id FROM blocks))"
 
 _UPDATE = """
@@ -32,6 +33,20 @@ _UPDATE = """
 def entry(kind: str, name: str) -> str:
     """How a tag, a tool or a metric begins its line in the index. JSON keeps any name on one line."""
     return f"\n{kind}{json.dumps(name)}\t"
+
+
+def score_of(key: str) -> str:
+    """SQL for an item's value on a metric. It binds nothing, since an index must match its text."""
+    name = entry("", key).encode()
+    found = f"nullif(instr(scores, CAST(x'{name.hex()}' AS TEXT)), 0)"
+    return f"CAST(substr(scores, {found} + {len(name)}, 16) AS INTEGER)"
+
+
+def index_scores(db: sqlite3.Connection, sources: SourceCatalog) -> None:
+    """Make sorting by a metric quick. Building this once costs much less than keeping it up to date."""
+    keys = [key for source in sources.current.values() for key in source.metrics]
+    for value in map(score_of, keys[:MAX_INDEXED_METRICS]):
+        db.execute(f"CREATE INDEX IF NOT EXISTS by_score_{sha256(value.encode())[:16]} ON items ({value})")
 
 
 class Index:
@@ -162,13 +177,12 @@ def _score_columns(result: ItemResult) -> tuple[str, str]:
 
 @lru_cache(4096)
 def _score_lines(key: str, verdict: str, value: float | None, weight: float) -> tuple[str, str]:
+    """A value is written as an integer, since versions of SQLite read a fraction differently."""
     name = entry("", key)
-    return f"{name}{verdict}\t{_number(weight)}", "" if value is None else name + _number(value)
-
-
-def _number(value: float) -> str:
-    """The same text for equal numbers of any type."""
-    return str(int(value) if value in (0, 1) else float(value))
+    return (
+        f"{name}{verdict}\t{1 if weight == 1 else float(weight)}",
+        "" if value is None else f"{name}{round(value * 10**15)}",
+    )
 
 
 @lru_cache(1024)

@@ -11,7 +11,7 @@ import attrs
 from attrs import field, frozen
 
 from evalnest.journal.format import storable
-from evalnest.journal.index import entry
+from evalnest.journal.index import entry, score_of
 from evalnest.journal.labels import Label
 from evalnest.model import Evidence, Item, Message, Score, ToolCall, ToolDefinition, UsageError
 
@@ -92,20 +92,20 @@ def where(filter: ItemFilter, labels: Sequence[Label] = ()) -> Condition:
     ]
 
 
-def order_by(sort: str, descending: bool) -> Condition:
+def order_by(sort: str, descending: bool, filter: ItemFilter) -> str:
     """`sort` is a column or a `source:metric` key. Items without a value come last."""
     direction = " DESC" if descending else ""
     if sort == "position":
-        return f"i.position{direction}, i.turn{direction}", []
+        return f"i.position{direction}, i.turn{direction}"
     if sort == "time":
-        return f"i.time{direction}, i.number{direction}", []
+        return f"i.time{direction}, i.number{direction}"
     if sort in _COLUMNS:
-        return f"{_COLUMNS[sort]}{direction} NULLS LAST, i.number{direction}", []
+        return f"{_COLUMNS[sort]}{direction} NULLS LAST, i.number{direction}"
     if ":" not in sort:
         raise UsageError(f"cannot sort by {sort!r:.80}; use a source:metric key or {', '.join(_COLUMNS)}")
-    name = entry("", sort)
-    value = f"CAST(substr(i.scores, nullif(instr(i.scores, ?), 0) + {len(name)}, 24) AS REAL)"
-    return f"{value}{direction} NULLS LAST, i.number", [name]
+    # The plus rules out the metric's index, from which a filter would fetch each row out of order.
+    plus = "" if filter == ItemFilter(through=filter.through) else "+"
+    return f"{plus}{score_of(sort)}{direction} NULLS LAST, i.number{direction}"
 
 
 def _conditions(filter: ItemFilter, labels: Sequence[Label]) -> Iterator[Condition]:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from datetime import timedelta
+from itertools import islice
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -76,7 +77,7 @@ class JournalReader:
         span, summary, results = ItemFilter(since=since, until=until), Summary(), []
         with self._contents(checked=True) as contents:
             manifest, sources = self._manifest(contents), contents.sources
-            for stored in contents.items(*where(span), self._order(contents)[0]):
+            for stored in contents.items(*where(span), self._order(contents)):
                 results.append(result := sources.result(stored))
                 summary.add(result, sources.outcomes(stored))
             return window.describe(contents, manifest, summary, span, self.path), results
@@ -92,7 +93,7 @@ class JournalReader:
         def read() -> list[ItemResult]:
             with failing_as(self.path, "the journal is damaged"):
                 held = Contents(copy)
-                return list(map(held.sources.result, held.items(order=self._order(held)[0])))
+                return list(map(held.sources.result, held.items(order=self._order(held))))
 
         weakref.finalize(read, copy.close)
         return summary, read
@@ -127,13 +128,13 @@ class JournalReader:
             raise UsageError(f"{offset=}, {limit=}; give whole numbers from 0")
         sql, values = self._where(filter)
         with self._contents() as contents:
-            db, (order, keys) = contents.db, self._order(contents, sort, descending)
+            db, order = contents.db, self._order(contents, sort, descending, filter)
             query = f"SELECT number FROM items i WHERE {sql} ORDER BY {order} LIMIT ? OFFSET ?"
             if filter.text:  # one scan of the bodies gives both the page and the count
-                numbers = [number for (number,) in db.execute(query, [*values, *keys, -1, 0])]
+                numbers = [number for (number,) in db.execute(query, [*values, -1, 0])]
                 total, numbers = len(numbers), numbers[offset : offset + limit]
             else:
-                numbers = [number for (number,) in db.execute(query, [*values, *keys, limit, offset])]
+                numbers = [number for (number,) in db.execute(query, [*values, limit, offset])]
                 (total,) = db.execute(f"SELECT count(*) FROM items i WHERE {sql}", values).fetchone()
             return ItemPage(list(map(contents.sources.result, contents.numbered(numbers))), total)
 
@@ -143,9 +144,9 @@ class JournalReader:
         """The record number of every item that matches, in the order that `page` gives."""
         sql, values = self._where(filter)
         with self._contents() as contents:
-            order, keys = self._order(contents, sort, descending)
+            order = self._order(contents, sort, descending, filter)
             query = f"SELECT number FROM items i WHERE {sql} ORDER BY {order}"
-            return _column(contents.db, "number", query, [*values, *keys])
+            return _column(contents.db, "number", query, values)
 
     def numbered(self, numbers: Iterable[int]) -> dict[int, ItemResult]:
         """The results with those record numbers, in the order given. Any that are gone are left out."""
@@ -156,14 +157,25 @@ class JournalReader:
         """Every result that matches, one at a time."""
         with self._contents() as contents:
             yield from map(
-                contents.sources.result, contents.items(*self._where(filter), self._order(contents)[0])
+                contents.sources.result, contents.items(*self._where(filter), self._order(contents))
             )
+
+    def skim(self, filter: ItemFilter, wanted: Callable[[str], bool]) -> Iterator[tuple[int, ItemResult]]:
+        """As `enumerate(results(filter))`, but it reads only items whose verdict is `wanted` at the time."""
+        sql, values = self._where(filter)
+        with self._contents() as contents:
+            query = f"SELECT number, verdict FROM items i WHERE {sql} ORDER BY {self._order(contents)}"
+            rows = enumerate(contents.db.execute(query, values))
+            chosen = ((number, place) for place, (number, verdict) in rows if wanted(verdict))
+            while places := dict(islice(chosen, 50)):
+                for stored in contents.numbered(places):
+                    yield places[stored.number], contents.sources.result(stored)
 
     def ids(self, filter: ItemFilter = EVERYTHING) -> list[str]:
         """The ids that match, without reading their items, as for drawing a sample."""
         sql, values = self._where(filter)
         with self._contents() as contents:
-            query = f"SELECT id FROM items i WHERE {sql} ORDER BY {self._order(contents)[0]}"
+            query = f"SELECT id FROM items i WHERE {sql} ORDER BY {self._order(contents)}"
             return _column(contents.db, "id", query, values)
 
     def facets(self) -> dict[str, Counter[str]]:
@@ -243,8 +255,14 @@ class JournalReader:
     def _where(self, filter: ItemFilter) -> Condition:
         return where(filter, load_labels(self.path) if filter.label else ())
 
-    def _order(self, contents: Contents, sort: str | None = None, descending: bool = False) -> Condition:
-        return order_by(sort or ("time" if contents.sources.service else "position"), descending)
+    def _order(
+        self,
+        contents: Contents,
+        sort: str | None = None,
+        descending: bool = False,
+        filter: ItemFilter = EVERYTHING,
+    ) -> str:
+        return order_by(sort or ("time" if contents.sources.service else "position"), descending, filter)
 
     def _manifest(self, contents: Contents) -> Manifest:
         if not read_chain(contents.db).last:

@@ -9,10 +9,14 @@ from typing import Self
 
 from evalnest.journal import files
 from evalnest.journal.format import Chain, Manifest, Record, journal_file, naming, run_record
+from evalnest.journal.index import index_scores
 from evalnest.journal.reader import JournalReader
 from evalnest.journal.store import Store
 from evalnest.journal.version1 import migrate
 from evalnest.model import JournalError
+
+MANY_RECORDS = 20_000
+"""A smaller journal is sorted quickly enough without an index."""
 
 
 class JournalFile:
@@ -116,6 +120,9 @@ class JournalWriter(JournalFile):
         with suppress(JournalError):
             while self.untidy:
                 self.tidy()
+            if self._store is not None and self.chain.last >= MANY_RECORDS:
+                with self.transaction() as store:
+                    index_scores(store.db, store.contents.sources)
         super().close()
 
 

@@ -3,6 +3,7 @@ import os
 import sqlite3
 from contextlib import closing
 from datetime import timedelta
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from evalnest import (
     JournalError,
     Message,
     Score,
+    Source,
     ToolCall,
     UsageError,
     evaluate_sync,
@@ -22,6 +24,7 @@ from evalnest import (
 )
 from evalnest.api.erasing import erase
 from evalnest.journal import ItemFilter, JournalReader, add_label, load_labels, remove_label
+from evalnest.journal.query import order_by
 
 RELEASED = Path(__file__).with_name("released")
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
@@ -69,6 +72,35 @@ def test_the_stored_summary_matches_a_count_of_the_items(run):
 def test_filters(run, wanted, total, first):
     page = JournalReader(run[0]).page(ItemFilter(**wanted))
     assert (page.total, page.results[0].id if page.results else None) == (total, first)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_an_index_of_scores_changes_no_order(tmp_path, monkeypatch, descending):
+    values = [0.5, None, 1, 1e-9, 0, 0.5, 0.25, None, 2e-9]
+
+    def value(item):
+        given = values[int(item.id)]
+        return Score.not_measured("none") if given is None else Score(given)
+
+    items = [Item(id=n, query="q", response="a", tags="t") for n in range(len(values))]
+    sources = [Source("it's", [value])]
+    evaluate_sync(items, sources, journal=tmp_path / "scanned")
+    monkeypatch.setattr("evalnest.journal.writer.MANY_RECORDS", 1)
+    evaluate_sync(items, sources, journal=tmp_path / "indexed")
+    with closing(sqlite3.connect(tmp_path / "indexed/journal.sqlite")) as db:
+        order = order_by("it's:value", descending, ItemFilter(through=99))
+        plan = db.execute(f"EXPLAIN QUERY PLAN SELECT number FROM items i ORDER BY {order}").fetchall()
+        assert len(plan) == 1 and "by_score" in plan[0][-1]
+    for name, filter in product(("scanned", "indexed"), (ItemFilter(), ItemFilter(tag="t"))):
+        page = JournalReader(tmp_path / name).page(filter, sort="it's:value", descending=descending)
+        assert "".join(each.id for each in page.results) == ("250683471" if descending else "438605217")
+    assert erase(tmp_path / "indexed", lambda item: item.id == "3") == 1 and verify(tmp_path / "indexed")
+
+
+def test_skimming_reads_only_the_verdicts_that_are_wanted(run):
+    folder, report = run
+    found = JournalReader(folder).skim(ItemFilter(), lambda verdict: verdict == "fail")
+    assert list(found) == [(at, each) for at, each in enumerate(report.items) if each.verdict == "fail"]
 
 
 def test_items_are_fetched_sorted_and_followed(run):

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
+from typing import Protocol, runtime_checkable
 
 from evalnest.formatting import count, counts
 from evalnest.model import ItemResult, Verdict
@@ -12,6 +13,13 @@ from evalnest.stats.failures import FailureKey, failure_groups_of
 from evalnest.stats.run import RunStats
 
 WORST_FIRST = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
+
+
+@runtime_checkable
+class Skimmable(Protocol):
+    """Results on disk, which can be passed over by their verdict without being read."""
+
+    def skim(self, wanted: Callable[[str], bool]) -> Iterable[tuple[int, ItemResult]]: ...
 
 
 def totals(run: RunStats) -> dict[Verdict, int]:
@@ -40,18 +48,26 @@ def choose(
     passed = min(passed, most) if passes else 0
     failed = min(failed, most - min(unknown, most // 4) - min(passed, most // 20))
     unknown = min(unknown, most - failed - min(passed, most // 20))
-    quota = {Verdict.INCONCLUSIVE: unknown, Verdict.PASS: min(passed, most - failed - unknown)}
-    kept: dict[Verdict, list[tuple[int, ItemResult]]] = {verdict: [] for verdict in quota}
-    failures, wanted = _Failures(run.failure_groups[:failed], failed), sum(quota.values())
-    for position, result in enumerate(run.items if wanted or failed else ()):
+    quota: dict[str, int] = {
+        Verdict.INCONCLUSIVE: unknown,
+        Verdict.PASS: min(passed, most - failed - unknown),
+    }
+    kept: dict[Verdict, list[tuple[int, ItemResult]]] = {Verdict.INCONCLUSIVE: [], Verdict.PASS: []}
+    failures = _Failures(run.failure_groups[:failed], failed)
+
+    def wanted(verdict: str) -> bool:
+        return observe is not None or (not failures.enough if verdict == "fail" else quota[verdict] > 0)
+
+    items = run.items if failed or any(quota.values()) else ()
+    for position, result in items.skim(wanted) if isinstance(items, Skimmable) else enumerate(items):
         if observe is not None and not observe(result):
             observe = None
         if result.verdict is Verdict.FAIL:
             failures.offer(position, result)
-        elif len(kept[result.verdict]) < quota[result.verdict]:
+        elif quota[result.verdict]:
             kept[result.verdict].append((position, result))
-            wanted -= 1
-        if not wanted and observe is None and failures.enough:
+            quota[result.verdict] -= 1
+        if observe is None and not any(quota.values()) and failures.enough:
             break
     return {Verdict.FAIL: failures.best(), **kept}
 
