@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from attrs import frozen
 
 from evalnest.analysis.difference import CaseChange, Difference
-from evalnest.analysis.pairing import case_of
+from evalnest.analysis.reading import of_cases
 from evalnest.formatting import passage
 from evalnest.model import ItemResult, Verdict
 from evalnest.stats.run import RunStats
@@ -60,7 +60,7 @@ def moves(overall: Difference, metrics: Mapping[str, Difference]) -> tuple[list[
 def describe(
     moved: Sequence[Move], base: RunStats, new: RunStats, base_case: Mapping[str, str]
 ) -> tuple[ChangedCase, ...]:
-    """Read both runs once more, for the queries and answers."""
+    """Read those cases of both runs, for their queries and answers."""
     if not moved:
         return ()
     before = _answers(base, {base_case[move[1].case]: move for move in moved}, is_base=True)
@@ -80,10 +80,8 @@ def _answers(
 ) -> dict[str, tuple[float, str | None, CaseAnswer]]:
     """For each case, its lowest run on the lower side and its highest on the higher, with rank and query."""
     found: dict[str, tuple[float, str | None, CaseAnswer]] = {}
-    for position, result in enumerate(run.items):
-        if (move := wanted.get(case := case_of(result, position))) is None:
-            continue
-        key, change = move
+    for case, result in of_cases(run.items, wanted):
+        key, change = wanted[case]
         value, reason = _outcome(result, key)
         higher_side = (change.base > change.new) == is_base
         rank = -2.0 if value is None else value if higher_side else -value

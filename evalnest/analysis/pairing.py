@@ -7,6 +7,8 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from evalnest.analysis.difference import Pairs
+from evalnest.analysis.reading import case_of, outlines
+from evalnest.journal.outlines import Outline
 from evalnest.model import Item, ItemResult, Usage, UsageError
 from evalnest.stats.metrics import MetricAccumulator, MetricTable, source_of
 from evalnest.stats.repetitions import Trials
@@ -19,12 +21,7 @@ _NUMBERED = re.compile(r"(?P<test>.*::.*/)?(?:(?:item|case)-\d+|.+\.\w+#\d+)(?P<
 """The ids that evalnest gives to inputs that have none."""
 
 
-def case_of(result: ItemResult, position: int) -> str:
-    """An item without a case is its own case, named by its id."""
-    return result.item.case or result.item.id or f"item-{position + 1}"
-
-
-def task_of(item: Item) -> int | None:
+def task_of(item: Item | Outline) -> int | None:
     """A hash of what an item asks and expects, if it says."""
     task = (item.goal or item.query, item.expected_output)  # a simulated user words its query anew each time
     return None if task == (None, None) else hash(task)
@@ -37,16 +34,15 @@ class RunByCase:
         self.stats, self.name = stats, name
         # While an optional source is down, the agent's errors would be all that is known of its metrics.
         self.table = MetricTable(optional=optional)
-        self.unreadable = 0
+        self.unreadable, self.weighted = 0, False
         self.tasks: dict[str, int | None] = {}
         self.resources: dict[str, defaultdict[str, list[float]]] = {
             name: defaultdict(list) for name in RESOURCES
         }
         """By each of `RESOURCES` and by case, the figure of each run that reported one."""
-        self.finished: Counter[str] = Counter()
-        """By case, the runs without an agent error. Only those must report their figures."""
-        for position, result in enumerate(stats.items):
-            self._add(case_of(result, position), result)
+        self._crashed: Counter[str] = Counter()
+        for position, (item, result) in enumerate(outlines(stats.items)):
+            self._add(case_of(item, position), item, result)
         self.cases = self.table.items.cases
         if (held := self.table.items.size) < stats.overall.total:
             raise UsageError(
@@ -62,6 +58,10 @@ class RunByCase:
         if self.unreadable:
             return f"{self.unreadable:,} of the records of {self.name} could not be read"
         return None
+
+    def finished(self, case: str) -> int:
+        """The case's runs without an agent error. Only those must report their figures."""
+        return self.cases[case].runs - self._crashed.get(case, 0)
 
     def accumulator(self, key: str | None) -> MetricAccumulator:
         return self.table.items if key is None else self.table.accumulator(key)
@@ -99,13 +99,15 @@ class RunByCase:
     def by_content(self) -> dict[tuple[object, ...], str]:
         return {content: case for case, content in self.numbered.items()}
 
-    def _add(self, case: str, result: ItemResult) -> None:
-        item, crashed = result.item, result.error is not None
+    def _add(self, case: str, item: Item | Outline, result: ItemResult) -> None:
+        crashed = result.error is not None
+        self.weighted |= bool(result.weights)
         self.unreadable += item.unreadable is not None
         self.table.add(result, case, crashed, result.weights)
         if case not in self.tasks:
             self.tasks[case] = task_of(item)
-        self.finished[case] += not crashed
+        if crashed:
+            self._crashed[case] += 1
         if (telemetry := item.telemetry) is not None:
             usage = telemetry.usage or _NO_USAGE
             figures = (usage.cost, usage.tokens, telemetry.latency)
@@ -137,6 +139,8 @@ class Pairing:
             pairs |= {case: (_NOT_RUN, new[case]) for case in self.only_after if case in new}
         if self.after.gap:
             pairs |= {f"{case} (not run)": (old[case], _NOT_RUN) for case in self.only_before if case in old}
+        if not (self.before.weighted or self.after.weighted):
+            return pairs
         # An item that every source sampled out weighs nothing.
         return {
             case: pair

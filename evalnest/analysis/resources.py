@@ -94,7 +94,7 @@ def _change(pairing: Pairing, name: str) -> ResourceChange:
         return ResourceChange(None, None, len(pairing.base_case))
     both = [(old[base], new[case]) for case, base in pairing.base_case.items() if base in old and case in new]
     unmeasured = sum(
-        len(old.get(base, ())) < before.finished[base] or len(new.get(case, ())) < after.finished[case]
+        len(old.get(base, ())) < before.finished(base) or len(new.get(case, ())) < after.finished(case)
         for case, base in pairing.base_case.items()
     )
     return ResourceChange(

@@ -12,7 +12,8 @@ from statistics import NormalDist
 from evalnest.analysis.comparison import ComparisonOptions
 from evalnest.analysis.difference import OUTAGE, SINGLE_CASES
 from evalnest.analysis.gate import Limit, find_key
-from evalnest.analysis.pairing import RunByCase, case_of, task_of
+from evalnest.analysis.pairing import RunByCase, task_of
+from evalnest.analysis.reading import case_of
 from evalnest.model import ItemResult, UsageError
 from evalnest.stats.betting import PositiveTotal
 from evalnest.stats.metrics import MetricAccumulator, MetricTable, source_of
@@ -32,11 +33,11 @@ class FinishedCase:
 
     @cached_property
     def task(self) -> tuple[str, int | None]:
-        return case_of(self.results[0], 0), task_of(self.results[0].item)
+        return case_of(self.results[0].item, 0), task_of(self.results[0].item)
 
     @cached_property
     def is_one_case(self) -> bool:
-        return len({case_of(result, 0) for result in self.results}) == 1
+        return len({case_of(result.item, 0) for result in self.results}) == 1
 
     def table(self, tag: str | None = None, agent: str | None = None) -> MetricTable:
         """Of the items that have `tag`, or of `agent`'s parts of them."""
@@ -156,8 +157,7 @@ def regression_tests(
     baseline: RunByCase, options: ComparisonOptions, keys: Collection[str], size: int, runs: float
 ) -> list[RegressionTest]:
     """For a run that is not sampled. There are none where its comparison cannot be foreseen."""
-    weighted = any(result.weights for result in baseline.stats.items)
-    if baseline.gap or weighted or runs == math.inf:
+    if baseline.gap or baseline.weighted or runs == math.inf:
         return []
     old_keys = baseline.stats.metrics
     if options.metrics is None:

@@ -4,7 +4,8 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 from evalnest.actors.pipeline import Folder
 from evalnest.analysis.calibration import (
@@ -16,6 +17,7 @@ from evalnest.analysis.calibration import (
     read_labels,
     shared_mark,
 )
+from evalnest.analysis.reading import alike, with_ids
 from evalnest.api.stored import load_report
 from evalnest.datasets.columns import ITEM_NAMES, Columns
 from evalnest.datasets.files import Dataset
@@ -38,7 +40,7 @@ def corrected_rates(run: Folder | Report, labels: Iterable[Label] | None = None)
     """The rates that people would give a whole run, by `source:metric`, or "overall" for whole items.
 
     `run` is a run's folder, whose stored labels are the default, or its report. Only labels from the random
-    queue count, so the result is empty without them. It reads the run once, and asks no judge.
+    queue count, so the result is empty without them. It asks no judge.
     """
     if labels is None:
         labels = () if isinstance(run, Report) else load_labels(run)
@@ -46,11 +48,8 @@ def corrected_rates(run: Folder | Report, labels: Iterable[Label] | None = None)
         return {}
     report = run if isinstance(run, Report) else load_report(run, lazy=True)
     samples = {key: own for key in (OVERALL, *report.metrics) if (own := _labels_of(key, drawn))}
-    rows: dict[str, list[_Row]] = {key: [] for key in samples}
-    for result in report.items:
-        for key, found in rows.items():
-            found += _rows(result, _score(result, key))
-    rates = {key: _corrected_by_queue(rows[key], sample) for key, sample in samples.items()}
+    labelled, population = with_ids(report.items, {label.item for label in drawn}), _Population(report)
+    rates = {key: population.corrected_by_queue(key, labelled, sample) for key, sample in samples.items()}
     return {key: rate for key, rate in rates.items() if rate is not None}
 
 
@@ -72,12 +71,6 @@ def calibrate_run(
     Raises `UsageError` or `InputError` for an unknown metric, and for labels that are missing or fit no item.
     """
     return LabelledRun(folder).calibrate(metric, labels, positive, threshold, random_sample)
-
-
-class _Row(NamedTuple):
-    id: str
-    prediction: float | None
-    time: float
 
 
 class LabelledRun:
@@ -111,34 +104,34 @@ class LabelledRun:
         elif not isinstance(labels, str):
             labels = {str(id): label for id, label in labels.items()}
 
-        ids, rows, labelled, unreadable = [], list[_Row](), [], 0
-        for result in self._report.items:
-            ids.append(result.id)
-            rows += _rows(result, score := _score(result, key))
-            cell = look_up(result.item.metadata, labels) if isinstance(labels, str) else labels.get(result.id)
-            if result.item.unreadable is not None:
-                unreadable += 1
-            elif read_cell(cell) is not None:
-                labelled.append((result.id, result.item.case, cell, score))
+        items, population, labelled = self._report.items, _Population(self._report), []
+        results = items if isinstance(labels, str) else with_ids(items, labels)
+        for result in results:
+            cell = look_up(result.item.metadata, labels) if isinstance(labels, str) else labels[result.id]
+            if result.item.unreadable is None and read_cell(cell) is not None:
+                labelled.append((result, cell, _score(result, key)))
         if not isinstance(labels, str):
-            check_ids(labels, ids)
+            check_ids(labels, [result.id for result in results], [result.id for result in items[:3]])
         elif not labelled:
             raise InputError(f"no item of the run has a value at {labels!r}")
-        found = read_labels([cell for _, _, cell, _ in labelled], positive)
+        found = read_labels([cell for _, cell, _ in labelled], positive)
+        rated = [
+            (result, label, score) for (result, _, score), label in zip(labelled, found, strict=True) if label
+        ]
         ratings = [
-            Rating.of(id, case, label, score, threshold)
-            for (id, case, _, score), label in zip(labelled, found, strict=True)
-            if label
+            Rating.of(each.id, each.item.case, label, score, threshold) for each, label, score in rated
         ]
         if random_sample:
-            corrected = _corrected(rows, {rating.id: rating.label.positive for rating in ratings})
+            corrected = population.corrected(key, [(each, label.positive) for each, label, _ in rated])
         else:
-            corrected = _corrected_by_queue(rows, [label for label in stored if label.origin == RANDOM_QUEUE])
+            drawn = [label for label in stored if label.origin == RANDOM_QUEUE]
+            corrected = population.corrected_by_queue(key, results, drawn) if drawn else None
+        unreadable = population.unreadable
         return Calibration(
             key.partition(":")[2] or key,
             ratings,
             threshold=shared_mark(score for *_, score in labelled) if threshold is None else threshold,
-            unlabelled=len(ids) - len(ratings) - unreadable,
+            unlabelled=len(items) - len(ratings) - unreadable,
             unreadable=unreadable,
             corrected=corrected if corrected and corrected.labels < corrected.items else None,
         )
@@ -186,8 +179,8 @@ def read_label_file(path: Folder, column: str) -> dict[str, Any]:
     return labels
 
 
-def check_ids(labelled: Collection[str], ids: Sequence[str]) -> None:
-    """A label that is dropped, or given to two items, would spoil a sample."""
+def check_ids(labelled: Collection[str], ids: Sequence[str], first: Sequence[str] = ()) -> None:
+    """A label that is dropped, or given to two items, would spoil a sample. `first` are examples of ids."""
     counts = Counter(ids)
     for problem, found in (
         ("no item has", [id for id in labelled if not counts[id]]),
@@ -196,7 +189,7 @@ def check_ids(labelled: Collection[str], ids: Sequence[str]) -> None:
         if found:
             raise InputError(
                 f"{problem} the id of {len(found):,} of the labels, such as {found[0]!r}; "
-                f"the items' ids are {', '.join(ids[:3]) or 'none'} and so on"
+                f"the items' ids are {', '.join(first or ids[:3]) or 'none'} and so on"
             )
 
 
@@ -220,30 +213,48 @@ def _score(result: ItemResult, key: str) -> Score:
     return Score(worst.value, reason, threshold=None, verdict=result.verdict)
 
 
-def _rows(result: ItemResult, score: Score) -> list[_Row]:
-    """The item as a member of the population, unless the metric's rate leaves it out. An erased one stays."""
-    if result.item.unreadable not in (None, ERASED) or score.state is State.NOT_APPLICABLE:
-        return []
-    return [_Row(result.id, score.value, -math.inf if result.time is None else result.time)]
+def _is_counted(result: ItemResult, key: str) -> bool:
+    """Whether the metric's rate covers the item. An erased one stays."""
+    return result.item.unreadable in (None, ERASED) and _score(result, key).state is not State.NOT_APPLICABLE
 
 
-def _corrected(rows: Sequence[_Row], good: Mapping[str, bool]) -> CorrectedRate | None:
-    labelled = [(row.prediction, good[row.id]) for row in rows if row.id in good]
-    others = [row.prediction for row in rows if row.id not in good]
-    return corrected_rate(labelled, others) if labelled else None
+class _Population:
+    """The run that labels are a sample of. Only its labelled items are read one by one."""
 
+    def __init__(self, report: Report) -> None:
+        self._at = lru_cache(4)(lambda moment: list(alike(report.items, moment)))
 
-def _corrected_by_queue(rows: Sequence[_Row], drawn: Sequence[Label]) -> CorrectedRate | None:
-    """A label is a random draw only from the items that were there when it was given.
+    @property
+    def unreadable(self) -> int:
+        return sum(count for result, count in self._at(math.inf) if result.item.unreadable is not None)
 
-    So a run that has grown since is taken as it stood at the moment that most labels can speak for.
-    """
-    counts = Counter(row.id for row in rows)
-    times = {row.id: row.time for row in rows if counts[row.id] == 1}
-    latest = {label.item: label for label in drawn if times.get(label.item, math.inf) <= label.time}
-    admitted, given = sorted(times[id] for id in latest), sorted(label.time for label in latest.values())
-    moment = max(
-        reversed(given), key=lambda at: bisect_right(admitted, at) - bisect_left(given, at), default=0
-    )
-    good = {id: label.good for id, label in latest.items() if label.time >= moment}
-    return _corrected([row for row in rows if row.time <= moment], good)
+    def corrected(
+        self, key: str, sample: Iterable[tuple[ItemResult, bool]], moment: float = math.inf
+    ) -> CorrectedRate | None:
+        pairs = [(_score(each, key).value, good) for each, good in sample if _is_counted(each, key)]
+        if not pairs:
+            return None
+        others = Counter[float | None]()
+        for result, count in self._at(moment):
+            if _is_counted(result, key):
+                others[_score(result, key).value] += count
+        others.subtract(value for value, _ in pairs)
+        return corrected_rate(pairs, list(others.elements()))
+
+    def corrected_by_queue(
+        self, key: str, labelled: Sequence[ItemResult], drawn: Sequence[Label]
+    ) -> CorrectedRate | None:
+        """A label is a random draw only from the items that were there when it was given.
+
+        So a run that has grown since is taken as it stood at the moment that most labels can speak for.
+        """
+        counted = [each for each in labelled if _is_counted(each, key)]
+        counts = Counter(each.id for each in counted)
+        times = {each.id: each.time or -math.inf for each in counted if counts[each.id] == 1}
+        latest = {label.item: label for label in drawn if times.get(label.item, math.inf) <= label.time}
+        admitted, given = sorted(times[id] for id in latest), sorted(label.time for label in latest.values())
+        moment = max(
+            reversed(given), key=lambda at: bisect_right(admitted, at) - bisect_left(given, at), default=0
+        )
+        good = {id: label.good for id, label in latest.items() if label.time >= moment >= times[id]}
+        return self.corrected(key, [(each, good[each.id]) for each in counted if each.id in good], moment)

@@ -42,18 +42,28 @@ class Audits:
             raise BrokenChain(damage)
         return AuditState.INTACT
 
+    def check_records(self, run: RunFolder) -> bool:
+        """Start the quicker check, of the hash chain alone. Returns whether it is done, or raises."""
+        revision = run.revision()
+        verify = partial(self._verify, run, revision, recount=False)
+        found = self._checking.get((run.name, "records"), revision, verify, wait=0, renew=0)
+        if found.fresh and found.value:
+            raise BrokenChain(found.value)
+        return found.fresh
+
     def damage(self, name: str, revision: str) -> str | None:
         """What is known without reading anything: empty if intact, None if not checked."""
         checked, damage = self._found.get(name, (None, ""))
         return damage if damage or checked == revision else None
 
-    def _verify(self, run: RunFolder, revision: str) -> str:
+    def _verify(self, run: RunFolder, revision: str, *, recount: bool = True) -> str:
         damage = ""
         try:
-            run.journal.verify(recount=True)
+            run.journal.verify(recount=recount)
         except BrokenChain as error:
             damage = str(error)
-        self._found[run.name] = revision, damage
+        if damage or recount:
+            self._found[run.name] = revision, damage
         return damage
 
 

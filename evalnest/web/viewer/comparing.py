@@ -23,7 +23,7 @@ from evalnest.reports.render.transcripts import Transcript
 from evalnest.reports.render.trees import first_explanation
 from evalnest.reports.render.view import View
 from evalnest.web.viewer.alignment import align
-from evalnest.web.viewer.audit import Audits, AuditState
+from evalnest.web.viewer.audit import AuditState
 from evalnest.web.viewer.cache import BackgroundCache
 from evalnest.web.viewer.catalog import RunFolder
 from evalnest.web.viewer.item import SCALE, case_in, find_item, item_query, pair_url
@@ -71,8 +71,11 @@ def comparison_page(visit: Visit) -> Response:
     cache = visit.site.keep(comparison_page, BackgroundCache[tuple[View, dict[str, CaseLists]]](2))
     version = tuple(run.revision() for run in runs.values())
     view, lists = visit.needs(
-        cache.get(tuple(runs), version, partial(_compare, visit.site.audits, runs), wait=PAGE_WAIT, renew=1)
+        cache.get(tuple(runs), version, partial(_compare, runs), wait=PAGE_WAIT, renew=1)
     )
+    unchecked = [run for name, run in runs.items() if visit.audited[name] is AuditState.UNCHECKED]
+    for run in unchecked:  # Only now, since it would slow the comparison. Damage then replaces the page.
+        visit.waiting |= not visit.site.audits.check_records(run)
 
     variant = visit.get("with") or next(iter(lists))
     if variant not in lists or visit.get("show") not in (None, *LISTS):
@@ -85,6 +88,7 @@ def comparison_page(visit: Visit) -> Response:
         view=view,
         links=PageLinks(),
         runs=runs,
+        unchecked=unchecked,
         baseline=baseline,
         variant=variant,
         show=show,
@@ -132,10 +136,7 @@ def _default_baseline(runs: Sequence[RunFolder]) -> RunFolder:
     return min(runs, key=lambda run: (run.journal.manifest().info.started, run.modified_at()))
 
 
-def _compare(audits: Audits, runs: Mapping[str, RunFolder]) -> tuple[View, dict[str, CaseLists]]:
-    for run in runs.values():
-        if audits.check(run, wait=None) is not AuditState.INTACT:
-            run.journal.verify()  # the records that are about to be read, without counting them twice
+def _compare(runs: Mapping[str, RunFolder]) -> tuple[View, dict[str, CaseLists]]:
     comparison = compare(
         {name: stored_report(run.journal, ItemFilter(), lazy=True) for name, run in runs.items()}
     )
