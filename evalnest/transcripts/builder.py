@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from attrs import define, evolve
+from attrs import evolve
+from msgspec import Struct
 
 from evalnest.llm.finish import Problem, finish_problem
 from evalnest.model import InputError, Message, ToolOutcome, Usage, UsageError
+from evalnest.model.codec import parse
 from evalnest.model.conversation import Role
 from evalnest.model.frozen import freeze
-from evalnest.transcripts.coerce import as_data, as_text, decoded, fields_of
+from evalnest.transcripts.coerce import as_data, as_text, fields_of
 from evalnest.transcripts.pairing import OpenCalls, PendingCall
 
 ROLES: dict[str, Role] = {
@@ -40,15 +42,14 @@ def read_arguments(given: Any) -> Any:
         if given is None:
             return {}
         return given if isinstance(given, dict) else dict(fields_of(given)) or as_text(given)
-    parsed = decoded(given) if given.strip() else {}
     try:
+        parsed = parse(given)
         return freeze(parsed) if type(parsed) is dict else given
-    except UsageError:  # Nested too deeply to store as data.
-        return given
+    except (ValueError, RecursionError, UsageError):  # Not JSON, or nested too deeply to store as data.
+        return given if given.strip() else {}
 
 
-@define
-class PendingMessage:
+class PendingMessage(Struct):
     """A `Message` whose calls may still be waiting for their results."""
 
     role: Role
@@ -61,7 +62,7 @@ class PendingMessage:
 
     def finish(self) -> Message:
         calls = tuple(map(PendingCall.finish, self.calls))
-        author = _name(self.author)
+        author = self.author if type(self.author) is str else None
         return Message(
             self.role, self.text, calls, None, author, self.reasoning, self.extras, self.finish_reason
         )
@@ -134,7 +135,7 @@ class TranscriptBuilder:
         if len(self._finished) != len(self.entries):  # A call changes only when its result is added.
             try:
                 self._finished = tuple(
-                    [each if isinstance(each, Message) else each.finish() for each in self.entries]
+                    [each.finish() if isinstance(each, PendingMessage) else each for each in self.entries]
                 )
             except UsageError as error:
                 raise InputError(str(error)) from None
@@ -187,7 +188,9 @@ class TranscriptBuilder:
         """Add a tool message and give it to its call. `outcome` is for what the format itself flags."""
         if type(id) is not str or not id:
             id = _label(id)
-        call = self._open.claim(id, name if type(name) is str else None)
+        if type(name) is not str:
+            name = None
+        call = self._open.claim(id, name)
         if call is None:
             self.orphans += 1
         else:
@@ -197,7 +200,7 @@ class TranscriptBuilder:
             # A result interrupts the message that holds it, and is no turn of that message's speaker.
             draft.keep_empty = False
             self.begin(draft.role, draft.author, keep_empty=False)
-        self.entries.append(Message("tool", text, (), id, _name(name), None, extras))
+        self.entries.append(Message("tool", text, (), id, name, None, extras))
 
     def stopped(self, reason: Any) -> None:
         """Note that the model's last reply was cut off or filtered, if `reason` says so."""
@@ -226,10 +229,6 @@ class TranscriptBuilder:
         self.usage = usage if self.usage is None else self.usage + usage
         if model and isinstance(model, str):
             self.model = model
-
-
-def _name(given: Any) -> str | None:
-    return given if type(given) is str else None
 
 
 def _label(id: Any) -> str | None:

@@ -5,14 +5,15 @@ from collections import defaultdict, deque
 from collections.abc import Hashable
 from typing import Any
 
-from attrs import astuple, define
+import attrs
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from evalnest.model import ToolCall, ToolOutcome
 from evalnest.transcripts.failures import looks_denied, looks_like_error
 
 
-@define(eq=False)
-class PendingCall:
+class PendingCall(Struct, eq=False):
     """A `ToolCall` while it is being read: its result arrives later."""
 
     name: str
@@ -26,7 +27,7 @@ class PendingCall:
 
     @classmethod
     def reopen(cls, call: ToolCall) -> "PendingCall":
-        return cls(*astuple(call, recurse=False))
+        return cls(*attrs.astuple(call, recurse=False))
 
     def settle(self, result: str | None, flagged: ToolOutcome | None) -> None:
         """Take the result. A flag of success does not outweigh a result that reads as an error."""
@@ -42,16 +43,7 @@ class PendingCall:
         self.result, self.outcome = result, flagged
 
     def finish(self) -> ToolCall:
-        return ToolCall(
-            self.name,
-            self.arguments,
-            self.id,
-            self.result,
-            self.outcome,
-            self.inferred,
-            self.duration,
-            self.injected,
-        )
+        return ToolCall(*astuple(self))
 
 
 class OpenCalls:
@@ -61,7 +53,7 @@ class OpenCalls:
 
     def __init__(self) -> None:
         self._by_id: dict[str | None, deque[PendingCall]] = {}
-        self._claimed: dict[int, PendingCall] = {}
+        self._claimed: set[PendingCall] = set()
         # Most results have an id, so the other index is built only when one has none.
         self._by_key: dict[Hashable, deque[PendingCall]] | None = None
         self._unindexed: list[PendingCall] = []
@@ -98,8 +90,8 @@ class OpenCalls:
     def _oldest(self, calls: deque[PendingCall] | None) -> PendingCall | None:
         while calls:
             call = calls.popleft()
-            if id(call) not in self._claimed:
-                self._claimed[id(call)] = call
+            if call not in self._claimed:
+                self._claimed.add(call)
                 return call
         return None
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from attrs import define
+from msgspec import Struct
 
 from evalnest.transcripts.coerce import Fields, as_text, decoded, fields_of, first
 from evalnest.transcripts.failures import model_outage
@@ -22,8 +22,7 @@ _SETTINGS = frozenset({*_SYSTEM, *_TOOLS, *_USAGE, *_MODEL, *_STORED})
 _ANSWERS = frozenset({*_RESPONSES, "choices", "error"})
 
 
-@define
-class StoredConversation:
+class StoredConversation(Struct):
     """A conversation as it was stored, and what was stored beside it."""
 
     messages: Sequence[Any]
