@@ -1,3 +1,4 @@
+import gc
 import os
 from asyncio.selector_events import _SelectorTransport
 from pathlib import Path
@@ -46,3 +47,8 @@ def pytest_xdist_auto_num_workers(config):
     if config.args_source is pytest.Config.ArgsSource.ARGS or config.option.keyword:
         return 0
     return min(os.cpu_count() or 1, 4)
+
+
+def pytest_collection_finish():
+    """Scanning every imported framework for garbage would pause a test for longer than its timeouts."""
+    gc.freeze()
