@@ -22,8 +22,9 @@ def test_killed_workers_leave_every_stored_item_scored_and_the_loss_on_record(tm
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENAI_")}
     with socket.create_server(("127.0.0.1", 0)) as listener:
         command = f"-m uvicorn examples.fastapi_service:app --workers 2 --fd {listener.fileno()}"
+        # uvicorn waits out the health check of a worker that is killed during it, which can happen twice.
         server = subprocess.Popen(
-            [sys.executable, *command.split(), "--no-access-log", "--timeout-worker-healthcheck", "60"],
+            [sys.executable, *command.split(), "--no-access-log", "--timeout-worker-healthcheck", "15"],
             cwd=Path(__file__).parents[2],
             env=environment | {"JOURNAL": str(tmp_path)},
             pass_fds=[listener.fileno()],
