@@ -52,6 +52,8 @@ _ENVELOPE = {
 _OPENS_AS_ENVELOPE = re.compile(
     rf"""\{{\s*(?:"id":[^,]*,\s*)?["'](?i:{"|".join(sorted(_ENVELOPE))}|type|text)["']"""
 ).match
+_HINTS = re.compile(r"fail|status\w*\W+[45]\d\d|http|exception|traceback|tool|please revise").search
+"""Each form of an error that has neither that word nor a false flag has one of these, in lower case."""
 _OPENS_AS_BLOCKS = re.compile(r"""\[\s*\{\s*["'](?:type|text|json)["']""").match
 _MOST_WRAPPINGS = 8
 _LONGEST_LITERAL = 10_000
@@ -72,21 +74,23 @@ def looks_denied(result: str) -> bool:
 def looks_like_error(result: str, depth: int = 0) -> bool:
     """`depth` counts the envelopes that the text was taken out of."""
     text = result.strip()
-    if text.startswith('"'):  # A framework wrote the tool's text as JSON.
+    if (first := text[:1]) == "{":
+        # Looking is quicker than parsing.
+        if "rror" in text or "RROR" in text:
+            return bool(_OPENING(text) or text.endswith(_ENDINGS)) or _holds_error(_parsed(text), depth)
+        if ("alse" in text and _has_flag(text)) or (_OPENS_AS_ENVELOPE(text) and _HINTS(text.lower())):
+            return _holds_error(_parsed(text), depth)
+    elif first == '"':  # A framework wrote the tool's text as JSON.
         inner = decoded(text) if text.startswith(('"{', '"[')) else None
-        text = inner if isinstance(inner, str) else text[1:].removesuffix('"')
-    if _OPENING(text):
-        return not _NO_ERROR(text)
-    if text.startswith("{"):
-        # Only such an object can report an error, and looking is quicker than parsing.
-        parse = "rror" in text or "RROR" in text or _OPENS_AS_ENVELOPE(text) or _has_false_flag(text)
-    else:
-        parse = _OPENS_AS_BLOCKS(text)
-    return _holds_error(_parsed(text), depth) if parse else text.endswith(_ENDINGS)
+        text = inner if isinstance(inner, str) and inner != text else text[1:].removesuffix('"')
+        return depth < _MOST_WRAPPINGS and looks_like_error(text, depth + 1)
+    elif first == "[" and _OPENS_AS_BLOCKS(text):
+        return _holds_error(_parsed(text), depth)
+    return not _NO_ERROR(text) if first != "{" and _OPENING(text) else text.endswith(_ENDINGS)
 
 
-def _has_false_flag(text: str) -> bool:
-    return "alse" in text and any(map(text.lower().__contains__, ("success", 'ok"', "ok'")))
+def _has_flag(text: str) -> bool:
+    return any(map(text.lower().__contains__, ("success", 'ok"', "ok'")))
 
 
 def _parsed(text: str) -> Any:
@@ -119,7 +123,7 @@ def _by_lower_key(data: dict[Any, Any]) -> dict[str, Any]:
 
 def _is_envelope(data: dict[str, Any]) -> bool:
     """Whether it speaks only of the call, and has no field of a record."""
-    return all(key in _ENVELOPE or key.startswith("error") for key in data)
+    return data.keys() <= _ENVELOPE or all(key in _ENVELOPE or key.startswith("error") for key in data)
 
 
 def _reports_error(data: dict[str, Any], depth: int) -> bool:
@@ -139,8 +143,9 @@ def _reports_error(data: dict[str, Any], depth: int) -> bool:
     # A payment or a job that was looked up may have failed, or list errors, while the look-up worked.
     if not _is_envelope(data):
         return False
-    if any(_wraps_error(data, key, depth + 1) for key in _PAYLOADS if data.get(key)):
-        return True
+    for key, inner in data.items():
+        if inner and key in _PAYLOADS and _wraps_error(data, key, depth + 1):
+            return True
     if any(map(data.get, ("data", "success", "ok", *_WRAPPERS))):
         return False
     for code in map(data.get, _STATUS_KEYS):

@@ -332,10 +332,25 @@ def test_forms_of_a_failed_result(result):
         json.dumps({"content": [{"type": "text", "text": '[{"error": "disk full"}]'}]}),
         json.dumps({"content": [{"type": "text", "text": '{"error": "disk full"}'}] * 2}),
         pytest.param('{"result":' * 5000 + "1" + "}" * 5000, id="deep"),
+        pytest.param('" ' * 5000, id="quotes"),
     ],
 )
 def test_results_that_only_mention_errors(result):
     assert not looks_like_error(result)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "HTTP 503 Service Unavailable",
+        "java.lang.NullPointerException",
+        "Traceback (most recent call last)",
+        "Tool 'renew' not found.",
+        "Please revise the arguments to match the function signature.",
+    ],
+)
+def test_a_wrapper_hides_no_form_of_an_error(text):
+    assert looks_like_error(text) and looks_like_error(json.dumps({"result": text}))
 
 
 def test_an_http_failure_is_an_error_but_a_record_of_one_is_not():
