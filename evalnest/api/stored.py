@@ -1,6 +1,6 @@
 """Stored runs: their reports, their items and their audit chain."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
 from itertools import chain
@@ -141,6 +141,9 @@ class StoredResults(Sequence[ItemResult]):
 
     def __len__(self) -> int:
         return self._size
+
+    def skim(self, wanted: Callable[[str], bool]) -> Iterator[tuple[int, ItemResult]]:
+        return self._journal.skim(self._filter, wanted)
 
     @overload
     def __getitem__(self, index: int) -> ItemResult: ...
