@@ -26,12 +26,13 @@ _NOTHING_CHECKED = (
 )
 
 
-def fitting(items: Iterable[Item]) -> list[Metric]:
+def fitting(items: Iterable[Item], *, more: bool = False) -> list[Metric]:
     """The code metrics that apply to some item, found in one pass. There is always at least one.
 
-    Nobody asked for them, so each is not applicable to an item that lacks its input.
+    Nobody asked for them, so each is not applicable to an item that lacks its input. With `more`,
+    other items follow that could not be looked at, so none is left out.
     """
-    unused = [*_CANDIDATES]
+    unused = [] if more else [*_CANDIDATES]
     for item in items:
         if item.unreadable is None:
             unused = [candidate for candidate in unused if not candidate[1](item)]

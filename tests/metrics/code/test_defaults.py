@@ -232,6 +232,13 @@ def test_a_mixed_file_passes_and_a_case_that_nothing_applies_to_does_not():
     assert evaluate_sync([*MIXED, Item(response="Hello")], named).items[3].verdict == "inconclusive"
 
 
+def test_items_that_come_after_the_choice_of_checks_are_checked_too():
+    late = Item(response="Done", tool_calls=[ToolCall("renew", {}, result="Error", outcome="error")])
+    checks = catalogue.fitting(MIXED[:1], more=True)
+    assert evaluate_sync(MIXED[:1], checks).verdict == "pass"
+    assert evaluate_sync([MIXED[0], late], checks).verdict == "fail"
+
+
 def test_a_score_that_does_not_apply_says_so_in_its_verdict():
     idle = Score.not_applicable("no calls")
     stored_earlier = {**to_data(idle), "verdict": "inconclusive"}
