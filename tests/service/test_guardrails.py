@@ -159,3 +159,36 @@ def test_no_item_raises_and_misuse_does():
             with pytest.raises(UsageError):
                 service.check_sync(GOOD, **options)
     assert "not running" in service.check_sync(GOOD).scores["local:contains"].reason
+
+
+async def test_a_source_starts_no_background_work_while_a_guardrail_is_about_to_be_decided(autojump_clock):
+    began = []
+
+    async def background(item):
+        began.append(trio.current_time())
+        await trio.sleep(0.001)
+        return True
+
+    async with open_service(Source("other", background, concurrency=1), drain=0) as service:
+        await service.check(GOOD)
+        for _ in range(2000):
+            service.submit(GOOD)
+        service.add_source(Source("guard", taking(0.015)))
+        await trio.sleep(0.1)
+        asked = trio.current_time()
+        assert (await service.check(GOOD, "guard")).verdict == "pass"
+        assert len([at for at in began if at > asked]) <= 4  # those that the evaluator already held
+        await trio.sleep(0.1)
+        assert began[-1] > asked + 0.1
+
+
+@pytest.mark.parametrize("seconds", [0.002, 0.5])
+async def test_a_stream_of_guardrails_starves_no_other_source(autojump_clock, seconds):
+    sources = [Source("guard", taking(seconds), concurrency=1000), Source("other", taking(0))]
+    async with open_service(sources, drain=0) as service, trio.open_nursery() as nursery:
+        for _ in range(200):
+            service.submit(GOOD)
+        for _ in range(300):
+            nursery.start_soon(service.check, GOOD, "guard")
+            await trio.sleep(0.001)
+        assert service.statistics().sources["other"].scored > 450
