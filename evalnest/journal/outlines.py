@@ -103,10 +103,15 @@ class _StandIns:
         if example.error is not None or len(keys) != len(lines):
             return None
         scores = {
-            key: Score(float(line.rpartition("\t")[2]), verdict=example.scores[key].verdict)
+            key: Score(_value(line), verdict=example.scores[key].verdict)
             for key, line in zip(keys, lines, strict=True)
         }
         return evolve(example, scores={**example.scores, **scores})
+
+
+def _value(line: str) -> float:
+    scaled, _, exact = line.rpartition("\t")[2].partition(" ")
+    return float(exact) if exact else int(scaled) / 10**15
 
 
 _read_outline = msgspec.json.Decoder(Outline).decode
