@@ -261,7 +261,7 @@ def test_a_services_journal_continues_across_restarts_within_its_retention(tmp_p
                 service.submit(evolve(ITEM, id=f"{name}-{number}")).result_sync(30)
     report = load_report(tmp_path)
     assert 5 <= len(report.items) < 10
-    assert (report.items[-1].id, report.verdict) == ("second-19", "pass")
+    assert (report.items[-1].id, report.verdict) == ("second-19", "inconclusive")
 
 
 def test_a_thread_can_follow_the_events():
