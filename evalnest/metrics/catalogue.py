@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +13,8 @@ from evalnest.metrics.entry import CatalogueEntry
 from evalnest.model import Metric, UsageError
 from evalnest.model.metric import Check
 
-__all__ = ["as_text", "checks_state", "entries", "fitting", "needs_judge", "resolve"]
+__all__ = ["as_text", "checks_state", "entries", "fitting", "needs_judge", "replaced_defaults", "resolve"]
+_EXPECTATIONS = {"expected_output", "expected_calls", "expected_state"}
 
 
 def entries() -> tuple[CatalogueEntry, ...]:
@@ -44,6 +46,21 @@ def resolve(spec: str, judge: Any = None) -> list[Metric]:
     except UsageError as error:
         raise UsageError(f"{spec}: {error}") from error
     return [built] if isinstance(built, Metric) else list(built)
+
+
+def replaced_defaults(checks: Iterable[Any]) -> set[str]:
+    """The names of those of a case's `metrics` that take a default's place, by reading its expectation.
+
+    `contains:booked` does not: it has a text of its own.
+    """
+    names = set()
+    for check in checks:
+        if isinstance(check, str):
+            name, _, argument = map(str.strip, check.partition(":"))
+            names |= set() if argument and name in ("contains", "equals") else {name}
+        elif not isinstance(check, Check) or check.reads is None or check.reads & _EXPECTATIONS:
+            names.add(getattr(check, "name", ""))
+    return names
 
 
 def as_text(check: Any) -> str:

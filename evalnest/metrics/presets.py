@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from evalnest.metrics import code, judged
+from evalnest.metrics.code.execution import if_answered
 from evalnest.metrics.judged.metric import AnyJudge
 from evalnest.model import Metric, UsageError
 from evalnest.model.metric import IfAvailable, MetricLike, to_metric
@@ -37,7 +38,7 @@ def agentic(expected_tools: Iterable[str] | str = ()) -> Preset:
 
 def advanced(judge: AnyJudge) -> Preset:
     """Quality, safety, task completion and, where calls are recorded, tool success."""
-    return *quality(judge), *safety(judge), IfAvailable(code.tool_success()), judged.task_completion(judge)
+    return *quality(judge), *safety(judge), if_answered(code.tool_success()), judged.task_completion(judge)
 
 
 def rag(judge: AnyJudge) -> Preset:

@@ -10,6 +10,7 @@ from statistics import fmean
 from attrs import evolve
 
 from evalnest.llm.prices import cost_of, least_cost_of
+from evalnest.metrics.code.execution import if_answered
 from evalnest.metrics.code.outcomes import retry_rate, tool_error_rate
 from evalnest.metrics.code.scoring import NOTHING, ScoreFactory, positive
 from evalnest.model import Composite, Item, Part, Score, Verdict
@@ -108,7 +109,7 @@ def telemetry(
     """The telemetry benchmark. Tool errors veto it, and a budget overrun by more than a fifth warns."""
     parts = [
         Part(latency(seconds, threshold=0.8), 0.25, effect="warn"),
-        Part(IfAvailable(tool_error_rate()), 0.25, effect="veto"),
+        Part(if_answered(tool_error_rate()), 0.25, effect="veto"),
         Part(tokens(max_tokens, threshold=0.8), 0.20, effect="warn"),
         Part(cost(dollars, threshold=0.8), 0.15, effect="warn"),
         Part(IfAvailable(retry_rate()), 0.10, effect="warn"),

@@ -7,7 +7,7 @@ from attrs import evolve
 
 from evalnest.metrics import code
 from evalnest.metrics.code.answers import references_of
-from evalnest.metrics.code.execution import failed_by_case, has_results
+from evalnest.metrics.code.execution import NO_OUTCOMES, has_outcomes, only_where
 from evalnest.metrics.code.tokenization import word_count
 from evalnest.model import Item, Metric, Score, Verdict
 from evalnest.model.metric import Check
@@ -36,22 +36,10 @@ def fitting(items: Iterable[Item], *, more: bool = False) -> list[Metric]:
     for item in items:
         if item.unreadable is None:
             unused = [candidate for candidate in unused if not candidate[1](item)]
-    chosen = [_only_where(*candidate) for candidate in _CANDIDATES if candidate not in unused]
+    chosen = [
+        only_where(build(), fits, why) for build, fits, why in _CANDIDATES if (build, fits, why) not in unused
+    ]
     return chosen or [_has_answer()]
-
-
-def _only_where(build: Callable[[], Check], fits: Fits, why: str) -> Metric:
-    check = build()
-    unfit, run = Score.not_applicable(why, name=check.name), check.run
-    return evolve(check, run=lambda item: run(item) if fits(item) else unfit, settings=(check.settings, why))
-
-
-def _has_outcomes(item: Item) -> bool:
-    """A record may list calls and no results at all. One that stops at a call was cut off instead."""
-    calls = [call for call in item.tool_calls or () if not failed_by_case(call)]
-    if not calls or has_results(calls):
-        return bool(calls)
-    return bool(item.response_messages[-1].calls)
 
 
 def _has_schemas(item: Item) -> bool:
@@ -117,7 +105,7 @@ def _owes_text(item: Item) -> bool:
 
 Candidate = tuple[Callable[[], Check], Fits, str]
 _RUN_CHECKS: list[Candidate] = [
-    (code.tool_success, _has_outcomes, "the item has no results of tool calls"),
+    (code.tool_success, has_outcomes, NO_OUTCOMES),
     (code.tool_calls_match, lambda item: item.expected_calls, "no call is expected"),
     (code.tool_arguments, _has_schemas, "the item has no tool calls, or no schemas for them"),
     (code.workflow_finished, lambda item: item.workflow, "the item has no workflow"),

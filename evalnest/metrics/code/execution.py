@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from attrs import evolve
 
 from evalnest.metrics.code.scoring import ScoreFactory
-from evalnest.model import Score, ToolCall, ToolOutcome
+from evalnest.model import Item, Score, ToolCall, ToolOutcome
+from evalnest.model.metric import Check
 
 _OK, _ERROR, _NOT_RUN, _UNKNOWN = ToolOutcome.OK, ToolOutcome.ERROR, ToolOutcome.NOT_RUN, ToolOutcome.UNKNOWN
+NO_OUTCOMES = "the item has no results of tool calls"
 _MARK = " (not run)"
 
 
@@ -42,6 +44,22 @@ def failed_by_case(call: ToolCall) -> bool:
 
 def has_results(calls: Sequence[ToolCall]) -> bool:
     return not all(map(_unanswered, calls))
+
+
+def has_outcomes(item: Item) -> bool:
+    """A record may list calls and no results at all. One that stops at a call was cut off instead."""
+    calls = [call for call in item.tool_calls or () if not failed_by_case(call)]
+    return bool(calls) and (has_results(calls) or bool(item.response_messages[-1].calls))
+
+
+def only_where(check: Check, fits: Callable[[Item], object], why: str) -> Check:
+    """Not applicable to other items. Unlike `IfAvailable`, it excuses no record that is partly lost."""
+    unfit, run = Score.not_applicable(why, name=check.name), check.run
+    return evolve(check, run=lambda item: run(item) if fits(item) else unfit, settings=(check.settings, why))
+
+
+def if_answered(check: Check) -> Check:
+    return only_where(check, has_outcomes, NO_OUTCOMES)
 
 
 def tool_of(call: ToolCall) -> str:

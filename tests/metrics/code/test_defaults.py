@@ -2,7 +2,7 @@
 
 import pytest
 
-from evalnest import Item, Message, ToolCall, evaluate_sync, metrics
+from evalnest import Item, Message, Telemetry, ToolCall, Usage, evaluate_sync, metrics
 from evalnest.metrics import catalogue
 from evalnest.model.codec import from_data, to_data
 from evalnest.model.metric import excuse_missing_input
@@ -250,3 +250,19 @@ def test_a_score_that_does_not_apply_says_so_in_its_verdict():
 def test_a_recorded_score_is_found_by_the_paths_of_fields(path):
     metadata = {"runs": [{"r": 0}, {"r": 1}], "text": '[{"r": 1}]', "flat.key": {"r": 1}}
     assert metrics.field(path)(Item(metadata=metadata)).value == 1
+
+
+@pytest.mark.parametrize(
+    ("calls", "verdict"),
+    [([DONE, ToolCall("pay", {})], "inconclusive"), ([ToolCall("pay", {})], "pass"), (None, "pass")],
+)
+def test_a_benchmark_excuses_absent_results_but_not_a_lost_one(calls, verdict):
+    item = Item(response="Done", tool_calls=calls, telemetry=Telemetry(latency=1, usage=Usage(1, 1, 0.01)))
+    assert evaluate_sync([item], [metrics.telemetry()]).verdict == verdict
+
+
+def test_only_a_check_that_reads_the_expectation_replaces_its_default():
+    own = ["contains:booked", metrics.equals("a"), metrics.tool_calls_match(["renew"])]
+    assert catalogue.replaced_defaults(own) == set()
+    reading = ["tool_calls_match:exact", "equals", metrics.contains(), metrics.state_matches(exact=True)]
+    assert catalogue.replaced_defaults(reading) == {"tool_calls_match", "equals", "contains", "state_matches"}
