@@ -5,11 +5,13 @@ import unicodedata
 from decimal import Decimal
 from typing import Any
 
+from evalnest.metrics.code import units
 from evalnest.metrics.code.differences import describe_difference
-from evalnest.metrics.code.mentions import doubt, has_numbers, has_words
+from evalnest.metrics.code.doubts import ReferenceAnswer, doubt, read_reference
+from evalnest.metrics.code.mentions import has_numbers, mentions
 from evalnest.metrics.code.numbers import NUMBER, spellings
 from evalnest.metrics.code.scoring import show
-from evalnest.metrics.code.tokenization import comparable, fold, words
+from evalnest.metrics.code.tokenization import WordedText, comparable, fold, words
 from evalnest.model import Item
 from evalnest.model.matchers import Undecided, compile_pattern, matches
 from evalnest.model.paths import parse_container
@@ -36,9 +38,9 @@ def references_of(item: Item) -> list[str]:
     return [text for each in given if each and (text := each.strip())]
 
 
-def fault_as_whole(response: str, reference: str, *, ignore_case: bool) -> str | None:
+def fault_as_whole(item: Item, reference: str, *, ignore_case: bool) -> str | None:
     """How the response differs from the reference, if it does. Raises `Undecided`."""
-    response = response.strip()
+    response = (item.response or "").strip()
     if comparable(response, ignore_case=ignore_case) == comparable(reference, ignore_case=ignore_case):
         return None
     if (expected := parse_container(reference)) is not None:
@@ -48,8 +50,9 @@ def fault_as_whole(response: str, reference: str, *, ignore_case: bool) -> str |
     return f"expected {show(reference)}, got {show(response)}"
 
 
-def fault_as_part(response: str, reference: str, *, ignore_case: bool, whole_words: bool) -> str | None:
+def fault_as_part(item: Item, reference: str, *, ignore_case: bool, whole_words: bool) -> str | None:
     """Why the response does not hold the reference, if it does not. Raises `Undecided`."""
+    response = item.response or ""
     if (expected := parse_container(reference)) is not None:
         opening, closing = "{}" if isinstance(expected, dict) else "[]"
         inside = parse_container(response[response.find(opening) : response.rfind(closing) + 1])
@@ -57,9 +60,9 @@ def fault_as_part(response: str, reference: str, *, ignore_case: bool, whole_wor
         return _json_fault(expected, inside if whole is None else whole)
     # As mere text, 5 would be found in 15 and in -5.
     by_words = whole_words or re.search(r"\d", reference) is not None
-    if by_words and (due := words(reference)):
+    if by_words and (due := read_reference(reference)).words:
         in_case = ignore_case or all(letters in response for letters in re.findall(r"[^\W\d]+", reference))
-        found = in_case and _holds(response, reference, due)
+        found = in_case and _holds(response, due, item.query or "")
     else:
         found = comparable(reference, ignore_case=ignore_case) in comparable(
             response, ignore_case=ignore_case
@@ -73,32 +76,35 @@ def json_in(response: str) -> Any:
     return parse_container(fenced[1] if fenced else response)
 
 
-def _holds(response: str, reference: str, due: list[str]) -> bool:
-    if (units := _units(reference)) and (others := _units(response)) and units.isdisjoint(others):
-        return False
-    said = words(response)
-    if has_words(said, due):
-        if why := doubt(response, reference, said, due):
-            raise Undecided(f"the response has {show(reference)} {why}")
+def _holds(response: str, due: ReferenceAnswer, query: str) -> bool:
+    said = WordedText(response)
+    places = mentions(said, due.words)
+    if due.unit:
+        places = [each for each in places if (units.unit_at(said.folded, *each) or due.unit) & due.unit]
+    if places:
+        if why := doubt(said, places, due, query):
+            raise Undecided(f"the response has {show(due.text)} {why}")
         return True
-    if _nearly_holds(_loose_words(response), _loose_words(reference)) or _may_be_same_date(
-        response, reference
+    if (
+        _may_be_same_amount(said, due)
+        or _nearly_holds(response, due)
+        or _may_be_same_date(response, due.text)
     ):
-        raise Undecided(f"the response may have {show(reference)} in another form")
+        raise Undecided(f"the response may have {show(due.text)} in another form")
     return False
 
 
-def _units(text: str) -> set[str]:
-    if text.isascii():
-        return {sign for sign in "$%" if sign in text}
-    return set(compile_pattern(r"[\p{Sc}%]").findall(unicodedata.normalize("NFKC", text)))
+def _may_be_same_amount(said: WordedText, due: ReferenceAnswer) -> bool:
+    has_unit = due.unit or (len(due.words) == 1 and ("%" in said.folded or "percent" in said.folded))
+    return bool(has_unit) and not units.amounts(due.said).isdisjoint(units.amounts(said))
 
 
 def _loose_words(text: str) -> list[str]:
-    """Without accents or the dots of U.S., with 1.200 as a German reads it, and with numbers in digits."""
+    """Without accents or the dots of U.S., with 1.200 as a German reads it, and with numbers in signs."""
     bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text))
     bare = re.sub(r"(?<=\b[A-Za-z])\.(?=[A-Za-z]\b)", "", bare)
     bare = _SCALED.sub(lambda found: f"{Decimal(found[1]) * _SCALES[found[2]]:f} ", bare)
+    bare = re.sub(r"(?i)\b(?:minus|negative) (?=\d)", "-", re.sub(r"(?<=\d) (?:to|and) (?=\d)", " ", bare))
     regrouped = re.sub(r"(?<![\d.,])([1-9]\d{0,2})\.(\d{3})(?!\d)", r"\1\2", bare)
     return [_NUMERALS.get(word, word) for word in words(regrouped)]
 
@@ -121,9 +127,12 @@ def _dates(text: str) -> list[tuple[str, list[int]]]:
     return found
 
 
-def _nearly_holds(said: list[str], due: list[str]) -> bool:
+def _nearly_holds(response: str, reference: ReferenceAnswer) -> bool:
     """Many languages join prefixes to a word or change its last vowel, which only a reader can judge."""
-    if has_words(said, due):
+    said, due = _loose_words(response), _loose_words(reference.text)
+    if reference.unit:  # Its number may be written in another way, but not stand with another unit.
+        return due[0] in said and (reference.words[0] not in words(response))
+    if f" {' '.join(due)} " in f" {' '.join(said)} ":
         return True
     letters = "".join(due)
     stem = re.sub("(?<=...)[аяоеыиьαηο]σ?$", "", letters)
@@ -132,7 +141,7 @@ def _nearly_holds(said: list[str], due: list[str]) -> bool:
 
 def _number(text: str) -> list[str] | None:
     found = compile_pattern(NUMBER).fullmatch(fold(text))
-    return None if found is None else [*spellings(found[0]), *_units(text)]
+    return None if found is None else [*spellings(found[0]), *compile_pattern(r"\p{Sc}").findall(found[0])]
 
 
 def _json_fault(expected: Any, actual: Any) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from evalnest.metrics.code.answers import fault_as_part, fault_as_whole, references_of
-from evalnest.metrics.code.mentions import has_words, may_have_words
+from evalnest.metrics.code.mentions import may_have_words, mentions
 from evalnest.metrics.code.scoring import (
     NO_RESPONSE,
     ScoreFactory,
@@ -17,7 +17,7 @@ from evalnest.metrics.code.scoring import (
     show,
     texts,
 )
-from evalnest.metrics.code.tokenization import comparable, overlap_units, words
+from evalnest.metrics.code.tokenization import WordedText, comparable, overlap_units, words
 from evalnest.model import Item, Score, UsageError, structured
 from evalnest.model.matchers import PATTERN_TIMEOUT, Undecided, compile_pattern, found, pattern_text
 from evalnest.model.metric import Check
@@ -63,10 +63,11 @@ def contains(
         if item.response is None:
             return no_response
         if whole_words:
-            said = words(item.response)
-            present = [has_words(said, due) for due in wanted_words]
+            said = WordedText(item.response)
+            present = [bool(mentions(said, due)) for due in wanted_words]
             possible = [
-                there or may_have_words(said, due) for there, due in zip(present, wanted_words, strict=True)
+                there or may_have_words(said.words, due)
+                for there, due in zip(present, wanted_words, strict=True)
             ]
             if enough(possible) and not enough(present):
                 return unclear
@@ -86,7 +87,7 @@ def contains(
 def _against_references(
     mark: ScoreFactory,
     passed: Score,
-    fault: Callable[[str, str], str | None],
+    fault: Callable[[Item, str], str | None],
     given: Sequence[str] | None = None,
 ) -> Callable[[Item], Score]:
     """Any one reference will do."""
@@ -101,7 +102,7 @@ def _against_references(
         faults, doubt = [], None
         for reference in references:
             try:
-                if (wrong := fault(item.response, reference)) is None:
+                if (wrong := fault(item, reference)) is None:
                     return passed
                 faults.append(wrong)
             except Undecided as error:

@@ -16,14 +16,62 @@ def verdicts(*items):
     return [result.verdict for result in evaluate_sync(items, catalogue.fitting(iter(items))).items]
 
 
-def answered(reference, response):
+def answered(reference, response, query=None):
     [check] = [
         each for each in catalogue.fitting([Item(expected_output=reference)]) if each.name != "non_empty"
     ]
-    return check(Item(expected_output=reference, response=response)).verdict
+    return check(Item(expected_output=reference, response=response, query=query)).verdict
 
 
 RIGHT = [
+    ("Paris", "Paris. In fact, it is the largest city."),
+    ("$5 million", "It cost 5 million dollars."),
+    ("5-10%", "By 5-10 percent."),
+    ("Houston", "To Houston (IAH) today."),
+    ("Houston", "It is in Houston TX."),
+    ("5", "About **5** km."),
+    ("5", "It grew by 5%, which makes 5 more."),
+    ("5", "8 - 3 = 5"),
+    ("5", "I rate it 5 out of 10."),
+    ("5", "The sum is \\boxed{5}."),
+    ("5", "Total -> 5"),
+    ("2024", "On 2024-01-05."),
+    ("5%", "It is 5 percent."),
+    ("5%", "It is 5 %."),
+    ("$40", "It costs 40 dollars."),
+    ("$40", "It is 40 in all."),
+    ("$40", "It is $40, about €37."),
+    ("£40", "40 pounds"),
+    ("5 km", "It is 5 kilometres, which is 3.1 miles."),
+    ("100 °C", "At 100 degrees Celsius."),
+    ("3-5", "It takes 3–5 days."),
+    ("18+", "It is rated 18+."),
+    (">5", "It is >5."),
+    ("5 million", "About 5 million people."),
+    ("York", "It is in York, not New York."),
+    ("York", "In York."),
+    ("New York", "She lives in New York."),
+    ("Italy", "It is in northern Italy."),
+    ("Everest", "It is Mount Everest."),
+    ("Pacific", "It is the Pacific Ocean."),
+    ("Paris", "The Answer Is Paris"),
+    ("Paris", "THE CAPITAL CITY PARIS"),
+    ("Paris", "It is Paris I think."),
+    ("Paris", "A Paris-based firm."),
+    ("Paris", "Many say Lyon, but it is actually Paris."),
+    ("password", "Set a new password."),
+    ("SK101", "I booked Flight SK101 for you."),
+    ("北京", "中国首都北京有很多名胜古迹"),
+    ("郑州", "他住在河南郑州附近"),
+    ("水", "冰融化以后变成水然后蒸发"),
+    ("猫", "猫喜欢吃鱼"),
+    ("蓝", "天空呈蓝色"),
+    ("三", "共有三个苹果"),
+    ("李白", "😀作者李白生于唐代"),
+    ("富士山", "日本最高峰富士山"),
+    ("ปลา", "แมวชอบกินปลามาก"),
+    ("ไทย", "เขามาจากประเทศไทย"),
+    ("กรุงเทพ", "เมืองหลวงคือกรุงเทพมหานคร"),
     ({"a": 1, "b": 2}, {"b": 2.0, "a": 1}),
     ({"a": 1}, '{"a":1}'),
     ({"a": [1, 2]}, 'Here it is:\n```json\n{"a": [1, 2]}\n```'),
@@ -40,7 +88,6 @@ RIGHT = [
     ("0.5", "It is .5"),
     ("0.75", "It is ¾."),
     ("1500", "1.5e3"),
-    ("5", "Pages 3-5"),
     ("2", "1,2,3"),
     ("9:30", "At 09:30:00"),
     ("42", "الجواب ٤٢"),
@@ -69,6 +116,15 @@ RIGHT = [
     (LONG, LONG.replace(" on ", "\non ").rstrip(".")),
 ]
 WRONG = [
+    ("$5 million", "€5 million"),
+    ("$40", "It is €40, or $43."),
+    ("$40", "It costs 40 euros."),
+    ("$40", "It costs 40 cents."),
+    ("5%", "It is 5 kg."),
+    ("5 km", "It is 5 miles."),
+    ("100 °C", "At 100°F."),
+    ("北京", "中国最大城市上海有很多名胜"),
+    ("ปลา", "แมวชอบกินนม"),
     ({"city": "Graz", "refund": True}, {"city": "Linz", "refund": False}),
     ({"from": "Graz", "to": "Linz"}, {"from": "Linz", "to": "Graz"}),
     ({"a": 1}, {"a": "1"}),
@@ -101,6 +157,65 @@ WRONG = [
     (LONG, ""),
 ]
 OPEN = [
+    ("5 apples", "5% apples"),
+    ("3-5", "3+5"),
+    ("5-10%", "5-10 people"),
+    ("5-10", "5-10%"),
+    ("5 km", "5 km per hour"),
+    ("五", "百分之五"),
+    ("5", "5%"),
+    ("5", "It is 5 percent."),
+    ("5", "百分之5"),
+    ("5%", "It is 5."),
+    ("5%", "It is 0.05."),
+    ("0.05", "It is 5%."),
+    ("5", "It costs $5m."),
+    ("5", "5M users"),
+    ("5", "5 Millionen"),
+    ("5", "5 lakh"),
+    ("5", "5万"),
+    ("5", "Pages 3-5"),
+    ("5", "5 to 10 days"),
+    ("5", "between 3 and 5"),
+    ("5", "at least 5"),
+    ("5", ">5"),
+    ("5", "5+"),
+    ("5", "±5"),
+    ("5", "√5"),
+    ("5", "5 below zero"),
+    ("5", "5½"),
+    ("5", "5 1/2"),
+    ("5", "5 and a half"),
+    ("5", "\\frac{5}{8}"),
+    ("5", "5 x 10^3"),
+    ("1/2", "5 1/2"),
+    ("-5", "minus 5"),
+    ("3-5", "3 to 5"),
+    ("$5", "$5 million"),
+    ("$5", "$5-$10"),
+    ("$40", "40 people came."),
+    ("5 km", "It is 5."),
+    ("5 km", "five km"),
+    ("1 hour", "It takes 60 minutes."),
+    ("York", "New York"),
+    ("York", "it is new york"),
+    ("york", "It is New York."),
+    ("Virginia", "West Virginia is the one."),
+    ("Madrid", "It is Real Madrid."),
+    ("Paris", "Paris Hilton"),
+    ("Guinea", "Guinea-Bissau"),
+    ("Elizabeth", "It was Elizabeth II."),
+    ("iPhone 15", "The iPhone 15 Pro"),
+    ("Йорк", "Это Нью-Йорк"),
+    ("sugar", "It is sugar-free."),
+    ("Sydney", "Many say Sydney, but it is actually Canberra."),
+    ("Sydney", "Sydney is large. The capital is not Sydney."),
+    ("Sydney", "Sydney? No, Canberra."),
+    ("苏丹", "答案是南苏丹"),
+    ("北京", "他毕业于北京大学"),
+    ("猫", "答案是熊猫"),
+    ("ヨーク", "ニューヨークです"),
+    ("เกาหลี", "เขามาจากเกาหลีเหนือ"),
     (LONG, LONG.replace("Graz", "Linz")),
     ("Paris", "It is not Paris but Lyon."),
     ("Paris", "It isn’t Paris."),
@@ -150,6 +265,23 @@ OPEN = [
 )
 def test_an_answer_is_compared_as_what_it_is(reference, response, verdict):
     assert answered(reference, response) == verdict
+
+
+@pytest.mark.parametrize(
+    ("query", "reference", "response", "verdict"),
+    [
+        ("What percentage left?", "5", "5% left.", "pass"),
+        ("What percentage left?", "5%", "5", "pass"),
+        ("What is 5% of 100?", "5", "5%", "inconclusive"),
+        ("How many minutes is it?", "5", "5 minutes", "pass"),
+        ("How many minutes is it?", "5", "5 hours", "inconclusive"),
+        ("How far is it, in km?", "5 km", "5", "pass"),
+        ("Who wrote Hamlet?", "Shakespeare", "It was William Shakespeare.", "pass"),
+        ("Was ist die Hauptstadt?", "Berlin", "Es ist die Hauptstadt Berlin.", "pass"),
+    ],
+)
+def test_the_question_settles_what_the_reference_leaves_out(query, reference, response, verdict):
+    assert answered(reference, response, query) == verdict
 
 
 @pytest.mark.parametrize(
