@@ -36,7 +36,7 @@ def fitting(items: Iterable[Item], *, more: bool = False) -> list[Metric]:
     for item in items:
         if item.unreadable is None:
             unused = [candidate for candidate in unused if not candidate[1](item)]
-    chosen = [
+    chosen: list[Metric] = [
         only_where(build(), fits, why) for build, fits, why in _CANDIDATES if (build, fits, why) not in unused
     ]
     return chosen or [_has_answer()]
