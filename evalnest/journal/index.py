@@ -13,7 +13,7 @@ from evalnest.journal.chain import sha256
 from evalnest.journal.contents import SourceCatalog, StoredItem, was_stopped
 from evalnest.journal.format import FINISHED, PENDING, RETRY, STOPPED, execute_rows, storable
 from evalnest.journal.summary import Summary
-from evalnest.model import ItemResult
+from evalnest.model import ItemResult, Outcome
 from evalnest.stats.failures import FailureKey, failure_groups_of
 from evalnest.stats.metrics import item_weight
 from evalnest.stats.tally import TALLY_VERSION
@@ -133,12 +133,14 @@ def result_columns(
             state = max(state, STOPPED if was_stopped(outcome) else RETRY)
     if state == PENDING and not (item.error is not None or item.workflow or any(stored.outcomes.values())):
         # Most items come so, and are about to be written again.
-        return None, (state, "inconclusive", _unscored(tuple(stored.outcomes), sources), "", "")
+        return None, (state, "inconclusive", *_unscored(tuple(stored.outcomes), sources))
     result = sources.result(stored)
     failures = "".join(map(_group, failure_groups_of(result))) if result.verdict == "fail" else ""
-    if state != FINISHED:
-        lost = [name for name, each in stored.outcomes.items() if each and each.leaves is not None]
-        failures += "".join([entry("skipped", name) for name in lost])
+    if failures and result.error is not None:
+        failures += entry("crashed", "")
+    for name, each in sources.outcomes(stored).items():
+        if each is None or not each.scores or each.leaves is not None:  # otherwise its verdicts tell
+            failures += entry(_status(each), name)
     for name, part in result.agents.items():
         failures += f"{entry('agent', name)}{part.verdict}"
     return None if state == PENDING else result, (
@@ -149,10 +151,16 @@ def result_columns(
     )
 
 
-def _unscored(names: tuple[str, ...], sources: SourceCatalog) -> str:
-    return "".join(
-        [f"{entry('', key)}inconclusive\t1" for name in names for key in sources.description(name).metrics]
-    )
+def _unscored(names: tuple[str, ...], sources: SourceCatalog) -> tuple[str, str, str]:
+    keys = [key for name in names for key in sources.description(name).metrics]
+    verdicts = "".join([f"{entry('', key)}inconclusive\t1" for key in keys])
+    return verdicts, "", "".join([entry("pending", name) for name in names])
+
+
+def _status(outcome: Outcome | None) -> str:
+    if outcome is None:
+        return "pending"
+    return "sampled_out" if not outcome.weight else "scored" if outcome.leaves is None else "skipped"
 
 
 def _score_columns(result: ItemResult) -> tuple[str, str]:
@@ -177,12 +185,16 @@ def _score_columns(result: ItemResult) -> tuple[str, str]:
 
 @lru_cache(4096)
 def _score_lines(key: str, verdict: str, value: float | None, weight: float) -> tuple[str, str]:
-    """A value is written as an integer, since versions of SQLite read a fraction differently."""
+    """A value is sorted as an integer, since versions of SQLite read a fraction differently.
+
+    Where that loses digits, the fraction follows it.
+    """
     name = entry("", key)
-    return (
-        f"{name}{verdict}\t{1 if weight == 1 else float(weight)}",
-        "" if value is None else f"{name}{round(value * 10**15)}",
-    )
+    line = f"{name}{verdict}\t{1 if weight == 1 else float(weight)}"
+    if value is None:
+        return line, ""
+    scaled = round(value * 10**15)
+    return line, f"{name}{scaled}" if scaled / 10**15 == value else f"{name}{scaled} {float(value)}"
 
 
 @lru_cache(1024)

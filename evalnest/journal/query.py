@@ -22,6 +22,7 @@ Condition = tuple[str, list[object]]
 MAX_SEARCH = 1000
 _VERDICTS = ("pass", "fail", "inconclusive", "not_applicable")
 _LABELS = ("good", "bad", "any", "none")
+_MEASURED = {"verdict": "i.verdict != 'inconclusive'", "cost": "i.cost >= 0", "latency": "i.latency >= 0"}
 _COLUMNS = {
     "position": "i.position",
     "time": "i.time",
@@ -62,7 +63,14 @@ class ItemFilter:
     failed_tool: str | None = None
     """The name of a tool that returned an error."""
     skipped: str | None = None
-    """The name of a source that lost a measurement of the item."""
+    """The name of a source that lost a measurement of the item. The next three name a source likewise."""
+    scored: str | None = None
+    pending: str | None = None
+    sampled_out: str | None = None
+    measured: str | None = None
+    """What the item has a value for: a `source:metric` key, `verdict`, `cost` or `latency`."""
+    crashed: bool = False
+    """Whether to keep only the items whose agent failed."""
     group: str | None = None
     """The id of a failure group."""
     label: str | None = None
@@ -124,6 +132,9 @@ def _conditions(filter: ItemFilter, labels: Sequence[Label]) -> Iterator[Conditi
         ("instr(i.facets, ?)", None if filter.tool is None else entry("tool", filter.tool)),
         ("instr(i.facets, ?)", None if filter.failed_tool is None else entry("failed", filter.failed_tool)),
         ("instr(i.failures, ?)", None if filter.skipped is None else entry("skipped", filter.skipped)),
+        ("instr(i.failures, ?)", None if filter.pending is None else entry("pending", filter.pending)),
+        ("instr(i.failures, ?)", filter.sampled_out and entry("sampled_out", filter.sampled_out)),
+        ("instr(i.failures, ?)", entry("crashed", "") if filter.crashed else None),
         ("instr(i.failures, ?)", None if filter.agent is None else entry("agent", filter.agent) + of_agent),
         ("instr(i.failures, ?)", filter.group and f" {storable(filter.group)} "),
     ):
@@ -132,6 +143,18 @@ def _conditions(filter: ItemFilter, labels: Sequence[Label]) -> Iterator[Conditi
     if (metric := filter.metric) is not None:
         name = entry("", metric) if ":" in metric else entry("", f":{metric}").removeprefix('\n"')
         yield "instr(i.verdicts, ?)", [name + (filter.verdict or "")]
+    if (source := filter.scored) is not None:
+        entries = [entry(status, source) for status in ("scored", "skipped", "pending")]
+        has = "instr(i.failures, ?)"
+        sql = f"({has} OR (NOT {has} AND NOT {has} AND instr(i.verdicts, ?)))"
+        yield sql, [*entries, entry("", f"{source}:").removesuffix('"\t')]
+    if filter.measured in _MEASURED:
+        yield _MEASURED[filter.measured], []
+    elif filter.measured is not None:
+        yield (
+            "instr(i.scores, ?) AND NOT instr(i.failures, ?)",
+            [entry("", filter.measured), entry("crashed", "")],
+        )
     if filter.label is not None:
         latest = {(each.item, each.metric): each for each in labels}.values()
         wanted = {"good": [True], "bad": [False]}.get(filter.label, [True, False])

@@ -19,6 +19,7 @@ from evalnest.journal.contents import Contents, StoredItem
 from evalnest.journal.files import connect_to_read, failing_as, stored_version
 from evalnest.journal.format import FINISHED, BrokenChain, Chain, Erasure, Loss, Manifest, journal_file
 from evalnest.journal.labels import load_labels
+from evalnest.journal.outlines import Outline, alike, outlines
 from evalnest.journal.query import Condition, ItemFilter, Moment, order_by, where
 from evalnest.journal.summary import Summary
 from evalnest.journal.version1 import check_version_1, converted
@@ -170,6 +171,16 @@ class JournalReader:
             while places := dict(islice(chosen, 50)):
                 for stored in contents.numbered(places):
                     yield places[stored.number], contents.sources.result(stored)
+
+    def outlines(self, filter: ItemFilter = EVERYTHING) -> Iterator[tuple[Outline, ItemResult]]:
+        """In the order of `results`, all that a comparison needs of each item."""
+        with self._contents() as contents:
+            yield from outlines(contents, self._where(filter), self._order(contents))
+
+    def alike(self, filter: ItemFilter, moment: float) -> Iterator[tuple[ItemResult, int]]:
+        """The items that were there at `moment`: a result for each set that scored alike, and its size."""
+        with self._contents() as contents:
+            yield from alike(contents, self._where(filter), moment)
 
     def ids(self, filter: ItemFilter = EVERYTHING) -> list[str]:
         """The ids that match, without reading their items, as for drawing a sample."""
