@@ -11,6 +11,7 @@ from attrs import evolve
 
 from evalnest.actors.pipeline import Folder
 from evalnest.journal import ItemFilter, JournalReader, TrendPoint
+from evalnest.journal.outlines import Outline
 from evalnest.journal.query import Moment
 from evalnest.journal.window import RunSummary
 from evalnest.model import Item, ItemResult, JournalError, UsageError, codec
@@ -131,7 +132,7 @@ def verify(folder: Folder, head: str | None = None) -> str:
 
 
 class StoredResults(Sequence[ItemResult]):
-    """A journal's results, read from disk as they are asked for."""
+    """A journal's results, read from disk as they are asked for. They are `IndexedResults`."""
 
     def __init__(self, journal: JournalReader, filter: ItemFilter, size: int) -> None:
         self._journal, self._filter, self._size = journal, filter, size
@@ -144,6 +145,15 @@ class StoredResults(Sequence[ItemResult]):
 
     def skim(self, wanted: Callable[[str], bool]) -> Iterator[tuple[int, ItemResult]]:
         return self._journal.skim(self._filter, wanted)
+
+    def outlines(self) -> Iterator[tuple[Outline, ItemResult]]:
+        return self._journal.outlines(self._filter)
+
+    def alike(self, moment: float) -> Iterator[tuple[ItemResult, int]]:
+        return self._journal.alike(self._filter, moment)
+
+    def matching(self, names: ItemFilter) -> Iterator[ItemResult]:
+        return self._journal.results(evolve(self._filter, id=names.id, case=names.case))
 
     @overload
     def __getitem__(self, index: int) -> ItemResult: ...
