@@ -52,7 +52,8 @@ def fault_as_whole(item: Item, reference: str, *, ignore_case: bool) -> str | No
 
 def fault_as_part(item: Item, reference: str, *, ignore_case: bool, whole_words: bool) -> str | None:
     """Why the response does not hold the reference, if it does not. Raises `Undecided`."""
-    response = item.response or ""
+    if (response := item.response or "").strip() == reference:
+        return None
     if (expected := parse_container(reference)) is not None:
         opening, closing = "{}" if isinstance(expected, dict) else "[]"
         inside = parse_container(response[response.find(opening) : response.rfind(closing) + 1])

@@ -93,15 +93,18 @@ def read_reference(text: str) -> ReferenceAnswer:
     words, unit = said.words, units.NO_UNIT
     if not words:
         return ReferenceAnswer(text, said, words, unit, "", "")
-    if _is_number(words[0]) and (
-        len(words) == 1 or (len(words) == 2 and (words[1] in units.NAMED or "°" in text))
-    ):
+    if len(words) == 2 and _is_number(words[0]) and _names_a_unit(words[1], text):
         unit = units.unit_at(said.folded, *said.spans[0])
         words = words[:1] if unit else words
     elif _is_number(words[0]) or _is_number(words[-1]):
         unit = units.unit_at(said.folded, said.spans[0][0], said.spans[-1][1])
     before, after = said.folded[: said.spans[0][0]], said.folded[said.spans[len(words) - 1][1] :]
     return ReferenceAnswer(text, said, words, unit, _MARKUP("", before), _MARKUP("", after))
+
+
+def _names_a_unit(word: str, reference: str) -> bool:
+    """In $5m and 5M, it is a million."""
+    return (word in units.NAMED or "°" in reference) and not re.search(r"[$€£¥₹]|\d ?M\b", reference)
 
 
 def doubt(said: WordedText, places: list[Place], reference: ReferenceAnswer, query: str) -> str | None:
@@ -181,7 +184,7 @@ def _doubt_of_whole(said: WordedText, end: int, reference: ReferenceAnswer) -> s
     rest, (word, *others) = said.folded[end:], reference.said.words
     if _CORRECTED(rest) or (not others and _is_number(word) and _RESULT(rest)):
         return "but goes on to another answer"
-    if not others and _is_unclear_choice(said.folded, word):
+    if not others and _is_unclear_choice(said.folded.replace("_", ""), word):
         return "but not clearly as its choice"
     if _signs_differ(said.cased, reference.text):
         return "with another sign or unit"

@@ -24,6 +24,11 @@ def answered(reference, response, query=None):
 
 
 RIGHT = [
+    ("$5m", "It cost $5m."),
+    ("5M", "It has 5M users."),
+    ("1,2,3 é", "1,2,3 é"),
+    ("A", "It is _A_."),
+    ("40 dollars", "It is $40."),
     ("Paris", "Paris. In fact, it is the largest city."),
     ("$5 million", "It cost 5 million dollars."),
     ("5-10%", "By 5-10 percent."),
@@ -157,6 +162,7 @@ WRONG = [
     (LONG, ""),
 ]
 OPEN = [
+    ("$5m", "It cost $5."),
     ("5 apples", "5% apples"),
     ("3-5", "3+5"),
     ("5-10%", "5-10 people"),
