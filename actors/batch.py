@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import groupby, islice
-from typing import Any
+from itertools import count, cycle, groupby, islice
+from typing import Any, cast
 
 import trio
 from attrs import evolve
@@ -140,8 +140,15 @@ class BatchPipeline(Pipeline):
 
     async def _feed(self) -> bool:
         if isinstance(self._inputs, list) and self._stored is None:
-            for receiver, message in self._messages():
-                await receiver.send(message)
+            runs, repetitions = self._inputs, self.settings.repetitions
+            if repetitions > 1:
+                runs = [given for given in runs for _ in range(repetitions)]
+            self._fed = len(runs)
+            if self._runner is None:
+                await self._splitter.ref.send_all(map(Admit, count(), cast("list[Item]", runs)))
+            else:
+                cases = cast("list[Case]", runs)
+                await self._runner.ref.send_all(map(RunCase, count(), cases, cycle(range(repetitions))))
         else:
             await dispatch(self._feed_from_thread, self._messages())  # reading may block
         await self._until_settled(self._fed)

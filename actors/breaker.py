@@ -5,7 +5,6 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from itertools import chain, repeat
-from typing import cast
 
 import trio
 from msgspec.structs import replace
@@ -29,7 +28,7 @@ from evalnest.actors.messages import (
 from evalnest.actors.priority import Throttle
 from evalnest.actors.redaction import Redaction
 from evalnest.kernel import Mailbox, Ref, Signal
-from evalnest.model import Cause, Score
+from evalnest.model import Cause
 from evalnest.model.events import BreakerChanged
 
 log = logging.getLogger("evalnest")
@@ -162,7 +161,7 @@ class BreakerActor:
             circuit.unused(permit)
         if not (leaves and all(leaves)):
             return replace(job, leaves=leaves)
-        outcome = plan.outcome(cast("tuple[Score, ...]", leaves), result.agents, job.weight)
+        outcome = plan.outcome(leaves, result.agents, job.weight)  # type: ignore[arg-type]  # no None is left
         self._settled.append(job.settled(outcome, result.seconds))
         return None
 

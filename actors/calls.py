@@ -8,9 +8,11 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 import trio
+from msgspec import Struct
 
 from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.messages import Job, JobResult
@@ -39,36 +41,24 @@ CLOSE_TIMEOUT = 10.0
 
 Leaf = TypeVar("Leaf")
 Submit = Callable[[Call], None]
-_NO_ORIGINALS: Mapping[int, Item] = {}
+_NO_ORIGINALS: Mapping[int, Item] = MappingProxyType({})
 
 
-class Progress:
+class Progress(Struct, eq=False, gc=False):
     """How far the evaluator has got with one job."""
 
-    __slots__ = (
-        "agents",
-        "batch_outage",
-        "began",
-        "called",
-        "calls",
-        "failure",
-        "job",
-        "leaves",
-        "originals",
-        "redacted",
-    )
-
-    def __init__(self, job: Job, began: float) -> None:
-        self.job, self.began, self.leaves = job, began, list(job.leaves)
-        self.agents: tuple[str, ...] = ()
-        self.calls = 0
-        """How many calls it still waits for."""
-        self.called = False
-        self.failure: str | None = None
-        self.batch_outage: str | None = None
-        self.redacted: tuple[str, ...] = ()
-        self.originals: Mapping[int, Item] = _NO_ORIGINALS
-        """What the item and its agents' parts were before redaction, by their first slot."""
+    job: Job
+    began: float
+    leaves: list[Score | None]
+    agents: tuple[str, ...] = ()
+    calls: int = 0
+    """How many calls it still waits for."""
+    called: bool = False
+    failure: str | None = None
+    batch_outage: str | None = None
+    redacted: tuple[str, ...] = ()
+    originals: Mapping[int, Item] = _NO_ORIGINALS
+    """What the item and its agents' parts were before redaction, by their first slot."""
 
     def result(self, seconds: float | None) -> JobResult:
         return JobResult(
@@ -76,22 +66,12 @@ class Progress:
         )
 
 
-class MetricCall(Call):
+class MetricCall(Call, kw_only=True):
     """One call, with the job that its result belongs to. For a batch, that is the first of `batch`."""
 
-    __slots__ = ("batch", "caller", "progress")
-
-    def __init__(
-        self,
-        caller: "Caller",
-        progress: Progress,
-        function: Callable[[Any], Any],
-        argument: Any,
-        tag: Any,
-        batch: Sequence[Progress] = (),
-    ) -> None:
-        Call.__init__(self, function, argument, tag, progress.job.context)
-        self.caller, self.progress, self.batch = caller, progress, batch
+    caller: "Caller"
+    progress: Progress
+    batch: Sequence[Progress] = ()
 
     @property
     def jobs(self) -> Sequence[Progress]:
@@ -134,7 +114,9 @@ class FunctionCaller(Caller):
                 else:
                     item = original
             progress.calls += 1
-            self.dispatch(MetricCall(self, progress, function, item, slot))
+            self.dispatch(
+                MetricCall(function, item, slot, progress.job.context, caller=self, progress=progress)
+            )
 
     def read(self, call: MetricCall) -> Sequence[Score]:
         name, error, job = self._leaf.name, call.error, call.progress.job
@@ -162,7 +144,8 @@ class JudgeCaller(Caller):
             base + slot: leaf for slot, leaf in self._leaves if progress.leaves[base + slot] is None
         }:
             progress.calls += 1
-            self.dispatch(MetricCall(self, progress, self._call, (item, list(wanted.values())), wanted))
+            question, context = (item, list(wanted.values())), progress.job.context
+            self.dispatch(MetricCall(self._call, question, wanted, context, caller=self, progress=progress))
 
     def read(self, call: MetricCall) -> Sequence[Score]:
         wanted, error = call.tag, call.error
@@ -203,10 +186,9 @@ class BatchCaller(Caller):
         if self._batch:
             jobs, items, bases = zip(*self._batch, strict=True)
             self._batch, distinct = [], list(_with_distinct_ids(items))
+            tag, context = (bases, [item.id for item in distinct]), jobs[0].job.context
             self.dispatch(
-                MetricCall(
-                    self, jobs[0], self._function, distinct, (bases, [item.id for item in distinct]), jobs
-                )
+                MetricCall(self._function, distinct, tag, context, caller=self, progress=jobs[0], batch=jobs)
             )
 
     async def flush_when_due(self) -> None:

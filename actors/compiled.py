@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
-from operator import is_, itemgetter
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from attrs import evolve
@@ -35,6 +35,7 @@ from evalnest.model.metric import (
 from evalnest.model.results import Key
 
 DEFAULT_TIMEOUT = 60.0
+MAX_SHARED_OUTCOMES = 64
 
 Leaf = TypeVar("Leaf", bound=Metric)
 Assemble = Callable[[Sequence[Score]], Score]
@@ -63,6 +64,10 @@ class CompiledSource:
         self.open_ended = any(not metric.declared for metric, _ in self._spreads)
         """True if an evaluator's metric names are known only once it answers."""
         self.judged: list[tuple[int, Judged]] = self.slots(Judged)  # type: ignore[type-abstract]  # for isinstance
+        checks = [leaf for _, leaf in self.slots(Check) if not leaf.blocking]
+        self.only_checks = checks if len(checks) == len(self.leaves) else []
+        """Its leaves, if none of them needs a call."""
+        self.takes_every_item = source.sample == 1 and not isinstance(source, CaseSource)
         self.failure_causes = (source.breaker or DefaultBreaker).counts
         batched = [leaf for _, leaf in self.slots(Batched)]
         timeouts = [getattr(leaf.evaluator, "timeout", None) or DEFAULT_TIMEOUT for leaf in batched]
@@ -78,7 +83,8 @@ class CompiledSource:
         self.functions: list[Callable[[Any], Any]] = list(self._remote.values())
         """What a runtime has to load."""
         self.variants = [self]
-        self._latest: tuple[Sequence[Score], Outcome | None] = (), None
+        self._shared: dict[tuple[float, ...], tuple[Outcome, Sequence[Score]]] = {}
+        """Recent outcomes, by their weight and their leaves' ids, which stay unique while it holds them."""
         self.skipped_leaves = lru_cache(maxsize=8)(self._skipped_leaves)
 
     @cached_property
@@ -124,10 +130,10 @@ class CompiledSource:
 
     def outcome(self, leaves: Sequence[Score], agents: Sequence[str] = (), weight: float = 1.0) -> Outcome:
         """`leaves` holds the item's slots, and then the same slots for each workflow agent's part."""
-        # Checks hand out the same few score objects, so an item can often share the outcome before it.
-        before, same = self._latest
-        if same and not agents and weight == same.weight and all(map(is_, leaves, before)):
-            return same
+        # Checks hand out the same few score objects, so many items can share an outcome.
+        key = (weight, *map(id, leaves))
+        if not agents and (same := self._shared.get(key)):
+            return same[0]
         parts = None
         if agents:
             size = len(self.leaves)
@@ -141,7 +147,9 @@ class CompiledSource:
                 break
         outcome = Outcome(self._scores(leaves), parts, kept, weight)
         if not agents:
-            self._latest = leaves, outcome
+            if len(self._shared) >= MAX_SHARED_OUTCOMES:
+                self._shared.clear()
+            self._shared[key] = outcome, leaves
         return outcome
 
     def skipped(

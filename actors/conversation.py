@@ -53,7 +53,7 @@ class Conversation:
         self._start: int | None = None
         self._replies: list[Reply] = []
         self._latency, self._calls_recorded, self._tools = 0.0, True, case.tools
-        self._held_up = 0.0
+        self._held_up, self._has_telemetry = 0.0, False
         self._workflows: list[Workflow] = []
         self._made: list[ToolCall] = []
         """The calls that a plain function made through its `tools`."""
@@ -101,14 +101,15 @@ class Conversation:
         self._replies.append(reply)
         self._latency += seconds
         self._calls_recorded &= reply.calls_recorded
+        self._has_telemetry |= reply.telemetry is not None
         if reply.tools is not None:
             self._tools = reply.tools
         if reply.workflow is not None:
             self._workflows.append(reply.workflow)
         if reply.error is not None:
             self.fail(reply.error, Ending.AGENT_ERROR)
-        results = [call.result for message in self.messages[before:] for call in message.calls]
-        if (reply.error or results) and (why := wrong_thread([reply.error, *results])):
+        results = [call.result or "" for message in self.messages[before:] for call in message.calls]
+        if why := wrong_thread([reply.error or "", *results]):
             self.give_up(why, Ending.ENVIRONMENT_ERROR)  # It is evalnest that chose the thread.
 
     def add_held_up(self, seconds: float) -> None:
@@ -215,7 +216,7 @@ class Conversation:
 
     def _telemetry(self) -> Telemetry | None:
         held_up = min(self._held_up, self._latency) or None
-        if not any(reply.telemetry for reply in self._replies):
+        if not self._has_telemetry:
             return Telemetry(latency=self._latency, held_up=held_up) if self._replies else None
         seen = [reply.telemetry or Telemetry() for reply in self._replies]
         usage = seen[0].usage

@@ -23,7 +23,7 @@ from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.messages import Evaluate, Evaluated, Job, JobResult
 from evalnest.actors.redaction import check_original, depends_on_redacted, lacks_original
 from evalnest.kernel import Call, Dispatcher, Mailbox, MailboxClosed, Place, Ref
-from evalnest.model import Cause, Item, Outcome, Score
+from evalnest.model import Cause, Item, Score
 from evalnest.model.errors import describe
 from evalnest.model.matchers import has_predicate
 from evalnest.model.metric import Check, error_score
@@ -121,14 +121,18 @@ class EvaluatorActor:
         now, started = trio.current_time(), perf_counter()
         yield_at = started + TIME_SLICE
         for job in message.jobs:
-            progress = self._begin(job, now, calls=message.calls)
-            ended = perf_counter()
-            if job.guardrail is not None:
-                self._tell(progress)
-            if progress.calls:
-                self._running[progress] = None
+            plan = self._plan.for_item(job.key)
+            if is_quick(plan, job.item) and not (job.leaves or job.guardrail or self._threaded_for):
+                leaves, ended = run_checks(plan, job.item), perf_counter()
+                self._results.append(JobResult(job, leaves, (), ended - started))
             else:
-                self._results.append(progress.result(ended - started))
+                progress, ended = self._begin(job, plan, now, message.calls), perf_counter()
+                if job.guardrail is not None:
+                    self._tell(progress)
+                if progress.calls:
+                    self._running[progress] = None
+                else:
+                    self._results.append(progress.result(ended - started))
             if ended - started > SLOW_CHECKS or self._slow_streak:
                 self._note_speed(ended - started)
             if ended > yield_at:
@@ -145,23 +149,29 @@ class EvaluatorActor:
             self._adapt(quick=not self._makes_calls)
         self._answer()
 
-    def _begin(self, job: Job, now: float, *, calls: bool) -> Progress:
+    def _begin(self, job: Job, plan: CompiledSource, now: float, calls: bool) -> Progress:
         """Run the job's inline checks, and submit its calls."""
-        progress, item, plan = Progress(job, now), job.item, self._plan.for_item(job.key)
-        steps, leaves = self._steps[plan], progress.leaves
+        item, steps = job.item, self._steps[plan]
+        leaves: list[Score | None] = [None] * steps.size
+        progress, views = Progress(job, now, leaves), [item]
         try:
-            parts = {} if item.workflow is None else agent_views(item)
             threaded = (self._threaded_for or _may_block(item)) if calls else has_predicate(item)
+            parts = None if item.workflow is None else agent_views(item)
             if item.redacted:
-                progress.redacted, progress.originals = item.redacted, _originals(job, len(parts), steps.size)
+                progress.redacted = item.redacted
+                progress.originals = _originals(job, len(parts or ()), steps.size)
         except Exception as error:
             leaves[:] = plan.skipped_leaves(Cause.ERROR, f"bad item: {describe(error)}")
             return progress
-        progress.agents = tuple(parts)
-        leaves += [None] * (steps.size * (1 + len(parts)) - len(leaves))
+        if parts:
+            progress.agents = tuple(parts)
+            views += parts.values()
+            leaves *= len(views)
+        if job.leaves:
+            leaves[: len(job.leaves)] = job.leaves
         callers = (steps.callers_and_checks if threaded else steps.callers) if calls else ()
         base = 0
-        for view in (item, *parts.values()):
+        for view in views:
             inline = steps.inline_with_original(progress, base) if progress.redacted else steps.inline
             for slot, name, run in steps.screens if threaded else inline:
                 if leaves[base + slot] is None:
@@ -251,19 +261,23 @@ def hand_back(mailbox: Mailbox[Evaluate]) -> list[JobResult]:
 
 def is_quick(plan: CompiledSource, item: Item) -> bool:
     """Whether the source has only checks that run inline, and would run them so on this item."""
-    inline = all(isinstance(leaf, Check) and not leaf.blocking for leaf in plan.leaves)
-    return inline and item.workflow is None and not item.redacted and not _may_block(item)
+    if not plan.only_checks:
+        return False
+    try:
+        return item.workflow is None and not item.redacted and not _may_block(item)
+    except Exception:  # a malformed item, which the evaluator skips
+        return False
 
 
-def run_checks(plan: CompiledSource, item: Item) -> Outcome:
-    """The outcome of a source that `is_quick`, from any thread."""
+def run_checks(plan: CompiledSource, item: Item) -> tuple[Score, ...]:
+    """The leaves of a source that `is_quick`, from any thread."""
     scores = []
-    for _, check in plan.slots(Check):
+    for check in plan.only_checks:
         try:
             scores.append(check.run(item))
         except Exception as error:
             scores.append(error_score(error, check.name))
-    return plan.outcome(scores)
+    return tuple(scores)
 
 
 def _is_urgent(call: Call) -> bool:

@@ -2,12 +2,13 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from operator import is_
-from typing import Any, NamedTuple
+from itertools import groupby
+from operator import attrgetter
 
 from attrs import evolve
+from msgspec import Struct
 
 from evalnest.actors.messages import Entry
 from evalnest.journal.contents import not_reached, outcome_as, result_as, source_as
@@ -33,6 +34,8 @@ class SourceCounts(OutcomeCounts):
         """How many inputs were admitted to it. A split makes several items of one."""
         self.recent: deque[Recent] = deque(maxlen=RECENT)
         """The latest items that it did not sample out."""
+        self._whole: Outcome | None = None
+        """The last outcome, if it counted as scored. The next item often shares it."""
 
     @cached_property
     def version(self) -> str:
@@ -40,7 +43,11 @@ class SourceCounts(OutcomeCounts):
 
     def add(self, item: Item, outcome: Outcome, seconds: float | None) -> None:
         self.pending -= 1
-        self.count(outcome)
+        if outcome is self._whole:
+            self.scored += 1
+        else:
+            self.count(outcome)
+            self._whole = outcome if outcome.weight and outcome.leaves is None else None
         if outcome.weight:
             failed = item.error is not None or (item.workflow is not None and item.workflow.fault is not None)
             self.recent.append((failed, outcome, seconds))
@@ -49,7 +56,7 @@ class SourceCounts(OutcomeCounts):
         return self.describe(self.description)
 
 
-class Unsettled(NamedTuple):
+class Unsettled(Struct, frozen=True, gc=False):
     entry: Entry
     outcomes: dict[str, Outcome | None]
     time: float | None
@@ -82,13 +89,11 @@ class Ledger:
         self._sizes: deque[int] = deque()
         self._kept_bytes = 0
         self._tally = None if keep is None else Tally()
-        self._latest: tuple[tuple[Outcome, ...], tuple[Any, Any, Any, Any] | None] = (), None
         self._by_case, self._max_bytes = by_case, max_bytes
 
     def add_source(self, description: SourceResult) -> None:
         with self.lock:
             self.sources.setdefault(description.name, SourceCounts(description)).description = description
-            self._latest = (), None
             self._optional = {name for name, each in self.sources.items() if not each.description.required}
 
     def retire(self, name: str, positions: range) -> str:
@@ -115,44 +120,41 @@ class Ledger:
                 return former
         return source
 
-    def open(self, entry: Entry, time: float | None = None) -> ItemResult | None:
-        """Expect an outcome from each of the entry's sources. Returns its result if it needs none."""
-        names = (
-            [self.counted_as(each, entry.key) for each in entry.sources] if self._retired else entry.sources
-        )
-        outcomes: dict[str, Outcome | None] = dict.fromkeys(names)
-        self.unsettled[entry.key] = Unsettled(entry, outcomes, time)
-        for source in outcomes:
-            counts = self.sources[source]
-            counts.pending += 1
-            counts.inputs += not entry.key[1]
-        if entry.stored is None and outcomes:
-            return None
-        for source, outcome in (entry.stored or {}).items():
-            self.record(source, entry.key, outcome)
-        return self.close_if_whole(entry.key)
+    def open(self, entries: Iterable[Entry], time: float | None = None) -> None:
+        """Expect an outcome from each source of each entry."""
+        for names, alike in groupby(entries, self._owing if self._retired else attrgetter("sources")):
+            expected: dict[str, Outcome | None] = dict.fromkeys(names)
+            opened = {
+                entry.key: Unsettled(entry, expected.copy(), time if entry.stored is None else None)
+                for entry in alike
+            }
+            self.unsettled.update(opened)
+            inputs = [turn for _, turn in opened].count(0)
+            for source in expected:
+                self.sources[source].pending += len(opened)
+                self.sources[source].inputs += inputs
 
-    def record(self, source: str, key: Key, outcome: Outcome, seconds: float | None = None) -> Entry | None:
-        """Returns the entry, or None if no outcome was expected, as when the source has already given one."""
+    def record(
+        self, source: str, key: Key, outcome: Outcome, seconds: float | None = None
+    ) -> Unsettled | None:
+        """Returns None if no outcome was expected, as when the source has already given one."""
         if (found := self.unsettled.get(key)) is None:
             return None
-        entry, outcomes = found.entry, found.outcomes
         if self._retired and (former := self.counted_as(source, key)) != source:
             source, outcome = former, outcome_as(outcome, former)
-        if outcomes.get(source, outcome) is not None:
+        if found.outcomes.get(source, outcome) is not None:
             return None
-        outcomes[source] = outcome
-        self.sources[source].add(entry.item, outcome, seconds)
-        return entry
+        found.outcomes[source] = outcome
+        self.sources[source].add(found.entry.item, outcome, seconds)
+        return found
 
-    def close_if_whole(self, key: Key) -> ItemResult | None:
-        found = self.unsettled[key]
+    def close_if_whole(self, found: Unsettled) -> ItemResult | None:
+        entry = found.entry
         if not all(found.outcomes.values()):
             return None
-        del self.unsettled[key]
-        entry = found.entry
-        result = self._conclude(entry.item, found.outcomes, found.time)  # type: ignore[arg-type]  # no None is left
-        self._keys.append(key)
+        del self.unsettled[entry.key]
+        result = conclude(entry.item, found.outcomes, self._optional, found.time)  # type: ignore[arg-type]  # no None is left
+        self._keys.append(entry.key)
         self._results.append(result)
         if self._max_bytes is not None:
             self._trim(entry.size, self._max_bytes)
@@ -181,19 +183,8 @@ class Ledger:
                 self._add(tally, result)
         return Report([results[key] for key in sorted(results)], sources, info, gate=gate, tally=tally)
 
-    def _conclude(self, item: Item, outcomes: Mapping[str, Outcome], time: float | None) -> ItemResult:
-        """Checks give most items the very same outcomes, and such items share their scores."""
-        if item.error is not None or item.workflow is not None:
-            return conclude(item, outcomes, self._optional, time)
-        before, same = self._latest
-        if not (same and len(before) == len(outcomes) and all(map(is_, outcomes.values(), before))):
-            result = conclude(item, outcomes, self._optional, time)
-            self._latest = (
-                tuple(outcomes.values()),
-                (result.scores, result.verdict, result.agents, result.weights),
-            )
-            return result
-        return ItemResult(item, *same, time)
+    def _owing(self, entry: Entry) -> list[str]:
+        return [self.counted_as(source, entry.key) for source in entry.sources]
 
     def _trim(self, added: int, max_bytes: int) -> None:
         self._sizes.append(added)

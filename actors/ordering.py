@@ -7,10 +7,9 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from evalnest.actors.ledger import Ledger
+from evalnest.actors.ledger import Ledger, Unsettled
 from evalnest.kernel import Signal
 from evalnest.model import Case, Item, ItemResult
-from evalnest.model.results import Key
 
 
 @frozen
@@ -45,9 +44,9 @@ class PositionLedger(Ledger):
         super().__init__()
         self._by_position: defaultdict[int, list[ItemResult]] = defaultdict(list)
 
-    def close_if_whole(self, key: Key) -> ItemResult | None:
-        if result := super().close_if_whole(key):
-            self._by_position[key[0]].append(result)
+    def close_if_whole(self, found: Unsettled) -> ItemResult | None:
+        if result := super().close_if_whole(found):
+            self._by_position[found.entry.key[0]].append(result)
         return result
 
     def results_of(self, group: CaseGroup) -> list[ItemResult] | None:

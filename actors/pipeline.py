@@ -275,9 +275,11 @@ class Pipeline(ABC):
         }
         return [
             # With no leaves kept, a resume draws the item's sample anew.
-            Settle(branches[source].name, [Job(key, entry.item, outcome=evolve(skipped[source], leaves=()))])
-            for key, (entry, outcomes, _) in self.ledger.unsettled.items()
-            for source, outcome in outcomes.items()
+            Settle(
+                branches[source].name, [Job(key, each.entry.item, outcome=evolve(skipped[source], leaves=()))]
+            )
+            for key, each in self.ledger.unsettled.items()
+            for source, outcome in each.outcomes.items()
             if outcome is None
         ]
 

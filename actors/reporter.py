@@ -67,6 +67,7 @@ class ReporterActor:
         self._ledger.admitted_bytes += message.size
         self._size += message.size
         now = time.time()
+        self._ledger.open(message.entries, now)
         for entry in message.entries:
             item = entry.item
             if self._write is not None and entry.stored is None:
@@ -78,16 +79,23 @@ class ReporterActor:
                     )
                 else:
                     self._events.append(partial(ItemStarted, item_id=str(item.id)))
-                for source, outcome in (entry.stored or {}).items():
-                    self._announce(entry, source, outcome)
-            if result := self._ledger.open(entry, now if entry.stored is None else None):
-                self._close(entry, result)
+            if entry.stored is not None or not entry.sources:
+                self._restore(entry)
+
+    def _restore(self, entry: Entry) -> None:
+        """Record the outcomes that it came with. It may need no others."""
+        for source, outcome in (entry.stored or {}).items():
+            self._ledger.record(source, entry.key, outcome)
+            if self._log is not None:
+                self._announce(entry, source, outcome)
+        if result := self._ledger.close_if_whole(self._ledger.unsettled[entry.key]):
+            self._close(entry, result)
 
     def _settle(self, message: Settle) -> None:
         ledger, source, now = self._ledger, message.source, time.time()
         for job in message.jobs:
             assert job.outcome is not None
-            if entry := ledger.record(source, job.key, job.outcome, job.seconds):
+            if found := ledger.record(source, job.key, job.outcome, job.seconds):
                 if job.guardrail is not None:
                     job.guardrail.settle(source, job.key, job.outcome)
                 if self._write is not None:
@@ -96,9 +104,9 @@ class ReporterActor:
                         name += f":{ledger.sources[ledger.counted_as(source, job.key)].version}"
                     self._records.append(Record("outcome", *job.key, name, job.outcome, now))
                 if self._log is not None:
-                    self._announce(entry, source, job.outcome)
-                if result := ledger.close_if_whole(job.key):
-                    self._close(entry, result)
+                    self._announce(found.entry, source, job.outcome)
+                if result := ledger.close_if_whole(found):
+                    self._close(found.entry, result)
 
     def _announce(self, entry: Entry, source: str, outcome: Outcome) -> None:
         details = (str(entry.item.id), source, outcome.scores, outcome.weight, entry.item, entry.context)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import trio
 
@@ -64,6 +64,13 @@ def new_conversation(order: RunCase, repetitions: int) -> Conversation:
     )
 
 
+class _PlayCall(Call):
+    """Its `tag` is a `RunCase`. It holds a `play` while that is played, and then the `item`."""
+
+    play: Play | None = None
+    item: Item | None = None
+
+
 class RunnerActor:
     """Sends `splitter` one `Admit` per `RunCase`. An agent that raises or times out gives a failed item.
 
@@ -104,7 +111,7 @@ class RunnerActor:
         ):
             if options.environment is not None or session is not None:
                 await dispatch(load_cleanup, options.timeout)
-            stage = Stage(
+            self._stage = Stage(
                 options,
                 self._concurrency,
                 trio.lowlevel.current_clock().current_time,
@@ -115,34 +122,49 @@ class RunnerActor:
             if not self._in_threads:
                 dispatcher.excuse_stalls()
             submit = dispatcher.submitter(Place.THREAD if self._in_threads else Place.HOST)
+            play = self._play_in_thread if self._in_threads else self._play
             nursery.start_soon(self._collect, dispatcher, nursery)
             nursery.start_soon(relay.serve)
             while orders := await mailbox.receive_batch(self._capacity - self._held):
                 for order in orders:
-                    conversation = new_conversation(order, self._repetitions)
                     if self._reporter is not None:
-                        await self._reporter.send(Announce(ItemStarted(0, str(conversation.id))))
-                    play = Play(conversation, stage)
-                    call = Call(_play_in_thread if self._in_threads else _play, None, (order.position, play))
-                    call.argument, call.owner, self._held = call, options.agent, self._held + 1
+                        started = ItemStarted(0, str(new_conversation(order, self._repetitions).id))
+                        await self._reporter.send(Announce(started))
+                    call = _PlayCall(play, None, order, None, options.agent)
+                    call.argument, self._held = call, self._held + 1
                     submit(call)
                 await self._freed.until(lambda: self._held < self._capacity)
             await self._freed.until(lambda: not self._held)
             nursery.cancel_scope.cancel()
 
+    async def _play(self, call: _PlayCall) -> None:
+        """Only the item outlives this, so waiting calls give the garbage collector little to walk."""
+        play = call.play = self._new_play(call)
+        await play.run(call)
+        item = _item(play)
+        if call.restart_timeout():  # or it has been interrupted, and the kernel's loop records it
+            call.item, call.play = item, None
+
+    def _play_in_thread(self, call: _PlayCall) -> None:
+        with suppress(StopIteration):  # in a thread it never suspends, so one step plays it all
+            self._play(call).send(None)
+
+    def _new_play(self, call: _PlayCall) -> Play:
+        return Play(new_conversation(call.tag, self._repetitions), self._stage)
+
     async def _collect(self, dispatcher: Dispatcher, nursery: trio.Nursery) -> None:
         try:
             while True:
-                calls = await dispatcher.finished()
+                calls = cast("list[_PlayCall]", await dispatcher.finished())
                 for call in calls:
-                    if (torn_down := call.tag[1].torn_down) is not None and not torn_down.done:
+                    if (play := call.play) and (torn_down := play.torn_down) and not torn_down.done:
                         self._held += 1
                         nursery.start_soon(self._hold_slot, torn_down)
                 self._end(calls)
                 await self._pass_on()
         except trio.Cancelled:
             # A finished run was paid for, so it still goes to the journal.
-            self._end(dispatcher.collect())
+            self._end(cast("list[_PlayCall]", dispatcher.collect()))
             with trio.move_on_after(1, shield=True):
                 await self._pass_on()
             raise
@@ -154,13 +176,16 @@ class RunnerActor:
         self._held -= 1
         self._freed.notify()
 
-    def _end(self, calls: list[Call]) -> None:
+    def _end(self, calls: list[_PlayCall]) -> None:
         for call in calls:
-            (position, play), call.argument = call.tag, None
+            play, call.argument = call.play, None
             if not isinstance(call.error, _Stopped):
-                self._finished.append(Admit(position, _item(play, call.error), from_agent=True))
-        quick = all(call.elapsed < QUICK_RUN and call.error is None for call in calls)
-        self._capacity = max(self._concurrency, min(self._capacity * 2, self._most_held) if quick else 0)
+                item = call.item or _item(play or self._new_play(call), call.error)
+                self._finished.append(Admit(call.tag.position, item, True))
+        # Most, not all: a wait for the GIL or the garbage collector makes a few look slow.
+        quick = 2 * sum([call.elapsed < QUICK_RUN and call.error is None for call in calls]) > len(calls)
+        wanted = self._capacity * 2 if quick else self._capacity // 2
+        self._capacity = max(self._concurrency, min(wanted, self._most_held))
 
     async def _pass_on(self) -> None:
         while self._finished:
@@ -170,16 +195,7 @@ class RunnerActor:
             self._freed.notify()
 
 
-def _play(call: Call) -> Any:
-    return call.tag[1].run(call)
-
-
-def _play_in_thread(call: Call) -> None:
-    with suppress(StopIteration):  # in a thread it never suspends, so one step plays it all
-        _play(call).send(None)
-
-
-def _item(play: Play, error: BaseException | None) -> Item:
+def _item(play: Play, error: BaseException | None = None) -> Item:
     conversation = play.conversation
     try:
         if error is not None:

@@ -34,7 +34,6 @@ from evalnest.model.splitting import Split, agent_views, splitter
 BATCH_SIZE = 256
 SAMPLED_OUT = Outcome({}, weight=0.0)
 NO_CHECKS = Outcome({})
-_NO_ORIGINALS: Mapping[int, Item] = {}
 
 
 class SplitterActor:
@@ -75,7 +74,7 @@ class SplitterActor:
         for key, view in views.items():
             for name, plan in guardrail.plans.items():
                 outcome = self._sampled(Job(key, view, guardrail=guardrail), plan).outcome
-                guardrail.settle(name, key, outcome or run_checks(plan, view))
+                guardrail.settle(name, key, outcome or plan.outcome(run_checks(plan, view)))
 
     async def _redacted(self, messages: Sequence[ToSplitter], dispatcher: Dispatcher) -> dict[int, Item]:
         """The redacted items, by position."""
@@ -119,24 +118,28 @@ class SplitterActor:
         position, context = message.position, message.context
         item = redacted.get(position, message.item)
         views = self._views(item, position)
-        originals = _NO_ORIGINALS if item is message.item else self._originals(message.item, views, position)
-        guardrail, turns, redaction = message.guardrail, len(views), self._redaction
+        originals = None if item is message.item else self._originals(message.item, views, position)
+        guardrail, turns = message.guardrail, len(views)
         if size := message.size:
             self._size += size
             size = size // turns + 1
         if guardrail is not None:
             guardrail.admit({(position, turn): view for turn, view in enumerate(views)})
-        for turn, view in enumerate(views):
-            key, original = (position, turn), originals.get(turn)
+        for turn in range(turns):
+            key, view, original = (position, turn), views[turn], originals.get(turn) if originals else None
             self._entries.append(
                 Entry(key, view, names, message.from_agent, context, message.ticket, turns, None, size)
             )
+            # By position, since keywords would double the cost of building it.
+            job = Job(key, view, context, 1.0, (), None, None, False, self._redaction, original, size)
+            usual = guardrail is None and view.unreadable is None and view.error is None
             for branch in branches:
-                # By position, since keywords would double the cost of building it.
-                job = Job(key, view, context, 1.0, (), None, None, False, redaction, original, size)
-                if guardrail is not None and branch.name in guardrail.plans:
-                    job = replace(job, guardrail=guardrail)
-                self._jobs[branch].append(self._sampled(job, branch.plan))
+                if usual and branch.plan.takes_every_item:
+                    self._jobs[branch].append(job)
+                else:
+                    urgent = guardrail is not None and branch.name in guardrail.plans
+                    own = replace(job, guardrail=guardrail) if urgent else job
+                    self._jobs[branch].append(self._sampled(own, branch.plan))
 
     def _originals(self, original: Item | None, views: Sequence[Item], position: int) -> dict[int, Item]:
         """The views before redaction, by turn, unless the hook changed the turns themselves."""

@@ -23,9 +23,9 @@ _NEVER_HOLD_ONE = (str, bytes, int, float, types.NoneType, type, types.ModuleTyp
 _WRONG_THREAD = "SQLite objects created in a thread can only be used in that same thread"
 
 
-def wrong_thread(texts: Iterable[str | None]) -> str | None:
+def wrong_thread(texts: Iterable[str]) -> str | None:
     """What to do, if an error or a tool's result shows that a tied connection was not found."""
-    if not any(_WRONG_THREAD in text for text in texts if text):
+    if _WRONG_THREAD not in "\n".join(texts):
         return None
     return (
         "an SQLite connection was used outside the thread that opened it; "

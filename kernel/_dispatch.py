@@ -132,8 +132,10 @@ class Dispatcher:
         return bool(queue.waiting) and len(queue.running) < self._concurrency
 
     def _start_workers(self) -> None:
+        """At most double them. Quick calls are done by then, and further workers would find none left."""
         for place, queue in self._queues.items():
-            while self._needs_workers(queue) and (call := queue.pop()):
+            most = 2 * len(queue.running) or 1
+            while self._needs_workers(queue) and len(queue.running) < most and (call := queue.pop()):
                 if refusal := self._refusal(place, call):
                     call.error = refusal
                     self._expired.append(call)
@@ -151,7 +153,7 @@ class Dispatcher:
     def _refusal(self, place: Place, call: Call) -> CallNotMade | None:
         if (stuck := len(self._queues[place].stopping)) >= max(MAX_STUCK, 2 * self._concurrency):
             return CallNotMade(f"{stuck} earlier calls are still stuck")
-        return stuck_threads().refusal(call.owner, self._concurrency) if place is Place.THREAD else None
+        return stuck_threads().refusal(_owner(call), self._concurrency) if place is Place.THREAD else None
 
     def _time_out_calls(self) -> None:
         """Cancel overdue workers. One timer for all of them is far cheaper than a cancel scope per call."""
@@ -245,7 +247,11 @@ def _cancel(worker: Worker, place: Place) -> None:
         worker.queue.stopping.add(worker)
         worker.cancel_task()
         if place is Place.THREAD and (call := worker.call) is not None:
-            stuck_threads().add(worker, call.owner, lambda: worker.returned)
+            stuck_threads().add(worker, _owner(call), lambda: worker.returned)
+
+
+def _owner(call: Call) -> object:
+    return call.function if call.owner is None else call.owner
 
 
 def _await(awaitable: Awaitable[Any]) -> Awaitable[Any]:

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from enum import StrEnum
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from evalnest.kernel._errors import MailboxClosed, MailboxFull
@@ -104,6 +105,16 @@ class Mailbox(Generic[M]):
         self._arrived.notify()
         return True
 
+    def _put_many(self, messages: Sequence[M]) -> int:
+        """Returns how many there was room for."""
+        with self._lock:
+            if self.closed:
+                raise MailboxClosed("the actor has stopped")
+            fitting = messages[: self.capacity - len(self._messages)]
+            self._messages += fitting
+        self._arrived.notify()
+        return len(fitting)
+
     def _has_room(self) -> bool:
         return len(self._messages) < self.capacity or self.closed
 
@@ -136,6 +147,13 @@ class Ref(Generic[M_contra]):
         """Deliver under the mailbox's overflow rule. It yields to the loop only if it has to wait."""
         while not self._try_send(message):
             await self._mailbox._freed.until(self._mailbox._has_room)
+
+    async def send_all(self, messages: Iterable[M_contra]) -> None:
+        """`send` each in turn, but as many at once as there is room for."""
+        rest = iter(messages)
+        while chunk := list(islice(rest, min(self._mailbox.capacity, 256))):
+            while chunk := chunk[self._mailbox._put_many(chunk) :]:
+                await self.send(chunk.pop(0))
 
     def send_sync(self, message: M_contra) -> None:
         """`send` for a plain thread."""

@@ -18,6 +18,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Protocol
 
 import trio
+from msgspec import Struct
 
 from evalnest.kernel._signal import Signal, checkpoint, on_trio
 from evalnest.kernel._stalls import stuck_threads
@@ -44,30 +45,25 @@ class Runtime(Protocol):
         """
 
 
-class Call:
+class Call(Struct, eq=False):
     """A request to run `function(argument)`, in a copy of `context` or else of the dispatcher's context.
 
     Once it has ended it holds its `value` or `error`, and the seconds `elapsed`. `tag` is for the caller to
     recognize it by; the dispatcher never reads it. If its thread gets stuck, that counts against `owner`,
-    which is `function` unless the caller names the user's function behind it.
+    the user's function behind it, or else against `function`.
     """
 
-    __slots__ = (
-        *("function", "argument", "tag", "context", "owner"),
-        *("value", "error", "elapsed", "held_up", "_worker"),
-    )
-
-    def __init__(
-        self, function: Function, argument: Any, tag: Any = None, context: contextvars.Context | None = None
-    ) -> None:
-        self.function, self.argument, self.tag, self.context = function, argument, tag, context
-        self.owner: object = function
-        self.value: Any = None
-        self.error: BaseException | None = None
-        self.elapsed = 0.0
-        self.held_up = 0.0
-        """The part of `elapsed` in which other code blocked its loop, if the dispatcher excuses stalls."""
-        self._worker: Worker | None = None
+    function: Function
+    argument: Any
+    tag: Any = None
+    context: contextvars.Context | None = None
+    owner: object = None
+    value: Any = None
+    error: BaseException | None = None
+    elapsed: float = 0.0
+    held_up: float = 0.0
+    """The part of `elapsed` in which other code blocked its loop, if the dispatcher excuses stalls."""
+    _worker: "Worker | None" = None
 
     def restart_timeout(self) -> bool:
         """Count the timeout from now. The running function calls this, from any thread or loop.

@@ -58,7 +58,9 @@ class ToolCall(Immutable):
             freeze(arguments, "ToolCall.arguments"),
             id if type(id) is str else fields.label("ToolCall.id", id),
             result if type(result) is str else fields.text("ToolCall.result", result),
-            fields.choice("ToolCall.outcome", ToolOutcome, outcome),
+            outcome
+            if type(outcome) is ToolOutcome
+            else fields.choice("ToolCall.outcome", ToolOutcome, outcome),
             inferred is not False and fields.flag("ToolCall.inferred", inferred),
             None if duration is None else fields.number("ToolCall.duration", duration),
             injected is not False and fields.flag("ToolCall.injected", injected),
@@ -101,8 +103,10 @@ class Message(Immutable):
             role,
             text if type(text) is str else fields.optional("Message.text", str, text),
             () if calls == () else fields.tuple_of("Message.calls", ToolCall, calls),
-            None if call_id is None else fields.label("Message.call_id", call_id),
-            None if author is None else fields.optional("Message.author", str, author),
+            call_id if call_id is None or type(call_id) is str else fields.label("Message.call_id", call_id),
+            author
+            if author is None or type(author) is str
+            else fields.instance("Message.author", str, author),
             None if reasoning is None else fields.optional("Message.reasoning", str, reasoning),
             () if extras == () else freeze(fields.sequence("Message.extras", extras), "Message.extras"),
             None if finish_reason is None else fields.instance("Message.finish_reason", str, finish_reason),

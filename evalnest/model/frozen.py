@@ -64,7 +64,10 @@ def freeze(value: Any, name: str = "the value") -> Any:
     Objects of other classes are kept by reference. Raises `UsageError`, which mentions `name`, for data that
     could not be stored: a cycle, nesting deeper than `MAX_DEPTH`, or an integer of thousands of digits.
     """
-    return value if type(value) in _SCALARS else _freeze(value, MAX_DEPTH, name)
+    kind = type(value)
+    if kind in _SCALARS or (kind is FrozenDict and hasattr(value, "_levels")):
+        return value
+    return _freeze(value, MAX_DEPTH, name)
 
 
 def _freeze(value: Any, levels: int, name: str) -> Any:
@@ -83,9 +86,10 @@ def _freeze(value: Any, levels: int, name: str) -> Any:
     below = levels - 1
     frozen: FrozenDict | FrozenList
     if kind is dict or (kind is not list and isinstance(value, Mapping)):
-        entries = dict(value)
+        entries = value
         for key, member in value.items():
-            if type(member) not in _SCALARS:
+            if type(member) not in _SCALARS and not (type(member) is int and member.bit_length() < 64):
+                entries = dict(value) if entries is value else entries
                 entries[key] = _freeze(member, below, name)
         frozen = FrozenDict(entries)
     else:

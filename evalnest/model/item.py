@@ -37,7 +37,6 @@ class Ending(StrEnum):
     """A fault of evalnest or of an adapter."""
 
 
-# Its subclasses are built faster without slots, but a dict of over 30 attributes takes six times the memory.
 @frozen
 class _Task(Immutable):
     """What is known before any agent runs. A None expectation was not given; an empty one expects nothing."""
@@ -70,7 +69,7 @@ class _Task(Immutable):
     faults: tuple[ToolFault, ...] = ()
 
 
-@frozen(init=False, slots=False, getstate_setstate=True)
+@frozen(init=False)
 class Case(_Task):
     """A query to run an agent on, and what is expected of the run. Raises `UsageError` for a bad field."""
 
@@ -139,7 +138,7 @@ class Case(_Task):
         )
 
 
-@frozen(init=False, slots=False, getstate_setstate=True)
+@frozen(init=False)
 class Item(_Task):
     """One recorded run: a whole conversation, or only a query and a response.
 

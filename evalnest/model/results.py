@@ -9,7 +9,7 @@ from typing import Any
 from attrs import field, frozen
 
 from evalnest.model.item import Item
-from evalnest.model.score import Score, State, Verdict
+from evalnest.model.score import Score, Verdict
 from evalnest.model.splitting import agent_views
 
 Key = tuple[int, int]
@@ -64,28 +64,28 @@ def conclude(
     item: Item, outcomes: Mapping[str, Outcome], optional: Collection[str] = (), time: float | None = None
 ) -> ItemResult:
     """An item's result, from the outcome of each source. `optional` names the sources that may be unknown."""
-    scores: dict[str, Score] = {}
+    scores: Mapping[str, Score] = {}
+    weights: dict[str, float] | None = None
     failed, passed, unknown = _failure(item) is not None, False, False
-    weights: dict[str, float] = {}
     for source, outcome in outcomes.items():
-        scores.update(outcome.scores)
-        if outcome.weight != 1:
-            weights[source] = outcome.weight
+        scores = {**scores, **outcome.scores} if scores else outcome.scores
+        if outcome.weight != 1.0:
+            weights = {**(weights or {}), source: outcome.weight}
         for score in outcome.scores.values():
-            if score.verdict is Verdict.PASS:
+            if score.verdict == "pass":  # on this hot path, strings are quicker than looking up enum members
                 passed = True
-            elif score.verdict is Verdict.FAIL:
+            elif score.verdict == "fail":
                 failed = True
-            elif score.state is not State.NOT_APPLICABLE and source not in optional:
+            elif score.state != "not_applicable" and source not in optional:
                 unknown = True
     verdict = Verdict.FAIL if failed else Verdict.PASS if passed and not unknown else Verdict.INCONCLUSIVE
     if item.workflow is None:
-        return ItemResult(item, scores, verdict, _NO_AGENTS, weights or None, time)
+        return ItemResult(item, scores, verdict, _NO_AGENTS, weights, time)
     agents = {
         name: conclude(view, {source: _part(outcome, name) for source, outcome in outcomes.items()}, optional)
         for name, view in agent_views(item).items()
     }
-    return ItemResult(item, scores, verdict, agents, weights or None, time)
+    return ItemResult(item, scores, verdict, agents, weights, time)
 
 
 def unmeasured(keys: Iterable[str], why: str, weight: float = 1.0) -> Outcome:

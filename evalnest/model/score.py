@@ -183,7 +183,7 @@ def _severity(score: Score) -> Severity:
     return Severity.HIGH if score.high < 0.4 else Severity.MEDIUM
 
 
-@frozen(init=False, slots=False)  # With this many fields, a frozen class is built faster without slots.
+@frozen(init=False)
 class Score:
     """A value in 0..1, where higher is better, or the reason why there is none.
 

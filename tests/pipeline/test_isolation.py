@@ -170,10 +170,10 @@ def crash_evaluators(monkeypatch, when):
     """Users' exceptions are outcomes, so only a fault in the actor itself can crash it."""
     begin = EvaluatorActor._begin
 
-    def faulty(self, job, now, calls):
+    def faulty(self, job, *arguments):
         if when(self._plan.name, job.item):
             raise MemoryError("injected")
-        return begin(self, job, now, calls=calls)
+        return begin(self, job, *arguments)
 
     monkeypatch.setattr(EvaluatorActor, "_begin", faulty)
 

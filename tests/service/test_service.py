@@ -25,7 +25,6 @@ from evalnest import (
     metrics,
     open_service,
 )
-from evalnest.actors.evaluator import EvaluatorActor
 from evalnest.journal import SharedJournal
 
 ITEM = Item(id="a", query="q", response="r")
@@ -143,7 +142,7 @@ async def test_sources_come_and_go_while_it_runs(autojump_clock):
 async def test_a_source_that_used_up_its_restarts_is_tried_again(autojump_clock, monkeypatch):
     async with open_service([metrics.non_empty()]) as service:
         with monkeypatch.context() as patch:
-            patch.setattr(EvaluatorActor, "_begin", None)
+            patch.setattr("evalnest.actors.evaluator.run_checks", None)
             for _ in range(4):
                 await service.submit(ITEM).result()
         assert "kept crashing" in (await service.submit(ITEM).result()).scores["local:non_empty"].reason

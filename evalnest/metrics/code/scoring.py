@@ -103,7 +103,9 @@ class ScoreFactory:
         high = 1 - len(faults) / total
         low = (total - len(faults) - len(doubts)) / total
         reason += f": {listed([fault.note for fault in faults])}" if faults else ""
-        return self.between(low, high, reason, listed(doubts), evidence=blame(faults) if faults else ())
+        if not doubts:
+            return self.score(low, reason, evidence=blame(faults))
+        return self.between(low, high, reason, listed(doubts), evidence=blame(faults))
 
 
 def blame(faults: Iterable[Mistake]) -> tuple[Evidence, ...]:
@@ -175,8 +177,9 @@ def count(number: int, noun: str) -> str:
 
 
 def listed(notes: Sequence[str], separator: str = "; ") -> str:
-    more = len(notes) - MOST_LISTED
-    return separator.join(notes[:MOST_LISTED]) + (f"{separator}and {more} more" if more > 0 else "")
+    if (more := len(notes) - MOST_LISTED) > 0:
+        notes = [*notes[:MOST_LISTED], f"and {more} more"]
+    return separator.join(notes)
 
 
 def clip(text: str, limit: int = 160) -> str:
