@@ -9,6 +9,8 @@ from evalnest.formatting import line
 from evalnest.stats.failures import Failure, FailureKey
 
 MAX_GROUPS = 1000
+MAX_MERGED = 50_000
+"""Merged tables are cut only when read, or at this size, so a group that is small in each stays whole."""
 MAX_EXAMPLES = 3
 OTHER = "other reasons"
 """The text of the group that takes in a metric's small groups, once there are too many."""
@@ -47,6 +49,9 @@ class FailureGroup:
         """An item without a case counts as a case of its own."""
         return len(self.named_cases) + self.items_without_case
 
+    def has_room_for(self, item: str) -> bool:
+        return len(self.examples) < MAX_EXAMPLES or _rank(item) <= _rank(self.examples[-1].item)
+
     def offer(self, *examples: FailureExample) -> None:
         lowest: dict[object, FailureExample] = {}
         for each in sorted([*self.examples, *examples], key=lambda each: (_rank(each.item), each.reason)):
@@ -54,7 +59,10 @@ class FailureGroup:
         self.examples = list(lowest.values())[:MAX_EXAMPLES]
 
     def merge(self, other: "FailureGroup") -> None:
-        self.offer(*other.examples)
+        if not self.examples:
+            self.examples = list(other.examples)
+        elif other.examples and self.has_room_for(other.examples[0].item):
+            self.offer(*other.examples)
         self.failures += other.failures
         self.items += other.items
         self.items_without_case += other.items_without_case
@@ -77,7 +85,7 @@ class FailureTable:
                 continue
             counted.add(key)
             group.items += 1
-            if len(group.examples) < MAX_EXAMPLES or _rank(item) <= _rank(group.examples[-1].item):
+            if group.has_room_for(item):
                 group.offer(FailureExample(item, case, line(reason)))
             if case is None:
                 group.items_without_case += 1
@@ -87,12 +95,14 @@ class FailureTable:
             self._shrink()
 
     def largest_first(self) -> list[FailureGroup]:
-        return sorted(self._groups.values(), key=lambda group: (-group.size, -group.items, group.key))
+        if len(self._groups) > MAX_GROUPS:
+            self._shrink()
+        return self._sorted()
 
     def merge(self, other: "FailureTable") -> None:
         for key, group in other._groups.items():
             self._groups.setdefault(key, FailureGroup(key)).merge(group)
-        if len(self._groups) > MAX_GROUPS:
+        if len(self._groups) > MAX_MERGED:
             self._shrink()
 
     def rename(self, renamed: Callable[[str], str]) -> None:
@@ -120,11 +130,15 @@ class FailureTable:
             table._groups[key] = FailureGroup(key, failures, items, without_case, set(cases), kept)
         return table
 
+    def _sorted(self) -> list[FailureGroup]:
+        return sorted(self._groups.values(), key=lambda group: (-group.size, -group.items, group.key))
+
     def _shrink(self) -> None:
-        for group in self.largest_first()[MAX_GROUPS // 2 :]:
-            if (other := group.key._replace(tool="", text=OTHER)) != group.key:
-                del self._groups[group.key]
-                self._groups.setdefault(other, FailureGroup(other)).merge(group)
+        groups = self._groups
+        for group in self._sorted()[MAX_GROUPS // 2 :]:
+            if (other := FailureKey(group.key.metric, group.key.kind, "", OTHER)) != group.key:
+                del groups[group.key]
+                (groups.get(other) or groups.setdefault(other, FailureGroup(other))).merge(group)
 
 
 def _rank(item: str) -> tuple[int, str]:

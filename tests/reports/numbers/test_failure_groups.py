@@ -61,6 +61,16 @@ def test_endless_reasons_take_bounded_memory_and_hide_no_large_group():
     assert [group.key.text for group in groups[:2]] == [OTHER, "flight not available"]
 
 
+def test_a_group_that_is_small_in_each_stored_block_keeps_its_whole_count():
+    draw, whole = random.Random(1), Tally()
+    for _ in range(12):
+        noise = [Score(0, "".join(draw.choices("abcdefgh", k=12))) for _ in range(400)]
+        whole.merge(report([*noise, Score(0, "zone unknown")]).tally)
+    groups = whole.failures.largest_first()
+    assert len(groups) <= MAX_GROUPS
+    assert (groups[1].key.text, groups[1].items) == ("zone unknown", 12)
+
+
 def test_tallies_that_were_stored_and_merged_give_the_figures_of_one():
     draw = random.Random(2)
     judged = Score(0.75, provenance=Provenance(model="m", usage=Usage(9, 1, 0.5)))
