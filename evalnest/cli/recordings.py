@@ -4,6 +4,7 @@ import hashlib
 import os
 import secrets
 import shlex
+import time
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import TypeVar
@@ -25,6 +26,7 @@ T = TypeVar("T")
 
 SAMPLE = 1000
 MAX_REPORTED = 100
+BURST, BURST_SECONDS = 256, 0.02
 
 
 class Recordings:
@@ -43,14 +45,14 @@ class Recordings:
 
     def __iter__(self) -> Iterator[Item]:
         first, self._first = self._first, []
-        return chain(first, self._rest)
+        return chain(first, self._rest if self.piped else _in_bursts(self._rest))
 
     def fitting_metrics(self) -> list[Metric]:
         """The code metrics that fit the data. It reads whole files, since a tool error may come last."""
         self._first += islice(self._rest, SAMPLE)
         whole = self.piped or len(self._first) <= SAMPLE
         _name_scores(self._first)
-        return fitting(self._first if whole else self._read())
+        return fitting(self._first if whole else self._read(), more=self.piped and len(self._first) > SAMPLE)
 
     def fingerprint(self) -> str:
         """A hash of the inputs' bytes and of the options that they are read with."""
@@ -83,6 +85,17 @@ def reporting_unreadable(inputs: Iterable[T]) -> Iterator[T]:
         yield each
     if bad > MAX_REPORTED:
         warn(f"warning: {bad - MAX_REPORTED:,} more records cannot be read")
+
+
+def _in_bursts(items: Iterable[Item]) -> Iterator[Item]:
+    """Items that come one by one wake the run for a few at a time. The time limit bounds a burst's bytes."""
+    burst, due = [], 0.0
+    for item in items:
+        burst.append(item)
+        if len(burst) == BURST or time.monotonic() > due:
+            yield from burst
+            burst, due = [], time.monotonic() + BURST_SECONDS
+    yield from burst
 
 
 def _name_scores(items: Iterable[Item]) -> None:

@@ -16,6 +16,13 @@ FAILED_CALL = [
 ]
 
 
+def test_a_failed_call_late_in_piped_input_fails_the_run(cli):
+    right = {"query": "q", "response": "a", "expected_output": "a"}
+    text = "".join(f"{json.dumps(record)}\n" for record in [*[right] * 1001, {"messages": FAILED_CALL}])
+    result = cli("score - --json", input=text)
+    assert (result.exit_code, json.loads(result.stdout)["failed"]) == (1, 1)
+
+
 def test_airline_file_gives_the_published_counts(cli, data, folder):
     result = cli(
         "score --field messages=traj --field case=task_id --field expected_calls=info.task.actions "
