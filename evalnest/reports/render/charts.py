@@ -3,11 +3,13 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 
 from attrs import frozen
 
+from evalnest.analysis.reading import outlines
 from evalnest.formatting import count, counts, duration, line, money
-from evalnest.model import ItemResult, State, Usage, Verdict
+from evalnest.model import ItemResult, State, Telemetry, Usage, Verdict
 from evalnest.reports.render.selection import WORST_FIRST
 from evalnest.reports.render.trees import shown_value, tone_of
 from evalnest.reports.render.view import TONES, Bar
@@ -56,21 +58,22 @@ class Distributions:
 
     def __init__(self, run: RunStats) -> None:
         self._run = run
-        self._most = len(run.items) if isinstance(run.items, list | tuple) else SAMPLE
         self._seen = 0
         self._scores: Counter[tuple[str, int, Verdict]] = Counter()
         self._errors: Counter[str] = Counter()
         self._runs: defaultdict[str, list[float]] = defaultdict(list)
+        most = None if isinstance(run.items, list | tuple) else SAMPLE
+        for item, result in islice(outlines(run.items), most):
+            self._count(result, item.telemetry)
 
-    def observe(self, result: ItemResult) -> bool:
-        """Count an item. Returns False once enough have been counted."""
+    def _count(self, result: ItemResult, telemetry: Telemetry | None) -> None:
         for key, score in result.scores.items():
             if result.error is not None:  # as in the figures
                 self._scores[key, 0, Verdict.FAIL] += 1
                 self._errors[key] += 1
             elif score.value is not None:
                 self._scores[key, min(int(score.value * BINS + 1e-9), BINS - 1), score.verdict] += 1
-        if (telemetry := result.item.telemetry) is not None:
+        if telemetry is not None:
             usage = telemetry.usage or Usage()
             for name, value in (
                 ("latency", telemetry.latency),
@@ -80,7 +83,6 @@ class Distributions:
                 if value is not None and 0 <= value < math.inf:
                     self._runs[name].append(value)
         self._seen += 1
-        return self._seen < self._most
 
     @property
     def note(self) -> str:

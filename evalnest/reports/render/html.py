@@ -64,14 +64,13 @@ def _page(subject: RunStats | Comparison, gate: GateResult, *, framed: bool) -> 
     if isinstance(subject, Comparison):
         return template("page.html").render(view=view, links=PageLinks(), framed=framed)
     share = _NOTEBOOK_SHARE if framed else 1
-    distributions = charts.Distributions(subject)
-    chosen = selection.choose(subject, MAX_ITEMS // share, passes=True, observe=distributions.observe)
+    chosen = selection.choose(subject, MAX_ITEMS // share, passes=True)
     macros: Any = template("item.html").module
     items = ItemPages(subject, chosen, macros.item, ITEM_BYTES // share)
     return template("report.html").render(
         view=view,
         framed=framed,
-        distributions=distributions,
+        distributions=charts.Distributions(subject),
         grid=charts.grid(subject, items.cases, items.worst),
         items=items,
         links=items.links(),

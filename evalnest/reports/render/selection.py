@@ -32,16 +32,10 @@ def select(run: RunStats, most: int) -> list[ItemResult]:
     return [result for verdict in WORST_FIRST for _, result in sorted(chosen[verdict], key=itemgetter(0))]
 
 
-def choose(
-    run: RunStats,
-    most: int,
-    *,
-    passes: bool = False,
-    observe: Callable[[ItemResult], bool] | None = None,
-) -> dict[Verdict, list[tuple[int, ItemResult]]]:
+def choose(run: RunStats, most: int, *, passes: bool = False) -> dict[Verdict, list[tuple[int, ItemResult]]]:
     """Items with their positions, `most` in all, the most wanted of each verdict first.
 
-    The failed are taken from each failure group in turn. `observe` sees each item until it returns false.
+    The failed are taken from each failure group in turn.
     """
     failed, unknown, passed = totals(run).values()
     # Failures come first, but never crowd out the other kinds altogether.
@@ -56,18 +50,16 @@ def choose(
     failures = _Failures(run.failure_groups[:failed], failed)
 
     def wanted(verdict: str) -> bool:
-        return observe is not None or (not failures.enough if verdict == "fail" else quota[verdict] > 0)
+        return not failures.enough if verdict == "fail" else quota[verdict] > 0
 
     items = run.items if failed or any(quota.values()) else ()
     for position, result in items.skim(wanted) if isinstance(items, Skimmable) else enumerate(items):
-        if observe is not None and not observe(result):
-            observe = None
         if result.verdict is Verdict.FAIL:
             failures.offer(position, result)
         elif quota[result.verdict]:
             kept[result.verdict].append((position, result))
             quota[result.verdict] -= 1
-        if observe is None and not any(quota.values()) and failures.enough:
+        if not any(quota.values()) and failures.enough:
             break
     return {Verdict.FAIL: failures.best(), **kept}
 
