@@ -7,7 +7,7 @@ its items counted afresh.
 import json
 import sqlite3
 from collections.abc import Collection
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from evalnest.journal.chain import sha256
 from evalnest.journal.contents import SourceCatalog, StoredItem, was_stopped
@@ -21,6 +21,9 @@ from evalnest.stats.tally import TALLY_VERSION
 BLOCK_SIZE = 500
 MAX_INDEXED_METRICS = 20
 UNCOUNTED = f"i.state < {PENDING} AND (i.block IS NULL OR i.block NOT IN (SELECT id FROM blocks))"
+
+_Columns = tuple[object, ...]
+_Row = tuple[ItemResult | None, _Columns]
 
 _UPDATE = """
     UPDATE items SET (block, state, verdict, verdicts, scores, failures) =
@@ -65,9 +68,10 @@ class Index:
             and not self._db.execute("SELECT 1 FROM blocks WHERE id = ?", [self._block]).fetchone()
         ):
             self._block = 0
-        rows = [(*item_columns(each), self._owner, *self._counted(each, sources)) for each in added]
+        counted = partial(self._counted, sources, {})
+        rows = [(*item_columns(each), self._owner, *counted(each)) for each in added]
         execute_rows(self._db, "INSERT INTO items VALUES {}", rows)
-        execute_rows(self._db, _UPDATE, [(each.number, *self._counted(each, sources)) for each in changed])
+        execute_rows(self._db, _UPDATE, [(each.number, *counted(each)) for each in changed])
 
     def end_block(self) -> None:
         if self._block:
@@ -80,9 +84,23 @@ class Index:
             )
         self._block = 0
 
-    def _counted(self, stored: StoredItem, sources: SourceCatalog) -> tuple[object, ...]:
-        """Count the item if it has all its outcomes. Returns its block and its `result_columns`."""
-        result, columns = result_columns(stored, sources)
+    def _counted(self, sources: SourceCatalog, known: dict[object, _Row], stored: StoredItem) -> _Columns:
+        """Count the item if it has all its outcomes. Returns its block and its `result_columns`.
+
+        Most items have the very same outcomes, or none yet. Unless they fail, `known` has their row.
+        """
+        item, outcomes, key = stored.item, stored.outcomes, None
+        if item.error is None and item.workflow is None and item.unreadable is None:
+            key = *outcomes, *map(id, outcomes.values()), *(stored.versions or {}).items()
+        if (row := known.get(key)) is None:
+            result, columns = row = result_columns(stored, sources)
+            if key is not None and columns[1] != "fail":
+                known[key] = row
+        else:
+            like, columns = row
+            result = like and ItemResult(
+                item, like.scores, like.verdict, like.agents, like.weights, stored.time
+            )
         return 0 if result is None else self._count(result, stored, sources), *columns
 
     def _count(self, result: ItemResult, stored: StoredItem, sources: SourceCatalog) -> int:
@@ -100,7 +118,7 @@ class Index:
         return block
 
 
-def item_columns(stored: StoredItem) -> tuple[object, ...]:
+def item_columns(stored: StoredItem) -> _Columns:
     """The columns from `number` to `facets`."""
     item, facets = stored.item, ""
     if item.tags:
@@ -120,9 +138,7 @@ def item_columns(stored: StoredItem) -> tuple[object, ...]:
     return stored.number, *stored.key, id, case, stored.time, latency, cost, facets
 
 
-def result_columns(
-    stored: StoredItem, sources: SourceCatalog
-) -> tuple[ItemResult | None, tuple[object, ...]]:
+def result_columns(stored: StoredItem, sources: SourceCatalog) -> _Row:
     """The result, unless an outcome is still owed, and the columns from `state` to `failures`."""
     item = stored.item
     state = FINISHED if item.unreadable is None else RETRY
