@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,6 +12,7 @@ import msgspec
 
 from evalnest.model.conversation import Message, Role, ToolCall
 from evalnest.model.errors import UsageError
+from evalnest.model.frozen import FrozenDict
 from evalnest.model.item import Case, Item
 from evalnest.model.item_fields import Context
 from evalnest.model.score import Score
@@ -67,6 +68,12 @@ class _NotFinite(float):
 
 def _plain(value: Any, inside: tuple[int, ...] = ()) -> Any:
     """Users' own data, such as metadata. What JSON cannot hold is kept as text."""
+    if type(value) is FrozenDict:  # Most are flat, as a call's arguments are.
+        for key, member in value.items():
+            if type(key) is not str or type(member) not in _SCALARS:
+                break
+        else:
+            return dict(value)
     if value is None or isinstance(value, _SCALARS):
         return value
     if isinstance(value, float):
@@ -110,9 +117,29 @@ def _read_text(data: Any, _: Any) -> str | None:
     return None if data is None else str(data)
 
 
-def _tuple_writer(member: type, converter: "Converter") -> Callable[[Any], tuple[Any, ...] | None]:
-    write = converter.get_unstructure_hook(member)
-    return lambda members: members and tuple(map(write, members))
+def _write_messages(write_call: Callable[[ToolCall], Any], messages: Sequence[Message] | None) -> Any:
+    """What cattrs would give, with less work. Messages are most of what is ever written."""
+    if messages is None:
+        return None
+    written = []
+    for message in messages:
+        data: dict[str, Any] = {"role": message.role}
+        if message.text != "":
+            data["text"] = message.text
+        if message.calls:
+            data["calls"] = list(map(write_call, message.calls))
+        if message.call_id is not None:
+            data["call_id"] = message.call_id
+        if message.author is not None:
+            data["author"] = message.author
+        if message.reasoning is not None:
+            data["reasoning"] = message.reasoning
+        if message.extras:
+            data["extras"] = list(map(_plain, message.extras))
+        if message.finish_reason is not None:
+            data["finish_reason"] = message.finish_reason
+        written.append(data)
+    return written
 
 
 def _read_item(read: Callable[[Any, Any], Item], data: Any, kind: Any) -> Item:
@@ -148,10 +175,7 @@ def _converter() -> "Converter":
     converter.register_unstructure_hook_func(lambda kind: kind in (str | None, int | None, Role), identity)
     converter.register_structure_hook(str | None, _read_text)
     converter.register_unstructure_hook_func(
-        lambda kind: kind == tuple[ToolCall, ...], _tuple_writer(ToolCall, converter)
-    )
-    converter.register_unstructure_hook_func(
-        lambda kind: kind in _MESSAGES, _tuple_writer(Message, converter)
+        lambda kind: kind in _MESSAGES, partial(_write_messages, converter.get_unstructure_hook(ToolCall))
     )
     converter.register_structure_hook_func(
         lambda kind: kind in _MESSAGES, partial(_read_messages, converter.get_structure_hook(Message))
