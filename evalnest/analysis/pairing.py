@@ -7,8 +7,7 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from evalnest.analysis.difference import Pairs
-from evalnest.analysis.reading import case_of, outlines
-from evalnest.journal.outlines import Outline
+from evalnest.analysis.reading import Outline, case_of, outlines
 from evalnest.model import Item, ItemResult, Usage, UsageError
 from evalnest.stats.metrics import MetricAccumulator, MetricTable, source_of
 from evalnest.stats.repetitions import Trials

@@ -2,14 +2,40 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
-from evalnest.journal import ItemFilter
-from evalnest.journal.outlines import Outline
+import msgspec
+
 from evalnest.model import Item, ItemResult
 
 _NAMES_AT_ONCE = 30_000
 """SQLite limits the parameters of a query."""
+
+
+class Outline(msgspec.Struct, gc=False):
+    """An item without its conversation. The fields are named as an `Item`'s, and so as its stored body's."""
+
+    id: str | None = None
+    case: str | None = None
+    goal: str | None = None
+    query: str | None = None
+    expected_output: str | None = None
+    unreadable: str | None = None
+    telemetry: Any = None
+    part_of_turn: int | None = None
+    """Set where a body holds only its differences from another."""
+
+    @classmethod
+    def of(cls, result: ItemResult) -> Self:
+        item = result.item
+        return cls(
+            item.id, item.case, item.goal, item.query, item.expected_output, item.unreadable, item.telemetry
+        )
+
+
+class ItemNames(NamedTuple):
+    id: tuple[str, ...] | None = None
+    case: tuple[str, ...] | None = None
 
 
 @runtime_checkable
@@ -18,7 +44,7 @@ class IndexedResults(Protocol):
 
     def outlines(self) -> Iterator[tuple[Outline, ItemResult]]: ...
     def alike(self, moment: float) -> Iterator[tuple[ItemResult, int]]: ...
-    def matching(self, names: ItemFilter) -> Iterator[ItemResult]: ...
+    def matching(self, names: ItemNames) -> Iterator[ItemResult]: ...
 
 
 def case_of(item: Item | Outline, position: int) -> str:
@@ -42,7 +68,7 @@ def alike(results: Sequence[ItemResult], moment: float = math.inf) -> Iterable[t
 
 def with_ids(results: Sequence[ItemResult], ids: Collection[str]) -> list[ItemResult]:
     if isinstance(results, IndexedResults):
-        results = [each for part in _parts(ids) for each in results.matching(ItemFilter(id=part))]
+        results = [each for part in _parts(ids) for each in results.matching(ItemNames(id=part))]
     return [result for result in results if result.id in ids]
 
 
@@ -52,7 +78,7 @@ def of_cases(results: Sequence[ItemResult], cases: Collection[str]) -> Iterable[
         found = [
             (case_of(each.item, -1), each)
             for part in _parts(cases)
-            for each in results.matching(ItemFilter(case=part))
+            for each in results.matching(ItemNames(case=part))
         ]
         if {case for case, _ in found} == set(cases):  # one with no name at all goes by its position
             return found

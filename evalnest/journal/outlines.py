@@ -4,11 +4,11 @@ import json
 import math
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, Self
 
 import msgspec
 from attrs import evolve
 
+from evalnest.analysis.reading import Outline as Outline
 from evalnest.journal.contents import Contents
 from evalnest.journal.format import FINISHED
 from evalnest.journal.query import Condition
@@ -24,27 +24,6 @@ _PATTERN = f"""
 """
 
 
-class Outline(msgspec.Struct, gc=False):
-    """An item without its conversation. The fields are named as an `Item`'s, and so as its stored body's."""
-
-    id: str | None = None
-    case: str | None = None
-    goal: str | None = None
-    query: str | None = None
-    expected_output: str | None = None
-    unreadable: str | None = None
-    telemetry: Any = None
-    part_of_turn: int | None = None
-    """Set where a body holds only its differences from another."""
-
-    @classmethod
-    def of(cls, result: ItemResult) -> Self:
-        item = result.item
-        return cls(
-            item.id, item.case, item.goal, item.query, item.expected_output, item.unreadable, item.telemetry
-        )
-
-
 def outlines(contents: Contents, where: Condition, order: str) -> Iterator[tuple[Outline, ItemResult]]:
     """Each item's outline, and a result that has its verdicts, values, weights and error."""
     query = f"""
@@ -53,17 +32,13 @@ def outlines(contents: Contents, where: Condition, order: str) -> Iterator[tuple
     """
     rows, stand_ins = contents.db.execute(query, where[1]), _StandIns(contents)
     while part := rows.fetchmany(_AT_ONCE):
-        found = [
-            (number, outline, outline and stand_ins.find(number, pattern, values))
-            for number, pattern, values, body in part
-            for outline in [_outline(body)]
-        ]
-        whole = _decoded(contents, [number for number, _, stand_in in found if stand_in is None])
-        for number, outline, stand_in in found:
-            if outline is None or stand_in is None:
-                yield Outline.of(whole[number]), whole[number]
-            else:
-                yield outline, stand_in
+        known = {}
+        for number, pattern, values, body in part:
+            if (stand_in := stand_ins.find(number, pattern, values)) and (outline := _outline(body)):
+                known[number] = outline, stand_in
+        whole = _decoded(contents, [row[0] for row in part if row[0] not in known])
+        for row in part:
+            yield known.get(row[0]) or (Outline.of(whole[row[0]]), whole[row[0]])
 
 
 def alike(contents: Contents, where: Condition, moment: float) -> Iterator[tuple[ItemResult, int]]:
