@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -16,7 +16,7 @@ from evalnest.journal import Loss, Record, SharedJournal
 from evalnest.journal.files import is_busy
 from evalnest.journal.shared import loss_record
 from evalnest.journal.writer import JournalFile
-from evalnest.kernel import Actor, Mailbox, MailboxClosed, Signal
+from evalnest.kernel import Actor, HomeThread, Mailbox, MailboxClosed, Signal
 from evalnest.model import JournalError
 from evalnest.model.errors import describe
 
@@ -115,12 +115,22 @@ class BackgroundRecorder(Recorder):
         return self._waiting < waiting_before
 
     async def _write_behind(self, mailbox: Mailbox[_RecordBatch]) -> None:
+        # malloc keeps what a thread has freed for that thread. A pool's would each keep megabytes.
+        with closing(HomeThread.start(owner=self, concurrency=1)) as thread:
+            await self._write_all(mailbox, thread)
+
+    async def _run_on(self, thread: HomeThread, work: Callable[..., object], *arguments: object) -> None:
+        async with self._one_thread:
+            with trio.CancelScope(shield=True):
+                await thread.submit(partial(work, *arguments)).result()
+
+    async def _write_all(self, mailbox: Mailbox[_RecordBatch], thread: HomeThread) -> None:
         async for batches in mailbox.batches(64):
             for records, size in _regrouped(batches):
                 if self._failing and time.monotonic() > self.give_up_at:
                     self._lose(records, self.last_error or "")
                 else:
-                    await self.in_thread(self._append, records)
+                    await self._run_on(thread, self._append, records)
                 with self._noting:
                     self._waiting -= len(records)
                     self._bytes -= size
@@ -128,7 +138,7 @@ class BackgroundRecorder(Recorder):
                 self._progress.notify()
             with suppress(JournalError):  # readers count what it leaves
                 while self.journal.untidy and self.give_up_at == math.inf:
-                    await self.in_thread(self.journal.tidy)
+                    await self._run_on(thread, self.journal.tidy)
                     if len(mailbox):
                         break
 
