@@ -14,6 +14,8 @@ from evalnest.stats.run import RunStats
 CONFIDENCE = 0.99
 WRONG_PASS = 0.003
 """The rest of the chance of a wrong verdict goes to failing. A bad agent is worth catching sooner."""
+NEAR = 20
+"""A stop is near once the evidence of a failure is within this factor of enough: a few more failed cases."""
 
 
 class StoppingRule:
@@ -57,12 +59,14 @@ class StoppingRule:
         ways = sum(test.may_fail for test in self._tests) + len(self._regressions) + self._each_agent
         self._wrong_fail = (1 - CONFIDENCE - WRONG_PASS * self._may_pass) / max(ways, 1)
         self._next_check = 0.0
+        self.is_near = False
+        """Whether a few more cases may well fail the run. It decides nothing."""
 
     def add(self, case: FinishedCase) -> tuple[Verdict, float] | None:
         """The verdict and its confidence, once they are settled."""
         self._results += case.results
         self._cases += 1
-        failing = 0.0
+        failing, self.is_near = 0.0, False
         for tag in (None, *case.tags):
             for test in self._by_tag.get(tag, ()):
                 test.add(case)
@@ -70,9 +74,11 @@ class StoppingRule:
                     failing = 1.0
                 elif test.fails(self._share_of(test)):
                     failing = failing or CONFIDENCE
+                self.is_near |= test.fails(NEAR * self._share_of(test))
         for regression in self._regressions:
-            if regression.add(case) * self._wrong_fail >= 1:
+            if (evidence := regression.add(case) * self._wrong_fail) >= 1:
                 failing = failing or CONFIDENCE
+            self.is_near |= NEAR * evidence >= 1
         if failing:
             return Verdict.FAIL, failing
         if self._each_agent:
