@@ -136,6 +136,8 @@ class Finding:
     verdict: Verdict
     text: str
     examples: tuple[Example, ...] = ()
+    scope: Mapping[str, str] | None = field(default=None, eq=False)
+    """Where the text counts verdicts, the `metric`, `tag` or `agent` that they are of, if any."""
 
 
 @frozen

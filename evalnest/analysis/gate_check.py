@@ -65,7 +65,7 @@ def _gate_findings(run: RunStats, gate: Gate, *, whole: bool) -> Iterator[Findin
         if limit.tag is None:
             yield _finding(run, limit, whole)
         elif (part := tagged[limit.tag]) is not None and (limit.tag in gate.tags or _applies(part, limit)):
-            yield _within(f"tag {limit.tag}", _finding(part, limit, whole))
+            yield _within("tag", limit.tag, _finding(part, limit, whole))
     # A misspelt column of references must not leave the run to pass on its other metrics.
     for key, reason in run.tally.lacking.items():
         if run.requires(source_of(key)) and run.tally.table.accumulator(key).never_applied:
@@ -82,7 +82,7 @@ def _gate_findings(run: RunStats, gate: Gate, *, whole: bool) -> Iterator[Findin
         for agent, part in run.agents.items():
             for limit in untagged:
                 if _applies(part, limit):
-                    yield _within(f"agent {agent}", _finding(part, limit, whole))
+                    yield _within("agent", agent, _finding(part, limit, whole))
 
 
 def _missing_tag(run: RunStats, tag: str) -> str:
@@ -96,8 +96,8 @@ def _applies(part: RunStats, limit: Limit) -> bool:
     return limit.metric is None or part.tally.table.accumulator(limit.metric).stats().coverage is not None
 
 
-def _within(scope: str, finding: Finding) -> Finding:
-    return evolve(finding, text=f"{scope}: {finding.text}")
+def _within(kind: str, name: str, finding: Finding) -> Finding:
+    return evolve(finding, text=f"{kind} {name}: {finding.text}", scope={**(finding.scope or {}), kind: name})
 
 
 def _finding(run: RunStats, limit: Limit, whole: bool) -> Finding:
@@ -120,7 +120,8 @@ def _finding(run: RunStats, limit: Limit, whole: bool) -> Finding:
             clean = verdict is Verdict.PASS and not stats.failed and not stats.unknown
             verdict = decide(passes_at_worst=clean, passes_at_best=not stats.failed)
         text = f"{measure} {_shown(estimate)}, needs {minimum:g} ({_counts(stats, key)})"
-    return Finding(verdict, text if key is None else f"{key}: {text}", _examples(run.tally, key, verdict))
+    text, scope = (text, {}) if key is None else (f"{key}: {text}", {"metric": key})
+    return Finding(verdict, text, _examples(run.tally, key, verdict), scope)
 
 
 def _across_metrics(run: RunStats) -> tuple[Estimate, float | None]:

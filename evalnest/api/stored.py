@@ -10,8 +10,8 @@ from typing import overload
 from attrs import evolve
 
 from evalnest.actors.pipeline import Folder
+from evalnest.analysis.reading import ItemNames, Outline
 from evalnest.journal import ItemFilter, JournalReader, TrendPoint
-from evalnest.journal.outlines import Outline
 from evalnest.journal.query import Moment
 from evalnest.journal.window import RunSummary
 from evalnest.model import Item, ItemResult, JournalError, UsageError, codec
@@ -152,7 +152,7 @@ class StoredResults(Sequence[ItemResult]):
     def alike(self, moment: float) -> Iterator[tuple[ItemResult, int]]:
         return self._journal.alike(self._filter, moment)
 
-    def matching(self, names: ItemFilter) -> Iterator[ItemResult]:
+    def matching(self, names: ItemNames) -> Iterator[ItemResult]:
         return self._journal.results(evolve(self._filter, id=names.id, case=names.case))
 
     @overload
