@@ -213,6 +213,11 @@ def _score_lines(key: str, verdict: str, value: float | None, weight: float) -> 
     return line, f"{name}{scaled}" if scaled / 10**15 == value else f"{name}{scaled} {float(value)}"
 
 
+def groups_in(failures: str) -> list[str]:
+    """The ids of the failure groups, which come first in that column."""
+    return failures.partition("\n")[0].split()
+
+
 @lru_cache(1024)
 def _group(key: FailureKey) -> str:
     return f" {key.id} "

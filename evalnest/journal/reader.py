@@ -18,6 +18,7 @@ from evalnest.journal.chain import check_chain, read_chain
 from evalnest.journal.contents import Contents, StoredItem
 from evalnest.journal.files import connect_to_read, failing_as, stored_version
 from evalnest.journal.format import FINISHED, BrokenChain, Chain, Erasure, Loss, Manifest, journal_file
+from evalnest.journal.index import groups_in
 from evalnest.journal.labels import load_labels
 from evalnest.journal.outlines import Outline, alike, outlines
 from evalnest.journal.query import Condition, ItemFilter, Moment, order_by, where
@@ -26,6 +27,9 @@ from evalnest.journal.version1 import check_version_1, converted
 from evalnest.journal.window import RunSummary
 from evalnest.model import Item, ItemResult, JournalError, UsageError
 from evalnest.stats.trend import TrendPoint
+
+Wanted = Callable[[str, str, list[str]], bool]
+"""Given an item's id, its verdict and the ids of its failure groups."""
 
 EVERYTHING = ItemFilter()
 _UNFINISHED = f"SELECT position FROM items WHERE state != {FINISHED}"
@@ -161,13 +165,18 @@ class JournalReader:
                 contents.sources.result, contents.items(*self._where(filter), self._order(contents))
             )
 
-    def skim(self, filter: ItemFilter, wanted: Callable[[str], bool]) -> Iterator[tuple[int, ItemResult]]:
-        """As `enumerate(results(filter))`, but it reads only items whose verdict is `wanted` at the time."""
+    def skim(self, filter: ItemFilter, wanted: Wanted) -> Iterator[tuple[int, ItemResult]]:
+        """As `enumerate(results(filter))`, but it reads only the items that are `wanted` at the time."""
         sql, values = self._where(filter)
         with self._contents() as contents:
-            query = f"SELECT number, verdict FROM items i WHERE {sql} ORDER BY {self._order(contents)}"
+            order = self._order(contents)
+            query = f"SELECT number, id, verdict, failures FROM items i WHERE {sql} ORDER BY {order}"
             rows = enumerate(contents.db.execute(query, values))
-            chosen = ((number, place) for place, (number, verdict) in rows if wanted(verdict))
+            chosen = (
+                (number, place)
+                for place, (number, id, verdict, failures) in rows
+                if wanted(id, verdict, groups_in(failures))
+            )
             while places := dict(islice(chosen, 50)):
                 for stored in contents.numbered(places):
                     yield places[stored.number], contents.sources.result(stored)

@@ -14,6 +14,7 @@ from evalnest import (
     Message,
     Score,
     Source,
+    Telemetry,
     ToolCall,
     UsageError,
     evaluate_sync,
@@ -99,8 +100,27 @@ def test_an_index_of_scores_changes_no_order(tmp_path, monkeypatch, descending):
 
 def test_skimming_reads_only_the_verdicts_that_are_wanted(run):
     folder, report = run
-    found = JournalReader(folder).skim(ItemFilter(), lambda verdict: verdict == "fail")
+    found = JournalReader(folder).skim(ItemFilter(), lambda id, verdict, groups: verdict == "fail")
     assert list(found) == [(at, each) for at, each in enumerate(report.items) if each.verdict == "fail"]
+
+
+def test_a_page_drawn_from_the_index_is_the_page_of_the_items(tmp_path, monkeypatch):
+    def item(n):
+        error = {290: "Error: a rare fault", 295: None}.get(n, None if n % 3 == 0 else "Error: sold out")
+        call = ToolCall("book", result=error or "done", outcome="error" if error else "ok")
+        unreadable = "cut off" if n == 280 else None
+        telemetry = Telemetry(latency=n / 7)
+        return Item(
+            id=n, query="q", response="a", tool_calls=[call], unreadable=unreadable, telemetry=telemetry
+        )
+
+    evaluate_sync(map(item, range(300)), [metrics.tool_success(), share], journal=tmp_path)
+    monkeypatch.setattr("evalnest.reports.render.html.MAX_ITEMS", 20)
+    for lazy in (False, True):
+        load_report(tmp_path, lazy=lazy).write(tmp_path / f"{lazy}.html")
+    page = (tmp_path / "True.html").read_text()
+    assert page == (tmp_path / "False.html").read_text()
+    assert all(text in page for text in ('id="item-290"', 'id="item-280"', "Agent latency"))
 
 
 def test_items_are_fetched_sorted_and_followed(run):

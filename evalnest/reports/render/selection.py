@@ -17,9 +17,9 @@ WORST_FIRST = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
 
 @runtime_checkable
 class Skimmable(Protocol):
-    """Results on disk, which can be passed over by their verdict without being read."""
+    """Results on disk, which can be passed over unread by their id, verdict and failure groups."""
 
-    def skim(self, wanted: Callable[[str], bool]) -> Iterable[tuple[int, ItemResult]]: ...
+    def skim(self, wanted: Callable[[str, str, list[str]], bool]) -> Iterable[tuple[int, ItemResult]]: ...
 
 
 def totals(run: RunStats) -> dict[Verdict, int]:
@@ -49,8 +49,8 @@ def choose(run: RunStats, most: int, *, passes: bool = False) -> dict[Verdict, l
     kept: dict[Verdict, list[tuple[int, ItemResult]]] = {Verdict.INCONCLUSIVE: [], Verdict.PASS: []}
     failures = _Failures(run.failure_groups[:failed], failed)
 
-    def wanted(verdict: str) -> bool:
-        return not failures.enough if verdict == "fail" else quota[verdict] > 0
+    def wanted(id: str, verdict: str, groups: list[str]) -> bool:
+        return failures.wants(id, groups) if verdict == "fail" else quota[verdict] > 0
 
     items = run.items if failed or any(quota.values()) else ()
     for position, result in items.skim(wanted) if isinstance(items, Skimmable) else enumerate(items):
@@ -74,6 +74,7 @@ class _Failures:
             group.key: min(group.items, self._each) for group in groups if group.key.text != OTHER
         }
         """How many items each group should get. A group is removed once it has them."""
+        self._keys = {key.id: key for key in self._quotas}
         self._taken: Counter[FailureKey] = Counter()
         self._examples = {
             group.examples[rank].item: rank
@@ -86,6 +87,11 @@ class _Failures:
     @property
     def enough(self) -> bool:
         return len(self._kept) >= self._most and not self._quotas and not self._examples
+
+    def wants(self, id: str, groups: list[str]) -> bool:
+        """Whether `offer` would keep this item."""
+        lacks_group = any(self._keys.get(group) in self._quotas for group in groups)
+        return lacks_group or id in self._examples or len(self._kept) < self._most
 
     def offer(self, position: int, result: ItemResult) -> None:
         """An item ranks by how many were already kept of its least covered group. Examples rank first."""
