@@ -1,6 +1,6 @@
 """Stored runs: their reports, their items and their audit chain."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
 from itertools import chain
@@ -13,6 +13,7 @@ from evalnest.actors.pipeline import Folder
 from evalnest.analysis.reading import ItemNames, Outline
 from evalnest.journal import ItemFilter, JournalReader, TrendPoint
 from evalnest.journal.query import Moment
+from evalnest.journal.reader import Wanted
 from evalnest.journal.window import RunSummary
 from evalnest.model import Item, ItemResult, JournalError, UsageError, codec
 from evalnest.reports import Gate, Report
@@ -143,7 +144,7 @@ class StoredResults(Sequence[ItemResult]):
     def __len__(self) -> int:
         return self._size
 
-    def skim(self, wanted: Callable[[str], bool]) -> Iterator[tuple[int, ItemResult]]:
+    def skim(self, wanted: Wanted) -> Iterator[tuple[int, ItemResult]]:
         return self._journal.skim(self._filter, wanted)
 
     def outlines(self) -> Iterator[tuple[Outline, ItemResult]]:
