@@ -10,21 +10,19 @@ import trio
 from attrs import evolve
 
 from evalnest.actors.branch import EvaluatorFactory
-from evalnest.actors.cases import case_source, check_expected_states, describe_case, unchecked_state
 from evalnest.actors.evaluator import EvaluatorActor
 from evalnest.actors.ledger import Ledger
 from evalnest.actors.messages import Admit, Restore, RunCase
+from evalnest.actors.participants import describe_case, unchecked_state
 from evalnest.actors.pipeline import Folder, Pipeline, new_run_info
 from evalnest.actors.recorder import Recorder
 from evalnest.actors.reporter import Write
 from evalnest.actors.resume import RunIdentity, restored
 from evalnest.actors.runner import RunnerActor, RunnerFactory
 from evalnest.actors.settings import BatchSettings
-from evalnest.actors.source import to_sources
-from evalnest.datasets import LoadedCases
+from evalnest.actors.source import Source, to_sources
 from evalnest.journal import JournalReader, JournalWriter, Manifest, Record, StoredItem, run_record
 from evalnest.kernel import Actor, Child, Log, Ref, dispatch
-from evalnest.metrics.catalogue import checks_state
 from evalnest.model import Case, Item, UsageError, codec
 from evalnest.model.events import Event, EventsMissed
 from evalnest.model.fingerprint import fingerprint
@@ -57,20 +55,15 @@ class BatchPipeline(Pipeline):
         self.settings = settings
         self._conversations = settings.conversation_options()
         given = [settings.inputs] if isinstance(settings.inputs, Case | Item) else settings.inputs
-        self._whole = isinstance(given, Collection | LoadedCases)
+        self._whole = isinstance(given, Collection) or _comes_from_files(given)
         self._inputs: Iterable[Case | Item] = map(self._checked, given)
         sources = to_sources(settings.sources)
         self._shared_metrics = [metric for source in sources for metric in source.metrics]
         if self._whole:
             self._inputs = list(self._inputs)
             cases = [each for each in self._inputs if isinstance(each, Case)]
-            own = None
-            if not sources or any(case.metrics for case in cases):
-                own = case_source(cases, settings.repetitions, settings.judge, defaults=not sources)
-            if own is not None:
-                sources.append(own)
-            if sources and any(case.expected_state is not None for case in cases):
-                check_expected_states(cases, own, settings.repetitions, shared=self._checks_state)
+            if not sources or any(case.metrics or case.expected_state is not None for case in cases):
+                sources += self._case_sources(cases, defaults=not sources)
         if not sources:
             raise UsageError("there is nothing to evaluate with; give at least one source or metric")
         kept = None if settings.keep is None else EVENTS_KEPT
@@ -109,8 +102,19 @@ class BatchPipeline(Pipeline):
         self.finished_before: Collection[int] = ()
         """Positions that a resume left in the journal unread, since no one follows the events."""
 
+    def _case_sources(self, cases: Sequence[Case], *, defaults: bool) -> list[Source]:
+        from evalnest.actors.cases import case_source, check_expected_states  # it loads every metric
+
+        repetitions = self.settings.repetitions
+        own = case_source(cases, repetitions, self.settings.judge, defaults=defaults)
+        if own is not None or not defaults:
+            check_expected_states(cases, own, repetitions, shared=self._checks_state)
+        return [] if own is None else [own]
+
     @cached_property
     def _checks_state(self) -> bool:
+        from evalnest.metrics.catalogue import checks_state
+
         return checks_state(self._shared_metrics)
 
     def _new_ledger(self) -> Ledger:
@@ -268,3 +272,9 @@ class BatchPipeline(Pipeline):
         assert self._identity is not None
         await trio.to_thread.run_sync(self._identity.note_state, limiter=trio.CapacityLimiter(1))
         await recorder.write([run_record(self._manifest())])
+
+
+def _comes_from_files(inputs: object) -> bool:
+    from evalnest.datasets import LoadedCases  # a run on a list needs no file reader loaded
+
+    return isinstance(inputs, LoadedCases)

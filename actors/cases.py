@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from evalnest.actors.participants import describe_case, unchecked_state
 from evalnest.actors.source import CaseSource, Source
 from evalnest.metrics.catalogue import checks_state, fitting, needs_judge, resolve
 from evalnest.model import Case, Item, Metric, UsageError
@@ -47,12 +48,6 @@ def check_expected_states(
                 raise unchecked_state(case)
 
 
-def unchecked_state(case: Case) -> UsageError:
-    return UsageError(
-        f"{describe_case(case)} has an expected_state that nothing checks; add metrics.state_matches()"
-    )
-
-
 def _default_checks(case: Case, known: dict[str, Metric]) -> list[Metric]:
     """A check for each expectation that the case names no check of. Cases share the `known` ones."""
     named = {
@@ -67,10 +62,6 @@ def _default_checks(case: Case, known: dict[str, Metric]) -> list[Metric]:
     )
     checks = [check for check in fitting([expecting]) if check.name not in {*named, "non_empty"}]
     return [known.setdefault(check.name, check) for check in checks]
-
-
-def describe_case(case: Case) -> str:
-    return f"{case.origin + ': ' if case.origin else ''}case {case.id or case.query or case.goal!r:.60}"
 
 
 def _build(given: Any, judge: Any, case: Case) -> Sequence[Metric]:

@@ -8,7 +8,6 @@ from attrs import evolve
 
 from evalnest.actors.faults import hidden_approvals, marked_injected, unapplied_fault, with_delivery
 from evalnest.actors.sqlite import wrong_thread
-from evalnest.metrics.catalogue import as_text
 from evalnest.model import (
     Case,
     Ending,
@@ -151,7 +150,6 @@ class Conversation:
             messages = [*messages, Message("user", case.query)]
         if self._made:
             messages = marked_injected(messages, self._made)
-        checks = case.metrics and [as_text(each) for each in case.metrics]
         return Item(
             id=self.id,
             case=self._name,
@@ -165,7 +163,7 @@ class Conversation:
             expected_calls=case.expected_calls,
             tools=self._tools,
             tags=case.tags,
-            metadata={**case.metadata, CASE_METRICS: checks} if checks else case.metadata,
+            metadata=_metadata_with_checks(case) if case.metrics else case.metadata,
             telemetry=self._telemetry(),
             # A step that was cut short by an outage would read as the agent's failure.
             workflow=_joined(self._workflows) if self._workflows and self._unreadable is None else None,
@@ -223,6 +221,12 @@ class Conversation:
         for turn in seen[1:]:
             usage = usage and turn.usage and usage + turn.usage
         return evolve(seen[0], latency=self._latency, usage=usage, held_up=held_up)
+
+
+def _metadata_with_checks(case: Case) -> dict[str, Any]:
+    from evalnest.metrics.catalogue import as_text  # it loads every metric
+
+    return {**case.metadata, CASE_METRICS: [as_text(each) for each in case.metrics]}
 
 
 def _to_reply(returned: Any) -> Reply:

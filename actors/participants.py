@@ -8,7 +8,6 @@ from typing import Any
 
 from attrs import field, frozen
 
-from evalnest.actors.cases import describe_case
 from evalnest.actors.environment import Environment, check_environment
 from evalnest.kernel import Place, place_of
 from evalnest.model import Case, Reply, Telemetry, UsageError
@@ -108,6 +107,16 @@ class ConversationOptions:
                 "give it a parameter named history"
             )
         return None
+
+
+def describe_case(case: Case) -> str:
+    return f"{case.origin + ': ' if case.origin else ''}case {case.id or case.query or case.goal!r:.60}"
+
+
+def unchecked_state(case: Case) -> UsageError:
+    return UsageError(
+        f"{describe_case(case)} has an expected_state that nothing checks; add metrics.state_matches()"
+    )
 
 
 class TextStream:
