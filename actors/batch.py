@@ -258,7 +258,7 @@ class BatchPipeline(Pipeline):
         self._inputs = list(self._inputs)  # a lazy iterable cannot be read twice
         digest = hashlib.sha256()
         for each in self._inputs:
-            digest.update(codec.to_json(each).encode())
+            digest.update(codec.to_utf8(each))
         return digest.hexdigest()
 
     def _manifest(self) -> Manifest:

@@ -155,7 +155,9 @@ class EvaluatorActor:
         leaves: list[Score | None] = [None] * steps.size
         progress, views = Progress(job, now, leaves), [item]
         try:
-            threaded = (self._threaded_for or _may_block(item)) if calls else has_predicate(item)
+            threaded = steps.checks and (
+                (self._threaded_for or _may_block(item)) if calls else has_predicate(item)
+            )
             parts = None if item.workflow is None else agent_views(item)
             if item.redacted:
                 progress.redacted = item.redacted
@@ -194,17 +196,18 @@ class EvaluatorActor:
     def _end(self, calls: Sequence[MetricCall]) -> bool:
         """Take the calls' scores. Returns whether one failed in a way that the breaker counts."""
         now, counted = trio.current_time(), self._plan.failure_causes
-        failed, quick = False, True
+        failed, began = False, now
         for call in calls:
             first = call.progress  # it alone speaks for a batch, so that one failed call is one failure
             first.called = True
             for score in call.caller.read(call):
                 if score.cause in counted:
                     first.failure, failed = score.reason, True
-            quick = quick and now - first.began <= QUICK_JOB
+            if first.began < began:
+                began = first.began
             self._release(call, now)
         self._capacity = self._plan.capacity if failed else self._capacity
-        self._adapt(quick=quick and not failed)
+        self._adapt(quick=now - began <= QUICK_JOB and not failed)
         return failed
 
     def _withdraw(self, dispatcher: Dispatcher) -> None:

@@ -65,8 +65,8 @@ class Play:
         self._step = _STARTING
         self._asking: tuple[str, Any, float] = "", None, 0.0
 
-    async def run(self, running: Call) -> None:
-        """`running` is the dispatcher's call of this method. Each step restarts its timeout."""
+    async def run(self, running: Call) -> bool:
+        """Returns False if it was interrupted. Each step restarts the timeout of `running`, its call."""
         self._running, stage = running, self._stage
         try:
             if stage.options.environment is None and stage.session is None:
@@ -74,10 +74,11 @@ class Play:
             else:
                 await self._run_with_resources()
         except _Abandoned:
-            pass
+            return False
         finally:
             self.conversation.context.end()
             del self._running  # a cycle would leave each conversation to the garbage collector
+        return True
 
     def interrupt(self, error: BaseException, now: float) -> None:
         """End the step in progress, because it raised, timed out or could not begin."""

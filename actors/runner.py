@@ -140,10 +140,8 @@ class RunnerActor:
     async def _play(self, call: _PlayCall) -> None:
         """Only the item outlives this, so waiting calls give the garbage collector little to walk."""
         play = call.play = self._new_play(call)
-        await play.run(call)
-        item = _item(play)
-        if call.restart_timeout():  # or it has been interrupted, and the kernel's loop records it
-            call.item, call.play = item, None
+        if await play.run(call):
+            call.item, call.play = _item(play), None
 
     def _play_in_thread(self, call: _PlayCall) -> None:
         with suppress(StopIteration):  # in a thread it never suspends, so one step plays it all

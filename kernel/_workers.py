@@ -77,10 +77,7 @@ class Call(Struct, eq=False):
         with worker.lock:
             if worker.cancelled or worker.call is not self:
                 return False
-            now = worker.queue.now()
-            self.elapsed += now - worker.started_at
-            self.held_up += worker.held_up()
-            worker.begin(now)
+            worker.charge(self)
         return True
 
 
@@ -115,6 +112,7 @@ class Worker:
         self.call: Call | None = call
         call._worker = self
         self._step_began: float | None = None
+        self._stalled_before = self._own_time = 0.0
         self.begin(queue.now())
         self.cancelled = self.exited = False
         self.returned = False
@@ -125,11 +123,25 @@ class Worker:
 
     def begin(self, now: float) -> None:
         """Count the timeout from `now`."""
-        self.started_at, self._own_time = now, 0.0
+        self.started_at = now
         if (stalled := self.queue.stalled) is not None:
-            self._stalled_before = stalled()
-            if self._step_began is not None:
-                self._step_began = time.perf_counter()
+            self._watch_from(stalled())
+
+    def charge(self, call: Call) -> None:
+        """Add the time since `started_at` to the call's, and count the timeout from now."""
+        now = self.queue.now()
+        if now > self.started_at:
+            call.elapsed += now - self.started_at
+        self.started_at = now
+        if (stalled := self.queue.stalled) is not None:
+            if (total := stalled()) != self._stalled_before:
+                call.held_up += self.held_up()
+            self._watch_from(total)
+
+    def _watch_from(self, stalled: float) -> None:
+        self._stalled_before, self._own_time = stalled, 0.0
+        if self._step_began is not None:
+            self._step_began = time.perf_counter()
 
     def held_up(self) -> float:
         """For how many seconds since `started_at` something other than this call has blocked its loop."""
@@ -236,18 +248,14 @@ class Worker:
         """Record the call's result and return the next call. After a timeout or an error there is none."""
         queue = self.queue
         with self.lock:
-            call, now = self.call, queue.now()
-            if self.cancelled or call is None:
+            if self.cancelled or (call := self.call) is None:
                 return None
             call.value, call.error = value, error
-            call.elapsed += now - self.started_at if now > self.started_at else 0.0
-            if queue.stalled is not None:
-                call.held_up += self.held_up()
+            self.charge(call)
             queue.finished.append(call)
             self.call = call = queue.pop() if error is None else None
             if call is not None:
                 call._worker = self
-            self.begin(now)
         queue.signal.notify()
         return call
 

@@ -1,5 +1,6 @@
 """Checks for the model's fields. Each returns an immutable value, or raises a `UsageError` naming it."""
 
+import functools
 import json
 import math
 import reprlib
@@ -8,10 +9,10 @@ from contextlib import suppress
 from decimal import Decimal
 from enum import StrEnum
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from evalnest.model.errors import UsageError
-from evalnest.model.frozen import freeze
+from evalnest.model.frozen import EMPTY, freeze
 
 T = TypeVar("T")
 Choice = TypeVar("Choice", bound=StrEnum)
@@ -39,9 +40,15 @@ def flag(name: str, given: Any) -> bool:
 
 def choice(name: str, kind: type[Choice], given: Any) -> Choice:
     try:
-        return given if type(given) is kind else kind(given)
-    except ValueError:
+        return given if type(given) is kind else cast("Choice", _member(kind, given))
+    except (ValueError, TypeError):
         raise wrong(name, f"one of {', '.join(kind)}", given) from None
+
+
+@functools.cache
+def _member(kind: Any, value: Any) -> Any:
+    """Calling an enum takes several times as long."""
+    return kind(value)
 
 
 def text(name: str, given: Any) -> str | None:
@@ -82,6 +89,8 @@ def count(name: str, given: Any) -> int | None:
 
 
 def mapping(name: str, given: Any) -> Mapping[str, Any] | None:
+    if type(given) is dict and not given:
+        return EMPTY
     if given is None or isinstance(given, (dict, Mapping)):
         frozen: Mapping[str, Any] | None = freeze(given, name)
         return frozen

@@ -211,7 +211,10 @@ def to_score(result: Any, name: str, threshold: float | None = None) -> Score:
     if isinstance(result, Score):
         return _named(result, name, threshold)
     if type(result) is tuple and len(result) == 2 and isinstance(result[1], str):
-        score = to_score(result[0], name, threshold)
+        if type(value := result[0]) in (bool, float) and 0 <= value <= 1:
+            mark = DEFAULT_THRESHOLD if threshold is None or type(value) is bool else threshold
+            return Score(value, result[1], name=name, threshold=mark)
+        score = to_score(value, name, threshold)
         return score if score.value is None else evolve(score, reason=result[1])
     if getattr(result, "shape", None) == ():  # a NumPy or PyTorch scalar
         return to_score(result.item(), name, threshold)

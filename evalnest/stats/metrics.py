@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Self
 
 from attrs import Factory, astuple, define, evolve, fields, frozen
@@ -72,7 +72,7 @@ class MetricAccumulator:
         if case is None:
             self.plain_passes += 1
         else:
-            self.cases[case] = _with_full_pass(self.cases.get(case, NO_TRIALS))
+            self.cases[case] = _with_full_pass(self.cases[case]) if case in self.cases else _ONE_FULL_PASS
 
     def add(self, score: Score, weight: float, case: str | None) -> None:
         verdict, value = score.verdict, score.value
@@ -208,13 +208,15 @@ class MetricTable:
 
     def add(
         self, result: ItemResult, case: str | None, crashed: bool, weights: Mapping[str, float] | None = None
-    ) -> None:
+    ) -> bool:
+        """Returns whether it and all its scores were passes of value 1 and weight 1."""
         scores, metrics = result.scores, self._metrics
-        weight, plain = 1.0, not weights and not crashed
+        weight, plain, full = 1.0, not weights and not crashed, True
         for key, score in scores.items():
             if plain and score.value == 1.0 and score.verdict == "pass":
                 metrics[key].add_full_pass(case)
                 continue
+            full = False
             if weights:
                 weight = weights.get(source_of(key), 1.0)
             if not crashed and score.value is not None:
@@ -230,9 +232,17 @@ class MetricTable:
             accumulator.add(score, weight, case)
         if plain and result.verdict == "pass":
             self.items.add_full_pass(case)
-        else:
-            self.items.agent_errors += crashed
-            self.items.add(_AS_SCORE[result.verdict], item_weight(scores, weights) if weights else 1.0, case)
+            return full
+        self.items.agent_errors += crashed
+        self.items.add(_AS_SCORE[result.verdict], item_weight(scores, weights) if weights else 1.0, case)
+        return False
+
+    def add_full_passes(self, keys: Iterable[str], times: int) -> None:
+        """Count that many such items, which have no case."""
+        for accumulator in (self.items, *[self._metrics[key] for key in keys]):
+            accumulator.passed += times
+            accumulator.valued += times
+            accumulator.plain_passes += times
 
     def merge(self, other: "MetricTable") -> None:
         self.items.merge(other.items)
@@ -313,6 +323,9 @@ def _with_score(
 @functools.lru_cache(maxsize=4096)
 def _with_full_pass(past: Trials) -> Trials:
     return _with_score(past, Verdict.PASS, 1.0, 1.0, 1.0, 1.0)
+
+
+_ONE_FULL_PASS = _with_full_pass(NO_TRIALS)
 
 
 def _estimate(known: Moments, interval: Interval | None, lost: float, low: float, high: float) -> Estimate:

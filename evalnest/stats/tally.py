@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from attrs import astuple, define, evolve, frozen
 
-from evalnest.model import ItemResult, Score, ToolCall, Usage, Verdict
+from evalnest.model import ItemResult, Score, Usage, Verdict
 from evalnest.stats.failure_groups import FailureTable
 from evalnest.stats.failures import failures_of
 from evalnest.stats.metrics import MetricTable, source_of
@@ -102,15 +102,35 @@ class Tally:
         """By metric key, the reason of a score whose item lacked the expectation to compare with."""
         self.failures = FailureTable()
         self.tools: dict[str, ToolCounts] = {}
-        for result in results:
-            self.add(result)
+        self._add_all(results)
 
     def add(self, result: ItemResult, weights: Mapping[str, float] | None = None) -> None:
         """Count a result. `weights` are inverse sampling probabilities by source, by default the result's."""
-        item, weights = result.item, weights or result.weights
-        passed = result.verdict == "pass"
+        weights = weights or result.weights
+        self._add_scores(result, weights)
+        self._add_activity(result, weights)
+
+    def _add_all(self, results: Iterable[ItemResult]) -> None:
+        """Most items pass with the very same scores, so a count of them is enough."""
+        usual: Mapping[str, Score] | None = None
+        repeats = 0
+        for result in results:
+            item, weights = result.item, result.weights
+            alone = item.case is None and not item.tags and not weights
+            if alone and result.scores is usual and result.verdict == "pass":
+                repeats += 1
+            elif self._add_scores(result, weights) and alone:
+                if repeats:
+                    self.table.add_full_passes(usual or (), repeats)
+                usual, repeats = result.scores, 0
+            self._add_activity(result, weights)
+        self.table.add_full_passes(usual or (), repeats)
+
+    def _add_scores(self, result: ItemResult, weights: Mapping[str, float] | None) -> bool:
+        """Returns whether there was nothing to them but passes of value 1."""
+        item, passed = result.item, result.verdict == "pass"
         error = None if passed else result.error  # an item with an error never passes
-        self.table.add(result, item.case, error is not None, weights)
+        plain = self.table.add(result, item.case, error is not None, weights)
         if item.tags:
             for tag in dict.fromkeys(item.tags):
                 if tag not in self.tags:
@@ -123,15 +143,24 @@ class Tally:
                     kept.append(_explain(result))
         for key, score in result.scores.items():
             if score.children or score.provenance is not None:
+                plain = False
                 self._add_provenance(key, score)
-            if score.verdict != "pass" or error is not None:
+            if not plain and (score.verdict != "pass" or error is not None):
                 self._add_example(result, error, key, score)
         if not passed:
             if len(kept := self.examples[None, result.verdict]) < MAX_EXAMPLES:
                 kept.append(_explain(result))
             self.failures.add(result.id, item.case, failures_of(result))
-        if item.tool_calls:
-            self._add_calls(item.tool_calls)
+        return plain
+
+    def _add_activity(self, result: ItemResult, weights: Mapping[str, float] | None) -> None:
+        """The calls, the tokens and a workflow's parts."""
+        item = result.item
+        for call in item.tool_calls or ():
+            counts = self.tools.get(call.name) or self._tool(call.name)
+            counts.calls += 1
+            if call.outcome == "error":
+                counts.failed += 1
         if item.telemetry is not None and item.telemetry.usage is not None:
             self.agent_usage.add(item.telemetry.usage)
         if item.user_telemetry is not None and item.user_telemetry.usage is not None:
@@ -239,14 +268,6 @@ class Tally:
                 self.lacking[key] = score.reason
         elif len(kept := self.examples[key, score.verdict]) < MAX_EXAMPLES:
             kept.append(Example(result.id, key, _reason(score)))
-
-    def _add_calls(self, calls: Iterable[ToolCall]) -> None:
-        tools = self.tools
-        for call in calls:
-            counts = tools.get(call.name) or self._tool(call.name)
-            counts.calls += 1
-            if call.outcome == "error":
-                counts.failed += 1
 
     def _tool(self, name: str) -> ToolCounts:
         """An agent may invent tools without end, so only so many are told apart."""
