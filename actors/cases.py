@@ -5,7 +5,7 @@ from typing import Any
 
 from evalnest.actors.participants import describe_case, unchecked_state
 from evalnest.actors.source import CaseSource, Source
-from evalnest.metrics.catalogue import checks_state, fitting, needs_judge, resolve
+from evalnest.metrics.catalogue import checks_state, fitting, needs_judge, replaced_defaults, resolve
 from evalnest.model import Case, Item, Metric, UsageError
 
 NAME = "case"
@@ -50,10 +50,7 @@ def check_expected_states(
 
 def _default_checks(case: Case, known: dict[str, Metric]) -> list[Metric]:
     """A check for each expectation that the case names no check of. Cases share the `known` ones."""
-    named = {
-        each.partition(":")[0].strip() if isinstance(each, str) else getattr(each, "name", "")
-        for each in case.metrics
-    }
+    named = replaced_defaults(case.metrics)
     expecting = Item(
         expected_output=case.expected_output,
         references=case.references,

@@ -105,3 +105,8 @@ def test_an_expected_state_that_nothing_checks_is_refused(listed):
     cases = listed([Case("a", expected_state={"order": "open"}, origin="cases.yaml:3")])
     with pytest.raises(UsageError, match=r"cases\.yaml:3: .*nothing checks"):
         evaluate_sync(cases, [metrics.non_empty()], agent=echo, environment=lambda case: nullcontext(Shop()))
+
+
+def test_a_cases_own_phrase_does_not_displace_the_check_of_its_reference():
+    case = Case("q", expected_output="Paris", metrics=["contains:booked"])
+    assert evaluate_sync([case], agent=lambda query: "booked Lyon").verdict == "fail"
