@@ -31,7 +31,10 @@ from evalnest.stats.run import RunStats
 
 T = TypeVar("T")
 LEAD = 3
-"""A run that may stop gets this many times its concurrency past an unfinished case, or by half its length."""
+"""A run that may stop gets this many times its concurrency past an unfinished case, or by half its length.
+
+When a stop is near, it starts no more than it can run at once.
+"""
 
 
 class StepwisePipeline(BatchPipeline):
@@ -90,7 +93,8 @@ class StepwisePipeline(BatchPipeline):
             if self._fed - ledger.inputs >= settings.concurrency or len(ledger.unsettled) >= scoring:
                 return False
             # While a slow case holds up the prefix, the others must not use up the cases behind it.
-            return len(unread) < max(LEAD * scoring, read / 2) or ledger.results_of(unread[0]) is not None
+            lead = scoring if rule and rule.is_near else max(LEAD * scoring, read / 2)
+            return len(unread) < lead or ledger.results_of(unread[0]) is not None
 
         for step, group in enumerate(groups):
             await ledger.changed.until(may_start)
