@@ -33,8 +33,8 @@ WAVE = 100
 AHEAD = 3
 GROWTH_LIMIT = 1.10
 CONCURRENCY = 4
-MOST_BYTES = 768_000_000
-"""A full queue and the journal may take 256 MB each. The rest is for all that is kept or in flight."""
+MOST_BYTES = 512_000_000
+"""A full queue takes 256 MB, a slow journal's records 128 MB, and each service's latest results 32 MB."""
 THREAD_LIMIT = 80
 """A source starts no more threads once 64 are stuck."""
 
