@@ -1,12 +1,15 @@
 """Time `evalnest view` on a large run: `python benchmarks/viewer.py FOLDER [--items N] [--walk]`.
 
-The run is made in FOLDER unless it is there. Each item has eight messages, a tag and two checks, and every
-tenth fails. Each page is timed on its first request, so no cache has seen it. `--walk` also follows the
-list's pages to the end, and counts the items. Exits with 1 if a limit is missed.
+The run is made in FOLDER unless it is there, with a later one that has labels and differs in a few items.
+Each item has eight messages, a tag and two checks, and every tenth fails.
+
+Each page is timed on its first request, so no cache has seen it. `--walk` also follows the list's pages to
+the end, and counts the items. Exits with 1 if a limit is missed.
 """
 
 import argparse
 import html
+import random
 import re
 import subprocess
 import sys
@@ -17,23 +20,35 @@ from urllib.parse import urlsplit
 import httpx
 import psutil
 
-from harness.samples import conversation
+from harness.samples import conversation, fails
 from harness.tables import duration, header, row
 
 FIRST_PAGE, PAGE, SEARCH, MEGABYTES = 2.0, 0.2, 1.0, 200
 
 
-def build(folder, count):
+def build(folder, count, changed=lambda number: False):
     from attrs import evolve
 
     from evalnest import Item, evaluate_sync, metrics
 
     items = (
-        evolve(Item.from_messages(conversation(number)), id=f"run-{number}", tags=[f"region-{number % 7}"])
+        evolve(
+            Item.from_messages(conversation(number + changed(number))),
+            id=f"run-{number}",
+            tags=[f"region-{number % 7}"],
+        )
         for number in range(count)
     )
     checks = [metrics.tool_success(), metrics.contains("booked")]
     evaluate_sync(items, checks, journal=folder, fingerprint=str(count), keep=0, subject="travel agent")
+
+
+def build_later(folder, count):
+    from evalnest import add_label
+
+    build(folder, count, changed=lambda number: number % 97 == 0)
+    for number in random.Random(0).sample(range(count), 100):
+        add_label(folder, f"run-{number}", not fails(number), origin="queue")
 
 
 def pages(count, group):
@@ -56,6 +71,9 @@ def pages(count, group):
     yield "search, one match", f"items?run=.&text=customer+{count - 1}.", SEARCH
     yield "search, many matches", "items?run=.&text=sold+out", SEARCH
     yield "its next page", "items?run=.&text=sold+out&page=2", PAGE
+    yield "a run, until it has its corrected rates", "run?run=later", PAGE, None, "Corrected rates"
+    yield "a comparison, until it has its cases", "compare?run=.&run=later", PAGE, None, "shared cases"
+    yield "its next page", "compare?run=.&run=later&page=2", PAGE
 
 
 def walk(client):
@@ -76,10 +94,11 @@ def measure(server, began, options):
     client = httpx.Client(base_url=f"http://{urlsplit(address).netloc}", timeout=60, trust_env=False)
     peak = 0
 
-    def get(name, address, limit, since=None):
+    def get(name, address, limit, since=None, awaited=""):
         nonlocal peak
         cpu, wall = 0 if since else sum(process.cpu_times()[:2]), since or time.perf_counter()
-        client.get(address).raise_for_status()
+        while awaited not in client.get(address).raise_for_status().text:
+            pass
         wall, cpu = time.perf_counter() - wall, sum(process.cpu_times()[:2]) - cpu
         peak = max(peak, process.memory_info().rss / 1e6)
         row(name, duration(wall), duration(cpu), duration(limit))
@@ -107,6 +126,8 @@ def main():
     options = parser.parse_args()
     if not (options.folder / "journal.sqlite").exists():
         build(options.folder, options.items)
+    if not (options.folder / "later").exists():
+        build_later(options.folder / "later", options.items)
     command, began = (
         [sys.executable, "-m", "evalnest", "view", options.folder, "--no-open"],
         time.perf_counter(),
