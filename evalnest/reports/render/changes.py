@@ -13,6 +13,7 @@ from evalnest.analysis.variants import BASELINE, NEW, ComparedRun, cost_measure
 from evalnest.formatting import count, line, number, percent
 from evalnest.model import Verdict
 from evalnest.reports.comparison import Comparison
+from evalnest.reports.render.counts import CountedText
 from evalnest.reports.render.overview import checks, overview, provenance, run_notes
 from evalnest.reports.render.tables import ABSENT, MAX_ROWS, NAME, UNKNOWN, mean_cell, rate_cell, truncated
 from evalnest.reports.render.view import (
@@ -21,17 +22,22 @@ from evalnest.reports.render.view import (
     ChangeList,
     ChangeView,
     Gauge,
+    ItemQuery,
     Table,
     TableCell,
     Tone,
     View,
 )
 from evalnest.stats.intervals import Estimate
-from evalnest.stats.metrics import MetricStats
 from evalnest.stats.run import RunStats
 
 MAX_CASES = 100
 """For each list of a comparison of two runs. More runs share it."""
+_CASE_LISTS = {
+    "# shared cases?": {"show": "all"},
+    "# got worse": {"show": "fell"},
+    "# got better": {"show": "rose"},
+}
 
 
 def view_of(subject: RunStats | Comparison, gate: GateResult) -> View:
@@ -49,7 +55,7 @@ def changes(comparison: Comparison, gate: GateResult, *, cases: bool = True) -> 
         facts=[f"margin {comparison.margin:g}", f"false alarms at most {percent(comparison.alpha)}"],
         verdict=gate.verdict,
         headline=f"The comparison {ENDINGS[gate.verdict]}",
-        lead=_lead(comparison, gate.verdict),
+        lead=CountedText(_lead(comparison, gate.verdict), _CASE_LISTS),
         # The table shows the tests that passed.
         checks=[
             check
@@ -113,12 +119,16 @@ def _table(comparison: Comparison) -> Table:
         return [TableCell("change", tone="idle"), TableCell(), *cells]
 
     rows = [
-        [TableCell("verdict"), TableCell("baseline", tone="idle"), *map(_verdict, pairs)],
-        [TableCell("pass rate"), *[_pass_rate(run.stats.overall) for run in runs]],
+        [
+            TableCell("verdict"),
+            TableCell("baseline", tone="idle"),
+            *map(_verdict, comparison.differences, pairs),
+        ],
+        [TableCell("pass rate"), *[_pass_rate(run) for run in runs]],
         change_row([pair.overall for pair in pairs]),
     ]
     for key in dict.fromkeys(key for run in runs for key in run.stats.metrics):
-        rows.append([TableCell(line(key, NAME)), *[_mean(run.stats.metrics.get(key)) for run in runs]])
+        rows.append([TableCell(line(key, NAME)), *[_mean(run, key) for run in runs]])
         rows.append(change_row([pair.metrics.get(key) for pair in pairs]))
     rows += [
         _use_row(name, runs) for name in resources.FIGURES if any(run.use[name].measured for run in runs)
@@ -132,21 +142,29 @@ def _table(comparison: Comparison) -> Table:
     return truncated(Table("Runs", head, rows, note, stacked=True), MAX_ROWS)
 
 
-def _verdict(pair: RunDifferences) -> TableCell:
-    return TableCell(pair.verdict.value, f"on {count(pair.cases, 'case')}", TONES[pair.verdict])
+def _verdict(name: str, pair: RunDifferences) -> TableCell:
+    note = CountedText(f"on {count(pair.cases, 'case')}", {"# cases?": {"show": "all", "with": name}})
+    return TableCell(pair.verdict.value, note, TONES[pair.verdict])
 
 
-def _pass_rate(stats: MetricStats) -> TableCell:
+def _pass_rate(run: ComparedRun) -> TableCell:
+    stats = run.stats.overall
     cell = rate_cell(stats.pass_rate, percent)
     note = _measured(stats.pass_rate.as_range(), percent, stats.passed + stats.failed, stats.total)
-    return evolve(cell, note=note)
+    return evolve(cell, note=CountedText(note, _with_a_value(run, "verdict")))
 
 
-def _mean(stats: MetricStats | None) -> TableCell:
-    if stats is None:
+def _mean(run: ComparedRun, key: str) -> TableCell:
+    if (stats := run.stats.metrics.get(key)) is None:
         return ABSENT
     applying = stats.total - stats.not_applicable
-    return evolve(mean_cell(stats), note=_measured(stats.mean, number, stats.measured, applying))
+    note = _measured(stats.mean, number, stats.measured, applying)
+    return evolve(mean_cell(stats), note=CountedText(note, _with_a_value(run, key)))
+
+
+def _with_a_value(run: ComparedRun, measure: str) -> dict[str, ItemQuery]:
+    """The journal's index does not hold tokens."""
+    return {} if measure == "tokens" else {"# of # measured": {"run": run.name, "measured": measure}}
 
 
 def _measured(estimate: Estimate, show: Callable[[float], str], measured: int, total: int) -> str:
@@ -191,7 +209,7 @@ def _use_row(name: str, runs: Sequence[ComparedRun]) -> list[TableCell]:
             "" if rise is None else resources.shown_rise(rise),
             f"{use.measured:,} of {total:,} measured" if use.measured < total else "",
         ]
-        note = ", ".join(filter(None, notes))
+        note = CountedText(", ".join(filter(None, notes)), _with_a_value(run, resources.FIGURES[name]))
         cells.append(UNKNOWN if use.value is None else TableCell(resources.shown(name, use.value), note))
     return cells
 

@@ -17,6 +17,7 @@ from evalnest.formatting import (
 )
 from evalnest.model import RunInfo, SourceResult, SourceStatus, Verdict
 from evalnest.reports.render import groups, selection, tables
+from evalnest.reports.render.counts import CountedText, by_verdict
 from evalnest.reports.render.trend import trend_table
 from evalnest.reports.render.view import Bar, SourceView, TableCell, Tone, View
 from evalnest.stats.metrics import source_of
@@ -26,6 +27,7 @@ from evalnest.stats.tally import Example
 MAX_CHECKS = 30
 MAX_PROBLEMS = 5
 """For each source."""
+_ERASED = {"# items? (?:was|were) erased": {"text": "the item was erased"}}
 _STATUS: dict[SourceStatus, Tone] = {
     SourceStatus.OK: "pass",
     SourceStatus.DEGRADED: "unknown",
@@ -43,7 +45,7 @@ def overview(run: RunStats, gate: GateResult) -> View:
         facts=list(_facts(run)),
         verdict=gate.verdict,
         headline=f"The evaluation {ENDINGS[gate.verdict]}",
-        lead=_lead(run),
+        lead=CountedText(_lead(run), by_verdict({}) | {"(?<=itself )failed on #": {"crashed": "1"}}),
         outcomes=Bar(overall.passed, overall.failed, overall.unknown) if overall.total else None,
         checks=[check for check in checks(gate) if not _repeats_a_note(check, info)],
         notes=notes(run),
@@ -68,14 +70,23 @@ def checks(gate: GateResult) -> list[Finding]:
         fresh = [example for example in finding.examples if example not in seen]
         seen.update(fresh)
         examples = tuple(Example(line(each.item), line(each.key or ""), line(each.reason)) for each in fresh)
-        shown.append(Finding(finding.verdict, line(finding.text), examples))
+        # An item can be picked by an agent's verdict or by a metric's, but not by both at once.
+        scope = (
+            None if finding.scope is None or finding.scope.keys() >= {"agent", "metric"} else finding.scope
+        )
+        text = CountedText(line(finding.text), None if scope is None else by_verdict(scope))
+        shown.append(Finding(finding.verdict, text, examples))
     if rest := findings[MAX_CHECKS:]:
         shown.append(Finding(rest[0].verdict, f"{count(len(rest), 'more finding')} left out, none worse"))
     return shown
 
 
 def notes(run: RunStats) -> list[str]:
-    return [*_stop_note(run), *_lost_sources(run), *run_notes(run.info)]
+    return [
+        *_stop_note(run),
+        *_lost_sources(run),
+        *[CountedText(each, _ERASED) for each in run_notes(run.info)],
+    ]
 
 
 def run_notes(info: RunInfo) -> list[str]:
@@ -120,7 +131,9 @@ def _lost_sources(run: RunStats) -> Iterator[str]:
     for name, source in run.sources.items():
         if source.skipped and not source.required:
             lost = f"lost measurements on {source.skipped:,} of {count(source.submitted, 'item')}"
-            yield f"The optional source {line(name, 100)} {lost}."
+            yield CountedText(
+                f"The optional source {line(name, 100)} {lost}.", {"# of # items?": {"skipped": name}}
+            )
 
 
 def _time(stamp: str | None) -> str:
@@ -134,10 +147,13 @@ def _facts(run: RunStats) -> Iterator[str]:
     info = run.info
     if info.started:
         yield line(_time(info.started))
-    yield count(run.overall.total, "item")
+    yield CountedText(count(run.overall.total, "item"), {"# items?": {}})
     if run.overall.pass_k:
         flaky = f", {len(run.flaky):,} flaky" if run.flaky else ""
-        yield count(len(run.tally.table.items.cases), "case") + flaky
+        cases = count(len(run.tally.table.items.cases), "case")
+        yield CountedText(
+            cases + flaky, {"# cases?": {"sort": "case"}, "# flaky": {"flaky": "1", "sort": "case"}}
+        )
     if info.duration is not None:
         yield duration(info.duration)
     if info.stopped_early is not None:
@@ -177,10 +193,14 @@ def _source(run: RunStats, name: str) -> SourceView:
     )
     health = Bar(source.scored, 0, source.skipped + source.pending, source.sampled_out)
     notes = [amounts, "" if source.required else "optional", *spending(run.usage.get(name))]
+    statuses = {
+        f"# {each.replace('_', ' ')}": {each: name}
+        for each in ("scored", "skipped", "pending", "sampled_out")
+    }
     return SourceView(
         name=line(name),
         status=TableCell(source.status.value, tone=_STATUS[source.status], chart=health),
-        counts=" · ".join(filter(None, notes)),
+        counts=CountedText(" · ".join(filter(None, notes)), statuses),
         skipped={"skipped": name} if source.skipped else None,
         problems=_problems(run, source, list(own)),
         run_id=line(source.run_id or ""),

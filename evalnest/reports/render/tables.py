@@ -6,6 +6,7 @@ from typing import Any
 from attrs import evolve
 
 from evalnest.formatting import count, counts, line, money, number, percent
+from evalnest.reports.render.counts import CountedText, by_verdict
 from evalnest.reports.render.trees import shown_value
 from evalnest.reports.render.view import Bar, Gauge, ItemQuery, Table, TableCell, Tone
 from evalnest.stats.intervals import Estimate
@@ -41,7 +42,7 @@ def metrics(figures: Mapping[str, MetricStats], *, short: bool = False) -> Table
             mean_cell(each),
             _interval(each.mean),
             TableCell() if each.coverage is None else _gauge(each.mean),
-            TableCell(f"{each.measured:,} of {each.total:,}", query={"metric": key, "sort": key}),
+            TableCell(f"{each.measured:,} of {each.total:,}", query={"measured": key, "sort": key}),
             *_outcomes(each, {"metric": key}),
             _amount(each.not_applicable, query={"metric": key, "verdict": "not_applicable"}),
             _bar(each),
@@ -169,7 +170,11 @@ def _flaky(run: RunStats) -> Table:
     rows = [
         [
             TableCell(line(case, NAME), query={"case": case}),
-            TableCell(f"{passed} of {passed + failed + unknown}", counts(inconclusive=unknown)),
+            TableCell(
+                f"{passed} of {passed + failed + unknown}",
+                CountedText(counts(inconclusive=unknown), by_verdict({"case": case})),
+                query={"case": case, "verdict": "pass"},
+            ),
             TableCell(chart=Bar(passed, failed, unknown)),
         ]
         for case in flaky[:MAX_CASES]
@@ -178,6 +183,7 @@ def _flaky(run: RunStats) -> Table:
     note = f"{len(flaky):,} of {count(len(runs), 'case')} both passed and failed."
     if len(flaky) > MAX_CASES:
         note += f" The first {MAX_CASES} are listed."
+    note = CountedText(note, {"# of # cases?": {"flaky": "1", "sort": "case"}})
     return Table("Flaky cases", ["Case", "Passed", ""], rows, note, compact=True)
 
 
@@ -193,7 +199,12 @@ def _groups(title: str, noun: str, groups: Mapping[str, GroupStats], note: str, 
             rate_cell(group.overall.pass_rate, percent),
             *_outcomes(group.overall, query),
             _bar(group.overall),
-            *[_counted_mean(group.metrics.get(key)) for key in keys],
+            *[
+                _counted_mean(
+                    group.metrics.get(key), {"tag": name, "measured": key} if field == "tag" else None
+                )
+                for key in keys
+            ],
         ]
         for name, group in groups.items()
         for query in [{field: name} if field else None]
@@ -207,10 +218,13 @@ def short_names(keys: Sequence[str]) -> list[str]:
     return [line(name, 40) or "–" for name in (names if len(set(names)) == len(names) else keys)]
 
 
-def _counted_mean(figures: MetricStats | None) -> TableCell:
+def _counted_mean(figures: MetricStats | None, query: ItemQuery | None) -> TableCell:
     if figures is None or figures.coverage is None:
         return _NOT_APPLICABLE
-    return evolve(mean_cell(figures), note=f"{figures.measured:,} measured")
+    return evolve(
+        mean_cell(figures),
+        note=CountedText(f"{figures.measured:,} measured", {"# measured": query} if query else None),
+    )
 
 
 def _judges(run: RunStats) -> Table:
@@ -249,7 +263,7 @@ def _tools(tools: Mapping[str, ToolCounts]) -> Table:
 
 def _cost(run: RunStats) -> Table:
     spenders = [
-        (name, totals.usage, _reporting(totals, run.overall.total))
+        (name, totals.usage, _reporting(totals, run.overall.total, totals is run.tally.agent_usage))
         for name, totals in (
             ("the agent", run.tally.agent_usage),
             ("the simulated user", run.tally.user_usage),
@@ -268,6 +282,7 @@ def _cost(run: RunStats) -> Table:
     return Table("Cost", ["Spent on", "Input tokens", "Output tokens", "Cost"], rows, brief=4)
 
 
-def _reporting(totals: UsageTotals, items: int) -> str:
+def _reporting(totals: UsageTotals, items: int, indexed: bool) -> str:
     fewest = min(filter(None, [totals.items_with_tokens, totals.items_with_cost]))
-    return f"{fewest:,} of {items:,} items measured" if fewest < items else ""
+    priced = {"# of # items": {"measured": "cost"}} if indexed and fewest == totals.items_with_cost else None
+    return CountedText(f"{fewest:,} of {items:,} items measured", priced) if fewest < items else ""

@@ -56,6 +56,11 @@ class RunFolder:
     def labels(self, item: str | None = None) -> list[Label]:
         return load_labels(self.folder, item)
 
+    def drawn_labels(self, metric: str | None) -> dict[str, Label]:
+        """Those of the random queue, by item."""
+        wanted = labels.RANDOM_QUEUE, metric
+        return {each.item: each for each in self.labels() if (each.origin, each.metric) == wanted}
+
     def modified_at(self) -> float:
         """When the journal last changed. A reader may leave an empty log, which does not count."""
         for name in (f"{FILE_NAME}-wal", FILE_NAME):

@@ -17,17 +17,16 @@ from evalnest.journal import ItemFilter
 from evalnest.model import InputError, ItemResult, UsageError
 from evalnest.reports.comparison import compare
 from evalnest.reports.render.changes import changes
-from evalnest.reports.render.item_pages import PageLinks
 from evalnest.reports.render.selection import WORST_FIRST
 from evalnest.reports.render.transcripts import Transcript
 from evalnest.reports.render.trees import first_explanation
-from evalnest.reports.render.view import View
+from evalnest.reports.render.view import ItemQuery, Links, View
 from evalnest.web.viewer.alignment import align
 from evalnest.web.viewer.audit import AuditState
 from evalnest.web.viewer.cache import BackgroundCache
 from evalnest.web.viewer.catalog import RunFolder
 from evalnest.web.viewer.item import SCALE, case_in, find_item, item_query, pair_url
-from evalnest.web.viewer.site import MAX_COMPARED, PAGE_WAIT, Pager, Visit, whole_number
+from evalnest.web.viewer.site import MAX_COMPARED, PAGE_WAIT, Pager, Visit, url, whole_number
 
 PAGE_SIZE = 25
 LISTS = {
@@ -36,7 +35,23 @@ LISTS = {
     "worse": "Scored lower",
     "better": "Scored higher",
     "all": "All shared cases",
+    "fell": "Got worse",
+    "rose": "Got better",
 }
+"""The last two join others, and have a tab only while they are shown."""
+
+
+class ComparisonLinks(Links):
+    """A count leads to a list of cases, or to one run's items."""
+
+    def __init__(self, query: Mapping[str, object]) -> None:
+        self._query = query
+
+    def item(self, shown: str) -> None:
+        return None
+
+    def items(self, query: ItemQuery) -> str:
+        return url("compare", self._query, query) + "#cases" if "show" in query else url("items", query)
 
 
 @frozen
@@ -83,10 +98,11 @@ def comparison_page(visit: Visit) -> Response:
     listed = lists[variant]
     show = visit.get("show") or next((name for name in LISTS if listed.cases[name]), "all")
     pager = Pager(visit, len(listed.cases[show]), PAGE_SIZE)
+    query = {"run": list(names), "baseline": baseline, "with": variant, "show": show}
     return visit.page(
         "comparison.html",
         view=view,
-        links=PageLinks(),
+        links=ComparisonLinks(query),
         runs=runs,
         unchecked=unchecked,
         baseline=baseline,
@@ -96,7 +112,7 @@ def comparison_page(visit: Visit) -> Response:
         listed=listed,
         pager=pager,
         rows=_rows(runs[baseline], runs[variant], listed, listed.cases[show][pager.span]),
-        query={"run": list(names), "baseline": baseline, "with": variant, "show": show},
+        query=query,
     )
 
 
@@ -149,8 +165,9 @@ def _case_lists(pair: RunDifferences) -> CaseLists:
     verdicts = {"broke": pair.broke, "fixed": pair.fixed}
     cases = {name: [each.case for each in moved] for name, moved in verdicts.items()}
     decided = {*cases["broke"], *cases["fixed"]}
-    for name, moves in (("worse", worse), ("better", better)):
-        cases[name] = [change.case for _, change in moves if change.case not in decided]
+    for name, whole, moves in (("worse", "fell", worse), ("better", "rose", better)):
+        cases[whole] = [change.case for _, change in moves]
+        cases[name] = [case for case in cases[whole] if case not in decided]
     return CaseLists(
         cases | {"all": list(shared)}, {move[1].case: move for move in (*worse, *better)}, shared
     )

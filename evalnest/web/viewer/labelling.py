@@ -6,7 +6,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from evalnest.formatting import few, line
-from evalnest.journal import Label, add_label, remove_label
+from evalnest.journal import add_label, remove_label
 from evalnest.journal.format import storable
 from evalnest.journal.labels import RANDOM_QUEUE
 from evalnest.model import ItemResult, UsageError, Verdict
@@ -24,7 +24,7 @@ VIEWER = "viewer"
 def queue_page(visit: Visit) -> Response:
     run, metric, metrics = visit.run, visit.get("metric"), visit.overview().metrics
     _check_metric(metric, metrics)
-    ids, labelled, queue = run.distinct_ids(), _drawn_labels(run, metric), _queue(visit, metric)
+    ids, labelled, queue = run.distinct_ids(), run.drawn_labels(metric), _queue(visit, metric)
     current = last = None
     if drawn := _draw(run, queue, labelled):
         record, result = drawn
@@ -56,7 +56,7 @@ def give_label(visit: Visit) -> Response:
     if (metric := form.get("metric") or None) is not None and metric not in result.scores:
         _check_metric(metric, visit.overview().metrics)
     if visit.get("queue"):
-        queue, labelled = _queue(visit, metric), _drawn_labels(run, metric)
+        queue, labelled = _queue(visit, metric), run.drawn_labels(metric)
         if not queue.has_drawn(id):  # after a restart, it draws the same item again
             _draw(run, queue, labelled)
         origin = RANDOM_QUEUE if queue.has_drawn(id) or id in labelled else VIEWER
@@ -80,7 +80,7 @@ def take_label_back(visit: Visit) -> Response:
 def skip_item(visit: Visit) -> Response:
     metric = visit.form.get("metric") or None
     _check_metric(metric, visit.overview().metrics)
-    _queue(visit, metric).skip(storable(visited_item(visit)[1].id), _drawn_labels(visit.run, metric))
+    _queue(visit, metric).skip(storable(visited_item(visit)[1].id), visit.run.drawn_labels(metric))
     return RedirectResponse(url("queue", run=visit.run.name, metric=metric), 303)
 
 
@@ -110,7 +110,3 @@ def _queue(visit: Visit, metric: str | None) -> LabelQueue:
     manifest = visit.run.journal.manifest()
     seed = f"{'' if manifest.service else manifest.info.started} {metric}"
     return visit.site.keep((LabelQueue, visit.run.name, seed), LabelQueue(seed))
-
-
-def _drawn_labels(run: RunFolder, metric: str | None) -> dict[str, Label]:
-    return {each.item: each for each in run.labels() if (each.origin, each.metric) == (RANDOM_QUEUE, metric)}

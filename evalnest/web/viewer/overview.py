@@ -1,4 +1,4 @@
-"""What the pages need of a run's statistics. It stays small, however many cases the run has."""
+"""What the pages need of a run's statistics. Of its cases, it names only the flaky ones."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -53,6 +53,7 @@ class RunOverview:
     metrics: Sequence[str]
     tags: Sequence[str]
     tools: Sequence[str]
+    flaky: tuple[str, ...]
     ids: Mapping[str, str]
     """The whole id of each item that the view names, by the id as it is shown."""
 
@@ -69,6 +70,7 @@ def read_overview(run: RunFolder, since: float | None) -> RunOverview:
         metrics=list(report.metrics),
         tags=list(report.tags),
         tools=sorted(report.tally.tools.keys() - {OTHER_TOOLS}),
+        flaky=tuple(report.flaky),
         ids={line(id): id for id in named},
     )
 

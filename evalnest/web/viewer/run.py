@@ -71,7 +71,7 @@ def _corrected(rates: Mapping[str, CorrectedRate]) -> Table:
             TableCell(percent(rate.value)),
             TableCell("–".join(map(percent, rate.interval)), tone="idle"),
             TableCell(chart=Gauge(value=rate.value, interval=rate.interval)),
-            TableCell(f"{rate.labels:,} of {count(rate.items, 'item')}"),
+            TableCell(f"{rate.labels:,} of {count(rate.items, 'item')}", query={"sample": key, "window": ""}),
         ]
         for key, rate in rates.items()
     ]

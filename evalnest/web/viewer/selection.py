@@ -5,6 +5,7 @@ from typing import Any
 
 from attrs import evolve
 
+from evalnest.api.run_calibration import OVERALL
 from evalnest.journal import ItemFilter
 from evalnest.journal.format import storable
 from evalnest.model import ItemResult, UsageError
@@ -23,6 +24,10 @@ _TEXTS = (
     "text",
     "case",
     "skipped",
+    "scored",
+    "pending",
+    "sampled_out",
+    "measured",
     "agent",
 )
 _TIMES = ("since", "until")
@@ -32,7 +37,7 @@ _LAST_SECOND = 253_402_300_799
 class ItemSelection:
     def __init__(self, visit: Visit, service: bool) -> None:
         self._run = visit.run
-        names = (*_TEXTS, *_TIMES, "window", "sort", "order")
+        names = (*_TEXTS, *_TIMES, "crashed", "flaky", "sample", "window", "sort", "order")
         self.query = {"run": self._run.name} | {name: given for name in names if (given := visit.get(name))}
         """The part of the address that links keep."""
         conditions: dict[str, Any] = {name: visit.get(name) for name in _TEXTS}
@@ -40,7 +45,11 @@ class ItemSelection:
         if any((conditions[name] or 0) > _LAST_SECOND for name in _TIMES):
             raise UsageError("since and until are in seconds since 1970, up to the year 9999")
         conditions["since"] = conditions["since"] or visit.since
-        self.filter = ItemFilter(**conditions)
+        if visit.get("flaky") and not conditions["case"]:
+            conditions["case"] = visit.overview().flaky
+        if sample := visit.get("sample"):
+            conditions["id"] = tuple(self._run.drawn_labels(None if sample == OVERALL else sample))
+        self.filter = ItemFilter(crashed=bool(visit.get("crashed")), **conditions)
         self.sort = visit.get("sort") or ("time" if service else "position")
         self.descending = (visit.get("order") or ("desc" if self.sort == "time" else "asc")) == "desc"
         self.filtered = self.filter != ItemFilter()

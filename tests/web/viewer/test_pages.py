@@ -17,6 +17,7 @@ from starlette.routing import Mount
 from starlette.testclient import TestClient
 
 from evalnest import (
+    Gate,
     Item,
     Source,
     ToolCall,
@@ -55,7 +56,7 @@ class Visitor(TestClient):
         """The address of each item, through all the pages."""
         text = self.read(address)
         following = links(text, 'rel="next" href="([^"]+)"')
-        return links(text, 'href="(item\\?[^"]+)"[^>]*data-row') + (
+        return links(text, 'href="((?:item|pair)\\?[^"]+)"[^>]*data-row') + (
             self.listed(*following) if following else []
         )
 
@@ -133,18 +134,45 @@ def test_a_trend_does_not_show_an_outage_as_the_last_good_rate(verdicts, complet
     assert [chart.latest for chart in pass_rates(trend, "service")] == [latest, latest]
 
 
-@pytest.mark.parametrize("run", ["old", "workflow", "service", "sampled", "erased"])
+NOUNS = "items?|cases?|passed|failed|inconclusive|unknown|flaky|got|scored|skipped|sampled|pending|measured"
+COUNT = rf"(?<![\d.])(?<!\b0 of )[1-9]\d* (?:of \d+ )?(?:shared )?(?:{NOUNS})\b"
+
+
+def unlinked_counts(page):
+    bare = re.sub(r"<(a|title|h1)\b.*?</\1>", " | ", page.partition("<main>")[2], flags=re.DOTALL)
+    return re.findall(COUNT, words("<main>" + re.sub("</(td|th|small|span|p)>", " | ", bare)))
+
+
+@pytest.mark.parametrize("run", ["old", "workflow", "service", "sampled", "erased", "repeated"])
 def test_every_count_leads_to_as_many_items(runs, run):
     if run == "sampled":
         items = [Item(response="x" * (number % 2), tags=["a"]) for number in range(40)]
-        evaluate_sync(items, [Source("half", [metrics.non_empty()], sample=0.5)], journal=runs / run)
+        sources = [Source("half", [metrics.non_empty()], sample=0.5)]
+        gate = Gate(min_pass_rate=0.9, each_tag=True, metrics={"non_empty": Gate(min_pass_rate=0.5)})
+        evaluate_sync(items, sources, journal=runs / run, gate=gate)
     elif run == "erased":
         erase(shutil.copytree(runs / "old", runs / run), where=lambda item: "Oslo" in item.query)
+    elif run == "repeated":
+        items = [Item(id=n, case=f"c{n // 3}", response="x" * (n % 7 > 0)) for n in range(30)]
+        evaluate_sync(items, [metrics.non_empty()], journal=runs / run)
+        add_label(runs / run, 4, True, origin="queue")
     visitor = Visitor(runs)
-    counts = re.findall(
-        r'href="(items\?[^"]+)"[^>]*>(?:<b>)?(\d+)(?:<| of \d+ items lost)', visitor.read(f"run?run={run}")
-    )
+    page = visitor.read(f"run?run={run}")
+    counts = re.findall(r'href="(items\?[^"]+)"[^>]*>(?:<b>|failed on )?(\d+)([^<]*)', page)
     assert len(counts) > 3
+    # The index does not hold the metrics of a workflow's agents.
+    assert unlinked_counts(page) == ["1 measured"] * 2 * (run == "workflow")
+    for address, count, noun in counts:
+        if "tool=" not in address:  # those count calls
+            size = 3 if re.search("case|flaky", noun) or "flaky" in address else 1
+            assert len(visitor.listed(html.unescape(address))) == int(count) * size, address
+
+
+def test_a_comparisons_counts_lead_to_as_many_cases_or_items(runs):
+    visitor = Visitor(runs)
+    page = visitor.read("compare?run=old&run=team/new")
+    counts = re.findall(r'href="((?:items|compare)\?[^"#]+)[^>]*>(?:<b>)?(\d+)', page)
+    assert len(counts) > 6 and not unlinked_counts(page)
     for address, count in counts:
         assert len(visitor.listed(html.unescape(address))) == int(count), address
 
