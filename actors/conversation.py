@@ -108,7 +108,7 @@ class Conversation:
         if reply.error is not None:
             self.fail(reply.error, Ending.AGENT_ERROR)
         results = [call.result or "" for message in self.messages[before:] for call in message.calls]
-        if why := wrong_thread([reply.error or "", *results]):
+        if (reply.error or results) and (why := wrong_thread([reply.error or "", *results])):
             self.give_up(why, Ending.ENVIRONMENT_ERROR)  # It is evalnest that chose the thread.
 
     def add_held_up(self, seconds: float) -> None:

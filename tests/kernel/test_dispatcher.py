@@ -49,6 +49,12 @@ def test_coroutines_run_on_the_hosts_loop_and_plain_functions_in_threads(run):
     assert [thread == threading.get_ident() for thread in run(main)] == [True, True, True, False]
 
 
+async def test_slow_calls_get_every_worker_at_once(autojump_clock):
+    async with open_dispatcher(concurrency=100) as dispatcher:
+        await finish(dispatcher, [Call(trio.sleep, 9) for _ in range(100)])
+    assert trio.current_time() == 9
+
+
 async def test_concurrency_is_bounded_and_the_wait_for_a_worker_is_not_timed(autojump_clock):
     async with open_dispatcher(concurrency=3, timeout=10) as dispatcher:
         calls = await finish(dispatcher, [Call(trio.sleep, 9) for _ in range(12)])

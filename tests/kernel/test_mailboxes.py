@@ -25,6 +25,21 @@ async def test_a_full_mailbox_makes_the_sender_wait(nursery):
     assert await mailbox.receive_batch() == ["second"]
 
 
+async def test_send_all_keeps_the_order_the_capacity_and_the_overflow_rule(nursery):
+    waiting, rejecting, dropping = Mailbox(3), Mailbox(2, "reject"), Mailbox(2, "drop_oldest")
+    nursery.start_soon(waiting.ref.send_all, range(7))
+    for expected in ([0, 1, 2], [3, 4, 5], [6]):
+        await trio.testing.wait_all_tasks_blocked()
+        assert waiting.drain() == expected
+    with pytest.raises(MailboxFull):
+        await rejecting.ref.send_all(range(5))
+    await dropping.ref.send_all(range(5))
+    assert (rejecting.drain(), dropping.drain(), dropping.dropped) == ([0, 1], [3, 4], 3)
+    waiting.close()
+    with pytest.raises(MailboxClosed):
+        await waiting.ref.send_all([7])
+
+
 async def test_rejected_and_dropped_messages_are_counted():
     rejecting, dropping = Mailbox(1, "reject"), Mailbox(2, "drop_oldest")
     await rejecting.ref.send(0)

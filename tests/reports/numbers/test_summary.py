@@ -7,7 +7,7 @@ import pytest
 from attrs import evolve
 from reports.numbers.runs import LOST, NOT_APPLICABLE, crash, report, result
 
-from evalnest.model import Cause, Provenance, Score, Share, SourceResult, Usage
+from evalnest.model import Cause, Provenance, Score, Share, SourceResult, Usage, Verdict
 from evalnest.model.rollup import roll_up
 from evalnest.reports import Gate, Report, Tally
 
@@ -105,6 +105,22 @@ def test_sampling_weights_restore_the_true_rate_and_leave_counts_raw():
     assert (metric.passed, metric.failed) == (19, 50)
     assert metric.pass_rate.value == metric.mean.value == run.overall.pass_rate.value == 0.95
     assert metric.pass_rate.interval[0] < 0.95 < metric.pass_rate.interval[1]
+
+
+def test_items_that_share_their_scores_count_as_they_would_one_by_one():
+    draw, billed = random.Random(1), Score(1, provenance=Provenance(usage=Usage(3, 1)))
+    kinds = [result(scores) for scores in (1, 1, 1, 0.8, 0, LOST, billed, {"a:x": 1, "b:y": 1})]
+    extras = [{}] * 5 + [{"tags": ["t"]}, {"case": ""}, {"error": "boom"}]
+    results = []
+    for _ in range(500):
+        kind, fields = draw.choice(kinds), draw.choice(extras)
+        verdict = Verdict.FAIL if "error" in fields else kind.verdict
+        weights = draw.choice([None] * 5 + [{"local": 2.0}])
+        results.append(evolve(kind, item=evolve(kind.item, **fields), verdict=verdict, weights=weights))
+    one_by_one = Tally()
+    for each in results:
+        one_by_one.add(each)
+    assert Tally(results).to_data() == one_by_one.to_data()
 
 
 def test_a_tally_fed_in_any_order_is_all_that_summary_and_gates_read():
