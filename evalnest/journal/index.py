@@ -69,9 +69,9 @@ class Index:
         ):
             self._block = 0
         counted = partial(self._counted, sources, {})
+        execute_rows(self._db, _UPDATE, [(each.number, *counted(each)) for each in changed])
         rows = [(*item_columns(each), self._owner, *counted(each)) for each in added]
         execute_rows(self._db, "INSERT INTO items VALUES {}", rows)
-        execute_rows(self._db, _UPDATE, [(each.number, *counted(each)) for each in changed])
 
     def end_block(self) -> None:
         if self._block:

@@ -5,6 +5,7 @@ from contextlib import closing
 from datetime import timedelta
 from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -12,6 +13,7 @@ from evalnest import (
     Item,
     JournalError,
     Message,
+    Report,
     Score,
     Source,
     Telemetry,
@@ -25,6 +27,7 @@ from evalnest import (
 )
 from evalnest.api.erasing import erase
 from evalnest.journal import ItemFilter, JournalReader, add_label, load_labels, remove_label
+from evalnest.journal.bodies import read_item
 from evalnest.journal.query import order_by
 
 RELEASED = Path(__file__).with_name("released")
@@ -116,10 +119,12 @@ def test_a_page_drawn_from_the_index_is_the_page_of_the_items(tmp_path, monkeypa
 
     evaluate_sync(map(item, range(300)), [metrics.tool_success(), share], journal=tmp_path)
     monkeypatch.setattr("evalnest.reports.render.html.MAX_ITEMS", 20)
-    for lazy in (False, True):
-        load_report(tmp_path, lazy=lazy).write(tmp_path / f"{lazy}.html")
-    page = (tmp_path / "True.html").read_text()
-    assert page == (tmp_path / "False.html").read_text()
+    stored = load_report(tmp_path, lazy=True)
+    Report(list(stored.items), stored.sources, stored.info, tally=stored.tally).write(tmp_path / "held.html")
+    with patch("evalnest.journal.contents.read_item", wraps=read_item) as decoding:
+        stored.write(tmp_path / "stored.html")
+    page = (tmp_path / "stored.html").read_text()
+    assert page == (tmp_path / "held.html").read_text() and 20 <= decoding.call_count < 100
     assert all(text in page for text in ('id="item-290"', 'id="item-280"', "Agent latency"))
 
 
