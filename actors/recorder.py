@@ -24,7 +24,7 @@ log = logging.getLogger("evalnest")
 T = TypeVar("T")
 
 MAX_WAITING_RECORDS = 50_000
-MOST_AT_ONCE, MOST_BYTES_AT_ONCE = 4096, 8_000_000
+MOST_AT_ONCE, MOST_BYTES_AT_ONCE = 4096, 2_000_000
 PATIENCE = 5.0
 """Seconds that scoring waits for a journal that has fallen that far behind, before it gives up on it."""
 
