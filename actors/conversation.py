@@ -52,7 +52,7 @@ class Conversation:
         self._start: int | None = None
         self._replies: list[Reply] = []
         self._latency, self._calls_recorded, self._tools = 0.0, True, case.tools
-        self._held_up, self._has_telemetry = 0.0, False
+        self._held_up, self._has_telemetry, self._hidden_calls = 0.0, False, False
         self._workflows: list[Workflow] = []
         self._made: list[ToolCall] = []
         """The calls that a plain function made through its `tools`."""
@@ -100,6 +100,7 @@ class Conversation:
         self._replies.append(reply)
         self._latency += seconds
         self._calls_recorded &= reply.calls_recorded
+        self._hidden_calls |= reply.hidden_calls
         self._has_telemetry |= reply.telemetry is not None
         if reply.tools is not None:
             self._tools = reply.tools
@@ -181,7 +182,7 @@ class Conversation:
             state=self.state,
             ended=self.ended,
             user_telemetry=self._user,
-            hidden_calls=self.unwatched and not self._calls_recorded,
+            hidden_calls=self._hidden_calls or (self.unwatched and not self._calls_recorded),
         )
 
     def _add_unreported_calls(self, reported: Sequence[Message]) -> None:

@@ -29,6 +29,8 @@ class Reply:
     """A structured answer, as plain data. Its JSON text becomes the turn's last message."""
     waiting: bool = False
     """True when the agent has paused for input, so that the conversation cannot end here."""
+    hidden_calls: bool = False
+    """True if an agent inside a tool made calls that are not in `messages`."""
 
     def __init__(
         self,
@@ -42,6 +44,7 @@ class Reply:
         error: str | None = None,
         output: Any = None,
         waiting: bool = False,
+        hidden_calls: bool = False,
     ) -> None:
         if isinstance(messages, str):
             messages, calls_recorded = (Message("assistant", messages),), False
@@ -57,4 +60,5 @@ class Reply:
             None if error is None else fields.instance("error", str, error),
             None if output is None else structured.plain("output", output),
             waiting is not False and fields.flag("waiting", waiting),
+            hidden_calls is not False and fields.flag("hidden_calls", hidden_calls),
         )

@@ -158,3 +158,12 @@ def test_calls_see_the_callers_context_and_not_each_others(run):
 def test_a_reply_may_be_text_with_its_context():
     (result,) = evaluate_sync(["q"], [metrics.non_empty()], agent=lambda _: Reply("hi", context="doc")).items
     assert (result.item.response, result.item.context, result.item.tool_calls) == ("hi", "doc", None)
+
+
+def test_hidden_calls_in_any_turn_mark_the_item():
+    def agent(query, history):
+        return Reply("done", hidden_calls=query == "delegate")
+
+    cases = [Case("delegate", followups=["thanks"]), Case("hello", followups=["thanks"])]
+    report = evaluate_sync(cases, [metrics.non_empty()], agent=agent)
+    assert [result.item.hidden_calls for result in report.items] == [True, False]
