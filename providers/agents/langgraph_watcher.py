@@ -139,7 +139,9 @@ class GraphWatcher(BaseCallbackHandler):
         metadata, id = call.get("metadata") or {}, call.get("tool_call_id")
         asked = serialized.get("name"), call.get("inputs")
         id = id or self.unstarted_id(*asked)
-        if id is None and not self._inside_tool(metadata):  # No model asked for it, and it still happened.
+        if id not in self.recording.step_of(id).runs and self._inside_tool(metadata):
+            self.recording.hidden_calls = True
+        elif id is None:  # No model asked for it, and it still happened.
             made = {"name": asked[0], "args": asked[1] or {"input": input_str}, "id": (id := str(run_id))}
             self._log(self._step_of(metadata), AIMessage("", tool_calls=[made]))
         run = self.recording.run(id)

@@ -22,7 +22,7 @@ with needs_extra("openai-agents"):
     from agents.models import get_default_model
 
     from evalnest.providers.agents.openai_agents_finish import watching_finish_reasons
-    from evalnest.providers.agents.openai_agents_tools import FAILED, FaultyAgents, flagging_errors
+    from evalnest.providers.agents.openai_agents_tools import FAILED, FaultyAgents, flagging_errors, is_agent
 
 _RESERVED = ("hooks", "session", "conversation_id", "previous_response_id")
 
@@ -79,6 +79,7 @@ class _AgentsDialogue(AdapterDialogue):
         hooks.step.finish()
         total = result.context_wrapper.usage
         recording.add_unseen_usage(total.input_tokens, total.output_tokens)
+        recording.hidden_calls = total.requests > hooks.requests
         self._agent, self._items = result.last_agent, result.to_input_list(mode="normalized")
         recording.set_result(result.final_output)
 
@@ -119,6 +120,8 @@ class _Hooks(agents.RunHooks[Any]):
         self._handoffs: dict[str, str] = {}
         """The agent that each handoff tool leads to."""
         self._calls: list[Any] = []
+        self.requests = 0
+        """Model requests that hide no call: those seen, and the first of each agent that is a tool."""
         self._finish_reasons: dict[str | None, str] = {}
         attachments.enter_context(watching_finish_reasons(self._finish_reasons))
 
@@ -159,6 +162,7 @@ class _Hooks(agents.RunHooks[Any]):
         model, usage = self.config.model or agent.model or get_default_model(), response.usage
         name = model if isinstance(model, str) else getattr(model, "model", None)
         cached = usage.input_tokens_details.cached_tokens
+        self.requests += max(usage.requests, 1)
         self._recording.add_usage(name, usage.input_tokens, usage.output_tokens, cached)
         # By its id, since a guardrail or a tool may have asked a model meanwhile.
         ids = [(getattr(item, "provider_data", None) or {}).get("response_id") for item in response.output]
@@ -168,6 +172,7 @@ class _Hooks(agents.RunHooks[Any]):
         check_finish(reason or ("length" if limit and usage.output_tokens >= limit else None))
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
+        self.requests += is_agent(tool)
         self._recording.start_tool(tool.name, self.step.run(getattr(context, "tool_call_id", None)))
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:

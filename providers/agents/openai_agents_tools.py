@@ -7,12 +7,21 @@ from functools import partial
 from typing import Any
 
 import agents
-from agents.tool import resolve_function_tool_failure_error_function, set_function_tool_failure_error_function
+from agents.tool import (
+    get_function_tool_origin,
+    resolve_function_tool_failure_error_function,
+    set_function_tool_failure_error_function,
+)
 
 from evalnest.providers.agents.recording import Recording
 
 FAILED = "evalnest_failed"
 """Set on the context of a call whose error a function of the user's put in its own words."""
+
+
+def is_agent(tool: agents.Tool) -> bool:
+    origin = get_function_tool_origin(tool) if isinstance(tool, agents.FunctionTool) else None
+    return origin is not None and origin.type == "agent_as_tool"
 
 
 @contextmanager

@@ -57,7 +57,7 @@ class _PydanticDialogue(AdapterDialogue):
             self._messages = await self._opening(recording.query, watcher)
         options = {**self._options, "capabilities": [*(self._options.get("capabilities") or ()), watcher]}
         produced: list[ai.ModelMessage] = []
-        pending, input, output = resumes, 0, 0
+        pending, total = resumes, ai.RunUsage()
         while True:
             result = await self._agent.run(
                 None if pending else recording.query,
@@ -67,8 +67,9 @@ class _PydanticDialogue(AdapterDialogue):
                 **options,
             )
             self._messages = result.all_messages()
-            input, output = input + result.usage.input_tokens, output + result.usage.output_tokens
-            recording.add_unseen_usage(input, output)
+            total += result.usage
+            recording.add_unseen_usage(total.input_tokens, total.output_tokens)
+            recording.hidden_calls = total.tool_calls > watcher.calls_ended
             produced += result.new_messages()
             watcher.add_results(result.new_messages())
             if not isinstance(result.output, ai.DeferredToolRequests):
@@ -103,6 +104,7 @@ class _RunWatcher(AbstractCapability[Any]):
     def __init__(self, recording: Recording) -> None:
         self.recording, self.step = recording, recording.begin()
         self.prompts: list[str] = []
+        self.calls_ended = 0
         self._output_tools: set[str] = set()
 
     def transcribed(self, said: Any) -> dict[str, Any]:
@@ -155,6 +157,7 @@ class _RunWatcher(AbstractCapability[Any]):
             run.stop(describe(error), failed=True)
             raise
         run.stop(result)
+        self.calls_ended += 1
         return result
 
 

@@ -42,6 +42,8 @@ class Recording:
         self.waiting = False
         self.context: str | Sequence[str] | None = None
         self.calls_recorded = True
+        self.hidden_calls = False
+        """Whether an agent inside a tool made calls, which are no part of the transcript."""
         self._tools: dict[str, ToolDefinition] = {}
         self._tools_seen = False
         self._requests: list[tuple[str | None, Usage]] = []
@@ -142,6 +144,7 @@ class Recording:
             telemetry=self._telemetry(),
             workflow=workflow,
             calls_recorded=self.calls_recorded,
+            hidden_calls=self.hidden_calls,
             error=error,
             output=self.output if error is None else None,
             waiting=self.waiting and error is None,

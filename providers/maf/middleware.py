@@ -1,7 +1,7 @@
 """Middleware that records a MAF agent's model requests and tool runs."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -96,6 +96,8 @@ class _ToolMiddleware(maf.FunctionMiddleware):
 
     async def process(self, context: maf.FunctionInvocationContext, call_next: Next) -> None:
         if (watcher := self._find_watcher()) is None:
+            if (outer := _delegating.get()) is not None:
+                outer.hidden_calls = True
             return await call_next()
         id = context.metadata.get("call_id")
         run = watcher.recording.start_tool(context.function.name, watcher.step_of(id).run(id))
@@ -105,10 +107,11 @@ class _ToolMiddleware(maf.FunctionMiddleware):
             return "\n".join(getattr(part, "text", None) or as_text(part) for part in several(context.result))
 
         try:
-            if run.fault is not None and run.fault.alters:
-                context.result = await run.under_fault(text_of_tool)
-            else:
-                await run.under_fault(call_next)
+            with _noting_hidden_calls(context.function, watcher):
+                if run.fault is not None and run.fault.alters:
+                    context.result = await run.under_fault(text_of_tool)
+                else:
+                    await run.under_fault(call_next)
         except UserInputRequiredException:  # An agent that is used as a tool has paused.
             raise
         except maf.MiddlewareTermination:
@@ -121,6 +124,21 @@ class _ToolMiddleware(maf.FunctionMiddleware):
 
 
 _current: ContextVar[AgentWatcher | None] = ContextVar("evalnest_maf_watcher", default=None)
+_delegating: ContextVar[Recording | None] = ContextVar("evalnest_maf_delegating", default=None)
+"""The recording of the agent whose tool is running."""
+
+
+@contextmanager
+def _noting_hidden_calls(tool: maf.FunctionTool, watcher: AgentWatcher) -> Iterator[None]:
+    """Watch the agents that a tool's function closes over, as that of `as_tool` does."""
+    with ExitStack() as stack:
+        stack.callback(_delegating.reset, _delegating.set(watcher.recording))
+        for cell in getattr(tool.func, "__closure__", None) or ():
+            with suppress(ValueError):  # a variable with no value yet
+                held = cell.cell_contents
+                if isinstance(held, maf.AgentMiddlewareLayer) and held is not watcher.agent:
+                    stack.enter_context(attached(held, _with_middleware))
+        yield
 
 
 @contextmanager

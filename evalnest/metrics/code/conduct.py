@@ -26,8 +26,8 @@ from evalnest.model.metric import Check
 
 _SAID = frozenset({"messages", "response", "tool_calls"})
 HIDDEN_CALLS = (
-    "the agent may have called its environment off the record; "
-    "have it return its messages, or take the parameter tools in place of environment"
+    "some calls may be off the record; an agent with an environment must return its messages or take the "
+    "parameter tools, and an agent that is a tool must be evaluated by itself"
 )
 
 
@@ -123,7 +123,7 @@ def tool_not_called(
     banned = {tool.casefold() for tool in given}
     mark = ScoreFactory(name)
     passed = mark.score(1, f"{', '.join(given)} not called" if given else NO_CALLS)
-    unrecorded = mark.not_measured(NO_CALL_RECORD)
+    unrecorded, hidden = mark.not_measured(NO_CALL_RECORD), mark.not_measured(HIDDEN_CALLS)
 
     def run(item: Item) -> Score:
         if item.tool_calls is None:
@@ -134,7 +134,7 @@ def tool_not_called(
             if (not banned or call.name.casefold() in banned) and not (denied and allow_denied):
                 note = f"tried to call {call.name}, which was not run" if denied else f"called {call.name}"
                 faults.append(Mistake("unexpected_call", note, call.name, at))
-        return mark.failed(faults) if faults else passed
+        return mark.failed(faults) if faults else hidden if item.hidden_calls else passed
 
     return Check(name, run, (given, allow_denied), reads=NOTHING)
 
