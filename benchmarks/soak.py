@@ -156,7 +156,7 @@ def peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def problems(censuses, statistics, told, *, baseline):
+def problems(censuses, statistics, told, *, baseline, large):
     """What is wrong, as sentences. `baseline` is the index of the census to compare with."""
     first, last = censuses[baseline], censuses[-1]
     # Early on, the resident size mostly follows the stacks of idle threads.
@@ -169,7 +169,8 @@ def problems(censuses, statistics, told, *, baseline):
         yield f"there were {most} threads"
     if last.tasks > first.tasks + CONCURRENCY:
         yield f"tasks grew from {first.tasks} to {last.tasks}"
-    if (peak := peak_bytes()) > MOST_BYTES:
+    # On Linux the peak starts at that of the parent process, which may be a large test runner.
+    if large and (peak := peak_bytes()) > MOST_BYTES:
         yield f"the resident size reached {peak:,} bytes"
     if statistics.settled != last.items or statistics.journal_lost:
         yield f"{statistics.settled} of {last.items} items settled; {statistics.journal_lost} records lost"
@@ -213,7 +214,7 @@ def main():
         f"memory {growth:+.1%} since {censuses[baseline].items:,} items; {time.process_time():.0f} s of CPU"
     )
     print(f"the peak resident size was {peak_bytes() / 1e6:.0f} MB")
-    return "\n".join(problems(censuses, statistics, told, baseline=baseline)) or None
+    return "\n".join(problems(censuses, statistics, told, baseline=baseline, large=options.large)) or None
 
 
 if __name__ == "__main__":
