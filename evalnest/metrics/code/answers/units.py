@@ -3,13 +3,18 @@
 import re
 import unicodedata
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
 from fractions import Fraction
+from itertools import pairwise
 
+from evalnest.metrics.code.mentions import Place
 from evalnest.metrics.code.tokenization import WordedText
 
 Units = frozenset[tuple[str, Fraction]]
 """What a unit's name may mean, as what it measures and its size. Pounds are both money and weight."""
+
+Amount = tuple[str, Fraction]
+"""What a number measures, and how much of it."""
 
 _TABLE = {
     "": {"1/100": "% percent pct prozent", "1/1000": "‰"},
@@ -56,7 +61,9 @@ def _by_name() -> dict[str, Units]:
 NAMED = _by_name()
 NO_UNIT: Units = frozenset()
 PERCENT = NAMED["%"]
-_NEXT = re.compile(r"[ -]?(?:degrees? )?(per ?cent\b|° ?[cf]\b|[a-z]+\b|[^\s\d])").match
+_NEXT = re.compile(r"[ -]?(?:degrees? )?(per ?cent\b|° ?[cf]\b|[a-z]+\b|[^\s\da-z])").match
+_JOINS_PARTS = re.compile(r"[ -]?[a-z]+\.?(?:,| and)? ").fullmatch
+_VALUE = re.compile(r"-?[1-9]\d{0,30}(?:/[1-9]\d{0,30})?").fullmatch
 _ASKED = re.compile(r"\b(?:how many|in) ([a-z]+)").findall
 _ASKS_PERCENT = re.compile(
     r"(?<!\d)(?<!\d )(?:%|per ?cent|prozent|pourcent|porcent|процент|百分|パーセント|퍼센트|เปอร์เซ็นต์)"
@@ -70,6 +77,11 @@ def unit_at(text: str, start: int, end: int) -> Units:
         if sign == "$" or (not sign.isascii() and unicodedata.category(sign) == "Sc"):
             return frozenset({(sign, Fraction(1))})
     return NAMED.get(after, NO_UNIT)
+
+
+def may_be_in(unit: Units, text: str, place: Place) -> bool:
+    """Whether the number at this place has this unit, or none that is known."""
+    return not unit.isdisjoint(unit_at(text, *place) or unit)
 
 
 def asked_units(query: str) -> Units:
@@ -86,12 +98,25 @@ def is_money(unit: Units) -> bool:
     return all(len(measure) == 1 for measure, _ in unit)
 
 
-def amounts(said: WordedText) -> set[tuple[str, Fraction]]:
+def amounts(said: WordedText) -> set[Amount]:
     """Each number by what it measures, so that 1 hour is 60 minutes and 5% is 0.05."""
-    found = set()
-    for word, place in zip(said.words, said.spans, strict=True):
-        if word[-1].isdecimal() and not word.startswith("0"):
-            with suppress(ValueError, ZeroDivisionError):
-                unit = unit_at(said.folded, *place) or {("", Fraction(1))}
-                found |= {(measure, Fraction(word[:60]) * size) for measure, size in unit}
+    found = {total for *_, total in sums(said)}
+    for value, place in _values(said):
+        unit = unit_at(said.folded, *place) or {("", Fraction(1))}
+        found |= {(measure, Fraction(value) * size) for measure, size in unit}
     return found
+
+
+def sums(said: WordedText) -> Iterator[tuple[Place, Place, Amount]]:
+    """The two numbers and the total of each amount such as 2 hours 30 minutes."""
+    text = said.folded
+    for (major, left), (minor, right) in pairwise(_values(said)):
+        if _JOINS_PARTS(text, left[1], right[0]):
+            smaller = dict(unit_at(text, *right))
+            for measure, size in unit_at(text, *left):
+                if smaller.get(measure, size) < size:
+                    yield left, right, (measure, Fraction(major) * size + Fraction(minor) * smaller[measure])
+
+
+def _values(said: WordedText) -> Iterator[tuple[str, Place]]:
+    return ((word, place) for word, place in zip(said.words, said.spans, strict=True) if _VALUE(word))

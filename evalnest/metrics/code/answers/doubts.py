@@ -1,0 +1,132 @@
+"""Whether a response that has the words of a reference gives them as its answer."""
+
+import re
+
+from evalnest.metrics.code.answers.amounts import other_amount
+from evalnest.metrics.code.answers.names import other_name
+from evalnest.metrics.code.answers.reference import (
+    FUNCTION_WORDS,
+    Mention,
+    ReferenceAnswer,
+    is_number,
+    read_mention,
+)
+from evalnest.metrics.code.mentions import Place, mentions
+from evalnest.metrics.code.tokenization import WordedText, words
+
+_MOST_MENTIONS = 50
+
+_DENIED_BEFORE = re.compile(
+    r"(?:(?:\b(?:not|never|non|neither|nor|(?:other|rather) than|instead of|nicht|keine?|pas|niet|no es"
+    r"|no longer|n[aã]o(?: é)?|non è|не|ليست?)|n't)(?: (?:a|an|the|in|be))?[\s-]+[$€£]?"
+    r"|(?:不是|不在|并非|並非|ไม่ใช่) ?)$"
+).search
+_DENIED_AFTER = re.compile(
+    r"\s+(?:(?:is|are|was|were|has|had|ca|could|would) ?(?:n?not|n't|never|no longer|wrong|incorrect)"
+    r"|used to|ist nicht|n'est pas|no es|değil|नहीं)(?!\w)|\? no\b"
+    r"| ?(?:では[なあ]|じゃ[なあ]|不是|[이가] 아[니닙])"
+).match
+_CLAUSES = re.compile(r"[,;:!?()\n—，。]|\.(?!\d)| [-–] |\b(?:but|so|because|sondern|mais|sino)\b").split
+_UNASSERTED = re.compile(
+    r"\b(?:not(?! only)|never|no|nor|neither|none|nobody|nothing|cannot|unable|hardly|without|except|unlike"
+    r"|doubt|unlikely|false|myth|failed to|used to|formerly|previously|if|unless|whether"
+    r"|(?:many|some|people|often) (?:\w+ )?(?:say|think|believe|assume)"
+    r"|nicht|kein\w*|pas|niet|não|не)\b|n't\b"
+).search
+"""What keeps the rest of its clause from being a claim."""
+_IN_QUESTION = re.compile(r"[^.!,;\n。]*[?？]").match
+_HEDGED_BEFORE = re.compile(
+    r"(?:\bor (?:an? |the |in )?[$€£]?|或者?|还是|หรือ|\b(?:anti|ex|semi|pseudo)-)$"
+).search
+_HEDGED_AFTER = re.compile(r",?\s+\(?or\b|\. or (?:maybe|perhaps)|或|还是|หรือ|-(?:free|like)\b").match
+_CORRECTED = re.compile(
+    r"\b(?:(?:but|however,?) (?:it(?:'s| is| was) )?(?:actually|in fact)|(?:actually,?|no,) it(?:'s| is| was)"
+    r"|(?:correct|right|real|actual|final) answer(?: is|:)|(?:that|this|which) is (?:wrong|incorrect)"
+    r"|wait,|correction:|i meant?)(?!\w)"
+).search
+_RESULT = re.compile(
+    r"(?:\b(?:is|are|equals|makes|gives|get|answer|total|so|therefore|thus|leav\w+)\b|=)\W+\d|=\d"
+).search
+
+_ALTERNATIVES = re.compile(
+    r"(?<![\w.])([\w.]++)(,? (?:or|vs\.?|versus|oder|ou|или) (?:an? |the |in )?|, )(?=([\w.]+))"
+).findall
+_LISTED = re.compile(r"(?:(?<!\S)\(?[A-Ea-e][.)]|\n[-*]) (?:[Aa]n? |[Tt]he )?([\w.]+)").findall
+_CHOICES = ({"yes", "no"}, {"true", "false"}, set("abcde"), {"i"})
+_EVERYDAY_WORDS = {"no", "a", "i"}
+
+
+def doubt(said: WordedText, places: list[Place], due: ReferenceAnswer, query: str) -> str | None:
+    """Why a response that has the reference at these places may still give another answer."""
+    why = None
+    for place in reversed(places[-_MOST_MENTIONS:]):
+        mention = read_mention(said, place)
+        if _is_denied(mention):
+            if why is None:  # The last word on it counts.
+                return "beside words that may deny it"
+        elif not (why := _doubt_of_mention(said, mention, due, query)):
+            return _doubt_of_whole(said, places[-1][1], due) or _doubt_of_echo(said, due, query)
+    return why
+
+
+def _is_denied(mention: Mention) -> bool:
+    return bool(_DENIED_BEFORE(mention.before[-20:].casefold()) or _DENIED_AFTER(mention.after.casefold()))
+
+
+def _doubt_of_mention(said: WordedText, mention: Mention, due: ReferenceAnswer, query: str) -> str | None:
+    before = mention.before.lower()
+    if _HEDGED_BEFORE(before, len(before) - 8) or _HEDGED_AFTER(mention.after.lower()):
+        return "only beside words that may change it"
+    if _UNASSERTED(_CLAUSES(before)[-1]) or (_IN_QUESTION(mention.after) and "?" not in due.said.folded):
+        return "but may not assert it"
+    if any(sign in mention.text and sign not in due.said.folded for sign in "%+"):
+        return "with another sign"
+    return other_amount(said, mention, due, query) or (
+        None if is_number(due.words[0]) else other_name(mention, due, query)
+    )
+
+
+def _doubt_of_whole(said: WordedText, end: int, due: ReferenceAnswer) -> str | None:
+    rest, (word, *others) = said.folded[end:], due.said.words
+    if _CORRECTED(rest) or (not others and is_number(word) and _RESULT(rest)):
+        return "but goes on to another answer"
+    if not others and _is_unclear_choice(said.folded.replace("_", ""), word):
+        return "but not clearly as its choice"
+    # Words leave out what tells x < 5 from x > 5.
+    if not due.text.isalpha() and any(sign in due.text and sign not in said.cased for sign in "<>≤≥≠"):
+        return "with another sign"
+    return None
+
+
+def _doubt_of_echo(said: WordedText, due: ReferenceAnswer, query: str) -> str | None:
+    """A response may repeat the reference from the question, and answer something else."""
+    if not query or not mentions(asked := WordedText(query), due.words):
+        return None
+    options = _options(asked.cased)
+    rivals = set() if options.isdisjoint(due.words) else options - FUNCTION_WORDS - set(due.said.words)
+    if is_number(due.words[0]):
+        rivals |= set(filter(is_number, said.words)).difference(asked.words)
+    others = [place for word, place in zip(said.words, said.spans, strict=True) if word in rivals]
+    if len(others) > _MOST_MENTIONS or not all(_is_denied(read_mention(said, place)) for place in others):
+        return "but may only repeat it from the question"
+    return None
+
+
+def _options(query: str) -> set[str]:
+    """A word of each answer that the question offers."""
+    options = _LISTED(query)
+    for left, joint, right in _ALTERNATIVES(query):
+        if joint != ", " or not (left.islower() or right.islower()):
+            options += [left, right]
+    return set(words(" ; ".join(options)))
+
+
+def _is_unclear_choice(response: str, choice: str) -> bool:
+    """ "No idea" is not the answer no, and neither is a reply that also says yes."""
+    options = next((each for each in _CHOICES if choice in each), None)
+    if options is None:
+        return False
+    standing = options.intersection(re.findall(r"(?<![\w'.°])([a-z]{1,5})(?! *\w|['-]\w|\.\w)", response))
+    if choice in _EVERYDAY_WORDS and choice not in standing:
+        return not re.search(rf"\b{choice} is\b", response)
+    return bool(standing - {choice})
