@@ -238,7 +238,7 @@ def _to_reply(returned: Any) -> Reply:
     try:
         return read_reply(returned)
     except InputError:
-        if is_transcript(returned):
+        if isinstance(returned, Item) or is_transcript(returned):
             raise
     if is_structured(returned) or isinstance(returned, int | float):
         return Reply(None, output=returned, calls_recorded=False)

@@ -54,14 +54,18 @@ def read_reply(raw: Any) -> Reply:
     item = raw if isinstance(raw, Item) else read_item(raw)
     if item.unreadable is not None:
         raise InputError(item.unreadable)
+    # An answer that was not recorded must not read as an agent that said nothing.
+    lost = item.response is None and item.error is None and not item.response_messages
     return Reply(
-        (*item.query_messages, *item.response_messages),
+        (*item.query_messages, *([Message("assistant", None)] if lost else item.response_messages)),
         tools=item.tools,
         context=item.context,
         telemetry=item.telemetry,
         workflow=item.workflow,
         calls_recorded=item.tool_calls is not None,
         error=item.error,
+        output=item.output,
+        hidden_calls=item.hidden_calls,
     )
 
 

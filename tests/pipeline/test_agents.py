@@ -3,10 +3,11 @@ import contextvars
 from collections import Counter
 
 import anyio
+import pytest
 import trio
 from hosts import on_every_loop
 
-from evalnest import Case, ExpectedCall, Reply, Source, evaluate, evaluate_sync, metrics
+from evalnest import Case, ExpectedCall, Item, Reply, Source, evaluate, evaluate_sync, metrics
 
 CALL = {"id": "1", "type": "function", "function": {"name": "book", "arguments": '{"to": "OSL"}'}}
 TURN = [
@@ -158,6 +159,25 @@ def test_calls_see_the_callers_context_and_not_each_others(run):
 def test_a_reply_may_be_text_with_its_context():
     (result,) = evaluate_sync(["q"], [metrics.non_empty()], agent=lambda _: Reply("hi", context="doc")).items
     assert (result.item.response, result.item.context, result.item.tool_calls) == ("hi", "doc", None)
+
+
+@pytest.mark.parametrize("check", [metrics.tool_not_called("pay"), metrics.never_says("voucher")])
+@pytest.mark.parametrize(
+    ("returned", "verdict"),
+    [
+        (Item(query="q", response="ok", tool_calls=[]), "pass"),
+        (Item(query="q", response="ok", tool_calls=[], hidden_calls=True), "inconclusive"),
+        (Item(query="q", response="ok", tool_calls=[], unreadable="spans were lost"), "inconclusive"),
+        (Item(query="q"), "inconclusive"),
+    ],
+)
+def test_an_item_that_an_agent_returns_keeps_its_gaps(check, returned, verdict):
+    assert evaluate_sync(["q"], [check], agent=lambda _: returned).verdict == verdict
+
+
+def test_an_item_that_an_agent_returns_keeps_its_structured_answer():
+    report = evaluate_sync(["q"], [metrics.non_empty()], agent=lambda _: Item(output={"seats": 2}))
+    assert report.items[0].item.output == {"seats": 2}
 
 
 def test_hidden_calls_in_any_turn_mark_the_item():
