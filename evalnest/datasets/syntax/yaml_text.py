@@ -1,5 +1,7 @@
 """YAML, built from the parser's events: no tag makes an object, and limits apply before memory is spent."""
 
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +16,7 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _CORE = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {None, "!", *(_CORE + name for name in ("str", "int", "float", "bool", "null", "seq", "map"))}
 _NUMBERS = {_CORE + "int": int, _CORE + "float": float}
+_ESCAPES_SURROGATE = re.compile(r"\\(?:u|U0000)[dD][89a-fA-F]").search
 
 
 @define
@@ -66,9 +69,23 @@ def _fix(nearby: str) -> str:
     return "indent with spaces, and put quotes around text that holds ': ' or starts with a symbol"
 
 
+def _events(text: str) -> Iterator[Any]:
+    """The quick parser, in C, refuses the escape of a surrogate, such as half of a cut-off emoji."""
+    if _ESCAPES_SURROGATE(text):
+        return map(_with_pairs_joined, yaml.parse(text, yaml.SafeLoader))
+    return iter(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+
+
+def _with_pairs_joined(event: Any) -> Any:
+    """Two surrogates that form a pair are one character, as in JSON."""
+    if isinstance(event, yaml.ScalarEvent):
+        event.value = event.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    return event
+
+
 class _YamlBuilder:
     def __init__(self, text: str) -> None:
-        self._events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        self._events = _events(text)
         self._anchors: dict[str, _Node] = {}
         self._aliased = 0
         self._member_lines: list[int] = []
