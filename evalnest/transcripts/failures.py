@@ -30,7 +30,9 @@ _OPENING = re.compile(
     | An\ error\ occurred\ while\ invoking\ the\ function  # Semantic Kernel
     | The\ tool\ call\ (?:with\ name\ `[^`]*`\ is\ not\ part\ of|arguments\ are\ malformed)
     | Tool\ '[^']*'\ (?:timed\ out\ after|not\ found\.)
-    | \{'error':\ ['"](?!['"]|[Nn]one)  # A dict as Python writes it, which may hold more than literals.
+    | Exit\ code:?\ -?[1-9]\d*(?:\n|$) | CompletedProcess\(args=.*?,\ returncode=-?[1-9]
+    # A dict as Python writes it, which may hold more than literals.
+    | \{'error':\ ['"](?!['"]|[Nn]one|(?i:ok|success)['"])
     """,
     re.VERBOSE,
 ).match
@@ -38,22 +40,41 @@ _ENDINGS = (
     "Fix the errors and try again.",  # Pydantic AI
     "Please revise the arguments to match the function signature.",  # Semantic Kernel
 )
-_NO_ERROR = re.compile(r"(?i)(?:error: *)?(?:none|null|false|no errors?|ok|0)?\.?").fullmatch
+_NO_ERROR = re.compile(
+    r"(?i)(?:error: *)?(?:none|null|false|no[ _]errors?|ok|0|200|succeeded|"
+    r"(?:the )?(?:operation |request )?(?:completed )?success(?:ful|fully)?)?\.?"
+).fullmatch
 _LOG_LINE = re.compile(r"\s*\[?ERROR\]? ").match
-_STATUS_KEYS = ("status", "status_code", "statuscode")
-_WRAPPERS = ("result", "response", "output", "content", "structuredcontent", "structured_content", "json")
+# Keys are spelled as `_plain_key` gives them.
+_STATUS_KEYS = ("status", "statuscode")
+_WRAPPERS = ("result", "response", "output", "content", "structuredcontent", "json")
 """Keys under which a protocol or a framework puts what the tool returned."""
 _PAYLOADS = (*_WRAPPERS, "data", "body", "detail")
-_PROTOCOL = {"jsonrpc", "iserror", "is_error", "meta", "_meta"}
+_STAMPS = {
+    *("requestid", "traceid", "spanid", "correlationid", "timestamp", "apiversion"),
+    *("durationms", "elapsedms", "latencyms"),
+}
+"""Keys that a server adds to every response."""
+_PROTOCOL = {*_STAMPS, "jsonrpc", "iserror", "meta", "extensions"}
 _ENVELOPE = {
     *(*_STATUS_KEYS, *_PAYLOADS, *_PROTOCOL),
-    *("message", "msg", "details", "reason", "code", "success", "ok", "headers"),
+    *("message", "msg", "details", "reason", "code", "success", "ok", "headers", "metadata"),
+    *("stacktrace", "stack", "trace", "cause", "hint", "retryable", "retryafter", "documentationurl"),
 }
-_OPENS_AS_ENVELOPE = re.compile(
-    rf"""\{{\s*(?:"id":[^,]*,\s*)?["'](?i:{"|".join(sorted(_ENVELOPE))}|type|text)["']"""
-).match
-_HINTS = re.compile(r"fail|status\w*\W+[45]\d\d|http|exception|traceback|tool|please revise").search
+_PROBLEM = {*_ENVELOPE, "type", "title", "instance", "errors"}
+_EXIT_KEYS = ("exitcode", "returncode", "exitstatus")
+_COMMAND_KEYS = {"stdout", "stderr", "output", "command", "cmd"}
+_JOB_KEYS = {"id", "job", "jobid", "buildid", "taskid"}
+_OPENERS = {*_ENVELOPE, "type", "text", "title", "instance"}
+_FIRST_KEY = re.compile(r"""\{\s*(?:"id":[^,]*,\s*)?["']([\w-]{1,30})["']""").match
+_HINTS = re.compile(
+    r"fail|status\w*\W+[45]\d\d|code\W+[45]\d\d|http|exception|traceback|tool|please revise"
+).search
 """Each form of an error that has neither that word nor a false flag has one of these, in lower case."""
+_EXITS_BADLY = re.compile(r"(?:xit|eturn)[ _-]?(?:[cC]ode|[sS]tatus)\W+[1-9]").search
+_HAS_URI_TYPE = re.compile(r"""type\\*["']:\s*\\*["'](?:\w+:|\\*/)""").search
+_NOT_ZERO = re.compile(r"-?[1-9]\d*").fullmatch
+_URI = re.compile(r"https?:|urn:|tag:|about:|/").match
 _OPENS_AS_BLOCKS = re.compile(r"""\[\s*\{\s*["'](?:type|text|json)["']""").match
 _MOST_WRAPPINGS = 8
 _LONGEST_LITERAL = 10_000
@@ -78,7 +99,12 @@ def looks_like_error(result: str, depth: int = 0) -> bool:
         # Looking is quicker than parsing.
         if "rror" in text or "RROR" in text:
             return bool(_OPENING(text) or text.endswith(_ENDINGS)) or _holds_error(_parsed(text), depth)
-        if ("alse" in text and _has_flag(text)) or (_OPENS_AS_ENVELOPE(text) and _HINTS(text.lower())):
+        if (
+            ("alse" in text and _has_flag(text))
+            or ((key := _FIRST_KEY(text)) and _plain_key(key[1]) in _OPENERS and _HINTS(text.lower()))
+            or (("xit" in text or "eturn" in text) and _EXITS_BADLY(text))
+            or ("title" in text and _HAS_URI_TYPE(text))
+        ):
             return _holds_error(_parsed(text), depth)
     elif first == '"':  # A framework wrote the tool's text as JSON.
         inner = decoded(text) if text.startswith(('"{', '"[')) else None
@@ -111,11 +137,15 @@ def _holds_error(value: Any, depth: int) -> bool:
         return is_block and _holds_error(block.get("text", block.get("json")), depth + 1)
     if isinstance(value, str):
         return not _LOG_LINE(value) and looks_like_error(value, depth)
-    return isinstance(value, dict) and _reports_error(_by_lower_key(value), depth)
+    return isinstance(value, dict) and _reports_error(_by_plain_key(value), depth)
 
 
-def _by_lower_key(data: dict[Any, Any]) -> dict[str, Any]:
-    lowered = {str(key).lower(): value for key, value in data.items()}
+def _plain_key(key: str) -> str:
+    return key.lower().replace("_", "").replace("-", "")
+
+
+def _by_plain_key(data: dict[Any, Any]) -> dict[str, Any]:
+    lowered = {_plain_key(str(key)): value for key, value in data.items()}
     if "jsonrpc" in lowered:
         lowered.pop("id", None)
     return lowered
@@ -127,11 +157,9 @@ def _is_envelope(data: dict[str, Any]) -> bool:
 
 
 def _reports_error(data: dict[str, Any], depth: int) -> bool:
-    error = data.get("error")
-    # A fraction is a measurement, such as a standard error.
-    if error and not isinstance(error, float) and not (isinstance(error, str) and _NO_ERROR(error)):
+    if _names_error(data.get("error")) or _is_problem(data) or _is_failed_command(data):
         return True
-    if data.get("iserror") is True or data.get("is_error") is True:  # MCP's and Anthropic's
+    if data.get("iserror") is True or data.get("functionerror"):  # MCP's and Anthropic's; AWS Lambda's
         return True
     if data.get("success") is False or data.get("ok") is False:
         return True
@@ -146,15 +174,62 @@ def _reports_error(data: dict[str, Any], depth: int) -> bool:
     for key, inner in data.items():
         if inner and key in _PAYLOADS and _wraps_error(data, key, depth + 1):
             return True
+    if _is_graphql_error(data):
+        return True
     if any(map(data.get, ("data", "success", "ok", *_WRAPPERS))):
         return False
-    for code in map(data.get, _STATUS_KEYS):
-        if isinstance(code, (int, float)) and 400 <= code < 600:
-            return True
-    # Further in, a list of errors may be what was asked for, unless it is GraphQL's.
+    codes = (*_STATUS_KEYS, "code") if "message" in data or "msg" in data else _STATUS_KEYS
+    if status in ("fail", "failed", "failure") or any(_is_http_error(data.get(key)) for key in codes):
+        return True
+    # Further in, a list of errors may be what was asked for.
     errors = data.get("errors") if not depth or "data" in data else None
-    return status in ("fail", "failed", "failure") or bool(
-        (isinstance(errors, list) and errors) or data.get("error_message") or data.get("errormessage")
+    return bool(isinstance(errors, list) and errors) or any(
+        _names_error(data.get(key)) for key in ("errormessage", "errortype")
+    )
+
+
+def _names_error(error: Any) -> bool:
+    """Some APIs always fill their error field, if only with code 0 and "success"."""
+    if isinstance(error, dict):
+        return any(each and not _NO_ERROR(str(each)) for each in error.values())
+    # A fraction is a measurement, such as a standard error.
+    return bool(error) and not isinstance(error, float) and not (isinstance(error, str) and _NO_ERROR(error))
+
+
+def _is_http_error(code: Any) -> bool:
+    if isinstance(code, str):
+        return len(code) == 3 and code.isdecimal() and code[0] in "45"
+    return isinstance(code, int | float) and 400 <= code < 600
+
+
+def _is_problem(data: dict[str, Any]) -> bool:
+    """RFC 9457's problem details. Each member is optional, and one with a type may add its own."""
+    kind = data.get("type")
+    typed = isinstance(kind, str) and _URI(kind) is not None
+    if "status" in data:
+        described = "title" in data or "detail" in data
+        return _is_http_error(data["status"]) and (typed or (described and data.keys() <= _PROBLEM))
+    return typed and "title" in data and ("instance" in data or bool(re.search("prob|error", str(kind))))
+
+
+def _is_failed_command(data: dict[str, Any]) -> bool:
+    """A command that the tool ran, and not the record of a job that it looked up."""
+    inner = data.get("metadata") or data.get("outcome")  # where Codex and OpenAI's shell tool put it
+    ending = _by_plain_key(inner) | data if isinstance(inner, dict) else data
+    if not any(key in ending and _NOT_ZERO(str(ending[key])) for key in _EXIT_KEYS):
+        return False
+    if data.keys() - _EXIT_KEYS <= _ENVELOPE:
+        return True
+    return not _COMMAND_KEYS.isdisjoint(data) and _JOB_KEYS.isdisjoint(data)
+
+
+def _is_graphql_error(data: dict[str, Any]) -> bool:
+    """Beside partial data too: the fields that it names are missing from the answer."""
+    errors = data.get("errors")
+    if not (isinstance(errors, list) and errors and data.keys() <= {"data", "errors", *_PROTOCOL}):
+        return False
+    return all(isinstance(each, dict) and "message" in each for each in errors) and (
+        "data" in data or any(each.keys() & {"locations", "extensions"} for each in errors)
     )
 
 
@@ -164,7 +239,7 @@ def _wraps_error(envelope: dict[str, Any], key: str, depth: int) -> bool:
     if key in _WRAPPERS and envelope.keys() <= {*_WRAPPERS, *_PROTOCOL}:
         return _holds_error(inner, depth)
     inner = _parsed(inner) if isinstance(inner, str) else inner
-    fields = _by_lower_key(inner) if isinstance(inner, dict) else {}
+    fields = _by_plain_key(inner) if isinstance(inner, dict) else {}
     if str(fields.get("status")).lower().startswith("fail"):  # It may be a job's.
         del fields["status"]
     return _is_envelope(fields) and _holds_error(fields, depth)

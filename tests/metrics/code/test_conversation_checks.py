@@ -299,6 +299,27 @@ def test_glass_box_diagnostics():
         json.dumps({"content": [], "structuredContent": {"ok": False}}),
         json.dumps({"id": 1, "jsonrpc": "2.0", "result": {"content": [{"text": "Failed to connect"}]}}),
         '[{"json": {"error": "no such loan"}}]',
+        '{"error": {"code": 0, "message": "connection refused"}}',
+        '{"error": {"code": 7, "message": "ok"}}',
+        '{"code": 404, "message": "no such loan"}',
+        '{"message": "Not Found", "documentation_url": "https://example.com", "status": "404"}',
+        '{"data": null, "errors": [{"message": "bad query"}], "extensions": {"cost": 3}}',
+        '{"data": {"a": 1, "b": null}, "errors": [{"message": "forbidden", "path": ["b"]}]}',
+        '{"result": {"errors": [{"message": "bad query", "locations": [{"line": 1}]}]}}',
+        '{"errorMessage": "no such loan", "errorType": "KeyError", "requestId": "r1", "stackTrace": ["a"]}',
+        '{"errorType": "Error", "errorMessage": "", "trace": ["a"]}',
+        '{"StatusCode": 200, "FunctionError": "Unhandled", "ExecutedVersion": "$LATEST"}',
+        '{"type": "about:blank", "title": "Not Found", "status": 404}',
+        '{"title": "Not Found", "status": 404, "detail": "no such loan"}',
+        '{"balance": 30, "status": 403, "title": "No credit", "type": "/out-of-credit"}',
+        '{"type": "https://example.com/out-of-credit", "title": "No credit", "instance": "/a", "balance": 3}',
+        '{"stdout": "", "stderr": "No such file", "exit_code": 2}',
+        "{'args': ['make'], 'returncode': -9, 'stdout': '', 'truncated': False}",
+        '{"exitCode": 1}',
+        '{"output": "No such file", "metadata": {"exit_code": 1, "duration_seconds": 0.1}}',
+        json.dumps({"result": json.dumps({"command": "ls a", "return_code": 2})}),
+        "Exit code: 2\nNo such file",
+        "CompletedProcess(args=['ls', 'a'], returncode=2)",
     ],
 )
 def test_forms_of_a_failed_result(result):
@@ -313,7 +334,26 @@ def test_forms_of_a_failed_result(result):
         "Error: none",
         '{"id": "pay_1", "status": "failed"}',
         '{"jobs": [{"status": "error"}]}',
-        '{"data": {"a": 1}, "errors": [{"message": "b is deprecated"}]}',
+        '{"data": {"a": 1}, "errors": [], "extensions": {"cost": 3}}',
+        '{"data": {"job": {"errors": [{"message": "disk full"}]}}}',
+        '{"error": {"code": 0, "message": "success"}}',
+        '{"error": {"code": "200", "message": "OK", "details": null}, "data": [1]}',
+        '{"error_code": 0, "error_message": "Success", "request_id": "r1"}',
+        "{'error': 'success'}",
+        '{"id": "pay_1", "status": "failed", "request_id": "r1", "timestamp": 1}',
+        '{"request_id": "r1", "data": {"id": "pay_1", "status": "failed"}}',
+        '{"type": "payment", "title": "Rent", "status": "failed"}',
+        '{"job_id": 7, "errorMessage": "out of memory", "errorType": "Error", "stackTrace": []}',
+        '{"url": "/a", "title": "Not Found", "status": 404}',
+        '{"type": "https://schema.org/Book", "title": "Dune", "detail": "A novel"}',
+        '{"code": 415}',
+        '{"content": "KeyError: raised for a missing key", "metadata": {"page": 3}}',
+        '{"stdout": "exit_code: 1", "stderr": "Error: deprecated", "exit_code": 0}',
+        '{"output": "Error: disk full", "returncode": 0}',
+        '{"stdout": "returncode 1", "returncode": null}',
+        '{"job_id": 7, "status": "failed", "exit_code": 137, "stderr": "Killed"}',
+        '{"container": "web", "ExitCode": 1}',
+        "Exit code 1 means a general failure",
         "A KeyError: what Python raises for a missing key",
         "KeyError is raised for a missing key",
         "Error rates fell in May",
@@ -351,6 +391,23 @@ def test_results_that_only_mention_errors(result):
 )
 def test_a_wrapper_hides_no_form_of_an_error(text):
     assert looks_like_error(text) and looks_like_error(json.dumps({"result": text}))
+
+
+@pytest.mark.parametrize("key", ["request_id", "requestId", "trace-id", "timestamp"])
+@pytest.mark.parametrize(
+    "envelope",
+    [
+        {"status_code": 500},
+        {"status": "failed", "message": "no such loan"},
+        {"errors": [{"message": "bad query"}]},
+        {"error_message": "no such loan"},
+        {"result": {"error": "no such loan"}},
+        {"output": "Failed to connect"},
+    ],
+)
+def test_a_servers_stamp_hides_no_error(envelope, key):
+    assert looks_like_error(json.dumps(envelope | {key: "1"}))
+    assert looks_like_error(json.dumps({key: "1"} | envelope))
 
 
 def test_an_http_failure_is_an_error_but_a_record_of_one_is_not():
