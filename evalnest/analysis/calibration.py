@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from attrs import asdict, evolve, frozen
 
-from evalnest.formatting import line, score_summary
+from evalnest.formatting import count, line, score_summary
 from evalnest.model import Effect, InputError, Score, Share, State, UsageError, Verdict
 from evalnest.model.rollup import roll_up
 from evalnest.stats import agreement
@@ -83,6 +83,7 @@ class Calibration:
         higher_is_better: bool = True,
         unlabelled: int = 0,
         unreadable: int = 0,
+        erased_labels: int = 0,
         baseline: "Calibration | None" = None,
         corrected: CorrectedRate | None = None,
     ) -> None:
@@ -91,6 +92,8 @@ class Calibration:
         self.threshold = threshold
         self.unlabelled = unlabelled
         self.unreadable = unreadable
+        self.erased_labels = erased_labels
+        """How many labels were left out of the agreement, since their items were erased."""
         self.corrected = corrected
         """The rate that people would give all the items. None unless a random part of them is labelled."""
         self._sign = 1 if higher_is_better else -1
@@ -138,6 +141,8 @@ class Calibration:
             lines.append(f"{name}: {found}")
         if self.unreadable:
             lines.append(f"{self.unreadable:,} of the records could not be read")
+        if self.erased_labels:
+            lines.append(f"the agreement leaves out {count(self.erased_labels, 'label')} of erased items")
         return "\n  ".join(map(line, lines))
 
     @cached_property
@@ -173,6 +178,7 @@ class Calibration:
             "items": len(self.ratings) + self.unlabelled + self.unreadable,
             "unlabelled": self.unlabelled,
             "unreadable": self.unreadable,
+            "erased_labels": self.erased_labels,
             "positive": sum(rating.label.positive for rating in self.ratings),
             "measured": self.measured,
             "unknown": self.unknown,

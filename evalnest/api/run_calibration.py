@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from attrs import evolve
+
 from evalnest.actors.pipeline import Folder
 from evalnest.analysis.calibration import (
     UNSCORED,
@@ -110,11 +112,17 @@ class LabelledRun:
             cell = look_up(result.item.metadata, labels) if isinstance(labels, str) else labels[result.id]
             if result.item.unreadable is None and read_cell(cell) is not None:
                 labelled.append((result, cell, _score(result, key)))
+        unjoined: list[Any] = []
         if not isinstance(labels, str):
-            check_ids(labels, [result.id for result in results], [result.id for result in items[:3]])
+            ids, first = [result.id for result in results], [result.id for result in items[:3]]
+            # Stored labels of erased items go by their stand-ins' ids.
+            stand_ins = [result.id for result in results if result.item.unreadable == ERASED]
+            gone = check_ids(labels, ids, first, erased=population.erased - len(stand_ins))
+            unjoined = [labels[id] for id in (*gone, *stand_ins)]
         elif not labelled:
             raise InputError(f"no item of the run has a value at {labels!r}")
-        found = read_labels([cell for _, cell, _ in labelled], positive)
+        found = read_labels([*[cell for _, cell, _ in labelled], *unjoined], positive)
+        found, of_erased = found[: len(labelled)], [each.positive for each in found[len(labelled) :] if each]
         rated = [
             (result, label, score) for (result, _, score), label in zip(labelled, found, strict=True) if label
         ]
@@ -122,7 +130,8 @@ class LabelledRun:
             Rating.of(each.id, each.item.case, label, score, threshold) for each, label, score in rated
         ]
         if random_sample:
-            corrected = population.corrected(key, [(each, label.positive) for each, label, _ in rated])
+            sample = [(each, label.positive) for each, label, _ in rated]
+            corrected = population.corrected(key, sample, of_erased=of_erased)
         else:
             drawn = [label for label in stored if label.origin == RANDOM_QUEUE]
             corrected = population.corrected_by_queue(key, results, drawn) if drawn else None
@@ -133,6 +142,7 @@ class LabelledRun:
             threshold=shared_mark(score for *_, score in labelled) if threshold is None else threshold,
             unlabelled=len(items) - len(ratings) - unreadable,
             unreadable=unreadable,
+            erased_labels=len(of_erased),
             corrected=corrected if corrected and corrected.labels < corrected.items else None,
         )
 
@@ -179,11 +189,17 @@ def read_label_file(path: Folder, column: str) -> dict[str, Any]:
     return labels
 
 
-def check_ids(labelled: Collection[str], ids: Sequence[str], first: Sequence[str] = ()) -> None:
-    """A label that is dropped, or given to two items, would spoil a sample. `first` are examples of ids."""
+def check_ids(
+    labelled: Collection[str], ids: Sequence[str], first: Sequence[str] = (), *, erased: int = 0
+) -> list[str]:
+    """A label that is dropped, or given to two items, would spoil a sample. `first` are examples of ids.
+
+    Erased items have lost their ids, so as many labels as there are of those may fit no item. Returns them.
+    """
     counts = Counter(ids)
+    missing = [id for id in labelled if not counts[id]]
     for problem, found in (
-        ("no item has", [id for id in labelled if not counts[id]]),
+        ("no item has", missing if len(missing) > erased else []),
         ("several items have", [id for id in labelled if counts[id] > 1]),
     ):
         if found:
@@ -191,6 +207,7 @@ def check_ids(labelled: Collection[str], ids: Sequence[str], first: Sequence[str
                 f"{problem} the id of {len(found):,} of the labels, such as {found[0]!r}; "
                 f"the items' ids are {', '.join(first or ids[:3]) or 'none'} and so on"
             )
+    return missing
 
 
 def _names(name: str | None, key: str) -> bool:
@@ -228,18 +245,43 @@ class _Population:
     def unreadable(self) -> int:
         return sum(count for result, count in self._at(math.inf) if result.item.unreadable is not None)
 
+    @property
+    def erased(self) -> int:
+        return sum(count for result, count in self._at(math.inf) if result.item.unreadable == ERASED)
+
     def corrected(
-        self, key: str, sample: Iterable[tuple[ItemResult, bool]], moment: float = math.inf
+        self,
+        key: str,
+        sample: Iterable[tuple[ItemResult, bool]],
+        moment: float = math.inf,
+        of_erased: Sequence[bool] = (),
     ) -> CorrectedRate | None:
+        """`of_erased` are the sample's labels whose items were erased. Dropping them would bias the rate."""
         pairs = [(_score(each, key).value, good) for each, good in sample if _is_counted(each, key)]
         if not pairs:
             return None
-        others = Counter[float | None]()
+        others, covered, uncovered = Counter[float | None](), 0, 0
         for result, count in self._at(moment):
+            # No one can tell which erased item has which label, so the scores of all of them go unused.
+            nameless = bool(of_erased) and result.item.unreadable == ERASED
             if _is_counted(result, key):
-                others[_score(result, key).value] += count
-        others.subtract(value for value, _ in pairs)
-        return corrected_rate(pairs, list(others.elements()))
+                others[None if nameless else _score(result, key).value] += count
+                covered += count * nameless
+            else:
+                uncovered += count * nameless
+
+        def rate(labels: Sequence[bool]) -> CorrectedRate:
+            whole = [*pairs, *[(None, good) for good in labels]]
+            return corrected_rate(whole, list((others - Counter(value for value, _ in whole)).elements()))
+
+        if not uncovered:
+            return rate(of_erased)
+        # The metric did not apply to some erased items. Their labels may be the good ones, or the bad.
+        good, bad = sum(of_erased), of_erased.count(False)
+        least = max(0, len(of_erased) - uncovered)
+        low = rate(sorted(of_erased)[: min(covered, max(least, bad))])
+        high = rate(sorted(of_erased, reverse=True)[: min(covered, max(least, good))])
+        return evolve(low, value=(low.value + high.value) / 2, interval=(low.interval[0], high.interval[1]))
 
     def corrected_by_queue(
         self, key: str, labelled: Sequence[ItemResult], drawn: Sequence[Label]

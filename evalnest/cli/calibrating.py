@@ -82,6 +82,7 @@ def calibrate(
     from evalnest.cli.recordings import Recordings, reporting_unreadable
     from evalnest.cli.sources import named_sources
     from evalnest.journal import journal_file
+    from evalnest.journal.bodies import ERASED
 
     recordings = Recordings(reading)
     is_run = os.path.isfile(journal_file(reading.files[0]))
@@ -104,8 +105,8 @@ def calibrate(
             names = ", ".join(member.name for member in members)
             raise click.UsageError(f"{metric} is several metrics; calibrate one of {names}")
         items = list(reporting_unreadable(recordings))
-        if not isinstance(labels, str):
-            check_ids(labels, [item.id or "" for item in items])
+        ids, erased = [item.id or "" for item in items], sum(item.unreadable == ERASED for item in items)
+        gone = [] if isinstance(labels, str) else check_ids(labels, ids, erased=erased)
         result = calibrate_sync(
             items,
             sources[0] if sources else columns[0],
@@ -115,6 +116,7 @@ def calibrate(
             higher_is_better=not lower_is_better,
             random_sample=random_sample,
         )
+        result.erased_labels = len(gone)
     screen, summary = Screen(), result.summary()
     if as_json:
         screen.json(summary, indent=2)

@@ -37,7 +37,8 @@ def erase_items(reader: JournalReader, where: Callable[[Item], object]) -> int:
 def _replace(store: Store, positions: list[int], path: Path) -> int:
     db, values = store.db, [json.dumps(positions)]
     found = list(store.contents.items(f"i.{_AT}", values))
-    erase_labels(path, [str(each.item.id) for each in found])  # first, while their ids are still known
+    # First, while their ids are still known.
+    erase_labels(path, {str(each.item.id): _stand_in_id(each) for each in found})
     # An outcome may have outlived its item under retention, and then no one can tell whose it is.
     query = f"""
         SELECT number FROM records WHERE body IS NOT NULL
@@ -53,9 +54,14 @@ def _replace(store: Store, positions: list[int], path: Path) -> int:
     return len(found)
 
 
+def _stand_in_id(stored: StoredItem) -> str:
+    position, turn = stored.key
+    return f"erased-{position + 1}" + (f"/turn-{turn + 1}" if turn else "")
+
+
 def _stand_in(stored: StoredItem, cases: dict[str, str]) -> Iterator[Record]:
     item, (position, turn) = stored.item, stored.key
-    id = f"erased-{position + 1}" + (f"/turn-{turn + 1}" if turn else "")
+    id = _stand_in_id(stored)
     failed = item.error is not None or (item.workflow is not None and item.workflow.fault is not None)
     bare = Item(
         id=id,

@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from numbers import Real
 from os import PathLike
@@ -114,15 +114,21 @@ def labels_revision(folder: str | PathLike[str]) -> Hashable:
     return tuple(_read(folder, "SELECT count(*), max(time), total(time) FROM labels", []))
 
 
-def erase_labels(folder: str | PathLike[str], items: Collection[str]) -> int:
-    """Remove every label of those items from the file's bytes. Returns how many there were."""
+def erase_labels(folder: str | PathLike[str], stand_ins: Mapping[str, str]) -> None:
+    """Remove the labels of the items with those ids from the file's bytes.
+
+    The value of a random label stays, under the id of the item's stand-in. Without it, erasing the bad
+    items would raise the corrected rate.
+    """
     if not _file(folder).exists():
-        return 0
+        return
+    ids = [(storable(id), stand_in) for id, stand_in in stand_ins.items()]
     with _writing(folder) as db:
-        count = db.executemany("DELETE FROM labels WHERE item = ?", [[storable(id)] for id in items]).rowcount
+        keep = "UPDATE OR REPLACE labels SET item = ?, note = '' WHERE (item, origin) = (?, ?)"
+        db.executemany(keep, [(stand_in, id, RANDOM_QUEUE) for id, stand_in in ids])
+        db.executemany("DELETE FROM labels WHERE item = ?", [[id] for id, _ in ids])
         db.commit()
         db.execute("VACUUM")
-    return max(count, 0)
 
 
 def _text(name: str, given: object) -> str:

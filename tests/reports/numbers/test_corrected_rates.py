@@ -12,7 +12,7 @@ from evalnest import InputError, Item, Score, UsageError, erase, evaluate_sync, 
 from evalnest.api.calibration import calibrate_sync
 from evalnest.api.run_calibration import calibrate_run, corrected_rates
 from evalnest.cli import main
-from evalnest.journal import Label, add_label
+from evalnest.journal import Label, add_label, load_labels
 from evalnest.reports import Report
 from evalnest.stats.correction import corrected_rate
 from evalnest.stats.intervals import wilson
@@ -111,6 +111,48 @@ def test_erasing_failures_does_not_move_a_corrected_rate(run):
     before = corrected_rates(run)
     assert erase(run, where=lambda item: int(item.id) not in SAMPLE and lenient(item) < 0.5) > 50
     assert corrected_rates(run) == before
+
+
+def test_erasing_items_of_the_random_queue_does_not_move_a_corrected_rate(run):
+    label(run, origin="queue", note="Ann's address")
+    before, bad = corrected_rates(run), sum(not is_good(number) for number in SAMPLE)
+    erase(run, where=lambda item: not is_good(int(item.id)))
+    assert corrected_rates(run) == before
+    found = calibrate_run(run)
+    assert (found.corrected, found.erased_labels, found.measured) == (before["overall"], bad, 60 - bad)
+    kept = [each for each in load_labels(run) if not each.good]
+    assert len(kept) == bad and all(each.item.startswith("erased-") and not each.note for each in kept)
+
+
+def test_a_file_of_labels_outlives_erased_items_and_still_speaks_for_them(run):
+    write_labels(*[f"{number},{is_good(number)}" for number in SAMPLE])
+    erase(run, where=lambda item: not is_good(int(item.id)))
+    bad = sum(not is_good(number) for number in SAMPLE)
+    summary = calibrate("run --labels labels.csv --random-sample --json")
+    assert (summary["erased_labels"], summary["measured"], summary["items"]) == (bad, 60 - bad, 200)
+    low, high = summary["corrected_rate_interval"]
+    assert low < 0.3 < high < 0.5 and summary["corrected_rate_items"] == 200
+    assert summary["verdict"] == "inconclusive"
+    for line in ("run --labels labels.csv", "run --labels labels.csv -m non_empty"):
+        assert f"leaves out {bad} labels of erased items" in calibrate(line)
+
+
+def test_erased_items_excuse_no_more_labels_than_there_are_of_them(run):
+    write_labels("1,yes", "2,yes", "x9,no")
+    erase(run, where=lambda item: item.id == "1")
+    assert "no item has the id of 2 of the labels" in calibrate("run --labels labels.csv")
+
+
+@pytest.mark.parametrize("late_is_good", [True, False])
+def test_labels_of_erased_items_that_a_metric_may_not_cover_widen_its_rate(tmp_path, late_is_good):
+    def halfway(item):
+        return lenient(item) if int(item.id) < 100 else Score.not_applicable("late")
+
+    evaluate_sync([Item(id=str(n), response="x") for n in ITEMS], [halfway], journal=tmp_path)
+    labels = {n: is_good(n) if n < 100 else late_is_good for n in SAMPLE}
+    erase(tmp_path, where=lambda item: int(item.id) >= 50)
+    rate = calibrate_run(tmp_path, labels=labels, random_sample=True).corrected
+    assert rate.interval[0] < 0.3 < rate.interval[1] and rate.items == 100
 
 
 @pytest.mark.parametrize("origin", ["viewer", "api"])
