@@ -63,7 +63,7 @@ class BatchPipeline(Pipeline):
             self._inputs = list(self._inputs)
             cases = [each for each in self._inputs if isinstance(each, Case)]
             if not sources or any(case.metrics or case.expected_state is not None for case in cases):
-                sources += self._case_sources(cases, defaults=not sources)
+                sources += self._case_sources(cases, sources)
         if not sources:
             raise UsageError("there is nothing to evaluate with; give at least one source or metric")
         kept = None if settings.keep is None else EVENTS_KEPT
@@ -102,12 +102,12 @@ class BatchPipeline(Pipeline):
         self.finished_before: Collection[int] = ()
         """Positions that a resume left in the journal unread, since no one follows the events."""
 
-    def _case_sources(self, cases: Sequence[Case], *, defaults: bool) -> list[Source]:
+    def _case_sources(self, cases: Sequence[Case], shared: Sequence[Source]) -> list[Source]:
         from evalnest.actors.cases import case_source, check_expected_states  # it loads every metric
 
         repetitions = self.settings.repetitions
-        own = case_source(cases, repetitions, self.settings.judge, defaults=defaults)
-        if own is not None or not defaults:
+        own = case_source(cases, repetitions, self.settings.judge, shared)
+        if own is not None or shared:
             check_expected_states(cases, own, repetitions, shared=self._checks_state)
         return [] if own is None else [own]
 

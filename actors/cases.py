@@ -1,28 +1,44 @@
 """The source `case`: the checks that each case names for itself."""
 
 from collections.abc import Sequence
+from functools import cache
+from itertools import filterfalse
 from typing import Any
 
 from evalnest.actors.participants import describe_case, unchecked_state
 from evalnest.actors.source import CaseSource, Source
 from evalnest.metrics.catalogue import checks_state, fitting, needs_judge, replaced_defaults, resolve
+from evalnest.metrics.code.unchecked import version_mark
 from evalnest.model import Case, Item, Metric, UsageError
 
 NAME = "case"
 
 
-def case_source(cases: Sequence[Case], repetitions: int, judge: Any, *, defaults: bool) -> CaseSource | None:
+def case_source(
+    cases: Sequence[Case], repetitions: int, judge: Any, shared: Sequence[Source]
+) -> CaseSource | None:
     """None if no case has metrics. Raises `UsageError`, naming the case, for one that cannot be built.
 
-    With `defaults`, for a run that has no other source, each case's expectations are checked too.
+    In a run with no `shared` source, each case's expectations are checked too.
     """
+
+    @cache
+    def marks() -> tuple[str, ...]:
+        binding = [source for source in shared if source.required and source.sample == 1]
+        return tuple(version_mark(metric.fingerprint) for source in binding for metric in source.metrics)
+
+    def is_shared(given: Any) -> bool:
+        """Whether it stands in for a metric that every item of this run is held to."""
+        is_stand_in = isinstance(given, str) and given.startswith("unchecked:") and "@" in given
+        return is_stand_in and given.endswith(marks())
+
     built: dict[object, Sequence[Metric]] = {}
     known: dict[str, Metric] = {}
     numbers: dict[tuple[object, ...], int] = {}
     variants: list[Source] = []
     variant_at: list[int | None] = []
     for case in cases:
-        wanted = (*case.metrics, *(_default_checks(case, known) if defaults else ()))
+        wanted = (*filterfalse(is_shared, case.metrics), *(() if shared else default_checks(case, known)))
         names = tuple(given if isinstance(given, str) else id(given) for given in wanted)
         if names and names not in numbers:
             for name, given in zip(names, wanted, strict=True):
@@ -48,7 +64,7 @@ def check_expected_states(
                 raise unchecked_state(case)
 
 
-def _default_checks(case: Case, known: dict[str, Metric]) -> list[Metric]:
+def default_checks(case: Case, known: dict[str, Metric]) -> list[Metric]:
     """A check for each expectation that the case names no check of. Cases share the `known` ones."""
     named = replaced_defaults(case.metrics)
     expecting = Item(

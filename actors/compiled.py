@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from attrs import evolve
 
 from evalnest.actors.circuit import DefaultBreaker
-from evalnest.actors.source import CaseSource, Source
+from evalnest.actors.source import CaseSource, CommandLineSource, Source
 from evalnest.kernel import ProcessRuntime, Runtime
 from evalnest.model import (
     Cause,
@@ -89,7 +89,11 @@ class CompiledSource:
 
     @cached_property
     def description(self) -> SourceResult:
-        return SourceResult(name=self.name, required=self.source.required, metrics=self.fingerprints())
+        source = self.source
+        specs = source.specs if isinstance(source, CommandLineSource) else {}
+        return SourceResult(
+            name=self.name, required=source.required, metrics=self.fingerprints(), specs=specs
+        )
 
     @property
     def evaluator_keys(self) -> set[str]:

@@ -1,6 +1,6 @@
 """A source: metrics that are run, timed out and broken together, apart from all others."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Union
 
 from attrs import field, frozen
@@ -94,6 +94,14 @@ class Source:
         default="thread", validator=_check_runtime, kw_only=True
     )
     """Where users' functions and evaluators run."""
+
+
+@frozen(eq=False)
+class CommandLineSource(Source):
+    """A source whose metrics were named with `-m`."""
+
+    specs: Mapping[str, str] = field(kw_only=True)
+    """The text that named each metric, by its fingerprint."""
 
 
 @frozen(eq=False)

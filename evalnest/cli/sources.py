@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evalnest.actors import Source
+from evalnest.actors.source import CommandLineSource
 from evalnest.cli.options import JudgeOptions
 from evalnest.cli.screen import warn
 from evalnest.metrics.catalogue import needs_judge, resolve
 from evalnest.metrics.judged import Judge, Jury
-from evalnest.model import UsageError
+from evalnest.model import Metric, UsageError
 from evalnest.providers.local.entry import supported
 
 
@@ -28,17 +29,22 @@ def named_sources(specs: Sequence[str], judging: JudgeOptions) -> list[Source]:
     sources: list[Source] = []
     limits: dict[str, Any] = {"timeout": judging.timeout, "deadline": judging.deadline}
     if local := [spec for spec in specs if spec not in judged + entailed]:
-        sources.append(Source("local", map(resolve, local), timeout=judging.timeout))
+        sources.append(_source("local", {spec: resolve(spec) for spec in local}, timeout=judging.timeout))
     if entailed:
         unsure = jury if judging.unsure else None
-        models = [supported(spec.partition(":")[2] or None, unsure=unsure) for spec in entailed]
-        sources.append(Source("entailment", models, **limits))
+        models = {spec: [supported(spec.partition(":")[2] or None, unsure=unsure)] for spec in entailed}
+        sources.append(_source("entailment", models, **limits))
     if judged:
-        metrics = [resolve(spec, jury) for spec in judged]
+        metrics = {spec: resolve(spec, jury) for spec in judged}
         sources.append(
-            Source("judged", metrics, concurrency=judging.concurrency, combine=judging.combine, **limits)
+            _source("judged", metrics, concurrency=judging.concurrency, combine=judging.combine, **limits)
         )
     return sources
+
+
+def _source(name: str, named: Mapping[str, Sequence[Metric]], **options: Any) -> Source:
+    specs = {metric.fingerprint: spec for spec, metrics in named.items() for metric in metrics}
+    return CommandLineSource(name, named.values(), specs=specs, **options)
 
 
 def named_jury(judging: JudgeOptions) -> Jury:

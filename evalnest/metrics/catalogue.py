@@ -2,7 +2,7 @@
 
 import difflib
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,16 @@ from evalnest.metrics.entry import CatalogueEntry
 from evalnest.model import Metric, UsageError
 from evalnest.model.metric import Check
 
-__all__ = ["as_text", "checks_state", "entries", "fitting", "needs_judge", "replaced_defaults", "resolve"]
+__all__ = [
+    "as_text",
+    "checks_state",
+    "entries",
+    "fitting",
+    "needs_judge",
+    "replaced_defaults",
+    "resolve",
+    "specs_by_fingerprint",
+]
 _EXPECTATIONS = {"expected_output", "expected_calls", "expected_state"}
 
 
@@ -57,7 +66,10 @@ def replaced_defaults(checks: Iterable[Any]) -> set[str]:
     for check in checks:
         if isinstance(check, str):
             name, _, argument = map(str.strip, check.partition(":"))
-            names |= set() if argument and name in ("contains", "equals") else {name}
+            if name == "default":
+                names.add(argument)
+            elif not (argument and name in ("contains", "equals")):
+                names.add(name)
         elif not isinstance(check, Check) or check.reads is None or check.reads & _EXPECTATIONS:
             names.add(getattr(check, "name", ""))
     return names
@@ -70,6 +82,22 @@ def as_text(check: Any) -> str:
     if isinstance(check, Check) and (spec := _spec_of(check)):
         return spec
     return f"unchecked:{getattr(check, 'name', None) or getattr(check, '__name__', type(check).__name__)}"
+
+
+@functools.cache
+def specs_by_fingerprint() -> Mapping[str, str]:
+    """The text of `-m` for the default checks, and for each code metric that was given no argument."""
+    plain: dict[str, Metric] = {}
+    for entry in CODE_ENTRIES:
+        if (entry.argument or "[").startswith("["):
+            (plain[entry.name],) = resolve(entry.name)
+    specs = {metric.fingerprint: name for name, metric in plain.items()}
+    for check in fitting((), more=True):
+        # A default excuses a run that records no calls. The plain check does not, so it is preferred.
+        same = plain.get(check.name)
+        is_plain = isinstance(check, Check) and isinstance(same, Check) and check.settings[0] == same.settings
+        specs[check.fingerprint] = check.name if is_plain else f"default:{check.name}"
+    return specs
 
 
 @functools.lru_cache(maxsize=256)

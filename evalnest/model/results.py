@@ -122,6 +122,8 @@ class SourceResult:
     required: bool = True
     metrics: Mapping[str, str] = field(factory=dict)
     """The fingerprint of each top-level metric, by key."""
+    specs: Mapping[str, str] = field(factory=dict)
+    """By fingerprint, the text after `-m` that named a metric, so that an export can name it again."""
     scored: int = 0
     skipped: int = 0
     """Items that lost at least one measurement."""

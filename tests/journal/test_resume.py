@@ -12,6 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from attrs import evolve
 
 from evalnest import (
     Case,
@@ -131,9 +132,9 @@ def test_a_stored_run_is_rescored_without_its_agent(tmp_path):
 def test_failures_become_a_regression_dataset(tmp_path):
     history = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "hello"}]
     cases = [Case("good"), Case("bad", id="b", history=history, expected_output="good", tags=["t"])]
-    evaluate_sync(cases, [metrics.equals("good")], agent=lambda query, history: query, journal=tmp_path)
+    evaluate_sync(cases, [metrics.equals()], agent=lambda query, history: query, journal=tmp_path)
     assert export_failures(tmp_path, tmp_path / "regressions.jsonl") == 1
-    assert list(load_cases(tmp_path / "regressions.jsonl")) == cases[1:]
+    assert list(load_cases(tmp_path / "regressions.jsonl")) == [evolve(cases[1], metrics=["equals"])]
 
 
 def test_kills_at_random_moments_change_no_score_and_repeat_nothing_recorded(tmp_path, kills=4):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from evalnest.metrics import code
+from evalnest.metrics.code.defaults import fitting
 from evalnest.metrics.code.expectations import Mode
 from evalnest.metrics.code.unchecked import unchecked
 from evalnest.metrics.entry import CatalogueEntry
@@ -91,6 +92,13 @@ def _schema(text: str) -> Any:
     return schema if isinstance(schema, dict) else text
 
 
+def _default(name: str) -> Metric:
+    defaults = {check.name: check for check in fitting((), more=True)}
+    if name.strip() not in defaults:
+        raise UsageError(f"{name!r} is no default check; those are {', '.join(defaults)}")
+    return defaults[name.strip()]
+
+
 def _glass_box() -> Metric:
     from evalnest.metrics.benchmarks import glass_box_diagnostics
 
@@ -171,6 +179,8 @@ ENTRIES: tuple[CatalogueEntry, ...] = (
     _entry(code.workflow_tool_success, "No executor's tool call failed.", WORKFLOW, "[EXECUTOR]"),
     _entry(code.workflow_duration, "The workflow took at most this long.", (*WORKFLOW, *TELEMETRY),
            "SECONDS", _number),
+    CatalogueEntry(name="default", kind="code", summary="A check as it runs when no metric is named.",
+          build=_default, argument="NAME"),
     _entry(unchecked, "Stands for a check that cannot run, so it is never measured.", (), "WHAT"),
     CatalogueEntry(name="benchmark:telemetry", kind="benchmark", build=code.telemetry, needs=TELEMETRY,
           summary="Latency, tokens, cost, tool errors, retries and tool latency."),

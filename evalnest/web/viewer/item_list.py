@@ -76,10 +76,11 @@ def save_cases(visit: Visit) -> Response:
     from evalnest.datasets import write_cases
 
     journal = visit.run.journal
+    sources = journal.manifest().sources
     if ticked := [whole_number("record", each) for each in visit.form.getlist("record")]:
-        cases, lost = cases_of(journal.numbered(ticked).values())
+        cases, lost = cases_of(journal.numbered(ticked).values(), sources)
     else:
-        cases, lost = cases_of(journal.results(ItemSelection(visit, service=False).filter))
+        cases, lost = cases_of(journal.results(ItemSelection(visit, service=False).filter), sources)
     if not cases:
         raise UsageError("none of these items has a query or a goal, so there is nothing to run again")
     name = f"cases-{lost}-without-a-query-left-out.jsonl" if lost else "cases.jsonl"

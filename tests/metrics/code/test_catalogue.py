@@ -12,7 +12,7 @@ ITEM = Item(response="Booked: 10:30", tool_calls=[CALL], expected_calls=["book"]
 
 def test_every_code_metric_is_listed_under_its_functions_name():
     listed = {entry.name.removeprefix("benchmark:") for entry in ENTRIES}
-    assert listed - {"glass_box_diagnostics", "unchecked"} == set(code.__all__) - {"match"}
+    assert listed - {"glass_box_diagnostics", "unchecked", "default"} == set(code.__all__) - {"match"}
 
 
 def test_names_are_unique_across_the_catalogue():
@@ -20,7 +20,16 @@ def test_names_are_unique_across_the_catalogue():
     assert len(names) == len(set(names))
 
 
-@pytest.mark.parametrize("entry", [e for e in ENTRIES if e.kind == "code"], ids=lambda entry: entry.name)
+def test_a_default_check_can_be_named():
+    for check in catalogue.fitting((), more=True):
+        assert catalogue.resolve(f"default:{check.name}")[0].fingerprint == check.fingerprint
+    with pytest.raises(UsageError, match="'regex' is no default check"):
+        catalogue.resolve("default:regex")
+
+
+@pytest.mark.parametrize(
+    "entry", [e for e in ENTRIES if e.kind == "code" and e.name != "default"], ids=lambda entry: entry.name
+)
 def test_no_metric_passes_an_empty_item_and_each_can_travel(entry):
     argument = {"field": ":field", "regex": ":x", "workflow_duration": ":1", "output_schema": ":{}"}.get(
         entry.name, ""
