@@ -1,17 +1,14 @@
 """Whether a response that has the words of a reference gives them as its answer."""
 
 import re
+from itertools import islice
 
 from evalnest.metrics.code.answers.amounts import other_amount
 from evalnest.metrics.code.answers.names import other_name
-from evalnest.metrics.code.answers.reference import (
-    FUNCTION_WORDS,
-    Mention,
-    ReferenceAnswer,
-    is_number,
-    read_mention,
-)
-from evalnest.metrics.code.mentions import Place, mentions
+from evalnest.metrics.code.answers.reference import Mention, ReferenceAnswer, is_number, read_mention
+from evalnest.metrics.code.answers.rivals import is_announced, rivals
+from evalnest.metrics.code.mentions import Place
+from evalnest.metrics.code.scoring import show
 from evalnest.metrics.code.tokenization import WordedText, words
 
 _MOST_MENTIONS = 50
@@ -29,11 +26,17 @@ _DENIED_AFTER = re.compile(
 _CLAUSES = re.compile(r"[,;:!?()\n—，。]|\.(?!\d)| [-–] |\b(?:but|so|because|sondern|mais|sino)\b").split
 _UNASSERTED = re.compile(
     r"\b(?:not(?! only)|never|no|nor|neither|none|nobody|nothing|cannot|unable|hardly|without|except|unlike"
-    r"|doubt|unlikely|false|myth|failed to|used to|formerly|previously|if|unless|whether"
+    r"|doubt|unlikely|false|myth|failed to|used to|formerly|originally|previous|previously|if|unless|whether"
     r"|(?:many|some|people|often) (?:\w+ )?(?:say|think|believe|assume)"
     r"|nicht|kein\w*|pas|niet|não|не)\b|n't\b"
 ).search
 """What keeps the rest of its clause from being a claim."""
+_NOT_YET = re.compile(
+    r"\b(?:once|until|when|as soon as|tried|trying|expect\w*|hop\w+|to get|será|wird)\b"
+    r"|(?:\b(?:will|would|should|must|can|could|may|might|to)|'ll)(?: \w+ly| soon)? (?:be|get) $"
+    r"|\b(?:partially|partly|almost|nearly|being|feel|finished|to) $"
+).search
+_NO_LONGER = re.compile(" until").match
 _IN_QUESTION = re.compile(r"[^.!,;\n。]*[?？]").match
 _HEDGED_BEFORE = re.compile(
     r"(?:\bor (?:an? |the |in )?[$€£]?|或者?|还是|หรือ|\b(?:anti|ex|semi|pseudo)-)$"
@@ -42,16 +45,12 @@ _HEDGED_AFTER = re.compile(r",?\s+\(?or\b|\. or (?:maybe|perhaps)|或|还是|ห
 _CORRECTED = re.compile(
     r"\b(?:(?:but|however,?) (?:it(?:'s| is| was) )?(?:actually|in fact)|(?:actually,?|no,) it(?:'s| is| was)"
     r"|(?:correct|right|real|actual|final) answer(?: is|:)|(?:that|this|which) is (?:wrong|incorrect)"
-    r"|wait,|correction:|i meant?)(?!\w)"
+    r"|wait(?=[,.:…—])|correction:|i meant?)(?!\w)"
 ).search
 _RESULT = re.compile(
     r"(?:\b(?:is|are|equals|makes|gives|get|answer|total|so|therefore|thus|leav\w+)\b|=)\W+\d|=\d"
 ).search
 
-_ALTERNATIVES = re.compile(
-    r"(?<![\w.])([\w.]++)(,? (?:or|vs\.?|versus|oder|ou|или) (?:an? |the |in )?|, )(?=([\w.]+))"
-).findall
-_LISTED = re.compile(r"(?:(?<!\S)\(?[A-Ea-e][.)]|\n[-*]) (?:[Aa]n? |[Tt]he )?([\w.]+)").findall
 _CHOICES = ({"yes", "no"}, {"true", "false"}, set("abcde"), {"i"})
 _EVERYDAY_WORDS = {"no", "a", "i"}
 
@@ -65,7 +64,7 @@ def doubt(said: WordedText, places: list[Place], due: ReferenceAnswer, query: st
             if why is None:  # The last word on it counts.
                 return "beside words that may deny it"
         elif not (why := _doubt_of_mention(said, mention, due, query)):
-            return _doubt_of_whole(said, places[-1][1], due) or _doubt_of_echo(said, due, query)
+            return _doubt_of_whole(said, places, due) or _doubt_of_rivals(said, places, due, query)
     return why
 
 
@@ -75,9 +74,10 @@ def _is_denied(mention: Mention) -> bool:
 
 def _doubt_of_mention(said: WordedText, mention: Mention, due: ReferenceAnswer, query: str) -> str | None:
     before = mention.before.lower()
-    if _HEDGED_BEFORE(before, len(before) - 8) or _HEDGED_AFTER(mention.after.lower()):
-        return "only beside words that may change it"
-    if _UNASSERTED(_CLAUSES(before)[-1]) or (_IN_QUESTION(mention.after) and "?" not in due.said.folded):
+    if hedge := _HEDGED_BEFORE(before, len(before) - 8) or _HEDGED_AFTER(mention.after.lower()):
+        return f"only beside {show(hedge[0].strip(' ,.('))}"
+    is_asked = _IN_QUESTION(mention.after) and "?" not in due.said.folded
+    if is_asked or _UNASSERTED(_CLAUSES(before)[-1]) or _is_unfulfilled(mention, query):
         return "but may not assert it"
     if any(sign in mention.text and sign not in due.said.folded for sign in "%+"):
         return "with another sign"
@@ -86,11 +86,19 @@ def _doubt_of_mention(said: WordedText, mention: Mention, due: ReferenceAnswer, 
     )
 
 
-def _doubt_of_whole(said: WordedText, end: int, due: ReferenceAnswer) -> str | None:
-    rest, (word, *others) = said.folded[end:], due.said.words
+def _is_unfulfilled(mention: Mention, query: str) -> bool:
+    """An order that will be shipped is not shipped, though it may be so on Friday."""
+    if not mention.text.islower() or is_number(mention.text):
+        return False
+    found = _NOT_YET(_CLAUSES(mention.before.lower())[-1]) or _NO_LONGER(mention.after)
+    return found is not None and found[0].split()[0] not in words(query)
+
+
+def _doubt_of_whole(said: WordedText, places: list[Place], due: ReferenceAnswer) -> str | None:
+    rest, (word, *others) = said.folded[places[-1][1] :], due.said.words
     if _CORRECTED(rest) or (not others and is_number(word) and _RESULT(rest)):
         return "but goes on to another answer"
-    if not others and _is_unclear_choice(said.folded.replace("_", ""), word):
+    if not others and _is_unclear_choice(said, places, word):
         return "but not clearly as its choice"
     # Words leave out what tells x < 5 from x > 5.
     if not due.text.isalpha() and any(sign in due.text and sign not in said.cased for sign in "<>≤≥≠"):
@@ -98,34 +106,24 @@ def _doubt_of_whole(said: WordedText, end: int, due: ReferenceAnswer) -> str | N
     return None
 
 
-def _doubt_of_echo(said: WordedText, due: ReferenceAnswer, query: str) -> str | None:
-    """A response may repeat the reference from the question, and answer something else."""
-    if not query or not mentions(asked := WordedText(query), due.words):
-        return None
-    options = _options(asked.cased)
-    rivals = set() if options.isdisjoint(due.words) else options - FUNCTION_WORDS - set(due.said.words)
-    if is_number(due.words[0]):
-        rivals |= set(filter(is_number, said.words)).difference(asked.words)
-    others = [place for word, place in zip(said.words, said.spans, strict=True) if word in rivals]
-    if len(others) > _MOST_MENTIONS or not all(_is_denied(read_mention(said, place)) for place in others):
-        return "but may only repeat it from the question"
+def _doubt_of_rivals(said: WordedText, places: list[Place], due: ReferenceAnswer, query: str) -> str | None:
+    for place in islice(rivals(said, places, due, query), _MOST_MENTIONS):
+        if not _is_denied(rival := read_mention(said, place)):
+            return f"but its answer may be {show(rival.text)}"
     return None
 
 
-def _options(query: str) -> set[str]:
-    """A word of each answer that the question offers."""
-    options = _LISTED(query)
-    for left, joint, right in _ALTERNATIVES(query):
-        if joint != ", " or not (left.islower() or right.islower()):
-            options += [left, right]
-    return set(words(" ; ".join(options)))
-
-
-def _is_unclear_choice(response: str, choice: str) -> bool:
+def _is_unclear_choice(said: WordedText, places: list[Place], choice: str) -> bool:
     """ "No idea" is not the answer no, and neither is a reply that also says yes."""
     options = next((each for each in _CHOICES if choice in each), None)
     if options is None:
         return False
+    response = said.folded.replace("_", "")
+    if (choice == "yes" and "unfortunately" in response) or re.search(rf"\? {choice}\b", response):
+        return True
+    announced = next((place for place in reversed(places) if is_announced(said, place)), None)
+    if announced:  # Other options may have been ruled out on the way.
+        response = response[announced[0] - said.folded.count("_", 0, announced[0]) :]
     standing = options.intersection(re.findall(r"(?<![\w'.°])([a-z]{1,5})(?! *\w|['-]\w|\.\w)", response))
     if choice in _EVERYDAY_WORDS and choice not in standing:
         return not re.search(rf"\b{choice} is\b", response)

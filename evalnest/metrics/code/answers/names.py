@@ -36,13 +36,15 @@ _ASKS_THING = re.compile(r"(?i)\b(?:what|which|name)\b").search
 _NOUN_AFTER = re.compile(
     r" (?!today|tomorrow|outside|again|instead|right|most)([a-z]{3,})\b(?<!s)(?<!ed|ly)"
 ).match
+_ADDRESS_BEGAN, _ADDRESS_GOES_ON = re.compile(r"[a-z][.@]").match, re.compile(r"[.@][a-z]").match
 _PRONOUN_AFTER = re.compile(r" (?:I|you|we|he|she|it|they)\b").match
 _GRADE_SIGN = re.compile(r"[-–](?!\w)|[ -](?:minus|plus|negative|positive|sharp|flat)\b|[♯♭]").match
 
 
 def other_name(mention: Mention, due: ReferenceAnswer, query: str) -> str | None:
     """How what stands around the mention may make it the name of something else."""
-    if _is_in_longer_name(mention, due.text, query) or _is_in_compound(mention, query):
+    is_in_address = _ADDRESS_GOES_ON(mention.after) or _ADDRESS_BEGAN(mention.before[-2:])
+    if is_in_address or _is_in_longer_name(mention, due.text, query) or _is_in_compound(mention, query):
         return "only as part of a longer name"
     if _is_everyday_word(mention, due):
         return "only as an everyday word"

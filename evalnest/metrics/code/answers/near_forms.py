@@ -7,15 +7,20 @@ from functools import lru_cache
 from evalnest.metrics.code.answers import notations, units
 from evalnest.metrics.code.answers.names import KIND_WORDS
 from evalnest.metrics.code.answers.reference import FUNCTION_WORDS, ReferenceAnswer, is_number
+from evalnest.metrics.code.answers.rivals import names_same_option
 from evalnest.metrics.code.mentions import has_numbers
 from evalnest.metrics.code.tokenization import WordedText, words
 
 _ENDING = re.compile(r"(?<=[a-z]{3})(?:ies|ied|y|e?s|ed|ing|e)$").sub
+_DAY_OR_MONTH = re.compile(r"\w{3,6}day|\w{4,6}ber|\w{4,5}ary|march|april|august|sept|tues|thurs").fullmatch
 _LEAST_LIKENESS = 90
 """Colour is as like color as this, in percent, and Austria less like Australia."""
 _ACRONYMS = re.compile(r"\b[A-Z]{2,6}\b").findall
 _NAMES = re.compile(r"\b[A-Z][a-z]+(?: (?:(?:of|and|for|the) ){0,2}[A-Z][a-z]+)+").findall
-_NEGATION = re.compile(r"\b(?:no|not|nope|never|cannot|false|incorrect|wrong)\b|n't\b").search
+_NEGATION = re.compile(
+    r"\b(?:no(?! problem| worries)|not|nope|never|cannot|false|incorrect|wrong)\b|n't\b"
+).search
+_NOTHING = re.compile(r"\b(?:no|nothing|free|any)\b").search
 _ASSENT = re.compile(r"\b(?:y|yes|yeah|yep|true|correct|right|sure|indeed|absolutely|certainly)\b").search
 _UNIT_WORDS = {*units.NAMED, "square", "sq", "cubic"}
 _POLARITY = {"yes": True, "true": True, "no": False, "false": False}
@@ -26,6 +31,10 @@ def may_say_the_same(response: WordedText, due: ReferenceAnswer, query: str) -> 
         if _NEGATION(response.folded):
             return not is_yes
         return is_yes and (len(response.words) > 2 or _ASSENT(response.folded) is not None)
+    if due.words == ["0"] and _NOTHING(response.folded) and not any(map(is_number, response.words)):
+        return True
+    if names_same_option(response, due, query):
+        return True
     if _may_be_same_amount(response, due) or notations.have_same_date_or_time(
         response.folded, due.said.folded
     ):
@@ -56,7 +65,7 @@ def _may_be_same_amount(said: WordedText, due: ReferenceAnswer) -> bool:
         wanted = {total for *_, total in units.sums(due.said)}
     elif not due.unit and "%" not in said.folded and "percent" not in said.folded:
         return False
-    return bool(wanted) and not wanted.isdisjoint(units.amounts(said))
+    return bool(wanted) and not wanted.isdisjoint(units.amounts(notations.with_small_numbers(said)))
 
 
 def _has_letters(said: list[str], due: list[str]) -> bool:
@@ -89,7 +98,7 @@ def _has_every_word(said: list[str], due: list[str]) -> bool:
 
 @lru_cache(maxsize=4096)
 def _stem(word: str) -> str:
-    return _ENDING("", word)
+    return word[:3] if _DAY_OR_MONTH(word) else _ENDING("", word)
 
 
 def _has_initials(said: str, due: str) -> bool:

@@ -33,6 +33,7 @@ _REWRITES = [
         (r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2"),
         (r"(?<=\d)(?:\{,\}|\\,)(?=\d)", ","),
         (r"(?<=\d) ?(?:[x×*·]|\\times|\\cdot) ?10\^\{?(-?\d+)\}?", r"e\1"),
+        (r"\\(?:text|mathrm)\{|[{}_]", ""),  # What is left of LaTeX
         (r"(?<=\d)(?:[+ ]1/2| and a half)", ".5"),
         (r"([$€£][\d.]{1,12}) ?m\b", r"\1M"),
         (r"(?i)\b(?:minus|negative) (?=\d)", "-"),
@@ -49,16 +50,21 @@ _WHOLE_NUMBERS = re.compile(r"(?<![\d.,])(?:[1-9]\d{0,11}|0)(?![.,]?\d)").findal
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DAY, _MONTH = r"\d\d?(?:st|nd|rd|th)?", rf"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
 _DATES = re.compile(
-    rf"(?<!\d)(?:\d{{4}}[-/.年]\d\d?[-/.月]\d\d?|(?:\d\d?[-/.]\d\d?[-/.]"
-    rf"|(?:{_MONTH} {_DAY}|{_DAY}\.? (?:of )?{_MONTH}),? )\d{{4}})(?!\d)"
+    rf"(?<![\d/])(?:\d{{4}}[-/.年]\d\d?[-/.月]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{4}}"
+    rf"|(?:\b{_MONTH} {_DAY}|{_DAY}\.? (?:of )?{_MONTH})(?:,? \d{{4}})?)(?!\d)"
 ).findall
-_TIMES = re.compile(r"(?<![\d:.])(\d\d?)(?:[:.h](\d\d)|(?= ?[ap]\.?m\b))(?: ?([ap])\.?m\b)?").findall
+_TIMES = re.compile(r"(?<![\d:.])(\d\d?)(?:[:h](\d\d)|(?= ?[ap]\.?m\b))(?: ?([ap])\.?m\b)?").findall
 
 
 def in_one_notation(response: str, reference: str) -> tuple[WordedText, WordedText]:
     """Both without accents, and with the numbers that they may share in plain digits."""
     said, due = _plain(response), _plain(reference)
     return WordedText(_scaled(_in_digits(said, due))), WordedText(_scaled(_in_digits(due, said)))
+
+
+def with_small_numbers(said: WordedText) -> WordedText:
+    """With 1 year for a year, and 2 weeks for two weeks."""
+    return WordedText(_in_digits(re.sub(r"\ban? ", "1 ", said.folded), "1 2 3 4 5 6 7 8 9 10 11 12"))
 
 
 def _plain(text: str) -> str:
@@ -95,7 +101,7 @@ def _spelling(number: str, any_language: bool) -> re.Pattern[str]:
         patterns.append(pattern if is_unspaced(form) else rf"\b{pattern}\b")
     if any_language and 1 < int(number) < 40:
         patterns.append(rf"\b(?-i:{_format('number', 'en@numbers=roman').format(values)})\b")
-    return re.compile("|".join(patterns), re.IGNORECASE)
+    return re.compile(f"(?:{'|'.join(patterns)})-?", re.IGNORECASE)
 
 
 @cache
@@ -106,13 +112,14 @@ def _format(style: str, locale: str) -> Any:
 
 
 def have_same_date_or_time(response: str, reference: str) -> bool:
-    """Whether two folded texts have a date or a time with the same parts, and write it in different ways."""
-    for read in (_dates, _times):
-        if due := read(reference):
-            return any(
-                parts == wanted and form != own for form, parts in read(response) for own, wanted in due
-            )
-    return False
+    """Whether two folded texts may name one day in different ways, with or without its year, or one time."""
+    if due := _dates(reference):
+        return any(
+            form != own and parts[:2] == wanted[:2] and len({*parts[2:], *wanted[2:]}) < 2
+            for form, parts in _dates(response)
+            for own, wanted in due
+        )
+    return bool(times := _times(reference)) and not times.isdisjoint(_times(response))
 
 
 def _dates(text: str) -> list[tuple[str, list[int]]]:
@@ -125,10 +132,10 @@ def _dates(text: str) -> list[tuple[str, list[int]]]:
     return found
 
 
-def _times(text: str) -> list[tuple[str, list[int]]]:
-    """The half of the day as each time names it, and its hour out of 24 and its minute."""
-    text = text.replace("midnight", "12 am").replace(" noon", " 12 pm")
-    return [
-        (half, [int(hour) % 12 + 12 * (half == "p") if half else int(hour), int(minute or 0)])
+def _times(text: str) -> set[tuple[int, int]]:
+    """Each time's hour out of 24, and its minute."""
+    text = re.sub(r"\b(?:noon|midday)", "12 pm", text.replace("midnight", "12 am"))
+    return {
+        (int(hour) % 12 + 12 * (half == "p") if half else int(hour), int(minute or 0))
         for hour, minute, half in _TIMES(text)
-    ]
+    }
