@@ -18,8 +18,14 @@ _DENIAL = re.compile(
     """,
     re.VERBOSE,
 ).match
+_REFUSALS = (
+    "bad request|unauthorized|forbidden|too many requests|internal server error|bad gateway"
+    "|service unavailable|gateway time-?out|not authenticated|bad credentials|permission denied"
+    "|rate limit exceeded|(?:request|connection) timed out|connection refused"
+)
+_IS_REFUSAL = re.compile(rf"(?i)(?:[45]\d\d:? (?:not found|{_REFUSALS})\b.*|(?:{_REFUSALS})\.?)").fullmatch
 _OPENING = re.compile(
-    r"""(?:Error|ERROR)(?![\w-])  # The word itself, not "Errors: 0", "Error-free" or "Error rates fell".
+    r"""(?:❌\ )?(?:Error|ERROR)(?![\w-])  # Not "Errors: 0", "Error-free" or "Error rates fell".
         (?!\ (?:rates?|handling|budgets?|bars?|counts?|logs?|margins?|corrections?|codes)\b)
     | error: | Failed\ to\ [a-z] | HTTP(?:/[\d.]+|\ Error)?\ [45]\d\d(?::|$|\ [A-Z])
     | (?:Uncaught\ )?(?:\w{1,40}\.){0,8}(?:[A-Z]\w{0,60})?(?:Error|Exception)
@@ -31,6 +37,13 @@ _OPENING = re.compile(
     | The\ tool\ call\ (?:with\ name\ `[^`]*`\ is\ not\ part\ of|arguments\ are\ malformed)
     | Tool\ '[^']*'\ (?:timed\ out\ after|not\ found\.)
     | Exit\ code:?\ -?[1-9]\d*(?:\n|$) | CompletedProcess\(args=.*?,\ returncode=-?[1-9]
+    | [45]\d\d\ (?:Client|Server)\ Error: | HTTPS?ConnectionPool\(host=  # requests
+    | (?:Client|Server)\ error\ '[45]\d\d  # httpx
+    | Request\ failed\ with\ status\ code | connect\ E[A-Z]{4,}\b  # axios, Node
+    | An\ error\ occurred\ \(\w+\)\ when\ calling  # boto3
+    | \([\w.]{1,60}Error\)\  | \d+\ validation\ errors?\ for\   # SQLAlchemy, pydantic
+    | \[Errno\ -?\d | fatal:\  | Unable\ to\ connect\b | <html>\s*<head>\s*<title>[45]\d\d\ [A-Z]
+    | [\w/]{1,20}:\ .{1,200}:\ (?:command\ not\ found|No\ such\ file\ or\ directory|Permission\ denied)$
     # A dict as Python writes it, which may hold more than literals.
     | \{'error':\ ['"](?!['"]|[Nn]one|(?i:ok|success)['"])
     """,
@@ -60,15 +73,17 @@ _ENVELOPE = {
     *(*_STATUS_KEYS, *_PAYLOADS, *_PROTOCOL),
     *("message", "msg", "details", "reason", "code", "success", "ok", "headers", "metadata"),
     *("stacktrace", "stack", "trace", "cause", "hint", "retryable", "retryafter", "documentationurl"),
+    *("moreinfo", "errcode", "errmsg"),
 }
 _PROBLEM = {*_ENVELOPE, "type", "title", "instance", "errors"}
 _EXIT_KEYS = ("exitcode", "returncode", "exitstatus")
 _COMMAND_KEYS = {"stdout", "stderr", "output", "command", "cmd"}
 _JOB_KEYS = {"id", "job", "jobid", "buildid", "taskid"}
-_OPENERS = {*_ENVELOPE, "type", "text", "title", "instance"}
+_OPENERS = {*_ENVELOPE, "kind", "type", "text", "title", "instance"}
 _FIRST_KEY = re.compile(r"""\{\s*(?:"id":[^,]*,\s*)?["']([\w-]{1,30})["']""").match
 _HINTS = re.compile(
     r"fail|status\w*\W+[45]\d\d|code\W+[45]\d\d|http|exception|traceback|tool|please revise"
+    rf"|errcode|field required|not found|{_REFUSALS}"
 ).search
 """Each form of an error that has neither that word nor a false flag has one of these, in lower case."""
 _EXITS_BADLY = re.compile(r"(?:xit|eturn)[ _-]?(?:[cC]ode|[sS]tatus)\W+[1-9]").search
@@ -112,7 +127,9 @@ def looks_like_error(result: str, depth: int = 0) -> bool:
         return depth < _MOST_WRAPPINGS and looks_like_error(text, depth + 1)
     elif first == "[" and _OPENS_AS_BLOCKS(text):
         return _holds_error(_parsed(text), depth)
-    return not _NO_ERROR(text) if first != "{" and _OPENING(text) else text.endswith(_ENDINGS)
+    if first != "{" and (_OPENING(text) or (len(text) < 100 and _IS_REFUSAL(text))):
+        return not _NO_ERROR(text)
+    return text.endswith(_ENDINGS)
 
 
 def _has_flag(text: str) -> bool:
@@ -164,7 +181,7 @@ def _reports_error(data: dict[str, Any], depth: int) -> bool:
     if data.get("success") is False or data.get("ok") is False:
         return True
     status = str(data.get("status", data.get("type"))).lower()
-    if status == "error":
+    if status == "error" or _is_vendor_error(data, status):
         return True
     if status == "text" and "text" in data:
         return _holds_error(data["text"], depth + 1)
@@ -181,10 +198,13 @@ def _reports_error(data: dict[str, Any], depth: int) -> bool:
     codes = (*_STATUS_KEYS, "code") if "message" in data or "msg" in data else _STATUS_KEYS
     if status in ("fail", "failed", "failure") or any(_is_http_error(data.get(key)) for key in codes):
         return True
+    said = data.get("message") or data.get("detail")
+    if isinstance(said, str) and status == "none" and (said == "Not Found" or _IS_REFUSAL(said)):
+        return True
     # Further in, a list of errors may be what was asked for.
     errors = data.get("errors") if not depth or "data" in data else None
     return bool(isinstance(errors, list) and errors) or any(
-        _names_error(data.get(key)) for key in ("errormessage", "errortype")
+        _names_error(data.get(key)) for key in ("errormessage", "errormessages", "errortype", "errcode")
     )
 
 
@@ -194,6 +214,18 @@ def _names_error(error: Any) -> bool:
         return any(each and not _NO_ERROR(str(each)) for each in error.values())
     # A fraction is a measurement, such as a standard error.
     return bool(error) and not isinstance(error, float) and not (isinstance(error, str) and _NO_ERROR(error))
+
+
+def _is_vendor_error(data: dict[str, Any], status: str) -> bool:
+    detail = data.get("detail")
+    invalid = detail[0] if len(data) == 1 and isinstance(detail, list) and detail else None
+    return (
+        data.get("object") == "error"  # Notion
+        or (data.get("kind") == "Status" and status == "failure")  # Kubernetes
+        or (status.endswith("exception") and data.keys() == {"type", "message"})  # AWS
+        or (status.endswith(("_denied", "_request", "_limit")) and "errormessage" in data)  # Google Maps
+        or (isinstance(invalid, dict) and invalid.keys() >= {"loc", "msg"})  # FastAPI
+    )
 
 
 def _is_http_error(code: Any) -> bool:
