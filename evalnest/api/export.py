@@ -60,6 +60,11 @@ def _failed_checks(result: ItemResult, case: Case, sources: Mapping[str, SourceR
     from evalnest.actors.cases import NAME, default_checks
     from evalnest.metrics.catalogue import specs_by_fingerprint
 
+    if result.item.error is not None:  # A crash fails every metric, though none has a score.
+        for each in sources.values():
+            if each.required and each.name != NAME:
+                yield from (_as_text(key, key.partition(":")[2], each) for key in each.metrics)
+        return
     for key, score in result.scores.items():
         if score.verdict is not Verdict.FAIL:
             continue

@@ -97,6 +97,18 @@ def test_a_failed_expectation_is_checked_beside_other_sources(tmp_path, recorded
     assert list(again.metrics) == ["case:contains"] and exported(again, tmp_path) == case
 
 
+def test_a_case_that_crashed_is_held_to_every_required_metric(tmp_path):
+    def crashing(query):
+        raise ValueError("boom")
+
+    sources = [metrics.contains(), Source("extra", metrics.token_f1(), required=False)]
+    case = exported(
+        evaluate_sync([Case("Where?", expected_output="Oslo")], sources, agent=crashing), tmp_path
+    )
+    assert case.metrics == ("contains",)
+    assert [verdict_of(case, answer, metrics.non_empty()) for answer in ("Rome", "Oslo")] == ["fail", "pass"]
+
+
 def test_a_recorded_score_cannot_be_measured_again(tmp_path):
     case = scored_and_exported(tmp_path, paying(), "-m", "field:reward")
     assert (case.metrics, verdict_of(case, paying())) == (("unchecked:reward",), "inconclusive")
