@@ -140,7 +140,7 @@ class Calibration:
             found = score.reason if score.value is None else f"{score.value:.3f}, needs {score.threshold:g}"
             lines.append(f"{name}: {found}")
         if self.unreadable:
-            lines.append(f"{self.unreadable:,} of the records could not be read")
+            lines.append(f"{self.unreadable:,} of the records could not be read, or were erased")
         if self.erased_labels:
             lines.append(f"the agreement leaves out {count(self.erased_labels, 'label')} of erased items")
         return "\n  ".join(map(line, lines))

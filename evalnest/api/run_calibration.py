@@ -121,6 +121,11 @@ class LabelledRun:
             unjoined = [labels[id] for id in (*gone, *stand_ins)]
         elif not labelled:
             raise InputError(f"no item of the run has a value at {labels!r}")
+        elif random_sample and population.erased:
+            raise InputError(
+                f"erased items lost any label at {labels!r}, so the rest are no random sample of the run; "
+                "give all the labels by id (--labels FILE), or leave out random_sample (--random-sample)"
+            )
         found = read_labels([*[cell for _, cell, _ in labelled], *unjoined], positive)
         found, of_erased = found[: len(labelled)], [each.positive for each in found[len(labelled) :] if each]
         rated = [
@@ -203,8 +208,9 @@ def check_ids(
         ("several items have", [id for id in labelled if counts[id] > 1]),
     ):
         if found:
+            spared = f" (erased items account for {erased:,})" if erased and found is missing else ""
             raise InputError(
-                f"{problem} the id of {len(found):,} of the labels, such as {found[0]!r}; "
+                f"{problem} the id of {len(found):,} of the labels{spared}, such as {found[0]!r}; "
                 f"the items' ids are {', '.join(first or ids[:3]) or 'none'} and so on"
             )
     return missing

@@ -249,3 +249,11 @@ def test_a_recorded_column_is_corrected_only_when_the_sample_is_declared_random(
     )
     with pytest.raises(UsageError, match="recorded score for every item"):
         calibrate_sync(items, lenient, label="good", random_sample=True)
+
+
+def test_labels_in_metadata_are_no_random_sample_once_items_are_erased(tmp_path):
+    items = [Item(id=str(n), response="x", metadata={"good": is_good(n)}) for n in SAMPLE]
+    evaluate_sync(items, [lenient], journal=tmp_path)
+    erase(tmp_path, where=lambda item: item.id == items[0].id)
+    with pytest.raises(InputError, match="no random sample"):
+        calibrate_run(tmp_path, "lenient", labels="good", random_sample=True)
