@@ -169,7 +169,9 @@ class _Printer:
 
     def _notes(self, table: Table) -> Iterator[str]:
         for row in () if table.stacked else table.rows:
-            if notes := [cell.note for cell in row if cell.note]:
-                yield f"{row[0].text}: {', '.join(notes)}"
+            notes = [(name, cell.note) for name, cell in zip(table.head, row, strict=True) if cell.note]
+            if notes:
+                named = [f"{note} by {name}" if note.endswith(" measured") else note for name, note in notes]
+                yield f"{row[0].text}: {', '.join(named if len(notes) > 1 else [notes[0][1]])}"
         if table.note:
             yield table.note
