@@ -5,10 +5,12 @@ from typing import Any
 
 from evalnest.metrics.code.answers import units
 from evalnest.metrics.code.answers.doubts import doubt
+from evalnest.metrics.code.answers.names import without_kind
 from evalnest.metrics.code.answers.near_forms import may_say_the_same
 from evalnest.metrics.code.answers.reference import ReferenceAnswer, read_reference
+from evalnest.metrics.code.answers.restating import restated
 from evalnest.metrics.code.differences import describe_difference
-from evalnest.metrics.code.mentions import mentions
+from evalnest.metrics.code.mentions import Place, mentions
 from evalnest.metrics.code.numbers import NUMBER, spellings
 from evalnest.metrics.code.scoring import show
 from evalnest.metrics.code.tokenization import WordedText, comparable, fold
@@ -79,16 +81,25 @@ def json_in(response: str) -> Any:
 
 def _holds(response: str, due: ReferenceAnswer, query: str) -> bool:
     said = WordedText(response)
-    places = mentions(said, due.words)
-    if due.unit:
-        places = [each for each in places if units.may_be_in(due.unit, said.folded, each)]
-    if places:
-        if why := doubt(said, places, due, query):
+    found = _find(said, due)
+    if not found and (other := restated(said.cased, due)) != said.cased:
+        found = _find(WordedText(other), due)
+    if not found and (short := without_kind(due, query)):
+        found = _find(said, short)
+    if found:
+        if why := doubt(*found, query):
             raise Undecided(f"the response has {show(due.text)} {why}")
         return True
     if may_say_the_same(said, due, query):
         raise Undecided(f"the response may have {show(due.text)} in another form")
     return False
+
+
+def _find(said: WordedText, due: ReferenceAnswer) -> tuple[WordedText, list[Place], ReferenceAnswer] | None:
+    places = mentions(said, due.words)
+    if due.unit:
+        places = [each for each in places if units.may_be_in(due.unit, said.folded, each)]
+    return (said, places, due) if places else None
 
 
 def _number(text: str) -> list[str] | None:

@@ -8,7 +8,8 @@ from evalnest.metrics.code.tokenization import WordedText, fold, words
 
 _CHANGED_BEFORE = re.compile(
     r"(?:\b(?:minus|negative|(?:more|less|\w+er) than|at (?:least|most)|up to|over|under|above|below|step"
-    r"|before|after|prior to|between(?: \S+ and)?|root of|half of) |\b(?:pre|post)-"
+    r"|before|after|prior to|between(?: \S+ and)?|root of|half of"
+    r"|point|(?:hundred|thousand)(?: and)?) |\b(?:pre|post)-"
     r"|\d ?(?:[-–—~至到/^,]|to|through|and(?: a)?) ?(?<!\d, )|\bsqrt ?|frac\d*"
     r"|[<≤≥≠±√负負] ?|[^-=\n]>=? ?|^>|百分之)[$€£]?$"
 ).search

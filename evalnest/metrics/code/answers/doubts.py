@@ -48,7 +48,7 @@ _CORRECTED = re.compile(
     r"|wait(?=[,.:…—])|correction:|i meant?)(?!\w)"
 ).search
 _RESULT = re.compile(
-    r"(?:\b(?:is|are|equals|makes|gives|get|answer|total|so|therefore|thus|leav\w+)\b|=)\W+\d|=\d"
+    r"(?:\b(?:is|are|equals|makes|gives|get|answer|total|now has|so|therefore|thus|leav\w+)\b|=)\W+\d|=\d"
 ).search
 
 _CHOICES = ({"yes", "no"}, {"true", "false"}, set("abcde"), {"i"})
@@ -122,8 +122,8 @@ def _is_unclear_choice(said: WordedText, places: list[Place], choice: str) -> bo
     if (choice == "yes" and "unfortunately" in response) or re.search(rf"\? {choice}\b", response):
         return True
     announced = next((place for place in reversed(places) if is_announced(said, place)), None)
-    if announced:  # Other options may have been ruled out on the way.
-        response = response[announced[0] - said.folded.count("_", 0, announced[0]) :]
+    if announced:  # The other options may be discussed before or after.
+        response = re.split(r"[.):\n]", said.folded[announced[0] :].replace("_", ""), maxsplit=1)[0]
     standing = options.intersection(re.findall(r"(?<![\w'.°])([a-z]{1,5})(?! *\w|['-]\w|\.\w)", response))
     if choice in _EVERYDAY_WORDS and choice not in standing:
         return not re.search(rf"\b{choice} is\b", response)

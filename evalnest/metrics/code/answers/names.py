@@ -2,7 +2,7 @@
 
 import re
 
-from evalnest.metrics.code.answers.reference import FUNCTION_WORDS, Mention, ReferenceAnswer
+from evalnest.metrics.code.answers.reference import FUNCTION_WORDS, Mention, ReferenceAnswer, read_reference
 from evalnest.metrics.code.tokenization import fold
 
 _RENAMING = re.compile(
@@ -39,6 +39,13 @@ _NOUN_AFTER = re.compile(
 _ADDRESS_BEGAN, _ADDRESS_GOES_ON = re.compile(r"[a-z][.@]").match, re.compile(r"[.@][a-z]").match
 _PRONOUN_AFTER = re.compile(r" (?:I|you|we|he|she|it|they)\b").match
 _GRADE_SIGN = re.compile(r"[-–](?!\w)|[ -](?:minus|plus|negative|positive|sharp|flat)\b|[♯♭]").match
+
+
+def without_kind(due: ReferenceAnswer, query: str) -> ReferenceAnswer | None:
+    """To one who asks which river, the Amazon River is the Amazon."""
+    *name, kind = due.text.split()
+    is_asked = name and fold(kind) in KIND_WORDS and fold(kind) in fold(query)
+    return short if is_asked and (short := read_reference(" ".join(name))).words else None
 
 
 def other_name(mention: Mention, due: ReferenceAnswer, query: str) -> str | None:

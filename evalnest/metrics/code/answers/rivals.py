@@ -11,12 +11,13 @@ from evalnest.metrics.code.tokenization import WordedText, words
 
 _BOLD = re.compile(r"\*\*[^*\n]{1,200}\*\*|\\boxed\{[^\n]{1,200}\}").finditer
 _ANNOUNCES = re.compile(
-    r"(?:\b(?:answer|antwort|réponse|respuesta|actually|total|makes|gives|equals|get|leaves|leaving)\b"
+    r"(?:\b(?:answer|choice|antwort|réponse|respuesta|actually|total|makes|gives|equals|get|leaves|leaving)\b"
     r"(?: (?:is|of|option))?|[=≈]|\d (?:is|are)|答案是?)\W*$|\b(?:so|therefore|thus|hence)\b[^\d.\n]*$"
 ).search
 _OPENS_SENTENCE = re.compile(r"(?:^|[.!?:\n])\W*$").search
 _AS_SUBJECT = re.compile(r"\** (?:is|was|has|had|won|beat|wrote|made|\w+ed|[A-Z]\w+)\b|\**\.").match
 _CAPITALISED = re.compile(r"(?:\b[A-Z](?:\w+|\.) )+$").search
+_HEADING_ENDS = re.compile(r"[^*\n]{0,40}(?::\*\*|\*\*:)").match
 _NO_NAMES = FUNCTION_WORDS | KIND_WORDS | {"yes", "no", "sure", "ok", "okay", "done", "thanks", "hi", "hello"}
 _YEAR = re.compile(r"1\d{3}|20\d\d").fullmatch
 _ALTERNATIVES = re.compile(
@@ -42,9 +43,11 @@ def rivals(said: WordedText, places: list[Place], due: ReferenceAnswer, query: s
     known.update(asked.words, due.said.words)
     echoed = set() if announced else _echo_rivals(said, asked, due)
     for word, place in zip(said.words, said.spans, strict=True):
-        is_prominent = place[0] < first or (bold and _is_inside(place, bold))
-        is_new = is_prominent and word not in known and not (word.isalpha() and word[:5] in known)
-        if word in echoed or (is_new and _is_same_kind(said, word, place, due)):
+        is_bold = bool(bold) and _is_inside(place, bold)
+        is_new = (is_bold or place[0] < first) and not (
+            word in known or (word.isalpha() and word[:5] in known)
+        )
+        if word in echoed or (is_new and _is_same_kind(said, word, place, due, is_bold=is_bold)):
             yield place
 
 
@@ -62,7 +65,7 @@ def _is_inside(place: Place, spans: list[Place]) -> bool:
     return any(start <= place[0] < end for start, end in spans[:50])
 
 
-def _is_same_kind(said: WordedText, word: str, place: Place, due: ReferenceAnswer) -> bool:
+def _is_same_kind(said: WordedText, word: str, place: Place, due: ReferenceAnswer, *, is_bold: bool) -> bool:
     """Whether both are names, years, amounts of one measure, or codes of one shape."""
     first, (start, end) = due.words[0], place
     if is_number(first):
@@ -72,7 +75,11 @@ def _is_same_kind(said: WordedText, word: str, place: Place, due: ReferenceAnswe
         return not due.unit or any(measure in measures for measure, _ in due.unit)
     if not (first.isalpha() and word.isalpha()):
         return _shape(word) == _shape(first)
-    if due.text.islower() or not said.cased[start].isupper() or word in _NO_NAMES or len(first) == 1:
+    if word in _NO_NAMES or len(first) == 1 or first in ("yes", "no"):
+        return False
+    if is_bold and not _HEADING_ENDS(said.cased, end):  # It needs no capital to stand out.
+        return True
+    if due.text.islower() or not said.cased[start].isupper():
         return False
     # The first word of a sentence has a capital anyway.
     return not _OPENS_SENTENCE(said.cased[max(0, start - 6) : start]) or bool(_AS_SUBJECT(said.cased, end))
