@@ -8,6 +8,7 @@ comes from a process of its own. Exits with 1 if a target is missed.
 
 import argparse
 import functools
+import itertools
 import json
 import math
 import sys
@@ -31,6 +32,7 @@ PEERS = {
 }
 JUDGING = ("pydantic_evals", "deepeval", "inspect_ai")
 CHECKED = {"ours": 10_000, "maf": 10_000, "pydantic_evals": 5000, "deepeval": 1000, "inspect_ai": 300}
+CLOSE_WORKS, TURNS = ("checks", "sync_functions", "async_functions"), 5
 JUDGED, STORED = 500, 100_000
 
 
@@ -51,9 +53,19 @@ def alone(title, figure):
 
 def checks(size):
     @functools.cache
-    def cpu(contender, work):
+    def once(contender, work, turn):
         count = size(CHECKED[contender])
         return contenders.measure(contender, work, count).cpu / count
+
+    # A shared machine's speed drifts, so those that a target compares take turns.
+    rivals = [(each, work) for work in CLOSE_WORKS for each in ("ours", "maf")]
+    rivals += [("ours", "live_agent"), ("ours", "journal"), ("pydantic_evals", "checks")]
+    turns = range(max(1, size(TURNS * 100) // 100))
+    for turn, rival in itertools.product(turns, rivals):
+        once(*rival, turn)
+
+    def cpu(*rival):
+        return min(once(*rival, turn) for turn in (turns if rival in rivals else [0]))
 
     def theirs(work):
         return {peer: cpu(peer, work) for peer in ("maf", "pydantic_evals")}
