@@ -16,6 +16,9 @@ def answered(reference, response, query=None):
 
 
 RIGHT = [
+    ("48 ounces", "3 lb = 48 oz."),
+    ("Delivered", "It left with DHL on April 2 and was delivered."),
+    ("August 19", "Hi Laura, check-out is on August 19th."),
     ("5", "There are five."),
     ("5 km", "five km"),
     ("3-5", "3 to 5"),
@@ -223,6 +226,10 @@ WRONG = [
     (LONG, ""),
 ]
 OPEN = [
+    ("22 square meters", "22 m²"),
+    ("No", "It is non-refundable."),
+    ("Yes", "Absolutely. They did not stay long."),
+    ("Friday", "It comes on Monday, after shipping on Friday."),
     ("6", "twenty-six"),
     ("6", "a hundred and six"),
     ("6", "six hundred"),

@@ -28,6 +28,13 @@ KIND_WORDS = frozenset(
     )
 )
 """What says only what kind of thing is named."""
+DAYS_AND_MONTHS = frozenset(
+    re.findall(
+        r"\w+",
+        """monday tuesday tues wednesday thursday thurs friday saturday sunday january february march april
+        may june july august september sept october november december""",
+    )
+)
 _HARMLESS = FUNCTION_WORDS | KIND_WORDS
 _ASKS_PERSON = re.compile(
     r"\b(?:who|whom|whose|wer|qui|quién|кто|author|writer|poet|artist|painter|composer|scientist|president)\b"

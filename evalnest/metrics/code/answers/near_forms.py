@@ -5,20 +5,19 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from evalnest.metrics.code.answers import notations, units
-from evalnest.metrics.code.answers.names import KIND_WORDS
+from evalnest.metrics.code.answers.names import DAYS_AND_MONTHS, KIND_WORDS
 from evalnest.metrics.code.answers.reference import FUNCTION_WORDS, ReferenceAnswer, is_number
 from evalnest.metrics.code.answers.rivals import names_same_option
 from evalnest.metrics.code.mentions import has_numbers
 from evalnest.metrics.code.tokenization import WordedText, words
 
 _ENDING = re.compile(r"(?<=[a-z]{3})(?:ies|ied|y|e?s|ed|ing|e)$").sub
-_DAY_OR_MONTH = re.compile(r"\w{3,6}day|\w{4,6}ber|\w{4,5}ary|march|april|august|sept|tues|thurs").fullmatch
 _LEAST_LIKENESS = 90
 """Colour is as like color as this, in percent, and Austria less like Australia."""
 _ACRONYMS = re.compile(r"\b[A-Z]{2,6}\b").findall
 _NAMES = re.compile(r"\b[A-Z][a-z]+(?: (?:(?:of|and|for|the) ){0,2}[A-Z][a-z]+)+").findall
 _NEGATION = re.compile(
-    r"\b(?:no(?! problem| worries)|not|nope|never|cannot|false|incorrect|wrong)\b|n't\b"
+    r"\b(?:no(?! problem| worries)|not|non|nope|never|cannot|false|incorrect|wrong)\b|n't\b"
 ).search
 _NOTHING = re.compile(r"\b(?:no|nothing|free|any)\b").search
 _ASSENT = re.compile(r"\b(?:y|yes|yeah|yep|true|correct|right|sure|indeed|absolutely|certainly)\b").search
@@ -28,9 +27,7 @@ _POLARITY = {"yes": True, "true": True, "no": False, "false": False}
 
 def may_say_the_same(response: WordedText, due: ReferenceAnswer, query: str) -> bool:
     if (is_yes := _POLARITY.get(due.said.folded.rstrip("."))) is not None:
-        if _NEGATION(response.folded):
-            return not is_yes
-        return is_yes and (len(response.words) > 2 or _ASSENT(response.folded) is not None)
+        return _may_agree(response) if is_yes else _NEGATION(response.folded) is not None
     if due.words == ["0"] and _NOTHING(response.folded) and not any(map(is_number, response.words)):
         return True
     if names_same_option(response, due, query):
@@ -52,6 +49,11 @@ def may_say_the_same(response: WordedText, due: ReferenceAnswer, query: str) -> 
             or _has_part(said, wanted, query)
         )
     )
+
+
+def _may_agree(response: WordedText) -> bool:
+    opening = re.split(r"[.!?\n]", response.folded, maxsplit=1)[0]
+    return not _NEGATION(opening) and (len(response.words) > 2 or _ASSENT(opening) is not None)
 
 
 def _has_in_order(whole: Iterable[str], parts: Iterable[str]) -> bool:
@@ -98,7 +100,7 @@ def _has_every_word(said: list[str], due: list[str]) -> bool:
 
 @lru_cache(maxsize=4096)
 def _stem(word: str) -> str:
-    return word[:3] if _DAY_OR_MONTH(word) else _ENDING("", word)
+    return word[:3] if word in DAYS_AND_MONTHS else _ENDING("", word)
 
 
 def _has_initials(said: str, due: str) -> bool:
@@ -133,7 +135,7 @@ def _is_replaced(said: WordedText, at: int, due: WordedText, due_at: int, step: 
     if not (0 <= at + step < len(said.words) and 0 <= due_at + step < len(due.words)):
         return False
     word, wanted = said.words[at + step], due.words[due_at + step]
-    if _gap(said, at, step) not in (" ", _gap(due, due_at, step)) or word in _UNIT_WORDS:
+    if _gap(said, at, step) not in (" ", _gap(due, due_at, step)) or _UNIT_WORDS & {word, wanted}:
         return False
     if (word in FUNCTION_WORDS and len(word) > 1) or (word in KIND_WORDS and wanted not in KIND_WORDS):
         return False

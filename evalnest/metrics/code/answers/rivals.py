@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from evalnest.metrics.code.answers import units
-from evalnest.metrics.code.answers.names import KIND_WORDS
+from evalnest.metrics.code.answers.names import DAYS_AND_MONTHS, KIND_WORDS
 from evalnest.metrics.code.answers.reference import FUNCTION_WORDS, ReferenceAnswer, is_number
 from evalnest.metrics.code.mentions import Place, mentions
 from evalnest.metrics.code.tokenization import WordedText, words
@@ -41,13 +41,17 @@ def rivals(said: WordedText, places: list[Place], due: ReferenceAnswer, query: s
     first = 0 if announced else _start_of_phrase(said, places[0])
     known = {word[:5] for word in (*asked.words, *due.said.words) if word.isalpha()}
     known.update(asked.words, due.said.words)
+    # A status such as Shipped has a capital only in the reference.
+    is_name = said.cased[places[0][0]].isupper()
     echoed = set() if announced else _echo_rivals(said, asked, due)
     for word, place in zip(said.words, said.spans, strict=True):
         is_bold = bool(bold) and _is_inside(place, bold)
         is_new = (is_bold or place[0] < first) and not (
             word in known or (word.isalpha() and word[:5] in known)
         )
-        if word in echoed or (is_new and _is_same_kind(said, word, place, due, is_bold=is_bold)):
+        if word in echoed or (
+            is_new and _is_same_kind(said, word, place, due, is_bold=is_bold, is_name=is_name)
+        ):
             yield place
 
 
@@ -65,7 +69,9 @@ def _is_inside(place: Place, spans: list[Place]) -> bool:
     return any(start <= place[0] < end for start, end in spans[:50])
 
 
-def _is_same_kind(said: WordedText, word: str, place: Place, due: ReferenceAnswer, *, is_bold: bool) -> bool:
+def _is_same_kind(
+    said: WordedText, word: str, place: Place, due: ReferenceAnswer, *, is_bold: bool, is_name: bool
+) -> bool:
     """Whether both are names, years, amounts of one measure, or codes of one shape."""
     first, (start, end) = due.words[0], place
     if is_number(first):
@@ -77,9 +83,11 @@ def _is_same_kind(said: WordedText, word: str, place: Place, due: ReferenceAnswe
         return _shape(word) == _shape(first)
     if word in _NO_NAMES or len(first) == 1 or first in ("yes", "no"):
         return False
+    if first in DAYS_AND_MONTHS or word in DAYS_AND_MONTHS:
+        return {first, word} <= DAYS_AND_MONTHS
     if is_bold and not _HEADING_ENDS(said.cased, end):  # It needs no capital to stand out.
         return True
-    if due.text.islower() or not said.cased[start].isupper():
+    if not (is_name and said.cased[start].isupper()):
         return False
     # The first word of a sentence has a capital anyway.
     return not _OPENS_SENTENCE(said.cased[max(0, start - 6) : start]) or bool(_AS_SUBJECT(said.cased, end))
