@@ -42,7 +42,7 @@ def erase(folder: Folder, where: Callable[[Item], object]) -> int:
     """Remove the content of the items for which `where` is true, even while services write to the folder.
 
     It goes from the journal, the labels, the reports and the exported cases in the folder, with the other
-    turns of the same conversations. Verdicts and values stay, so no figure changes. Comparisons there are
+    turns of the same conversations. Verdicts and values stay, so no rate changes. Comparisons there are
     deleted, and any other file is logged as left alone. Returns how many items were erased. Raises
     `JournalError` if bytes may remain; call it again then.
     """

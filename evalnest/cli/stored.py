@@ -115,7 +115,7 @@ def verify(run: Path, head: str | None) -> int:
 def erase(run: Path, dry_run: bool, **given: tuple[str, ...]) -> int:
     """Remove items' content from a run's folder, for good.
 
-    An item is erased if it matches any of the options. Its verdicts stay, so no figure changes. Services may
+    An item is erased if it matches any of the options. Its verdicts stay, so no rate changes. Services may
     go on writing meanwhile.
     """
     from evalnest.api import erasing

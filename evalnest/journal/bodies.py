@@ -9,8 +9,14 @@ from evalnest.model import Item, Outcome, Score, codec
 from evalnest.model.errors import describe
 
 ERASED = "the item was erased"
+MISSING_ITEMS = "missing-items"
+"""The id of the unreadable item that stands for all that a stored run lacks."""
 _WHOLE = "part_of_turn"
 _OWN_FIELDS = [each.name for each in fields(Item) if each.name not in ("messages", "tool_calls", "_original")]
+
+
+def is_missing_items(item: Item) -> bool:
+    return item.unreadable is not None and item.id == MISSING_ITEMS
 
 
 def item_body(item: Item) -> tuple[Item, bytes]:
@@ -57,11 +63,16 @@ def outcome_body(outcome: Outcome) -> tuple[Outcome, bytes]:
         return outcome, codec.to_utf8(outcome)
 
 
-def without_text(outcome: Outcome, reason: str = ERASED) -> Outcome:
-    """The same figures. A reason, evidence and even the name of a part may quote the item."""
+def without_text(outcome: Outcome, reason: str = ERASED, *, item: Item | None = None) -> Outcome:
+    """The same figures. A reason, evidence and even the name of a part may quote the item.
+
+    Agents' scores stay only for those that `item` names.
+    """
 
     def bare(scores: Mapping[str, Score]) -> dict[str, Score]:
         blank: dict[str, Any] = dict.fromkeys(("warnings", "evidence", "children", "shares"), ())
         return {key: evolve(score, reason=reason, **blank) for key, score in scores.items()}
 
-    return Outcome(bare(outcome.scores), None, outcome.leaves and (None,), outcome.weight)
+    named = {step.executor for step in item.workflow.steps} if item and item.workflow else ()
+    agents = {name: bare(part) for name, part in (outcome.agents or {}).items() if name in named}
+    return Outcome(bare(outcome.scores), agents or None, outcome.leaves and (None,), outcome.weight)

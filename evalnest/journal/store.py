@@ -56,7 +56,7 @@ class Store:
                 if (stored := touched.get(key) or self._stored(key)) is None:
                     continue  # retention took its item, or that was lost
                 touched[key] = stored
-                outcome = without_text(body) if stored.item.unreadable == ERASED else body
+                outcome = without_text(body, item=stored.item) if stored.item.unreadable == ERASED else body
                 source, _, version = names.partition(":")
                 stored.outcomes[source], text = self._outcome_body(outcome)
                 if stored.versions is not None:
