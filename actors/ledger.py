@@ -66,11 +66,12 @@ class Ledger:
     """Written on the kernel's loop and read from any thread, both under `lock`.
 
     It keeps every result, or with `keep` only that many of the latest, beside a tally of them all. With
-    `max_bytes` too, it keeps no more of them than fit.
+    `max_bytes` too, it keeps no more of them than fit. The tally tells apart `max_cases` cases, and counts
+    each item of any other as a case of its own.
     """
 
     def __init__(
-        self, keep: int | None = None, *, by_case: bool = True, max_bytes: int | None = None
+        self, keep: int | None = None, *, max_cases: int | None = None, max_bytes: int | None = None
     ) -> None:
         self.lock = threading.RLock()
         self.changed = Signal()
@@ -89,7 +90,8 @@ class Ledger:
         self._sizes: deque[int] = deque()
         self._kept_bytes = 0
         self._tally = None if keep is None else Tally()
-        self._by_case, self._max_bytes = by_case, max_bytes
+        self._cases: set[str] = set()
+        self._max_cases, self._max_bytes = max_cases, max_bytes
 
     def add_source(self, description: SourceResult) -> None:
         with self.lock:
@@ -197,8 +199,11 @@ class Ledger:
             self._results.popleft()
 
     def _add(self, tally: Tally, result: ItemResult) -> None:
-        if not self._by_case and result.item.case is not None:  # a service meets new cases without end
-            result = evolve(result, item=evolve(result.item, case=None))
+        if (case := result.item.case) is not None and self._max_cases is not None and case not in self._cases:
+            if len(self._cases) < self._max_cases:
+                self._cases.add(case)
+            else:
+                result = evolve(result, item=evolve(result.item, case=None))
         tally.add(result)
 
 

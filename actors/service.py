@@ -39,6 +39,7 @@ log = logging.getLogger("evalnest")
 
 EVENTS_KEPT = 10_000
 RESULTS_KEPT = 1_000
+CASES_KEPT = 1_000
 REST = 0.01
 """Seconds between a busy service's looks at its intake. An idle one looks at once."""
 MOST_RESTS = 100
@@ -72,7 +73,7 @@ class ServicePipeline(Pipeline):
         super().__init__(
             sources,
             info,
-            ledger=Ledger(RESULTS_KEPT, by_case=False, max_bytes=KEPT_BYTES),
+            ledger=Ledger(RESULTS_KEPT, max_cases=CASES_KEPT, max_bytes=KEPT_BYTES),
             events=Log[Event](EventsMissed, EVENTS_KEPT),
             intake=INTAKE + MAX_URGENT,
             split=for_service(split),
