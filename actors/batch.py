@@ -17,11 +17,12 @@ from evalnest.actors.participants import describe_case, unchecked_state
 from evalnest.actors.pipeline import Folder, Pipeline, new_run_info
 from evalnest.actors.recorder import Recorder
 from evalnest.actors.reporter import Write
-from evalnest.actors.resume import RunIdentity, restored
+from evalnest.actors.resume import REDACTION, RunIdentity, restored
 from evalnest.actors.runner import RunnerActor, RunnerFactory
 from evalnest.actors.settings import BatchSettings
 from evalnest.actors.source import Source, to_sources
 from evalnest.journal import JournalReader, JournalWriter, Manifest, Record, StoredItem, run_record
+from evalnest.journal.bodies import is_missing_items
 from evalnest.kernel import Actor, Child, Log, Ref, dispatch
 from evalnest.model import Case, Item, UsageError, codec
 from evalnest.model.events import Event, EventsMissed
@@ -53,6 +54,8 @@ class BatchPipeline(Pipeline):
         evaluator: EvaluatorFactory = EvaluatorActor,
     ) -> None:
         self.settings = settings
+        self._lacks_items = False
+        """Whether the inputs come from a run that was not complete."""
         self._conversations = settings.conversation_options()
         given = [settings.inputs] if isinstance(settings.inputs, Case | Item) else settings.inputs
         self._whole = isinstance(given, Collection) or _comes_from_files(given)
@@ -124,6 +127,8 @@ class BatchPipeline(Pipeline):
         if isinstance(given, Item):
             if self._conversations is not None:
                 raise UsageError("an agent runs on cases, and an Item is a recorded run; give Case(query)")
+            if given.unreadable is not None and is_missing_items(given):
+                self._lacks_items = True
             return given
         case = Case(given) if isinstance(given, str) else given
         if not isinstance(case, Case):
@@ -156,7 +161,7 @@ class BatchPipeline(Pipeline):
         else:
             await dispatch(self._feed_from_thread, self._messages())  # reading may block
         await self._until_settled(self._fed)
-        return True
+        return not self._lacks_items
 
     def _feed_from_thread(self, messages: Iterable[tuple[Ref[Any], object]]) -> None:
         for receiver, message in messages:
@@ -214,6 +219,7 @@ class BatchPipeline(Pipeline):
             "split": fingerprint(settings.split),
             "sampling": fingerprint({name: sample for name, sample in sampling.items() if sample != 1}),
         }
+        fixed[REDACTION] = "off" if settings.redact is None else "on"
         plans = [branch.plan for branch in self.branches.values()]
         subjects = {"agent": settings.agent, "environment": settings.environment, "user": settings.user}
         if settings.user is not None:

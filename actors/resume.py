@@ -20,6 +20,7 @@ Versions = dict[str, dict[str, list[str]]]
 A part has several because running changes some state, such as a counter or a cache, and that is no change.
 """
 METRICS = "metrics"
+REDACTION = "use of redact="
 
 
 class RunIdentity:
@@ -103,7 +104,8 @@ class RunIdentity:
         if before.service:
             yield "it holds a service's journal"
         for name, value in self._fixed.items():
-            if before.inputs.get(name) != value:
+            # A version 1 journal does not say whether it was redacted.
+            if before.inputs.get(name, value if name == REDACTION else None) != value:
                 yield f"the {name} changed"
         names = [plan.name for plan in self._plans]
         yield from (f"source {name!r} was removed" for name in before.sources if name not in names)

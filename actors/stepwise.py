@@ -79,13 +79,17 @@ class StepwisePipeline(BatchPipeline):
         self.info = evolve(self.info, stopped_early=stop)
         if self._baseline is not None:
             self._note_baseline(*await _in_thread(self._compare, self._baseline.stats))
-        return stop is None
+        return stop is None and not self._lacks_items
 
     async def _feed_cases(self) -> EarlyStop | None:
         settings, ledger, inputs = self.settings, self._results, list(self._inputs)
         seed = (self.info.id if settings.seed is None else settings.seed) if settings.stop_early else None
         groups = case_groups(inputs, settings.repetitions, seed)
-        rule = await _in_thread(self._stopping_rule, groups) if settings.stop_early else None
+        rule = (
+            await _in_thread(self._stopping_rule, groups)
+            if settings.stop_early and not self._lacks_items
+            else None
+        )
         stored = await _in_thread(self._read_stored)
         unread, scoring, read = deque[CaseGroup](), self._scoring_window() if rule else math.inf, 0
 
@@ -167,7 +171,9 @@ class StepwisePipeline(BatchPipeline):
         )
 
     def _compare(self, baseline: RunStats) -> tuple[Verdict, str]:
-        run = self.ledger.report(evolve(self.info, complete=self.info.stopped_early is None))
+        run = self.ledger.report(
+            evolve(self.info, complete=self.info.stopped_early is None and not self._lacks_items)
+        )
         try:
             result = Comparison({BASELINE: baseline, NEW: run}, self._options).check()
         except UsageError as error:

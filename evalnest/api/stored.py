@@ -12,6 +12,7 @@ from attrs import evolve
 from evalnest.actors.pipeline import Folder
 from evalnest.analysis.reading import ItemNames, Outline
 from evalnest.journal import ItemFilter, JournalReader, TrendPoint
+from evalnest.journal.bodies import MISSING_ITEMS, is_missing_items
 from evalnest.journal.query import Moment
 from evalnest.journal.reader import Wanted
 from evalnest.journal.window import RunSummary
@@ -114,14 +115,15 @@ def stored_items(folder: Folder) -> Iterator[Item]:
     """A stored run's transcripts, to score with new sources without running the agent.
 
     If the run lacks items, as after an interruption, a loss or retention, an unreadable one stands for them.
+    A batch that scores it is not complete either.
     """
     journal = JournalReader(folder)
-    items = (stored.item for stored in journal.items())
+    items = (stored.item for stored in journal.items() if not is_missing_items(stored.item))
     if not journal.verify().last or (info := journal.summary().info).complete:
         return items
     why = " ".join(info.notes) if journal.manifest().service else "Finish it with --resume."
     missing = f"{folder}: the run is not complete, so items may be missing. {why}"
-    return chain(items, [Item(id="missing-items", unreadable=missing)])
+    return chain(items, [Item(id=MISSING_ITEMS, unreadable=missing)])
 
 
 def verify(folder: Folder, head: str | None = None) -> str:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from evalnest import (
+    Gate,
     Item,
     JournalError,
     ToolCall,
@@ -14,6 +15,7 @@ from evalnest import (
     load_report,
     metrics,
     open_service,
+    redact_text,
     stored_items,
     verify,
 )
@@ -55,6 +57,36 @@ def test_scoring_again_does_not_hide_a_loss(tmp_path):
     report = evaluate_sync(stored_items(tmp_path), OK)
     assert report.verdict == "inconclusive"
     assert "a queue dropped requests" in report.items[-1].item.unreadable
+
+
+@pytest.mark.parametrize("stop_early", [False, True])
+def test_a_pass_rate_cannot_absorb_what_a_stored_run_lacks(tmp_path, stop_early):
+    with open_service(OK, journal=tmp_path / "0") as service:
+        for _ in range(200):
+            service.submit(Item(response="ok"))
+        service.note_loss("a queue dropped requests", 1000)
+    for source, copy in ("01", "12"):
+        items, gate = stored_items(tmp_path / source), Gate(min_pass_rate=0.5)
+        report = evaluate_sync(items, OK, gate=gate, journal=tmp_path / copy, stop_early=stop_early)
+        assert (report.verdict, report.info.complete, len(report.items)) == ("inconclusive", False, 201)
+
+
+def test_a_service_groups_repetitions_as_its_journal_does(tmp_path):
+    with open_service(OK, journal=tmp_path) as service:
+        for number in range(100):
+            service.submit(Item(case=number // 20, response="ok" if number >= 20 else "no"))
+    live, stored = (
+        each.summary()["pass_rate_interval"] for each in (service.snapshot(), load_report(tmp_path))
+    )
+    assert live == pytest.approx(stored) and live[0] < 0.3
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_a_resume_mixes_no_redacted_text_with_plain(tmp_path, first):
+    options = [{"redact": redact_text(str.upper)} if on else {} for on in (first, not first)]
+    evaluate_sync([Item(response="ok")], OK, journal=tmp_path, **options[0])
+    with pytest.raises(JournalError, match="the use of redact= changed"):
+        evaluate_sync([Item(response="ok")], OK, journal=tmp_path, resume=True, **options[1])
 
 
 @pytest.mark.parametrize("change", ["failures = ''", "verdict = 'pass'", "scores = ''", "verdicts = ''"])
