@@ -48,22 +48,23 @@ async def test_an_item_that_had_reached_only_some_sources_is_settled_by_a_cancel
     # splitter is held up part of the way through the sources, until its grace runs out.
     sources = [Source(f"source-{number}", metrics.non_empty(), sample=lambda _: 0) for number in range(40)]
     locked = trio.Event()
+    idle = 0.01  # The stall watch pings the loop every 0.05 s, so it is seldom idle for that long.
 
     async def agent(query):
         await locked.wait()
         return "r"
 
     async def unlock_after_the_grace(journal):
-        await wait_all_tasks_blocked(0.05)
+        await wait_all_tasks_blocked(idle)
         mock_clock.jump(5)
-        await wait_all_tasks_blocked(0.05)
+        await wait_all_tasks_blocked(idle)
         journal.close()
 
     async with trio.open_nursery() as nursery, open_run(["q"], sources, agent=agent, journal=tmp_path) as run:
         journal = sqlite3.connect(tmp_path / "journal.sqlite")
         journal.execute("BEGIN IMMEDIATE")
         locked.set()
-        await wait_all_tasks_blocked(0.05)
+        await wait_all_tasks_blocked(idle)
         nursery.start_soon(unlock_after_the_grace, journal)
 
     report = await run.report()
