@@ -20,6 +20,8 @@ GENESIS = "0" * 64
 LOCK_WAIT = 5.0
 ROWS_PER_STATEMENT = (256, 64, 16)
 """Each number of rows is another statement, and compiling one takes several times as long as running it."""
+UNCLEAN_END = "a service did not end cleanly, so records may be missing"
+"""A `Loss.what`. A report groups losses by that text."""
 
 FINISHED, RETRY, STOPPED, PENDING = range(4)
 """An item's `state`: whole, worth a resume's second try, cut off by a shutdown, or still owed an outcome."""

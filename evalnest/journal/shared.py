@@ -13,7 +13,7 @@ from secrets import randbelow
 
 from evalnest.journal import files
 from evalnest.journal.contents import SourceCatalog, StoredItem
-from evalnest.journal.format import STOPPED, Loss, Manifest, Record, run_record
+from evalnest.journal.format import STOPPED, UNCLEAN_END, Loss, Manifest, Record, run_record
 from evalnest.journal.reader import JournalReader
 from evalnest.journal.retention import prune
 from evalnest.journal.store import Store
@@ -112,7 +112,7 @@ class SharedJournal(JournalFile):
         losses = unrecorded(store.contents, self.path)
         for id, other, seen in db.execute("SELECT id, run, seen FROM writers").fetchall():
             if self._lock_file(other) not in alive:
-                losses.append(Loss(seen, now, "a service did not end cleanly, so records may be missing"))
+                losses.append(Loss(seen, now, UNCLEAN_END))
                 db.execute("DELETE FROM writers WHERE id = ?", [id])
         store.uncount("body IS NULL AND owner NOT IN (SELECT id FROM writers)")
         self._lock = files.FileLock.take(self._lock_file(run))

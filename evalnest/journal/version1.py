@@ -9,7 +9,7 @@ from itertools import islice
 
 from evalnest.journal.chain import changed, check_end, read_chain, sha256
 from evalnest.journal.files import create_tables
-from evalnest.journal.format import BrokenChain, Chain, Loss, Manifest, Record, source_version
+from evalnest.journal.format import UNCLEAN_END, BrokenChain, Chain, Loss, Manifest, Record, source_version
 from evalnest.journal.store import Store
 from evalnest.model import Item, Outcome, codec
 
@@ -80,7 +80,7 @@ def _records(rows: sqlite3.Cursor) -> Iterator[Record]:
 
 def _loss(manifest: Manifest, until: float) -> Iterator[Record]:
     if manifest.service and not manifest.info.complete:
-        loss = Loss(_started(manifest), until, "a service did not end cleanly, so records may be missing")
+        loss = Loss(_started(manifest), until, UNCLEAN_END)
         yield Record("loss", None, None, "", loss)
 
 
