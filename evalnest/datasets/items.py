@@ -98,9 +98,8 @@ def _from_messages(fields: dict[str, Any], layout: Layout, format: str | None) -
     item = read_item(raw, format=format, **fields)
     if query is None or item.query is not None:
         return item
-    asked = read_messages(
-        _as_messages(query), format=format
-    )  # Some frameworks record only what the agent produced.
+    # Some frameworks record only what the agent produced.
+    asked = read_messages(_as_messages(query), format=format)
     return evolve(item, messages=(*asked, *(item.messages or ())), start=len(asked), query=None)
 
 

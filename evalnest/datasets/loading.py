@@ -77,9 +77,8 @@ def read_items(
             raise InputError(str(error)) from None
 
     def read_each(dataset: Dataset, kind: Kind) -> Iterator[Item]:
-        if (
-            kind is Kind.EMPTY and len(datasets) > 1 and not dataset.recognised
-        ):  # Among other files, it would go unnoticed.
+        # Among other files, an empty one would go unnoticed.
+        if kind is Kind.EMPTY and len(datasets) > 1 and not dataset.recognised:
             yield Item(unreadable=f"{dataset.file.name}:1: {_EMPTY}")
         for place, data in _to_the_end(_records(dataset, kind), dataset):
             try:

@@ -42,9 +42,8 @@ def extend_chain(db: sqlite3.Connection, chain: Chain, records: Sequence[Encoded
     for (kind, position, turn, sources, body, time), salt in zip(records, salts, strict=True):
         number += 1
         head = _link(head, number, kind, position, turn, sources, time, sha256(salt.encode() + body))
-        rows.append(
-            (number, kind, position, turn, sources, time, salt, head, bytearray(body))
-        )  # bytes bind slowly
+        # sqlite3 binds a bytearray faster than bytes.
+        rows.append((number, kind, position, turn, sources, time, salt, head, bytearray(body)))
     execute_rows(db, "INSERT INTO records VALUES {}", rows, last="CAST(? AS TEXT)")
     db.execute("UPDATE chain SET last = ?, head = ?, revision = ?", [number, head, chain.revision])
     return chain._replace(last=number, head=head)

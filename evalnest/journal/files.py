@@ -38,9 +38,8 @@ def connect_to_read(path: Path) -> sqlite3.Connection:
         return connect("mode=ro")
     except sqlite3.OperationalError as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_READONLY_ROLLBACK:
-            return connect(
-                "mode=rw"
-            )  # A writer was killed as it opened or closed, and this undoes that step.
+            # A writer was killed as it opened or closed, and this undoes that step.
+            return connect("mode=rw")
         # In a read-only folder SQLite cannot make its write-ahead log. If there is none, nobody is writing.
         if is_busy(error) or any(Path(f"{path}-{log}").exists() for log in ("wal", "journal")):
             raise

@@ -204,9 +204,8 @@ class TranscriptBuilder:
 
     def stopped(self, reason: Any) -> None:
         """Note that the model's last reply was cut off or filtered, if `reason` says so."""
-        spelt = (
-            reason.replace("-", "_") if isinstance(reason, str) else reason
-        )  # Vercel's AI SDK has hyphens.
+        # Vercel's AI SDK has hyphens.
+        spelt = reason.replace("-", "_") if isinstance(reason, str) else reason
         if (cause := _CUT_SHORT.get(finish_problem(spelt))) is None:
             return
         self.end()
