@@ -142,7 +142,7 @@ class BackgroundRecorder(Recorder):
                     if len(mailbox):
                         break
 
-    def _append(self, records: Sequence[Record], last: bool = False) -> bool:
+    def _append(self, records: Sequence[Record], last: bool = False) -> None:
         with self._noting:
             losses, manifests = list(self._losses.values()), self._manifests
             self._losses, self._manifests = {}, []
@@ -160,9 +160,9 @@ class BackgroundRecorder(Recorder):
                 self._lose(records, str(error) if isinstance(error, JournalError) else describe(error))
                 if self._losses:
                     self.journal.mark_loss()
-                return False
+                return
             self._failing = False
-            return True
+            return
 
     def _lose(self, records: Sequence[Record], why: str) -> None:
         with self._noting:

@@ -58,7 +58,8 @@ class RunIdentity:
         for subject, parts in now.items():
             for part, digest in parts.items():
                 known = self._versions.setdefault(subject, {}).setdefault(part, [])
-                known += [digest] * (digest not in known)
+                if digest not in known:
+                    known.append(digest)
 
     def continue_from(self, before: Manifest, folder: object, *, allow_changes: bool) -> list[str]:
         """Returns the changes that were allowed. Raises `JournalError` for any other."""
