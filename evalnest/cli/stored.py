@@ -71,7 +71,7 @@ def report(
         print_summary(loaded, Screen())
         if loaded.shown_trend:
             with Screen().console() as console:
-                print_table(trend_table(loaded.shown_trend).without_charts(), console)
+                print_table(trend_table(loaded.shown_trend), console)
     return 0
 
 

@@ -1,7 +1,6 @@
 """The command `view`."""
 
 import threading
-import webbrowser
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,6 +22,8 @@ def view(folder: Path, port: int, no_open: bool) -> int:
     It serves every run and service journal under DIR, by default the current folder, to this machine only.
     The first line that it prints is the address, which holds a secret token. Ctrl-C stops it.
     """
+    import webbrowser
+
     from evalnest.model.errors import missing_extra
 
     try:
