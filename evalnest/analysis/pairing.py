@@ -63,7 +63,7 @@ class RunByCase:
         return self.cases[case].runs - self._crashed.get(case, 0)
 
     def accumulator(self, key: str | None) -> MetricAccumulator:
-        return self.table.items if key is None else self.table.accumulator(key)
+        return self.table.accumulator(key)
 
     def keys(self, other: "RunByCase") -> list[str]:
         """The metric keys. A source that was down throughout named none, so it gets the other run's."""

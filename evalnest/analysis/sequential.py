@@ -95,7 +95,7 @@ class LimitTest:
         if key is None and measure == "mean":
             low, high, weight = self._mean_of_metrics(table)
         else:
-            low, high, weight = _bounds(_scores(table, key), measure)
+            low, high, weight = _bounds(table.accumulator(key), measure)
         return low - minimum * weight, high - minimum * weight
 
     def _mean_of_metrics(self, table: MetricTable) -> tuple[float, float, float]:
@@ -139,7 +139,7 @@ class RegressionTest:
         """Returns the evidence so far."""
         fall, noise = 0.0, 0.0
         name, surely = self._baseline.counterpart(*case.task)
-        old, new = self._before.get(name), _scores(case.table(), self._key).cases.get(_CASE)
+        old, new = self._before.get(name), case.table().accumulator(self._key).cases.get(_CASE)
         if old is not None and new is not None and case.is_one_case:
             before, after = Sample.filled(old, old.open_low), Sample.filled(new, new.open_high)
             change = after.mean - before.mean
@@ -170,10 +170,6 @@ def regression_tests(
             return []
         tail = options.alpha / max(len(tested), 1)
     return [RegressionTest(baseline, key, size, runs, options.margin, tail) for key in tested]
-
-
-def _scores(table: MetricTable, key: str | None) -> MetricAccumulator:
-    return table.items if key is None else table.accumulator(key)
 
 
 def _bounds(scores: MetricAccumulator, measure: str) -> tuple[float, float, float]:

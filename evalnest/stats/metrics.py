@@ -293,7 +293,10 @@ class MetricTable:
         # One source's outage hides every pass but not another source's failures, so 0% would mislead.
         return evolve(stats.as_range(), mean=stats.pass_rate.as_range())
 
-    def accumulator(self, key: str) -> MetricAccumulator:
+    def accumulator(self, key: str | None) -> MetricAccumulator:
+        """One metric's, or for None that of the items' verdicts."""
+        if key is None:
+            return self.items
         lost = [
             accumulator
             for name, accumulator in self._source_failures.items()
