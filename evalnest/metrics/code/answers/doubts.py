@@ -77,7 +77,8 @@ def _doubt_of_mention(said: WordedText, mention: Mention, due: ReferenceAnswer, 
     if hedge := _HEDGED_BEFORE(before, len(before) - 8) or _HEDGED_AFTER(mention.after.lower()):
         return f"only beside {show(hedge[0].strip(' ,.('))}"
     is_asked = _IN_QUESTION(mention.after) and "?" not in due.said.folded
-    if is_asked or _UNASSERTED(_CLAUSES(before)[-1]) or _is_unfulfilled(mention, query):
+    clause = _CLAUSES(before)[-1]
+    if is_asked or _UNASSERTED(clause) or _is_unfulfilled(mention, clause, query):
         return "but may not assert it"
     if any(sign in mention.text and sign not in due.said.folded for sign in "%+"):
         return "with another sign"
@@ -86,11 +87,11 @@ def _doubt_of_mention(said: WordedText, mention: Mention, due: ReferenceAnswer, 
     )
 
 
-def _is_unfulfilled(mention: Mention, query: str) -> bool:
+def _is_unfulfilled(mention: Mention, clause: str, query: str) -> bool:
     """An order that will be shipped is not shipped, though it may be so on Friday."""
     if not mention.text.islower() or is_number(mention.text):
         return False
-    found = _NOT_YET(_CLAUSES(mention.before.lower())[-1]) or _NO_LONGER(mention.after)
+    found = _NOT_YET(clause) or _NO_LONGER(mention.after)
     return found is not None and found[0].split()[0] not in words(query)
 
 

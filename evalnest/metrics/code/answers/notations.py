@@ -47,8 +47,8 @@ _IDIOMS = {"0": ("none", "nil"), "1": ("once",), "2": ("twice",), "12": ("a doze
 _MOST_NUMBERS = 20
 _WHOLE_NUMBERS = re.compile(r"(?<![\d.,])(?:[1-9]\d{0,11}|0)(?![.,]?\d)").findall
 
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_DAY, _MONTH = r"\d\d?(?:st|nd|rd|th)?", rf"(?:{'|'.join(MONTHS)})[a-z]{{0,6}}\.?"
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_DAY, _MONTH = r"\d\d?(?:st|nd|rd|th)?", rf"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
 DATES = re.compile(
     rf"(?<![\d/])(?:\d{{4}}[-/.年]\d\d?[-/.月]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{4}}"
     rf"|(?:\b{_MONTH} {_DAY}|{_DAY}\.? (?:of )?{_MONTH})(?:,? \d{{4}})?)(?!\d)",
@@ -127,13 +127,16 @@ def have_same_date_or_time(response: str, reference: str) -> bool:
     return bool(times := _times(reference)) and not times.isdisjoint(_times(response))
 
 
+def months_in(date: str) -> list[int]:
+    return [number for number, name in enumerate(_MONTHS, 1) if name in date.lower()]
+
+
 def _dates(text: str) -> list[tuple[str, list[int]]]:
     """The form of each date, and its day, month and year in order of size."""
     found = []
     for date in DATES.findall(text):
-        months = [number for number, name in enumerate(MONTHS, 1) if name in date]
         form = re.sub("[a-z]+", "a", re.sub(r"\d{1,2}", "0", date))
-        found.append((form, sorted([*months, *map(int, re.findall(r"\d+", date))])))
+        found.append((form, sorted([*months_in(date), *map(int, re.findall(r"\d+", date))])))
     return found
 
 

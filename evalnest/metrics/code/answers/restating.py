@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from evalnest.metrics.code.answers.notations import DATES, MONTHS, spelled_out
+from evalnest.metrics.code.answers.notations import DATES, months_in, spelled_out
 from evalnest.metrics.code.answers.reference import ReferenceAnswer, is_number
 
 _SPELLED = re.compile(
@@ -36,7 +36,7 @@ def _day(text: str) -> tuple[int, ...] | None:
     """The year, month and day of a date in which no one can take the day for the month."""
     if found := re.fullmatch(r"(\d{4})-(\d\d)-(\d\d)", text):
         return tuple(map(int, found.groups()))
-    months = [number for number, name in enumerate(MONTHS, 1) if name in text.lower()]
+    months = months_in(text)
     if not (months and DATES.fullmatch(text)) or len(numbers := re.findall(r"\d+", text)) != 2:
         return None
     return int(numbers[1]), months[0], int(numbers[0])
