@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 from asyncio.selector_events import _SelectorTransport
 from pathlib import Path
 
@@ -39,6 +40,16 @@ def data():
     if not folder.is_dir():
         pytest.skip("the public data folder is absent")
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -1,9 +1,7 @@
 import io
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 from rich.console import Console
 
 from evalnest import (
@@ -23,14 +21,6 @@ from evalnest.model import Cause, Evidence, Outcome, SourceResult, Step, ToolDef
 from evalnest.model.results import conclude
 from evalnest.reports import Report
 from evalnest.reports.render.terminal import print_report
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture

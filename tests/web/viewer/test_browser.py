@@ -1,7 +1,6 @@
 """`evalnest view` as a process, in Chromium."""
 
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -11,20 +10,12 @@ from contextlib import contextmanager
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from evalnest import Item, evaluate_sync, load_labels, metrics
 
 VIEW = [sys.executable, "-m", "evalnest", "view"]
 expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture
