@@ -16,17 +16,17 @@ from evalnest.transcripts.traces import is_platform_record, read_traces, trace_e
 
 def items_of_traces(datasets: list[Dataset], columns: Columns) -> Iterator[Item]:
     """Trace files are read together, since a collector may start a new file in the middle of a trace."""
-    unreadable: dict[str, Item] = {}
+    unreadable: dict[tuple[str, int], Item] = {}  # The files may be read twice, and records may share a line.
     chosen: dict[str | None, dict[str, Any]] = {}
     place = datasets[0].file.name
 
     def documents(*, again: bool) -> Iterator[Any]:
         nonlocal place
         for dataset in datasets:
-            for line, data in dataset.records(again=again):
+            for number, (line, data) in enumerate(dataset.records(again=again)):
                 place = f"{dataset.file.name}:{line}"
                 if isinstance(data, InputError):
-                    unreadable[place] = Item(unreadable=f"{place}: {data}")
+                    unreadable[place, number] = Item(unreadable=f"{place}: {data}")
                 elif holds_spans(document := infer_types(data) if dataset.untyped else data):
                     if fields := chosen_fields(data, columns, untyped=dataset.untyped):
                         for trace_id in trace_ends([document]):
@@ -34,7 +34,7 @@ def items_of_traces(datasets: list[Dataset], columns: Columns) -> Iterator[Item]
                     yield document
                 elif data:
                     cause = "no spans in a file of traces; move the record to a file of its own"
-                    unreadable[place] = Item(unreadable=f"{place}: {cause}")
+                    unreadable[place, number] = Item(unreadable=f"{place}: {cause}")
             if len(datasets) > 1:
                 dataset.document = None
         place = ", ".join(dataset.file.name for dataset in datasets[:3])

@@ -14,5 +14,5 @@ _REASONS: dict[Problem, tuple[str, ...]] = {
 
 def finish_problem(reason: object) -> Problem | None:
     """Why a reply that finished for `reason`, a text or an enum, is not whole. None if it is."""
-    name = str(getattr(reason, "value", reason)).lower()
+    name = str(getattr(reason, "value", reason)).lower().replace("-", "_")  # Vercel's AI SDK has hyphens.
     return next((problem for problem, starts in _REASONS.items() if name.startswith(starts)), None)

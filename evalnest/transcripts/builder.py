@@ -204,9 +204,7 @@ class TranscriptBuilder:
 
     def stopped(self, reason: Any) -> None:
         """Note that the model's last reply was cut off or filtered, if `reason` says so."""
-        # Vercel's AI SDK has hyphens.
-        spelt = reason.replace("-", "_") if isinstance(reason, str) else reason
-        if (cause := _CUT_SHORT.get(finish_problem(spelt))) is None:
+        if (cause := _CUT_SHORT.get(finish_problem(reason))) is None:
             return
         self.end()
         if self.entries and self.entries[-1].role == "assistant":

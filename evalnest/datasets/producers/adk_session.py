@@ -64,5 +64,7 @@ def _is_said(part: Fields, waiting: Fields) -> bool:
 
 
 def _usage(counts: Any) -> Usage:
-    written = [count(either(counts, f"{kind}_token_count")) or 0 for kind in ("candidates", "thoughts")]
-    return Usage(count(either(counts, "prompt_token_count")), sum(written))
+    written = [count(either(counts, f"{kind}_token_count")) for kind in ("candidates", "thoughts")]
+    read = count(either(counts, "prompt_token_count"))
+    # Gemini leaves out a count of zero, but a record with none of the three has not counted.
+    return Usage(read, None if {read, *written} == {None} else sum(filter(None, written)))

@@ -138,7 +138,9 @@ def _usage(sample: Fields, calls: list[Fields], task: Fields) -> Usage | None:
     counts = counts or members(fields_of(sample.get("model_usage")).get(str(task["model"])))
     usages = [
         Usage(
-            sum(count(each.get(name)) or 0 for name in _INPUT_TOKENS),
+            None
+            if count(each.get("input_tokens")) is None
+            else sum(count(each.get(name)) or 0 for name in _INPUT_TOKENS),
             count(each.get("output_tokens")),
             each.get("total_cost"),
         )
