@@ -59,7 +59,7 @@ class Batched(Metric):
     @property
     def fingerprint(self) -> str:
         stated = self.version or getattr(self.evaluator, "fingerprint", None)
-        settings = stated or fingerprint(self.evaluator.evaluate)
+        settings = stated or fingerprint(self.evaluator.evaluate, with_secrets=True)
         return f"{self.name}({settings}, {self.declared}, {self.metric}, {self.threshold})"
 
     def read(self, answer: Any) -> Score:

@@ -48,19 +48,23 @@ _CONNECTION_MODULES = frozenset(
 )
 """Their objects are clients and locks, which hold state and keys. Only a client's address counts."""
 _SECRET_NAME = re.compile(r"(api_?key|secret|password|(?<![a-z])token|credentials?|authorization)$", re.I)
+_KEY_NAME = re.compile(r"(api_?key|credentials?|authorization)$", re.I)
 _GENERATED_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}| at 0x[0-9a-f]+")
 _CLASS_DETAILS = frozenset({"__annotations__", "__doc__", "__pydantic_fields__"})
 
 
-def fingerprint(value: Any) -> str:
-    """A digest of `value`, and of the code and data that it refers to."""
-    parts = fingerprint_parts(value)
+def fingerprint(value: Any, *, with_secrets: bool = False) -> str:
+    """A digest of `value`, and of the code and data that it refers to.
+
+    `with_secrets` counts the user's variables with names such as `SECRET`, which a metric may look for.
+    """
+    parts = fingerprint_parts(value, with_secrets=with_secrets)
     return parts[""] if len(parts) == 1 else _digest(sorted(parts.items()))
 
 
-def fingerprint_parts(value: Any) -> dict[str, str]:
+def fingerprint_parts(value: Any, *, with_secrets: bool = False) -> dict[str, str]:
     """A digest of `value` itself, under "", and one for each variable that it reads, under that name."""
-    walker, parts = _Walker(value), dict[str, str]()
+    walker, parts = _Walker(value, _KEY_NAME if with_secrets else _SECRET_NAME), dict[str, str]()
     while walker.waiting:
         name, found = walker.waiting.popleft()
         while name in parts:
@@ -76,7 +80,9 @@ def _digest(outline: Any) -> str:
 class _Walker:
     """Turns values into plain outlines. Variables that functions read are queued, to be outlined apart."""
 
-    def __init__(self, root: Any) -> None:
+    def __init__(self, root: Any, left_out: re.Pattern[str]) -> None:
+        self._left_out = left_out
+        """The names of the user's variables and attributes that do not count."""
         self.waiting = deque([("", root)])
         self._queued: set[object] = set()
         self._seen: dict[int, tuple[object, str]] = {}
@@ -210,7 +216,7 @@ class _Walker:
     def _object(self, value: Any, outline: Any, library_depth: int) -> Any:
         kind, package = type(value), _package(type(value))
         if self._is_users(kind.__module__):
-            return outline([kind, _attributes(value)], library_depth=0)
+            return outline([kind, _attributes(value, self._left_out)], library_depth=0)
         if wrapped := getattr(value, "__dict__", {}).get("__wrapped__"):  # as by functools.cache
             return outline(wrapped, library_depth=library_depth)
         if package in _SETTINGS_MODULES and hasattr(value, "__dict__"):
@@ -234,7 +240,7 @@ class _Walker:
         return kind.__qualname__, outline(settings, library_depth=library_depth + 1)
 
     def _queue(self, name: str, value: Any, place: object) -> None:
-        if place not in self._queued and _counts(name, value):
+        if place not in self._queued and _counts(name, value, self._left_out):
             self._queued.add(place)
             self.waiting.append((name, value))
 
@@ -267,17 +273,17 @@ def _package(defined: Any) -> str:
     return str(defined.__module__).partition(".")[0]
 
 
-def _counts(name: Any, value: Any) -> bool:
+def _counts(name: Any, value: Any, left_out: re.Pattern[str] = _SECRET_NAME) -> bool:
     """Keys get replaced, which is the very reason for many a resume."""
     could_be_key = isinstance(value, str | None) or "Secret" in type(value).__name__
-    return not (could_be_key and isinstance(name, str) and _SECRET_NAME.search(name))
+    return not (could_be_key and isinstance(name, str) and left_out.search(name))
 
 
-def _attributes(value: object) -> dict[str, Any]:
+def _attributes(value: object, left_out: re.Pattern[str] = _SECRET_NAME) -> dict[str, Any]:
     slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ())]
     found = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
     found |= getattr(value, "__dict__", {})
-    return {name: member for name, member in sorted(found.items()) if _counts(name, member)}
+    return {name: member for name, member in sorted(found.items()) if _counts(name, member, left_out)}
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

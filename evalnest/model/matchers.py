@@ -95,7 +95,9 @@ def predicate(function: Callable[[Any], object]) -> Matcher:
     """A value for which `function` returns true. It runs in a thread, under its source's timeout."""
     check_plain_function(function, "a predicate")
     name = getattr(function, "__name__", type(function).__name__)
-    return Matcher({KEY: "predicate", "name": name, "code": fingerprint(function)}, function)
+    return Matcher(
+        {KEY: "predicate", "name": name, "code": fingerprint(function, with_secrets=True)}, function
+    )
 
 
 def check_plain_function(function: object, role: str) -> None:

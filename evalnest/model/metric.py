@@ -82,7 +82,11 @@ class Function(Metric):
 
     @property
     def fingerprint(self) -> str:
-        code = fingerprint(self.function) if self.version is None else f"version {self.version}"
+        code = (
+            fingerprint(self.function, with_secrets=True)
+            if self.version is None
+            else f"version {self.version}"
+        )
         return f"{self.name}({code}, {self.threshold}{', original' * self.original})"
 
 

@@ -117,3 +117,13 @@ def test_changed_groups_tags_or_tools_in_a_summary_are_caught(tmp_path, old, new
     execute(tmp_path, f"UPDATE blocks SET body = replace(body, '{old}', '{new}')")
     with pytest.raises(JournalError, match="summary was changed"):
         verify(tmp_path)
+
+
+def test_a_resume_sees_a_change_of_the_secret_that_a_metric_looks_for(tmp_path):
+    def verdict(secret):
+        def keeps_it(item):
+            return secret not in item.response
+
+        return evaluate_sync([Item(response="hunter2")], [keeps_it], journal=tmp_path, resume=True).verdict
+
+    assert [verdict("swordfish"), verdict("hunter2")] == ["pass", "fail"]
