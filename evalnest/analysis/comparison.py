@@ -9,7 +9,7 @@ from attrs import field, fields_dict, frozen
 
 from evalnest.analysis import changed_cases, resources
 from evalnest.analysis.changed_cases import ChangedCase, Move
-from evalnest.analysis.difference import CaseChange, Difference, Pairs, difference
+from evalnest.analysis.difference import LARGE_DROP, CaseChange, Difference, Pairs, difference
 from evalnest.analysis.gate import Finding, GateResult, check_share, find_key
 from evalnest.analysis.pairing import Pairing
 from evalnest.analysis.resources import ResourceChange
@@ -173,6 +173,7 @@ def compare_pair(
 
     verdicts, used = pairing.pairs(None), resources.changes(pairing)
     overall = row(None, verdicts, test_overall)
+    gaps += _lack_of_evidence(pairing, overall, options.margin)
     limits = list(resources.findings(used, options.max_rise))
     if options.max_broke is not None:
         limits.insert(0, _broke_finding(overall, verdicts, options.max_broke))
@@ -190,6 +191,18 @@ def compare_pair(
         gaps=tuple(gaps),
         warnings=(*_case_warnings(pairing), *_metric_warnings(pairing, keys, dropped + added)),
     )
+
+
+def _lack_of_evidence(pairing: Pairing, overall: Difference, margin: float) -> Iterator[str]:
+    """Why showing no regression would say nothing."""
+    before, after = pairing.before, pairing.after
+    if not any(map(after.finished, after.cases)):
+        yield f"every case of {after.name} ended in an error of the agent"
+    if before.stats.info.stopped_early or after.stats.info.stopped_early:
+        interval = overall.change.interval
+        if interval is None or interval[0] <= -margin - LARGE_DROP:
+            shared = count(len(pairing.base_case), "shared case")
+            yield f"an early stop left {shared}, too few to rule out a large fall; resume that run"
 
 
 def _broke_finding(overall: Difference, pairs: Pairs, most: int) -> Finding:

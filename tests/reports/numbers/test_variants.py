@@ -7,7 +7,7 @@ from attrs import evolve
 from pytest import approx
 from reports.numbers.runs import LOST, crash, repeated, report, result
 
-from evalnest import compare
+from evalnest import compare, evaluate_sync, metrics
 from evalnest.model import RunInfo, Telemetry, Usage, UsageError, Verdict
 from evalnest.model.results import EarlyStop
 from evalnest.reports import Report
@@ -164,3 +164,17 @@ def test_runs_go_by_their_subjects():
 def test_a_bad_limit_is_named(option):
     with pytest.raises(UsageError, match=next(iter(option))):
         compare(report([1]), report([1]), **option)
+
+
+def test_an_early_stop_after_one_case_clears_no_run():
+    info = RunInfo(complete=False, stopped_early=EarlyStop(199, 0.99, Verdict.FAIL))
+    comparison = compare(Report(report([0]).items, {}, info), report([0] * 200))
+    assert comparison.verdict == "inconclusive"
+
+
+def test_two_agents_that_always_crash_do_not_pass():
+    def crashing(query):
+        raise RuntimeError("down")
+
+    runs = [evaluate_sync(list("abcde"), [metrics.non_empty()], agent=crashing) for _ in range(2)]
+    assert compare(*runs).verdict == "inconclusive"
