@@ -105,6 +105,8 @@ def serve(
         raise UsageError("the token that sends traces must not read them; give the viewer another")
     screen = reserve_output()
     with open_suite(suite) as defined:
+        if "sources" not in defined:
+            raise UsageError("it defines no `sources`; a service has no cases to take its checks from")
         settings = {name: defined[name] for name in _FROM_SUITE if name in defined}
         settings["split"] = split or defined.get("split")  # by default as for a file
         service = Service(defined["sources"], journal=out, **settings)
