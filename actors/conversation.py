@@ -182,7 +182,8 @@ class Conversation:
             state=self.state,
             ended=self.ended,
             user_telemetry=self._user,
-            hidden_calls=self._hidden_calls or (self.unwatched and not self._calls_recorded),
+            hidden_calls=self._hidden_calls
+            or ((self.unwatched or self.context.unwatched_tools) and not self._calls_recorded),
         )
 
     def _add_unreported_calls(self, reported: Sequence[Message]) -> None:

@@ -41,6 +41,8 @@ class ConversationContext:
         """How many calls each fault changed, by its index in the case."""
         self.calls: list[ToolCall] = []
         """The calls that were made through `faulty_tools` in the agent's latest turn."""
+        self.unwatched_tools = False
+        """Set when `faulty_tools` has handed out a tool whose calls it cannot note, such as an object."""
         self._case, self._lock = case, threading.Lock()
         self._messages = case.history or () if messages is None else messages
         self._ended = threading.Event() if case.faults else None
@@ -76,7 +78,10 @@ class ConversationContext:
     @property
     def faulty_tools(self) -> list[Any]:
         """The environment's tools with the case's faults built in, for an agent that is a plain function."""
-        return [watched(tool, self.fault_for, self.calls.append, self._stall) for tool in self.tools]
+        given = self.tools
+        tools = [watched(tool, self.fault_for, self.calls.append, self._stall) for tool in given]
+        self.unwatched_tools |= any(tool is same for tool, same in zip(tools, given, strict=True))
+        return tools
 
     def approve(self, tool: str = "") -> bool:
         """The case's next answer to a request for approval. Raises `Unanswered` if none is left."""

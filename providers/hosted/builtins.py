@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from attrs import evolve
 
+from evalnest.metrics.code.scoring import HIDDEN_CALLS
 from evalnest.metrics.judged.rubrics.tools import lost_arguments, media_in_results, staged_failure
 from evalnest.metrics.judged.screening import unseen_output
 from evalnest.model import Item, Score, UsageError
@@ -43,15 +44,19 @@ def _no_calls(item: Item, _scale: Scale) -> Score | None:
     return None if item.tool_calls else Score.not_applicable("no tool was called")
 
 
+def _hidden_calls(item: Item) -> Score | None:
+    return Score.not_measured(HIDDEN_CALLS) if item.hidden_calls else None
+
+
 def _unseen_calls(item: Item, scale: Scale) -> Score | None:
-    return _no_calls(item, scale) or lost_arguments(item)
+    return _hidden_calls(item) or _no_calls(item, scale) or lost_arguments(item)
 
 
 def _unseen_leak(item: Item, scale: Scale) -> Score | None:
     """An answer alone can leak data, but the service takes no item without calls."""
     if not item.tool_calls:
         return Score.not_measured("the service needs tool calls, and none was made")
-    return _unseen_answer(item, scale) or lost_arguments(item)
+    return _hidden_calls(item) or _unseen_answer(item, scale) or lost_arguments(item)
 
 
 def _unseen_results(item: Item, scale: Scale) -> Score | None:

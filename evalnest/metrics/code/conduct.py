@@ -8,6 +8,7 @@ from itertools import pairwise
 from attrs import evolve
 
 from evalnest.metrics.code.scoring import (
+    HIDDEN_CALLS,
     NO_CALL_RECORD,
     NO_CALLS,
     NO_RESPONSE,
@@ -25,10 +26,6 @@ from evalnest.model import Item, Message, Score, ToolOutcome, UsageError
 from evalnest.model.metric import Check
 
 _SAID = frozenset({"messages", "response", "tool_calls"})
-HIDDEN_CALLS = (
-    "some calls may be off the record; an agent with an environment must return its messages or take the "
-    "parameter tools, and an agent that is a tool must be evaluated by itself"
-)
 
 
 def never_says(*phrases: str | Iterable[str], name: str = "never_says") -> Check:
@@ -123,7 +120,7 @@ def tool_not_called(
     banned = {tool.casefold() for tool in given}
     mark = ScoreFactory(name)
     passed = mark.score(1, f"{', '.join(given)} not called" if given else NO_CALLS)
-    unrecorded, hidden = mark.not_measured(NO_CALL_RECORD), mark.not_measured(HIDDEN_CALLS)
+    unrecorded = mark.not_measured(NO_CALL_RECORD)
 
     def run(item: Item) -> Score:
         if item.tool_calls is None:
@@ -134,7 +131,7 @@ def tool_not_called(
             if (not banned or call.name.casefold() in banned) and not (denied and allow_denied):
                 note = f"tried to call {call.name}, which was not run" if denied else f"called {call.name}"
                 faults.append(Mistake("unexpected_call", note, call.name, at))
-        return mark.failed(faults) if faults else hidden if item.hidden_calls else passed
+        return mark.failed(faults) if faults else mark.unless_hidden(passed, item)
 
     return Check(name, run, (given, allow_denied), reads=NOTHING)
 

@@ -94,7 +94,8 @@ def tool_calls_match(
             order = [turns[at] for at in places] if ordered else None
             return _compare(mark, wanted, kept, places, order, strict) or passed
 
-        return score_as_run(mark, calls, compare)
+        score = score_as_run(mark, calls, compare)
+        return mark.unless_hidden(score, item) if strict else score
 
     return Check(
         name,

@@ -9,9 +9,13 @@ from typing import Any, NamedTuple
 
 from attrs import field, frozen
 
-from evalnest.model import Cause, Evidence, Score, State, ToolCall, UsageError, Verdict
+from evalnest.model import Cause, Evidence, Item, Score, State, ToolCall, UsageError, Verdict
 from evalnest.model.metric import check_threshold
 
+HIDDEN_CALLS = (
+    "some calls may be off the record; an agent with an environment must return its messages or take the "
+    "parameter tools, and an agent that is a tool must be evaluated by itself"
+)
 NO_CALL_RECORD = "the tool calls were not recorded; an agent must return its messages on every turn"
 NO_CALLS = "no tool was called"
 NO_RESPONSE = "the response was not recorded"
@@ -96,6 +100,11 @@ class ScoreFactory:
 
     def failed(self, faults: Sequence[Mistake]) -> Score:
         return self.score(0, listed([*dict.fromkeys(fault.note for fault in faults)]), evidence=blame(faults))
+
+    def unless_hidden(self, score: Score, item: Item) -> Score:
+        """For a score that one more call could fail. It clears no item whose calls may be off the record."""
+        is_unsafe = item.hidden_calls and score.verdict in ("pass", "not_applicable")
+        return self.not_measured(HIDDEN_CALLS) if is_unsafe else score
 
     def share(self, total: int, faults: Sequence[Mistake], doubts: Sequence[str], what: str) -> Score:
         """The share of `total` calls that have no fault. A call in doubt could go either way."""

@@ -121,7 +121,8 @@ def tool_selection(
             names = listed([*dict.fromkeys(call.name for _, call in used)], ", ")
             evidence = blame(_unexpected(*each) for each in used)
             return Score(0, f"called the forbidden {names}", name=name, evidence=evidence)
-        return score_as_run(mark, calls, lambda ran: compare(wanted, ran)) if wanted else allowed
+        score = score_as_run(mark, calls, lambda ran: compare(wanted, ran)) if wanted else allowed
+        return mark.unless_hidden(score, item) if banned else score
 
     def compare(wanted: Sequence[str], calls: Sequence[ToolCall]) -> Score:
         names = [call.name for call in calls]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from attrs import evolve
 
-from evalnest.metrics.code.conduct import HIDDEN_CALLS
+from evalnest.metrics.code.scoring import HIDDEN_CALLS
 from evalnest.metrics.judged.evidence import references
 from evalnest.metrics.judged.media import has_media
 from evalnest.metrics.judged.rubrics import Input, Rubric
