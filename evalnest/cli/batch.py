@@ -72,8 +72,8 @@ def execute(batch: Batch, limits: Limits, output: Output, screen: Screen) -> int
         if output.as_json:
             screen.json(report.summary(), indent=None if output.stream else 2)
         else:
-            print_summary(report, Screen(sys.stderr) if output.stream else screen)
-            print_slices(report, output.by, Screen(sys.stderr) if output.stream else screen)
+            print_summary(report, _for_tables(output, screen))
+        print_slices(report, output.by, _for_tables(output, screen))
     finally:
         save(report, targets, quiet=output.as_json or output.stream)
     return _interrupted(batch, output) if interrupted else EXIT_CODES[report.verdict]
@@ -107,11 +107,15 @@ def _execute_experiment(batch: Batch, options: Options, output: Output, screen: 
             screen.json(comparison.summary(), indent=2)
         else:
             print_summary(comparison, screen)
-            for name, report in zip(runs, reports, strict=True):
-                print_slices(report, output.by, screen, name)
+        for name, report in zip(runs, reports, strict=True):
+            print_slices(report, output.by, _for_tables(output, screen), name)
     finally:
         save(comparison, targets, quiet=output.as_json)
     return _interrupted(batch, output) if interrupted else EXIT_CODES[comparison.verdict]
+
+
+def _for_tables(output: Output, screen: Screen) -> Screen:
+    return Screen(sys.stderr) if output.as_json or output.stream else screen
 
 
 def _watch(work: Run | Experiment, total: Callable[[], int | None], screen: Screen, *, bars: bool) -> bool:

@@ -32,6 +32,8 @@ def print_summary(subject: Report | Comparison, screen: Screen) -> None:
 
 
 def print_slices(report: Report, paths: Sequence[str], screen: Screen, run: str = "") -> None:
+    if not paths:  # --json has no other use for these slow imports
+        return
     from evalnest.reports.render import tables
     from evalnest.reports.render.terminal import print_table
 

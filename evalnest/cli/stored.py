@@ -107,7 +107,7 @@ def verify(run: Path, head: str | None) -> int:
 @click.option("--id", "ids", multiple=True, metavar="ID", help="The item with this id, or its conversation.")
 @click.option("--case", "cases", multiple=True, metavar="CASE", help="The items of this case.")
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help="Items with this tag.")
-@click.option("--metadata", multiple=True, metavar="KEY=VALUE", help="Items with this metadata.")
+@click.option("--metadata", multiple=True, metavar="PATH=VALUE", help="Items with this metadata.")
 @click.option(
     "--text", "texts", multiple=True, metavar="TEXT", help="Items that hold this text, in any case."
 )
@@ -123,13 +123,14 @@ def erase(run: Path, dry_run: bool, **given: tuple[str, ...]) -> int:
     from evalnest.journal import JournalReader
     from evalnest.journal.bodies import ERASED
     from evalnest.model import codec
+    from evalnest.model.paths import metadata_values
 
     if not any(given.values()):
         raise click.UsageError("say what to erase, with --id, --case, --tag, --metadata or --text")
     if any(not each.strip() for values in given.values() for each in values):
         raise click.UsageError("an option is empty, as from an unset shell variable; nothing was erased")
     if bad := next((each for each in given["metadata"] if "=" not in each), None):
-        raise click.UsageError(f"--metadata {bad} has no value; write KEY=VALUE")
+        raise click.UsageError(f"--metadata {bad} has no value; write PATH=VALUE")
     pairs = [each.split("=", 1) for each in given["metadata"]]
     texts = [each.casefold() for each in given["texts"]]
 
@@ -138,7 +139,7 @@ def erase(run: Path, dry_run: bool, **given: tuple[str, ...]) -> int:
             not {item.id, str(item.id).rpartition("/turn-")[0]}.isdisjoint(given["ids"])
             or not {item.case, str(item.case).rpartition("/turn-")[0]}.isdisjoint(given["cases"])
             or not {*item.tags}.isdisjoint(given["tags"])
-            or any(key in item.metadata and str(item.metadata[key]) == value for key, value in pairs)
+            or any(value in map(str, metadata_values(item.metadata, path)) for path, value in pairs)
             or any(_holds(codec.to_data(item), text) for text in texts)
         )
 

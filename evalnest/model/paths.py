@@ -67,3 +67,14 @@ def look_up(data: Any, path: str) -> Any:
         return data[path]
     found = follow(data, steps_of(path))
     return None if found is ABSENT else found
+
+
+def metadata_values(metadata: Any, path: str) -> list[Any]:
+    """The value at a path in an item's metadata, or the members of a list there.
+
+    A record's own `metadata` object is one level down in its item's, so that step may be given or left out.
+    """
+    for each in (path, path.removeprefix("metadata."), f"metadata.{path}"):
+        if (found := look_up(metadata, each)) is not None:
+            return [*found] if isinstance(found, list | tuple) else [found]
+    return []

@@ -7,7 +7,7 @@ from attrs import evolve
 
 from evalnest.formatting import as_text, few
 from evalnest.model import ItemResult, SourceResult, UsageError
-from evalnest.model.paths import look_up
+from evalnest.model.paths import metadata_values
 from evalnest.reports.rows import Row, uniform
 from evalnest.stats.metrics import source_of
 from evalnest.stats.run import RunStats
@@ -42,14 +42,11 @@ def split(run: RunStats, path: str) -> dict[Any, list[ItemResult]]:
             "run it without keep=, or with a journal"
         )
     parts: dict[Any, list[ItemResult]] = {}
-    keys: dict[str, None] = {}
+    keys: list[str] = []
     for result in run.items:
         metadata = result.item.metadata
-        if (found := look_up(metadata, path)) is None:
-            found = look_up(metadata, path.removeprefix("metadata."))
-            keys = keys or dict.fromkeys(map(str, metadata))
-        members = found if isinstance(found, list | tuple) else [found]
-        for value in dict.fromkeys(map(_label, members or [None])):
+        keys = keys or _keys(metadata)
+        for value in dict.fromkeys(map(_label, metadata_values(metadata, path) or [None])):
             parts.setdefault(value, []).append(result)
     if list(parts) == [None]:
         raise UsageError(f"no item has {path!r} in its metadata; the keys there are {few(keys)}")
@@ -67,6 +64,12 @@ def recount(sources: Mapping[str, SourceResult], results: Iterable[ItemResult]) 
         for name in sources:
             counts[name][outcomes.get(name, "sampled_out")] += 1
     return {name: evolve(source, **counts[name]) for name, source in sources.items()}  # type: ignore[arg-type]  # the counts are ints
+
+
+def _keys(metadata: Mapping[Any, Any]) -> list[str]:
+    inner = metadata.get("metadata")
+    keys = [*inner, *metadata.keys() - {"metadata"}] if isinstance(inner, dict) else metadata
+    return sorted(map(str, keys))
 
 
 def _label(value: Any) -> Any:

@@ -101,3 +101,11 @@ def test_export_names_the_failures_that_it_cannot_write(cli, caplog):
     assert export_failures(report, "a.jsonl") == 0
     assert "left out 1 failed item" in caplog.text
     assert "warning: left out 1 failed item" in cli("export run --to b.jsonl").stderr
+
+
+@pytest.mark.parametrize("path", ["user", "metadata.user"])
+def test_erase_finds_metadata_wherever_a_record_keeps_it(cli, jsonl, path):
+    kept = [{"user": 42}, {"metadata": {"user": 42}}, {"user": [7, 42]}, {"metadata": {"user": 7}}, {}]
+    jsonl("users.jsonl", *[{"response": "Hello", **each} for each in kept])
+    cli("score users.jsonl -m non_empty --out run")
+    assert cli(f"erase run --metadata {path}=42 --dry-run").stdout.split() == ["item-1", "item-2", "item-3"]

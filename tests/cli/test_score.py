@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -189,3 +190,15 @@ def test_odd_text_is_harmless_on_a_narrow_console(cli, jsonl, command):
     result = cli(command, env={"COLUMNS": "12"})
     assert result.exit_code in (0, 1) and result.stdout
     assert "\x1b" not in result.output and "\x9b" not in result.output
+
+
+def test_by_shows_a_row_for_each_value_and_leaves_json_whole(cli, jsonl):
+    answers = {"gold": "booked", "free": "Sorry."}
+    jsonl("tiers.jsonl", *[{"response": text, "metadata": {"tier": tier}} for tier, text in answers.items()])
+    command = "score tiers.jsonl -m contains:booked --by"
+    shown, as_json = cli(f"{command} tier"), cli(f"{command} tier --json")
+    for text in shown.stdout, as_json.stderr:
+        assert re.search(r"gold .* 100(\.0)?%", text) and re.search(r"free .* 0(\.0)?%", text)
+    assert json.loads(as_json.stdout)["passed"] == 1
+    misspelt = cli(f"{command} teir --json")
+    assert misspelt.exit_code == 2 and "the keys there are tier" in misspelt.stderr
