@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from attrs import asdict, evolve, frozen
+from attrs import asdict, evolve, field, frozen
 
-from evalnest.formatting import count, line, score_summary
+from evalnest.formatting import count, few, line, score_summary
 from evalnest.model import Effect, InputError, Score, Share, State, UsageError, Verdict
 from evalnest.model.rollup import roll_up
 from evalnest.stats import agreement
@@ -71,6 +71,16 @@ class Rating:
         return self.applies and self.score is None and self.passed is None
 
 
+@frozen(kw_only=True)
+class RunRate(CorrectedRate):
+    """A corrected rate, with the part of the run that it rests on."""
+
+    erased: int = 0
+    """How many erased items it leaves out. They may differ from the rest."""
+    sample: tuple[str, ...] = field(default=(), eq=False, repr=False)
+    """The ids of the labelled items."""
+
+
 class Calibration:
     """How far a metric can be trusted. Unknown scores are counted, and enter no statistic."""
 
@@ -84,8 +94,9 @@ class Calibration:
         unlabelled: int = 0,
         unreadable: int = 0,
         erased_labels: int = 0,
+        unmatched_ids: Sequence[str] = (),
         baseline: "Calibration | None" = None,
-        corrected: CorrectedRate | None = None,
+        corrected: RunRate | None = None,
     ) -> None:
         self.name = name
         self.ratings = ratings
@@ -94,6 +105,8 @@ class Calibration:
         self.unreadable = unreadable
         self.erased_labels = erased_labels
         """How many labels were left out of the agreement, since their items were erased."""
+        self.unmatched_ids = unmatched_ids
+        """The ids of labels that fit no item. Each is mistyped, or that of an erased item."""
         self.corrected = corrected
         """The rate that people would give all the items. None unless a random part of them is labelled."""
         self._sign = 1 if higher_is_better else -1
@@ -143,6 +156,8 @@ class Calibration:
             lines.append(f"{self.unreadable:,} of the records could not be read, or were erased")
         if self.erased_labels:
             lines.append(f"the agreement leaves out {count(self.erased_labels, 'label')} of erased items")
+        if ids := self.unmatched_ids:
+            lines.append(f"the figures leave out {count(len(ids), 'label')} whose id no item has: {few(ids)}")
         return "\n  ".join(map(line, lines))
 
     @cached_property
@@ -179,6 +194,7 @@ class Calibration:
             "unlabelled": self.unlabelled,
             "unreadable": self.unreadable,
             "erased_labels": self.erased_labels,
+            "unmatched_ids": list(self.unmatched_ids),
             "positive": sum(rating.label.positive for rating in self.ratings),
             "measured": self.measured,
             "unknown": self.unknown,
@@ -197,6 +213,7 @@ class Calibration:
             summary["corrected_rate_interval"] = list(self.corrected.interval)
             summary["corrected_rate_labels"] = self.corrected.labels
             summary["corrected_rate_items"] = self.corrected.items
+            summary["corrected_rate_erased"] = self.corrected.erased
         return summary | {
             "confusion": asdict(self.confusion),
             "best_threshold": self.best_threshold and asdict(self.best_threshold),

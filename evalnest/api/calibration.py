@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from attrs import evolve
+from attrs import asdict, evolve
 
 from evalnest.actors import Source
 from evalnest.analysis.calibration import (
@@ -12,17 +12,19 @@ from evalnest.analysis.calibration import (
     Calibration,
     Positive,
     Rating,
+    RunRate,
     read_cell,
     read_labels,
     shared_mark,
 )
 from evalnest.api import evaluate, evaluate_sync
+from evalnest.journal.bodies import ERASED
 from evalnest.model import InputError, Item, UsageError
 from evalnest.model.metric import MetricLike
 from evalnest.model.paths import look_up
 from evalnest.model.score import DEFAULT_THRESHOLD
 from evalnest.reports import Report
-from evalnest.stats.correction import CorrectedRate, corrected_rate
+from evalnest.stats.correction import corrected_rate
 
 Labeller = str | Callable[[Item], Any]
 Scorer = MetricLike | Source | str
@@ -111,6 +113,7 @@ class _LabelledItems:
             raise UsageError(f"calibrate takes Items, not {others[0]!r:.80}; put the label in the metadata")
         items = [item if item.id else evolve(item, id=str(number)) for number, item in enumerate(items, 1)]
         self._unreadable = sum(item.unreadable is not None for item in items)
+        self._erased = sum(item.unreadable == ERASED for item in items)
         items = [item for item in items if item.unreadable is None]
         cells = _column(items, label) if isinstance(label, str) else [label(item) for item in items]
         labels = read_labels(cells, positive)
@@ -157,7 +160,7 @@ class _LabelledItems:
             return None
         return value >= threshold if self._higher_is_better else value <= threshold
 
-    def _corrected(self, path: str) -> CorrectedRate | None:
+    def _corrected(self, path: str) -> RunRate | None:
         if not self._random_sample or not self._unlabelled:
             return None
 
@@ -168,14 +171,16 @@ class _LabelledItems:
         labelled = [
             (score(item), label.positive) for item, label in zip(self.items, self._labels, strict=True)
         ]
-        return corrected_rate(labelled, [score(item) for item in self._unlabelled])
+        rate = corrected_rate(labelled, [score(item) for item in self._unlabelled])
+        sample = tuple(item.id or "" for item in self.items)
+        return RunRate(**asdict(rate, recurse=False), erased=self._erased, sample=sample)
 
     def _calibration(
         self,
         name: str,
         ratings: Sequence[Rating],
         threshold: float | None,
-        corrected: CorrectedRate | None = None,
+        corrected: RunRate | None = None,
     ) -> Calibration:
         return Calibration(
             name,

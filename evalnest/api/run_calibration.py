@@ -4,10 +4,10 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
-from attrs import evolve
+from attrs import asdict
 
 from evalnest.actors.pipeline import Folder
 from evalnest.analysis.calibration import (
@@ -15,12 +15,13 @@ from evalnest.analysis.calibration import (
     Calibration,
     Positive,
     Rating,
+    RunRate,
     read_cell,
     read_labels,
     shared_mark,
 )
 from evalnest.analysis.reading import alike, with_ids
-from evalnest.api.stored import load_report
+from evalnest.api.stored import StoredReport, load_report
 from evalnest.datasets.columns import ITEM_NAMES, Columns
 from evalnest.datasets.files import Dataset
 from evalnest.datasets.inputs import find_inputs
@@ -28,17 +29,17 @@ from evalnest.datasets.records import identity
 from evalnest.datasets.unused import Notes
 from evalnest.journal import Label, load_labels
 from evalnest.journal.bodies import ERASED
-from evalnest.journal.labels import END_USER, RANDOM_QUEUE
+from evalnest.journal.labels import END_USER, RANDOM_QUEUE, erased_since
 from evalnest.model import InputError, ItemResult, Score, State, UsageError, Verdict
 from evalnest.model.paths import look_up
 from evalnest.reports import Report
-from evalnest.stats.correction import CorrectedRate, corrected_rate
+from evalnest.stats.correction import corrected_rate
 
 OVERALL = "overall"
 """Stands for the item as a whole, where a metric's key would."""
 
 
-def corrected_rates(run: Folder | Report, labels: Iterable[Label] | None = None) -> dict[str, CorrectedRate]:
+def corrected_rates(run: Folder | Report, labels: Iterable[Label] | None = None) -> dict[str, RunRate]:
     """The rates that people would give a whole run, by `source:metric`, or "overall" for whole items.
 
     `run` is a run's folder, whose stored labels are the default, or its report. Only labels from the random
@@ -112,22 +113,17 @@ class LabelledRun:
             cell = look_up(result.item.metadata, labels) if isinstance(labels, str) else labels[result.id]
             if result.item.unreadable is None and read_cell(cell) is not None:
                 labelled.append((result, cell, _score(result, key)))
-        unjoined: list[Any] = []
+        unmatched, of_erased = list[str](), list[str]()
         if not isinstance(labels, str):
             ids, first = [result.id for result in results], [result.id for result in items[:3]]
             # Stored labels of erased items go by their stand-ins' ids.
-            stand_ins = [result.id for result in results if result.item.unreadable == ERASED]
-            gone = check_ids(labels, ids, first, erased=population.erased - len(stand_ins))
-            unjoined = [labels[id] for id in (*gone, *stand_ins)]
+            of_erased = [result.id for result in results if result.item.unreadable == ERASED]
+            unmatched = check_ids(labels, ids, first, erased=population.erased - len(of_erased))
         elif not labelled:
             raise InputError(f"no item of the run has a value at {labels!r}")
-        elif random_sample and population.erased:
-            raise InputError(
-                f"erased items lost any label at {labels!r}, so the rest are no random sample of the run; "
-                "give all the labels by id (--labels FILE), or leave out random_sample (--random-sample)"
-            )
-        found = read_labels([*[cell for _, cell, _ in labelled], *unjoined], positive)
-        found, of_erased = found[: len(labelled)], [each.positive for each in found[len(labelled) :] if each]
+        # These are read too, since `positive` may name a label that only they have.
+        unjoined = [] if isinstance(labels, str) else [labels[id] for id in (*unmatched, *of_erased)]
+        found = read_labels([*[cell for _, cell, _ in labelled], *unjoined], positive)[: len(labelled)]
         rated = [
             (result, label, score) for (result, _, score), label in zip(labelled, found, strict=True) if label
         ]
@@ -136,7 +132,7 @@ class LabelledRun:
         ]
         if random_sample:
             sample = [(each, label.positive) for each, label, _ in rated]
-            corrected = population.corrected(key, sample, of_erased=of_erased)
+            corrected = population.corrected(key, sample)
         else:
             drawn = [label for label in stored if label.origin == RANDOM_QUEUE]
             corrected = population.corrected_by_queue(key, results, drawn) if drawn else None
@@ -148,6 +144,7 @@ class LabelledRun:
             unlabelled=len(items) - len(ratings) - unreadable,
             unreadable=unreadable,
             erased_labels=len(of_erased),
+            unmatched_ids=unmatched,
             corrected=corrected if corrected and corrected.labels < corrected.items else None,
         )
 
@@ -237,7 +234,7 @@ def _score(result: ItemResult, key: str) -> Score:
 
 
 def _is_counted(result: ItemResult, key: str) -> bool:
-    """Whether the metric's rate covers the item. An erased one stays."""
+    """Whether the metric's rate covers the item, as it does an erased one."""
     return result.item.unreadable in (None, ERASED) and _score(result, key).state is not State.NOT_APPLICABLE
 
 
@@ -245,6 +242,7 @@ class _Population:
     """The run that labels are a sample of. Only its labelled items are read one by one."""
 
     def __init__(self, report: Report) -> None:
+        self._report = report
         self._at = lru_cache(4)(lambda moment: list(alike(report.items, moment)))
 
     @property
@@ -259,42 +257,38 @@ class _Population:
         self,
         key: str,
         sample: Iterable[tuple[ItemResult, bool]],
-        moment: float = math.inf,
-        of_erased: Sequence[bool] = (),
-    ) -> CorrectedRate | None:
-        """`of_erased` are the sample's labels whose items were erased. Dropping them would bias the rate."""
-        pairs = [(_score(each, key).value, good) for each, good in sample if _is_counted(each, key)]
-        if not pairs:
+        population: Iterable[tuple[ItemResult, int]] | None = None,
+        *,
+        with_erased: bool = False,
+    ) -> RunRate | None:
+        """Erased items are no random part of a run, so they count on both sides or on neither.
+
+        `population` has results with their counts, and is the whole run by default.
+        """
+
+        def is_left_out(result: ItemResult) -> bool:
+            return result.item.unreadable == ERASED and not with_erased
+
+        sample = [(each, good) for each, good in sample if _is_counted(each, key) and not is_left_out(each)]
+        if not sample:
             return None
-        others, covered, uncovered = Counter[float | None](), 0, 0
-        for result, count in self._at(moment):
-            # No one can tell which erased item has which label, so the scores of all of them go unused.
-            nameless = bool(of_erased) and result.item.unreadable == ERASED
-            if _is_counted(result, key):
-                others[None if nameless else _score(result, key).value] += count
-                covered += count * nameless
-            else:
-                uncovered += count * nameless
-
-        def rate(labels: Sequence[bool]) -> CorrectedRate:
-            whole = [*pairs, *[(None, good) for good in labels]]
-            return corrected_rate(whole, list((others - Counter(value for value, _ in whole)).elements()))
-
-        if not uncovered:
-            return rate(of_erased)
-        # The metric did not apply to some erased items. Their labels may be the good ones, or the bad.
-        good, bad = sum(of_erased), of_erased.count(False)
-        least = max(0, len(of_erased) - uncovered)
-        low = rate(sorted(of_erased)[: min(covered, max(least, bad))])
-        high = rate(sorted(of_erased, reverse=True)[: min(covered, max(least, good))])
-        return evolve(low, value=(low.value + high.value) / 2, interval=(low.interval[0], high.interval[1]))
+        pairs, scores, erased = [(_score(each, key).value, good) for each, good in sample], Counter[Any](), 0
+        for result, count in self._at(math.inf) if population is None else population:
+            if _is_counted(result, key) and is_left_out(result):
+                erased += count
+            elif _is_counted(result, key):
+                scores[_score(result, key).value] += count
+        rate = corrected_rate(pairs, list((scores - Counter(value for value, _ in pairs)).elements()))
+        ids = tuple(each.id for each, _ in sample)
+        return RunRate(**asdict(rate, recurse=False), erased=erased, sample=ids)
 
     def corrected_by_queue(
         self, key: str, labelled: Sequence[ItemResult], drawn: Sequence[Label]
-    ) -> CorrectedRate | None:
+    ) -> RunRate | None:
         """A label is a random draw only from the items that were there when it was given.
 
         So a run that has grown since is taken as it stood at the moment that most labels can speak for.
+        Erased items count only if all of them went after the last label.
         """
         counted = [each for each in labelled if _is_counted(each, key)]
         counts = Counter(each.id for each in counted)
@@ -305,4 +299,24 @@ class _Population:
             reversed(given), key=lambda at: bisect_right(admitted, at) - bisect_left(given, at), default=0
         )
         good = {id: label.good for id, label in latest.items() if label.time >= moment >= times[id]}
-        return self.corrected(key, [(each, good[each.id]) for each in counted if each.id in good], moment)
+        never_drawn = [(each, -1) for each in self._sharing_ids if (each.time or -math.inf) <= moment]
+        return self.corrected(
+            key,
+            [(each, good[each.id]) for each in counted if each.id in good],
+            [*self._at(moment), *never_drawn],
+            with_erased=bool(given) and self._all_erased_after(given[-1]),
+        )
+
+    @cached_property
+    def _sharing_ids(self) -> list[ItemResult]:
+        """Labels go by id, so the queue draws none of these."""
+        run = self._report
+        ids = run.journal.ids(run.window) if isinstance(run, StoredReport) else [r.id for r in run.items]
+        return with_ids(run.items, {id for id, times in Counter(ids).items() if times > 1})
+
+    def _all_erased_after(self, moment: float) -> bool:
+        """Only a journal tells when its items were erased."""
+        run, erased = self._report, self.erased
+        return not erased or (
+            isinstance(run, StoredReport) and erased_since(run.journal.path, moment) >= erased
+        )

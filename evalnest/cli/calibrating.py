@@ -106,7 +106,7 @@ def calibrate(
             raise click.UsageError(f"{metric} is several metrics; calibrate one of {names}")
         items = list(reporting_unreadable(recordings))
         ids, erased = [item.id or "" for item in items], sum(item.unreadable == ERASED for item in items)
-        gone = [] if isinstance(labels, str) else check_ids(labels, ids, erased=erased)
+        unmatched = [] if isinstance(labels, str) else check_ids(labels, ids, erased=erased)
         result = calibrate_sync(
             items,
             sources[0] if sources else columns[0],
@@ -116,7 +116,7 @@ def calibrate(
             higher_is_better=not lower_is_better,
             random_sample=random_sample,
         )
-        result.erased_labels = len(gone)
+        result.unmatched_ids = unmatched
     screen, summary = Screen(), result.summary()
     if as_json:
         screen.json(summary, indent=2)
@@ -158,8 +158,15 @@ def _print(result: "Calibration", summary: dict[str, Any], console: "Console") -
             f"Corrected rate: people would pass {percent(rate.value)} of {count(rate.items, 'item')} "
             f"({low} to {high}), going by {count(rate.labels, 'random label')} and the scores"
         )
+        if rate.erased:
+            left_out = count(rate.erased, "erased item")
+            console.print(f"It leaves out {left_out}, so the whole run's rate may differ", style="yellow")
     elif result.unlabelled:
         console.print("No corrected rate: it needs labels from the viewer's random queue, or --random-sample")
+    if ids := ", ".join(map(line, result.unmatched_ids)):
+        console.print(
+            f"Labels that fit no item, as it was erased or the id is mistyped: {ids}", style="yellow"
+        )
     if result.unknown:
         console.print(f"First unknown: {line(summary['first_unknown'])}", style="yellow")
     if result.disagreements:

@@ -11,8 +11,9 @@ from typing import Any
 
 from attrs import astuple, frozen
 
-from evalnest.journal.format import LOCK_WAIT, journal_file, naming, storable
-from evalnest.model import JournalError, UsageError, fields
+from evalnest.journal.files import connect_to_read
+from evalnest.journal.format import LOCK_WAIT, Erasure, journal_file, naming, storable
+from evalnest.model import JournalError, UsageError, codec, fields
 
 FILE_NAME = "labels.sqlite"
 MAX_TEXT = 100_000
@@ -129,6 +130,16 @@ def erase_labels(folder: str | PathLike[str], stand_ins: Mapping[str, str]) -> N
         db.executemany("DELETE FROM labels WHERE item = ?", [[id] for id, _ in ids])
         db.commit()
         db.execute("VACUUM")
+
+
+def erased_since(folder: str | PathLike[str], moment: float) -> int:
+    """How many items were erased after `moment`, and so could still be labelled then."""
+    query = "SELECT body FROM records WHERE position IS NULL AND kind = 'erasure' AND time > ?"
+    with (
+        naming(path := journal_file(folder), "the journal is damaged, locked or unreadable"),
+        closing(connect_to_read(path)) as db,
+    ):
+        return sum(codec.from_json(body, Erasure).items for (body,) in db.execute(query, [moment]))
 
 
 def _text(name: str, given: object) -> str:

@@ -11,6 +11,7 @@ from pytest import approx
 from evalnest import InputError, Item, Score, UsageError, erase, evaluate_sync, load_report
 from evalnest.api.calibration import calibrate_sync
 from evalnest.api.run_calibration import calibrate_run, corrected_rates
+from evalnest.api.stored import stored_items
 from evalnest.cli import main
 from evalnest.journal import Label, add_label, load_labels
 from evalnest.reports import Report
@@ -124,35 +125,75 @@ def test_erasing_items_of_the_random_queue_does_not_move_a_corrected_rate(run):
     assert len(kept) == bad and all(each.item.startswith("erased-") and not each.note for each in kept)
 
 
-def test_a_file_of_labels_outlives_erased_items_and_still_speaks_for_them(run):
-    write_labels(*[f"{number},{is_good(number)}" for number in SAMPLE])
-    erase(run, where=lambda item: not is_good(int(item.id)))
-    bad = sum(not is_good(number) for number in SAMPLE)
+def is_overrated(number):
+    """Without these, people pass 3 of 8 items."""
+    return number % 10 in (3, 4)
+
+
+def rate_of_the_rest():
+    """As if the run had never held the overrated items."""
+    scores = {number: lenient(Item(id=number)) for number in ITEMS if not is_overrated(number)}
+    pairs = [(scores.pop(number), is_good(number)) for number in SAMPLE if not is_overrated(number)]
+    rate = corrected_rate(pairs, list(scores.values()))
+    assert rate.interval[0] < 3 / 8 < rate.interval[1]
+    return approx(rate.value)
+
+
+@pytest.mark.parametrize("early", [0, 20])
+def test_the_queues_labels_after_an_erasure_speak_only_for_the_items_that_remain(run, early):
+    label(run, SAMPLE[:early], origin="queue")
+    erase(run, where=lambda item: is_overrated(int(item.id)))
+    remaining = [number for number in SAMPLE if not is_overrated(number)]
+    label(run, [number for number in remaining if number not in SAMPLE[:early]], origin="queue")
+    rate = corrected_rates(run)["overall"]
+    assert (rate.items, rate.erased, rate.labels) == (160, 40, len(remaining))
+    assert rate.value == rate_of_the_rest() and calibrate_run(run).corrected == rate
+    assert "It leaves out 40 erased items" in calibrate("run")
+
+
+def test_items_that_were_erased_before_a_run_scored_them_are_left_out(run):
+    erase(run, where=lambda item: is_overrated(int(item.id)))
+    evaluate_sync(stored_items(run), [lenient], journal="again")
+    label("again", [number for number in SAMPLE if not is_overrated(number)], origin="queue")
+    erase("again", where=lambda item: item.id == "0")
+    assert corrected_rates("again")["overall"].items == 159
+
+
+@pytest.mark.parametrize("drawn_before", [True, False])
+def test_given_labels_speak_only_for_the_items_that_remain(run, drawn_before):
+    write_labels(*[f"{n},{is_good(n)}" for n in SAMPLE if drawn_before or not is_overrated(n)])
+    erase(run, where=lambda item: is_overrated(int(item.id)))
     summary = calibrate("run --labels labels.csv --random-sample --json")
-    assert (summary["erased_labels"], summary["measured"], summary["items"]) == (bad, 60 - bad, 200)
-    low, high = summary["corrected_rate_interval"]
-    assert low < 0.3 < high < 0.5 and summary["corrected_rate_items"] == 200
-    assert summary["verdict"] == "inconclusive"
-    for line in ("run --labels labels.csv", "run --labels labels.csv -m non_empty"):
-        assert f"leaves out {bad} labels of erased items" in calibrate(line)
+    assert summary["corrected_rate"] == rate_of_the_rest()
+    assert (summary["corrected_rate_items"], summary["corrected_rate_erased"]) == (160, 40)
+    assert (summary["items"], summary["verdict"]) == (200, "inconclusive")
+
+
+@pytest.mark.parametrize("options", ["--random-sample", "-m non_empty"])
+def test_a_mistyped_id_is_named_among_those_of_erased_items_and_moves_nothing(run, options):
+    erase(run, where=lambda item: is_overrated(int(item.id)))
+    rows, line = [f"{n},{is_good(n)}" for n in SAMPLE], f"run --labels labels.csv {options}"
+    write_labels(*rows)
+    before = calibrate(f"{line} --json")
+    assert before["unmatched_ids"] == [str(number) for number in SAMPLE if is_overrated(number)]
+    write_labels(*rows, "x9,no")
+    assert calibrate(f"{line} --json") == before | {"unmatched_ids": [*before["unmatched_ids"], "x9"]}
+    assert "x9" in calibrate(line)
+
+
+def test_the_queues_labels_do_not_speak_for_items_that_share_an_id(run):
+    twins = [Item(id="3", response="x")] * 100
+    others = [Item(id=str(number), response="x") for number in range(10, 200)]
+    evaluate_sync([*others, *twins], [lenient], journal="twins")
+    label("twins", [number for number in SAMPLE if number >= 10], origin="queue")
+    rate = corrected_rates("twins")["overall"]
+    assert rate.items == 190 and rate.value == approx(0.3, abs=0.06)
 
 
 def test_erased_items_excuse_no_more_labels_than_there_are_of_them(run):
     write_labels("1,yes", "2,yes", "x9,no")
     erase(run, where=lambda item: item.id == "1")
     assert "no item has the id of 2 of the labels" in calibrate("run --labels labels.csv")
-
-
-@pytest.mark.parametrize("late_is_good", [True, False])
-def test_labels_of_erased_items_that_a_metric_may_not_cover_widen_its_rate(tmp_path, late_is_good):
-    def halfway(item):
-        return lenient(item) if int(item.id) < 100 else Score.not_applicable("late")
-
-    evaluate_sync([Item(id=str(n), response="x") for n in ITEMS], [halfway], journal=tmp_path)
-    labels = {n: is_good(n) if n < 100 else late_is_good for n in SAMPLE}
-    erase(tmp_path, where=lambda item: int(item.id) >= 50)
-    rate = calibrate_run(tmp_path, labels=labels, random_sample=True).corrected
-    assert rate.interval[0] < 0.3 < rate.interval[1] and rate.items == 100
 
 
 @pytest.mark.parametrize("origin", ["viewer", "api"])
@@ -251,9 +292,12 @@ def test_a_recorded_column_is_corrected_only_when_the_sample_is_declared_random(
         calibrate_sync(items, lenient, label="good", random_sample=True)
 
 
-def test_labels_in_metadata_are_no_random_sample_once_items_are_erased(tmp_path):
-    items = [Item(id=str(n), response="x", metadata={"good": is_good(n)}) for n in SAMPLE]
-    evaluate_sync(items, [lenient], journal=tmp_path)
-    erase(tmp_path, where=lambda item: item.id == items[0].id)
-    with pytest.raises(InputError, match="no random sample"):
-        calibrate_run(tmp_path, "lenient", labels="good", random_sample=True)
+@pytest.mark.parametrize("scores", ["-m lenient", "--score score"])
+def test_labels_in_metadata_speak_only_for_the_items_that_remain(run, scores):
+    items = [Item(id=str(n), metadata={"good": is_good(n) if n in SAMPLE else None}) for n in ITEMS]
+    items = [evolve(i, metadata={**i.metadata, "score": lenient(i)}) for i in items]
+    evaluate_sync(items, [lenient], journal="own")
+    erase("own", where=lambda item: is_overrated(int(item.id)))
+    summary = calibrate(f"own {scores} --label good --random-sample --json")
+    assert summary["corrected_rate"] == rate_of_the_rest()
+    assert (summary["corrected_rate_items"], summary["corrected_rate_erased"]) == (160, 40)
