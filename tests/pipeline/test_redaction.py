@@ -29,6 +29,7 @@ from evalnest import (
 from evalnest.testing import ScriptedJudge
 
 CARD, OTHER_CARD = "4111111111111111", "4000000000000002"
+MARKER = CARD[:12]  # A part is a leak too, but a shorter one may turn up in a hash or a time.
 
 
 def hide(text):
@@ -56,7 +57,7 @@ def test_checks_score_the_original_and_a_function_gets_it_only_if_it_asks(hook, 
     checks = [metrics.tool_calls_match(), metrics.tool_called("pay"), says_no_card, asking]
     (result,) = evaluate_sync([WRONG_CARD], checks, redact=hook, journal=tmp_path).items
     assert [score.verdict for score in result.scores.values()] == ["fail", "pass", "pass", "fail"]
-    assert "40000" not in repr(result) and "41111" not in repr(result)
+    assert OTHER_CARD[:12] not in repr(result) and MARKER not in repr(result)
     assert {"response", "expected_calls"} <= {*result.item.redacted}
 
     (again,) = evaluate_sync(stored_items(tmp_path), checks).items
@@ -171,7 +172,7 @@ def test_a_marker_in_every_text_and_exception_reaches_no_output(hook, live, tmp_
         caplog.text,
         *[file.read_bytes().decode("latin-1") for file in tmp_path.rglob("*") if file.is_file()],
     ]
-    assert not [text[max(text.find("41111") - 150, 0) :][:200] for text in outputs if "41111" in text]
+    assert not [text[max(text.find(MARKER) - 150, 0) :][:200] for text in outputs if MARKER in text]
 
 
 @both_hooks
@@ -185,7 +186,7 @@ def test_an_agents_exception_and_its_cases_id_are_redacted_in_events(hook):
         [Case(CARD, id=CARD)], [metrics.non_empty()], agent=agent, redact=hook, sinks=[events.append]
     )
     assert [event.type for event in events][:2] == ["item_started", "agent_finished"]
-    assert "41111" not in repr([attrs.astuple(event, recurse=False) for event in events])
+    assert MARKER not in repr([attrs.astuple(event, recurse=False) for event in events])
 
 
 @pytest.mark.parametrize("is_rule", [True, False])
