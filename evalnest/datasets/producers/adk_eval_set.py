@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from evalnest.datasets import values
-from evalnest.datasets.producers.entry import DocumentSource, ForeignRecord, either, members, present
+from evalnest.datasets.producers.entry import DocumentSource, ForeignRecord, members, present, snake_or_camel
 from evalnest.model import Case, InputError
 from evalnest.transcripts.coerce import Fields, as_text, fields_of, several
 
@@ -26,13 +26,13 @@ def claims(document: Fields, source: DocumentSource) -> bool:
         return "criteria" in document
     if "data" in document:
         return "name" in document and are_turns(list(several(document["data"])))
-    return isinstance(either(document, "eval_cases"), list)
+    return isinstance(snake_or_camel(document, "eval_cases"), list)
 
 
 def entries(document: Fields, source: DocumentSource) -> Iterator[ForeignRecord]:
     if "data" in document:
         yield ForeignRecord(document, _older_case, source)
-    for case in members(either(document, "eval_cases")):
+    for case in members(snake_or_camel(document, "eval_cases")):
         yield ForeignRecord(case, _case, source)
 
 
@@ -47,14 +47,21 @@ def _older_case(case: Fields, source: DocumentSource) -> Case:
 
 
 def _case(case: Fields, source: DocumentSource) -> Case:
-    invocations, scenario = members(case.get("conversation")), either(case, "conversation_scenario")
-    metadata = present(session_input=either(case, "session_input"))
+    invocations, scenario = members(case.get("conversation")), snake_or_camel(case, "conversation_scenario")
+    metadata = present(session_input=snake_or_camel(case, "session_input"))
     rubrics = [rubric for holder in (case, *invocations) for rubric in members(holder.get("rubrics"))]
-    criteria = [either(either(rubric, "rubric_content"), "text_property") for rubric in rubrics]
+    criteria = [
+        snake_or_camel(snake_or_camel(rubric, "rubric_content"), "text_property") for rubric in rubrics
+    ]
     checks = [f"rubric:{text}" for text in criteria if text]
-    fields = {"id": either(case, "eval_id"), "expected_state": either(case, "final_session_state") or None}
-    asked = [part for invocation in invocations for part in _parts(either(invocation, "user_content"))]
-    if any(either(part, "inline_data") or either(part, "file_data") for part in asked):
+    fields = {
+        "id": snake_or_camel(case, "eval_id"),
+        "expected_state": snake_or_camel(case, "final_session_state") or None,
+    }
+    asked = [
+        part for invocation in invocations for part in _parts(snake_or_camel(invocation, "user_content"))
+    ]
+    if any(snake_or_camel(part, "inline_data") or snake_or_camel(part, "file_data") for part in asked):
         # The agent gets only the text, so it cannot be held to the case's expectations.
         script = _script([*map(_turn, invocations)], metadata, source)
         return Case(
@@ -65,10 +72,10 @@ def _case(case: Fields, source: DocumentSource) -> Case:
     if not scenario:
         script = _script([*map(_turn, invocations)], metadata, source)
         return Case(**fields, **script | {"metrics": checks + script["metrics"]})
-    persona = either(scenario, "user_persona")
+    persona = snake_or_camel(scenario, "user_persona")
     return Case(
-        either(scenario, "starting_prompt"),
-        goal=either(scenario, "conversation_plan"),
+        snake_or_camel(scenario, "starting_prompt"),
+        goal=snake_or_camel(scenario, "conversation_plan"),
         persona=fields_of(persona).get("description", persona),
         metadata=metadata,
         metrics=checks + _criteria([], source),
@@ -77,12 +84,14 @@ def _case(case: Fields, source: DocumentSource) -> Case:
 
 
 def _turn(invocation: Fields) -> dict[str, Any]:
-    between = either(invocation, "intermediate_data")
-    calls = either(between, "tool_uses")
-    if (events := either(between, "invocation_events")) is not None:
+    between = snake_or_camel(invocation, "intermediate_data")
+    calls = snake_or_camel(between, "tool_uses")
+    if (events := snake_or_camel(between, "invocation_events")) is not None:
         parts = [part for event in members(events) for part in _parts(event.get("content"))]
-        calls = [call for part in parts if (call := either(part, "function_call"))]
-    query, reference = (_text(either(invocation, name)) for name in ("user_content", "final_response"))
+        calls = [call for part in parts if (call := snake_or_camel(part, "function_call"))]
+    query, reference = (
+        _text(snake_or_camel(invocation, name)) for name in ("user_content", "final_response")
+    )
     return present(query=query, reference=reference) | {"expected_calls": calls}
 
 
@@ -110,7 +119,7 @@ def _criteria(turns: list[dict[str, Any]], source: DocumentSource) -> list[str]:
     if any("reference" in turn for turn in turns[:-1]) and (not named or named.keys() & _OF_REFERENCES):
         checks.append(source.unchecked("earlier_references"))
     for name, given in named.items():
-        threshold, kind = fields_of(given).get("threshold", given), either(given, "match_type") or 0
+        threshold, kind = fields_of(given).get("threshold", given), snake_or_camel(given, "match_type") or 0
         mode = _MATCH_TYPES[int(kind)] if kind in (0, 1, 2) else str(kind).lower()
         if name == "tool_trajectory_avg_score" and threshold == 1 and mode in _MATCH_TYPES:
             if any(turn["expected_calls"] is not None for turn in turns):

@@ -5,7 +5,7 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-from evalnest.datasets.producers.entry import DocumentSource, ForeignRecord, either, members, present
+from evalnest.datasets.producers.entry import DocumentSource, ForeignRecord, members, present, snake_or_camel
 from evalnest.model import Item, Telemetry, Usage
 from evalnest.transcripts import read_item
 from evalnest.transcripts.coerce import Fields, fields_of, several
@@ -16,7 +16,7 @@ MARKERS = ("events",)
 
 def claims(session: Fields, _: DocumentSource) -> bool:
     return any(
-        "author" in event and either(event, "invocation_id") is not None
+        "author" in event and snake_or_camel(event, "invocation_id") is not None
         for event in members(several(session["events"])[:1])
     )
 
@@ -29,9 +29,11 @@ def _item(session: Fields) -> Item:
     # A streamed reply's pieces are followed by the whole of it.
     events = [event for event in members(session["events"]) if not event.get("partial")]
     messages = [message for event in events if (message := _message(event))]
-    usages = [_usage(counts) for event in events if (counts := either(event, "usage_metadata"))]
-    models = {str(model) for event in events if (model := either(event, "model_version"))}
-    fault = events and (either(events[-1], "error_message") or either(events[-1], "error_code"))
+    usages = [_usage(counts) for event in events if (counts := snake_or_camel(event, "usage_metadata"))]
+    models = {str(model) for event in events if (model := snake_or_camel(event, "model_version"))}
+    fault = events and (
+        snake_or_camel(events[-1], "error_message") or snake_or_camel(events[-1], "error_code")
+    )
     return read_item(
         messages,
         id=session.get("id"),
@@ -40,12 +42,14 @@ def _item(session: Fields) -> Item:
         if usages
         else None,
         unreadable=f"the session ends on an error of its model: {fault}" if fault else None,
-        metadata=present(app_name=either(session, "app_name"), user_id=either(session, "user_id")),
+        metadata=present(
+            app_name=snake_or_camel(session, "app_name"), user_id=snake_or_camel(session, "user_id")
+        ),
     )
 
 
 def _message(event: Fields) -> dict[str, Any] | None:
-    waiting = fields_of(either(event.get("actions"), "requested_tool_confirmations"))
+    waiting = fields_of(snake_or_camel(event.get("actions"), "requested_tool_confirmations"))
     parts = [
         part for part in members(fields_of(event.get("content")).get("parts")) if _is_said(part, waiting)
     ]
@@ -58,13 +62,13 @@ def _message(event: Fields) -> dict[str, Any] | None:
 
 def _is_said(part: Fields, waiting: Fields) -> bool:
     """ADK asks for confirmation with a call of its own, and meanwhile gives the real call an error."""
-    response = fields_of(either(part, "function_response"))
-    name = (response or fields_of(either(part, "function_call"))).get("name")
+    response = fields_of(snake_or_camel(part, "function_response"))
+    name = (response or fields_of(snake_or_camel(part, "function_call"))).get("name")
     return not str(name).startswith("adk_request_") and str(response.get("id")) not in waiting
 
 
 def _usage(counts: Any) -> Usage:
-    written = [count(either(counts, f"{kind}_token_count")) for kind in ("candidates", "thoughts")]
-    read = count(either(counts, "prompt_token_count"))
+    written = [count(snake_or_camel(counts, f"{kind}_token_count")) for kind in ("candidates", "thoughts")]
+    read = count(snake_or_camel(counts, "prompt_token_count"))
     # Gemini leaves out a count of zero, but a record with none of the three has not counted.
     return Usage(read, None if {read, *written} == {None} else sum(filter(None, written)))

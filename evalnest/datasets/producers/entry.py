@@ -50,7 +50,7 @@ def members(value: Any) -> list[Fields]:
     return [fields_of(member) for member in several(value)]
 
 
-def either(record: Any, name: str) -> Any:
+def snake_or_camel(record: Any, name: str) -> Any:
     """A field of Google's, who write `user_content` from Python and `userContent` over HTTP."""
     fields = fields_of(record)
     if name in fields:
