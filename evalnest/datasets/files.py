@@ -1,7 +1,7 @@
 """The records of one input, whatever its syntax and however they are wrapped."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -44,7 +44,15 @@ _UNUSUAL = MARKERS | {*_WRAPPERS, "item"}
 class Dataset:
     """One input. Reading it raises `InputError` if the whole file is unreadable."""
 
-    def __init__(self, file: File, columns: Columns, notes: Notes, *, alone: bool = True) -> None:
+    def __init__(
+        self,
+        file: File,
+        columns: Columns,
+        notes: Notes,
+        *,
+        alone: bool = True,
+        inputs: Mapping[Path, Collection[str]] | None = None,
+    ) -> None:
         self.file = file
         self.recognised = False
         """Whether another tool wrote it, which may also keep files without records."""
@@ -53,7 +61,9 @@ class Dataset:
         self.document: list[Record] | None = None
         """A document that was parsed to look ahead, and need not be parsed again."""
         self._columns = columns
-        self._source = DocumentSource(Path(file.name), alone, columns.of_cases, partial(notes.add, file.name))
+        self._source = DocumentSource(
+            Path(file.name), alone, columns.of_cases, partial(notes.add, file.name), inputs or {}
+        )
 
     def records(self, *, again: bool = False) -> Iterator[tuple[int | str, Any]]:
         """Each record's place and data. Pass `again` if the input will be read a second time."""

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, groupby, islice, starmap
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 from attrs import evolve
@@ -183,7 +184,10 @@ def load_tools(path: PathLike) -> tuple[ToolDefinition, ...]:
 
 
 def _datasets(paths: tuple[PathLike, ...], columns: Columns, notes: Notes) -> list[Dataset]:
-    return [Dataset(file, columns, notes, alone=_is_lone_file(paths)) for file in find_inputs(paths)]
+    files, inputs = find_inputs(paths), dict[Path, set[str]]()
+    for path in (Path(file.name) for file in files):
+        inputs.setdefault(path.parent.resolve(), set()).add(path.name)
+    return [Dataset(file, columns, notes, alone=_is_lone_file(paths), inputs=inputs) for file in files]
 
 
 def _is_lone_file(paths: tuple[PathLike, ...]) -> bool:

@@ -1,6 +1,6 @@
 """What a converter is given, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,12 +21,18 @@ class DocumentSource:
     wants_cases: bool
     note: Callable[[str], None]
     """Tells the user, once, of something in the file that is not used."""
+    inputs: Mapping[Path, Collection[str]]
+    """The names of all the files that are being loaded, by their resolved folder."""
     _beside: dict[str, dict[str, Fields]] = field(factory=dict)
 
     def unchecked(self, what: str) -> str:
         """The stand-in for a check that has no equal here. Its case cannot pass while it has it."""
         self.note(f"{what} cannot be checked here; its cases cannot pass until you replace unchecked:{what}")
         return f"unchecked:{what}"
+
+    def inputs_in(self, folder: str) -> Collection[str]:
+        """The names of the files that are being loaded from a folder, relative to this file's."""
+        return self.inputs.get((self.path.parent / folder).resolve(), ())
 
     def beside(self, pattern: str, key: str) -> dict[str, Fields]:
         """The records of the JSON files that match, in this file's folder, by their value of `key`."""
