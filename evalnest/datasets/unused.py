@@ -29,9 +29,9 @@ class Notes:
         self._said: set[str] = set()
 
     def add(self, file: str, note: str) -> None:
-        if len(self._said) < _MOST_NOTES and (line := f"{file}: {note}") not in self._said:
+        if len(self._said) <= _MOST_NOTES and (line := f"{file}: {note}") not in self._said:
             self._said.add(line)
-            log.warning("%s", line)
+            log.warning("%s", line if len(self._said) <= _MOST_NOTES else "further warnings are not shown")
 
     def name_unused(self, file: str, task: Item | Case, own: Container[str] = ()) -> None:
         """Mention metadata that looks like an expectation which the task lacks, except for `own` keys."""

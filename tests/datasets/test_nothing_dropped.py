@@ -177,3 +177,92 @@ def test_an_adk_tool_span_shows_a_wrapped_error(save, result, outcome):
 def test_choices_that_the_agent_would_not_see_are_named(save, caplog, query, named):
     load_cases(save("quiz.jsonl", [{"input": query, "choices": ["plum", "lime"], "target": "A"}]))
     assert ("not shown the 'choices'" in caplog.text) == named
+
+
+def session(*said):
+    events = [{"author": who, "invocationId": "i", "content": {"parts": [part]}} for who, part in said]
+    return {"appName": "desk", "events": events}
+
+
+def called(name):
+    return "desk", {"functionCall": {"id": "c", "name": name, "args": {}}}
+
+
+def answered(who, name, **response):
+    return who, {"functionResponse": {"id": "c", "name": name, "response": response}}
+
+
+ASKED, DONE = ("user", {"text": "Renew 8"}), ("desk", {"text": "Done"})
+
+
+def test_an_adk_agents_question_to_the_user_is_a_call(save):
+    name = "adk_request_input"
+    (item,) = load_items(save("a.json", session(ASKED, called(name), answered("user", name, card=4), DONE)))
+    assert [(call.name, call.result) for call in item.tool_calls] == [(name, '{"card": 4}')]
+
+
+def test_a_long_running_adk_call_has_its_last_result(save):
+    slow = called("order"), answered("desk", "order", status="pending"), answered("user", "order", error="No")
+    quick = called("renew"), answered("desk", "renew", status="ok")  # The same id, used again.
+    (item,) = load_items(save("a.json", session(ASKED, *slow, *quick, DONE)))
+    assert outcomes(item) == [("order", "error"), ("renew", "ok")]
+
+
+@pytest.mark.parametrize("last", [{"author": "user"}, {"author": "desk", "partial": True}])
+def test_an_earlier_answer_does_not_stand_in_for_the_end_of_an_adk_session(save, last):
+    cut = session(ASKED, DONE, ASKED, ASKED)
+    cut["events"][-1] |= last
+    (item,) = load_items(save("a.json", cut))
+    assert "ends before" in item.unreadable
+
+
+@pytest.mark.parametrize(("empty", "cause"), [(session(), "no events"), ({"eval_cases": []}, "no cases")])
+def test_an_empty_adk_file_does_not_vanish_beside_a_good_one(save, empty, cause):
+    paths = save("good.json", session(ASKED, DONE)), save("empty.json", empty)
+    for load in (load_items, load_cases):
+        with pytest.raises(InputError, match=cause):
+            load(*paths)
+
+
+def test_adk_criteria_and_rubrics_that_are_not_applied_are_named(save, caplog):
+    save("test_config.json", {"criteria": {"tool_trajectory_avg_score": 1, "response_match_score": 0.8}})
+    turn = {"user_content": {"parts": [{"text": "Hi"}]}, "rubrics": [{"rubric_id": "kind"}]}
+    (case,) = load_cases(save("a.json", {"eval_cases": [{"eval_id": "a", "conversation": [turn]}]}))
+    assert case.metrics == ("unchecked:kind",)
+    assert "tool_trajectory_avg_score is skipped" in caplog.text
+    assert "response_match_score is skipped" in caplog.text
+
+
+def test_an_adk_trajectory_that_ignores_arguments_is_not_held_to_them(save):
+    save(
+        "test_config.json", {"criteria": {"tool_trajectory_avg_score": {"threshold": 1, "ignoreArgs": True}}}
+    )
+    (case,) = load_cases(save("a.json", [{"query": "Hi", "expected_tool_use": [{"tool_name": "renew"}]}]))
+    assert case.metrics == ("unchecked:tool_trajectory_avg_score",)
+
+
+def test_equals_expected_is_skipped_aloud_where_nothing_is_expected(save, caplog):
+    cases = [{"inputs": "Capital?", "expected_output": "Lima"}, {"inputs": "Hi"}]
+    path = save("a.json", {"cases": cases, "evaluators": ["EqualsExpected"]})
+    assert [case.metrics for case in load_cases(path)] == [("equals",), ()]
+    assert "EqualsExpected is skipped" in caplog.text
+
+
+def test_a_langsmith_input_beside_the_messages_is_named(save, caplog):
+    load_cases(save("a.json", {"dataset_id": "d", "inputs": {"messages": [USER], "card": 4}}))
+    assert "the input 'card' is not part of the query" in caplog.text
+
+
+def test_an_atif_sub_agent_whose_steps_are_nowhere_is_named(save, caplog):
+    lost = step("task", subagent_trajectory_ref=[{"trajectory_id": "h"}])
+    helper = trajectory(step("rm"), trajectory_id="h")
+    load_items(save("whole.json", trajectory(lost, lost, subagent_trajectories=[helper])))
+    assert not caplog.messages
+    load_items(save("part.json", trajectory(lost)))
+    assert "a sub-agent's steps are not in the file" in caplog.text
+
+
+def test_the_last_warning_says_that_there_are_more(save, caplog):
+    outputs = {"answer": "Lima"} | {f"key{number}": 1 for number in range(150)}
+    load_cases(save("a.json", {"dataset_id": "d", "inputs": {"question": "Capital?"}, "outputs": outputs}))
+    assert len(caplog.messages) == 101 and "further warnings" in caplog.messages[-1]

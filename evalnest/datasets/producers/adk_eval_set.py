@@ -29,10 +29,12 @@ def claims(document: Fields, source: DocumentSource) -> bool:
     return isinstance(snake_or_camel(document, "eval_cases"), list)
 
 
-def entries(document: Fields, source: DocumentSource) -> Iterator[ForeignRecord]:
+def entries(document: Fields, source: DocumentSource) -> Iterator[ForeignRecord | InputError]:
     if "data" in document:
         yield ForeignRecord(document, _older_case, source)
-    for case in members(snake_or_camel(document, "eval_cases")):
+    if (cases := snake_or_camel(document, "eval_cases")) == []:
+        yield InputError("the ADK eval set holds no cases; add some, or leave it out")
+    for case in members(cases):
         yield ForeignRecord(case, _case, source)
 
 
@@ -50,10 +52,7 @@ def _case(case: Fields, source: DocumentSource) -> Case:
     invocations, scenario = members(case.get("conversation")), snake_or_camel(case, "conversation_scenario")
     metadata = present(session_input=snake_or_camel(case, "session_input"))
     rubrics = [rubric for holder in (case, *invocations) for rubric in members(holder.get("rubrics"))]
-    criteria = [
-        snake_or_camel(snake_or_camel(rubric, "rubric_content"), "text_property") for rubric in rubrics
-    ]
-    checks = [f"rubric:{text}" for text in criteria if text]
+    checks = [_rubric(rubric, source) for rubric in rubrics]
     fields = {
         "id": snake_or_camel(case, "eval_id"),
         "expected_state": snake_or_camel(case, "final_session_state") or None,
@@ -81,6 +80,11 @@ def _case(case: Fields, source: DocumentSource) -> Case:
         metrics=checks + _criteria([], source),
         **fields,
     )
+
+
+def _rubric(rubric: Fields, source: DocumentSource) -> str:
+    text = snake_or_camel(snake_or_camel(rubric, "rubric_content"), "text_property")
+    return f"rubric:{text}" if text else source.unchecked(snake_or_camel(rubric, "rubric_id") or "rubric")
 
 
 def _turn(invocation: Fields) -> dict[str, Any]:
@@ -121,11 +125,17 @@ def _criteria(turns: list[dict[str, Any]], source: DocumentSource) -> list[str]:
     for name, given in named.items():
         threshold, kind = fields_of(given).get("threshold", given), snake_or_camel(given, "match_type") or 0
         mode = _MATCH_TYPES[int(kind)] if kind in (0, 1, 2) else str(kind).lower()
-        if name == "tool_trajectory_avg_score" and threshold == 1 and mode in _MATCH_TYPES:
+        strict = threshold == 1 and not snake_or_camel(given, "ignore_args")
+        if name == "tool_trajectory_avg_score" and strict and mode in _MATCH_TYPES:
             if any(turn["expected_calls"] is not None for turn in turns):
                 checks.append(f"tool_calls_match:{mode}")
+            else:
+                source.note(f"{name} is skipped for cases that list no calls")
         elif name == "response_match_score" and isinstance(threshold, int | float):
-            checks += [f"token_f1:{threshold}" for turn in turns[-1:] if "reference" in turn]
+            if turns and "reference" in turns[-1]:
+                checks.append(f"token_f1:{threshold}")
+            else:
+                source.note(f"{name} is skipped for cases whose last turn has no reference")
         else:
             checks.append(source.unchecked(name))
     return checks

@@ -49,6 +49,7 @@ def _messages(trajectory: Fields, source: DocumentSource, opened: set[str]) -> I
     helpers = {
         str(each.get("trajectory_id")): each for each in members(trajectory.get("subagent_trajectories"))
     }
+    embedded = set(helpers)
     author = fields_of(trajectory.get("agent")).get("name")
     steps = members(trajectory.get("steps"))
     for step in steps:
@@ -74,6 +75,8 @@ def _messages(trajectory: Fields, source: DocumentSource, opened: set[str]) -> I
             # The harness has sub-agents of its own, which only summarise the history.
             elif (path := reference.get("trajectory_path")) and step.get("source") == "agent":
                 yield from _delegated(_stored_apart(str(path), source, opened), source, opened)
+            elif str(reference.get("trajectory_id")) not in embedded and step.get("source") == "agent":
+                source.note("a sub-agent's steps are not in the file, so its calls are not counted")
         yield from _results(step, results, calls)
 
 

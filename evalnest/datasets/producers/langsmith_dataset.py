@@ -36,6 +36,8 @@ def _case(example: Fields, source: DocumentSource) -> Case:
     inputs, outputs = dict(example["inputs"]), dict(fields_of(example.get("outputs")))
     metadata = infer_types(example.get("metadata"))
     fields = _asked(inputs) | _expected(outputs)
+    for key in inputs:
+        source.note(f"the input {key!r} is not part of the query, and is only metadata")
     for key in outputs:
         source.note(
             f"the output {key!r} is not checked; to expect it, add --field expected_output=outputs.{key}"

@@ -43,8 +43,10 @@ def _case(case: Fields, shared: list[Any], source: DocumentSource) -> Case:
     expected = case.get("expected_output")
     for evaluator in (*several(case.get("evaluators")), *shared):
         name, given = _parsed(evaluator)
-        if name == "EqualsExpected":
-            checks += [] if expected is None else ["equals"]
+        if name == "EqualsExpected" and expected is None:
+            source.note("EqualsExpected is skipped for cases with no expected_output, as in pydantic-evals")
+        elif name == "EqualsExpected":
+            checks.append("equals")
         elif check := _check(name, given):
             checks.append(check)
         elif not calls and (found := _calls(name, infer_types(given))):
