@@ -81,3 +81,11 @@ def test_the_history_that_a_task_starts_with_is_not_the_agents_work(save):
     assert (item.query, item.response, item.tool_calls) == ("Renew 8", "Done", ())
     (case,) = load_cases("a.json")
     assert [message.role for message in case.history] == ["user", "assistant", "tool", "assistant"]
+
+
+def test_a_folder_names_an_unchecked_criterion_once(save, caplog):
+    path = folder(save, run("7"), run("7", 1))
+    tasks = [task("7", evaluation_criteria={"nl_assertions": ["Is kind"]})]
+    save("run/results.json", {"tasks": tasks, "simulation_index": []})
+    list(load_items(path))
+    assert ["nl_assertions" in message for message in caplog.messages] == [True]

@@ -39,6 +39,7 @@ def entries(document: Fields, source: DocumentSource) -> Iterator[ForeignRecord 
         return
     # The folder form has the tasks in results.json, and a file for each simulation in simulations/.
     apart = "tasks" not in document
+    with_results = apart and "results.json" in source.inputs_in("..")
     results = source.beside("../results.json", "").get("None", {}) if apart else document
     simulations = [document] if apart else members(document.get("simulations"))
     tasks = {str(task.get("id")): task for task in members(results.get("tasks"))}
@@ -51,15 +52,16 @@ def entries(document: Fields, source: DocumentSource) -> Iterator[ForeignRecord 
             yield from (ForeignRecord(task, _case, prefix, source) for task in tasks.values())
         elif (id := str(document["task_id"])) not in tasks:
             yield InputError(f"the results list no task {id!r}; leave this simulation out")
-        elif "results.json" not in source.inputs_in(".."):
+        elif not with_results:
             yield ForeignRecord(tasks[id], _case, prefix, source)
         return
     if simulations and not tasks:
         source.note("no calls are expected, since its tasks are not in the file or in ../results.json")
+    for listed in () if with_results else tasks.values():  # Once, not for each file of a folder.
+        _name_unchecked(listed, source)
     for simulation in sorted(simulations, key=lambda each: count(each.get("trial")) or 0):
         # None where the list of tasks lacks it.
         task = tasks.get(str(simulation.get("task_id"))) if tasks else {}
-        _name_unchecked(task or {}, source)
         yield ForeignRecord(simulation, _item, task, info, prefix)
     if not apart:
         yield from _missing(len(simulations), len(tasks) * (count(info.get("num_trials")) or 1), source)
