@@ -10,7 +10,8 @@ from functools import cache
 import attrs
 from attrs import field, frozen
 
-from evalnest.journal.format import storable
+from evalnest.journal.bodies import ERASED
+from evalnest.journal.format import FINISHED, storable
 from evalnest.journal.index import entry, score_of
 from evalnest.journal.labels import Label
 from evalnest.model import Evidence, Item, Message, Score, ToolCall, ToolDefinition, UsageError
@@ -22,7 +23,21 @@ Condition = tuple[str, list[object]]
 MAX_SEARCH = 1000
 _VERDICTS = ("pass", "fail", "inconclusive", "not_applicable")
 _LABELS = ("good", "bad", "any", "none")
-_MEASURED = {"verdict": "i.verdict != 'inconclusive'", "cost": "i.cost >= 0", "latency": "i.latency >= 0"}
+_IN_BODY = """(
+    SELECT iif(json_valid(text), {}, NULL)
+    FROM (SELECT CAST(body AS TEXT) AS text FROM records WHERE number = i.number)
+)"""
+_TOKENS = "json_extract(text, '$.{0}.usage.input_tokens') + json_extract(text, '$.{0}.usage.output_tokens')"
+_UNREADABLE = f"i.state != {FINISHED} AND " + _IN_BODY.format("json_extract(text, '$.unreadable')")
+_MEASURED = {
+    "verdict": "i.verdict != 'inconclusive'",
+    "cost": "i.cost >= 0",
+    "latency": "i.latency >= 0",
+    # The index does not hold these, so they take as long as a search.
+    "tokens": _IN_BODY.format(_TOKENS.format("telemetry")) + " >= 0",
+    "user_tokens": _IN_BODY.format(_TOKENS.format("user_telemetry")) + " >= 0",
+    "user_cost": _IN_BODY.format("json_extract(text, '$.user_telemetry.usage.cost')") + " >= 0",
+}
 _COLUMNS = {
     "position": "i.position",
     "time": "i.time",
@@ -68,9 +83,13 @@ class ItemFilter:
     pending: str | None = None
     sampled_out: str | None = None
     measured: str | None = None
-    """What the item has a value for: a `source:metric` key, `verdict`, `cost` or `latency`."""
+    """What the item has a value for: a `source:metric` key, `verdict`, `cost`, `tokens` or `latency`,
+    or the simulated user's `user_cost` or `user_tokens`."""
     crashed: bool = False
     """Whether to keep only the items whose agent failed."""
+    erased: bool = False
+    unreadable: bool = False
+    """Whether to keep only the items that could not be read, among which are the erased ones."""
     group: str | None = None
     """The id of a failure group."""
     label: str | None = None
@@ -136,6 +155,7 @@ def _conditions(filter: ItemFilter, labels: Sequence[Label]) -> Iterator[Conditi
         ("instr(i.failures, ?)", filter.sampled_out and entry("sampled_out", filter.sampled_out)),
         ("instr(i.failures, ?)", entry("crashed", "") if filter.crashed else None),
         ("instr(i.failures, ?)", None if filter.agent is None else entry("agent", filter.agent) + of_agent),
+        (f"{_UNREADABLE} = ?", ERASED if filter.erased else None),
         ("instr(i.failures, ?)", filter.group and f" {storable(filter.group)} "),
     ):
         if value is not None:
@@ -148,6 +168,8 @@ def _conditions(filter: ItemFilter, labels: Sequence[Label]) -> Iterator[Conditi
         has = "instr(i.failures, ?)"
         sql = f"({has} OR (NOT {has} AND NOT {has} AND instr(i.verdicts, ?)))"
         yield sql, [*entries, entry("", f"{source}:").removesuffix('"\t')]
+    if filter.unreadable:
+        yield f"{_UNREADABLE} IS NOT NULL", []
     if filter.measured in _MEASURED:
         yield _MEASURED[filter.measured], []
     elif filter.measured is not None:

@@ -13,7 +13,7 @@ from evalnest.analysis.variants import BASELINE, NEW, ComparedRun, cost_measure
 from evalnest.formatting import count, line, number, percent
 from evalnest.model import Verdict
 from evalnest.reports.comparison import Comparison
-from evalnest.reports.render.counts import CountedText
+from evalnest.reports.render.counts import CountedText, by_erasure
 from evalnest.reports.render.overview import checks, overview, provenance, run_notes
 from evalnest.reports.render.tables import ABSENT, MAX_ROWS, NAME, UNKNOWN, mean_cell, rate_cell, truncated
 from evalnest.reports.render.view import (
@@ -58,13 +58,17 @@ def changes(comparison: Comparison, gate: GateResult, *, cases: bool = True) -> 
         lead=CountedText(_lead(comparison, gate.verdict), _CASE_LISTS),
         # The table shows the tests that passed.
         checks=[
-            check
+            evolve(check, text=_counted_gap(check.text, comparison))
             for check in checks(gate)
             if check.verdict is not Verdict.PASS or any(check.text.endswith(each.text) for each in limits)
         ],
         notes=[
             *_conclusions(comparison),
-            *[f"{line(run.name, NAME)}: {note}" for run in runs for note in run_notes(run.stats.info)],
+            *[
+                CountedText(f"{line(run.name, NAME)}: {note}", by_erasure({"run": run.name}))
+                for run in runs
+                for note in run_notes(run.stats.info)
+            ],
         ],
         problems=[line(warning, 500) for warning in comparison.warnings],
         metrics=_table(comparison),
@@ -87,6 +91,17 @@ def _lead(comparison: Comparison, verdict: Verdict) -> str:
         lead = f"{held} of {len(pairs)} runs passed against the baseline."
     beyond = " beyond the margin" if comparison.margin else ""
     return f"{lead} No regression{beyond} stands out from chance." if verdict is Verdict.PASS else lead
+
+
+def _counted_gap(text: str, comparison: Comparison) -> str:
+    counts: dict[str, ItemQuery] = {}
+    for name in comparison.runs:
+        if text.endswith(f" records of {name} could not be read"):
+            counts["# of the records"] = {"run": name, "unreadable": "1"}
+    for name in comparison.differences:
+        if len(comparison.differences) == 1 or text.startswith(f"{name}: "):
+            counts["# shared cases?"] = {"show": "all", "with": name}
+    return CountedText(text, counts) if counts else text
 
 
 def _conclusions(comparison: Comparison) -> Iterator[str]:
@@ -163,8 +178,7 @@ def _mean(run: ComparedRun, key: str) -> TableCell:
 
 
 def _with_a_value(run: ComparedRun, measure: str) -> dict[str, ItemQuery]:
-    """The journal's index does not hold tokens."""
-    return {} if measure == "tokens" else {"# of # measured": {"run": run.name, "measured": measure}}
+    return {"# of # measured": {"run": run.name, "measured": measure}}
 
 
 def _measured(estimate: Estimate, show: Callable[[float], str], measured: int, total: int) -> str:

@@ -36,3 +36,8 @@ class CountedText(str):
 def by_verdict(scope: ItemQuery) -> dict[str, ItemQuery]:
     """For phrases such as "3 failed" and "40 of 60 items passed"."""
     return {f"#(?: of # items?)? {word}": {**scope, "verdict": verdict} for word, verdict in _WORDS.items()}
+
+
+def by_erasure(scope: ItemQuery) -> dict[str, ItemQuery]:
+    """For the note on erased items, which counts them in the whole journal."""
+    return {"# items? (?:was|were) erased": {**scope, "erased": "1", "window": ""}}

@@ -17,7 +17,7 @@ from evalnest.formatting import (
 )
 from evalnest.model import RunInfo, SourceResult, SourceStatus, Verdict
 from evalnest.reports.render import groups, selection, tables
-from evalnest.reports.render.counts import CountedText, by_verdict
+from evalnest.reports.render.counts import CountedText, by_erasure, by_verdict
 from evalnest.reports.render.trend import trend_table
 from evalnest.reports.render.view import Bar, SourceView, TableCell, Tone, View
 from evalnest.stats.metrics import source_of
@@ -27,7 +27,6 @@ from evalnest.stats.tally import Example
 MAX_CHECKS = 30
 MAX_PROBLEMS = 5
 """For each source."""
-_ERASED = {"# items? (?:was|were) erased": {"text": "the item was erased"}}
 _STATUS: dict[SourceStatus, Tone] = {
     SourceStatus.OK: "pass",
     SourceStatus.DEGRADED: "unknown",
@@ -85,7 +84,7 @@ def notes(run: RunStats) -> list[str]:
     return [
         *_stop_note(run),
         *_lost_sources(run),
-        *[CountedText(each, _ERASED) for each in run_notes(run.info)],
+        *[CountedText(each, by_erasure({})) for each in run_notes(run.info)],
     ]
 
 

@@ -199,12 +199,7 @@ def _groups(title: str, noun: str, groups: Mapping[str, GroupStats], note: str, 
             rate_cell(group.overall.pass_rate, percent),
             *_outcomes(group.overall, query),
             _bar(group.overall),
-            *[
-                _counted_mean(
-                    group.metrics.get(key), {"tag": name, "measured": key} if field == "tag" else None
-                )
-                for key in keys
-            ],
+            *[_counted_mean(group, key, query) for key in keys],
         ]
         for name, group in groups.items()
         for query in [{field: name} if field else None]
@@ -218,13 +213,16 @@ def short_names(keys: Sequence[str]) -> list[str]:
     return [line(name, 40) or "–" for name in (names if len(set(names)) == len(names) else keys)]
 
 
-def _counted_mean(figures: MetricStats | None, query: ItemQuery | None) -> TableCell:
+def _counted_mean(group: GroupStats, key: str, query: ItemQuery | None) -> TableCell:
+    figures = group.metrics.get(key)
     if figures is None or figures.coverage is None:
         return _NOT_APPLICABLE
-    return evolve(
-        mean_cell(figures),
-        note=CountedText(f"{figures.measured:,} measured", {"# measured": query} if query else None),
-    )
+    if query and "agent" in query:  # the journal's index holds an agent's verdicts, but not its scores
+        query = query if figures.measured == group.overall.total else None
+    elif query:
+        query = {**query, "measured": key}
+    note = CountedText(f"{figures.measured:,} measured", {"# measured": query} if query else None)
+    return evolve(mean_cell(figures), note=note)
 
 
 def _judges(run: RunStats) -> Table:
@@ -263,10 +261,10 @@ def _tools(tools: Mapping[str, ToolCounts]) -> Table:
 
 def _cost(run: RunStats) -> Table:
     spenders = [
-        (name, totals.usage, _reporting(totals, run.overall.total, totals is run.tally.agent_usage))
-        for name, totals in (
-            ("the agent", run.tally.agent_usage),
-            ("the simulated user", run.tally.user_usage),
+        (name, totals.usage, _reporting(totals, run.overall.total, prefix))
+        for name, prefix, totals in (
+            ("the agent", "", run.tally.agent_usage),
+            ("the simulated user", "user_", run.tally.user_usage),
         )
         if totals
     ]
@@ -282,7 +280,11 @@ def _cost(run: RunStats) -> Table:
     return Table("Cost", ["Spent on", "Input tokens", "Output tokens", "Cost"], rows, brief=4)
 
 
-def _reporting(totals: UsageTotals, items: int, indexed: bool) -> str:
+def _reporting(totals: UsageTotals, items: int, prefix: str) -> str:
     fewest = min(filter(None, [totals.items_with_tokens, totals.items_with_cost]))
-    priced = {"# of # items": {"measured": "cost"}} if indexed and fewest == totals.items_with_cost else None
-    return CountedText(f"{fewest:,} of {items:,} items measured", priced) if fewest < items else ""
+    query = {"measured": prefix + ("cost" if fewest == totals.items_with_cost else "tokens")}
+    return (
+        CountedText(f"{fewest:,} of {items:,} items measured", {"# of # items": query})
+        if fewest < items
+        else ""
+    )

@@ -8,6 +8,7 @@ from attrs import frozen
 from evalnest.formatting import counts, line, number, percent
 from evalnest.journal import TrendPoint
 from evalnest.reports.render.charts import MAX_CHARTS
+from evalnest.reports.render.counts import CountedText, by_verdict
 from evalnest.reports.render.view import Bar
 from evalnest.stats.intervals import Estimate
 from evalnest.stats.trend import VerdictCounts
@@ -85,16 +86,18 @@ def history(runs: Sequence[tuple[str, RunRow]]) -> Iterator[LineChart]:
             yield LineChart(line(key, 100), shown, points, ends, 1 / len(having))
 
 
-def volume(trend: Sequence[TrendPoint], run: str) -> list[VolumeColumn]:
+def volume(trend: Sequence[TrendPoint], run: str, window: str | None = None) -> list[VolumeColumn]:
     bars = [Bar(each.overall.passed, each.overall.failed, each.overall.inconclusive) for each in trend]
     most = max([bar.total for bar in bars], default=0) or 1
     return [
-        VolumeColumn(bar, bar.total / most, _title(each, each.overall), _span(each, run), each.complete)
+        VolumeColumn(
+            bar, bar.total / most, _title(each, each.overall), _span(each, run, window), each.complete
+        )
         for each, bar in zip(trend, bars, strict=True)
     ]
 
 
-def pass_rates(trend: Sequence[TrendPoint], run: str) -> Iterator[LineChart]:
+def pass_rates(trend: Sequence[TrendPoint], run: str, window: str | None = None) -> Iterator[LineChart]:
     """Of the items, and of each metric."""
     for key in [None, *{key: None for each in trend for key in each.metrics}][:MAX_CHARTS]:
         points, latest = [], ""
@@ -103,14 +106,15 @@ def pass_rates(trend: Sequence[TrendPoint], run: str) -> Iterator[LineChart]:
             rate, whole = found.pass_rate, each.complete and not found.inconclusive
             if rate is not None or not whole:  # an outage gets a point, and a quiet interval none
                 lost = f", {found.inconclusive:,} inconclusive" if found.inconclusive else ""
-                latest = "unknown" if rate is None else percent(rate) + lost
+                span = _span(each, run, window) | {"metric": key or ""}
+                latest = CountedText("unknown" if rate is None else percent(rate) + lost, by_verdict(span))
                 points.append(
                     ChartPoint(
                         x=(place + 0.5) / len(trend),
                         value=rate,
                         spread=(0.0, 1.0) if rate is None else None,
                         title=_title(each, found),
-                        href=url("items", _span(each, run), metric=key),
+                        href=url("items", span),
                         whole=whole,
                     )
                 )
@@ -132,8 +136,10 @@ def _with_bounds(estimate: Estimate, show: Callable[[float], str]) -> str:
     return show(estimate.value) + (f" ({bounds})" if estimate.low < estimate.high else "")
 
 
-def _span(point: TrendPoint, run: str) -> dict[str, object]:
-    return {"run": run, "since": int(point.start.timestamp()), "until": int(point.end.timestamp())}
+def _span(point: TrendPoint, run: str, window: str | None) -> dict[str, str]:
+    """The window may begin inside the first interval."""
+    since, until = (str(int(each.timestamp())) for each in (point.start, point.end))
+    return {"run": run, "window": window or "", "since": since, "until": until}
 
 
 def _title(point: TrendPoint, found: VerdictCounts) -> str:

@@ -5,10 +5,10 @@ from typing import Any
 
 from attrs import evolve
 
-from evalnest.api.run_calibration import OVERALL
 from evalnest.journal import ItemFilter
 from evalnest.journal.format import storable
 from evalnest.model import ItemResult, UsageError
+from evalnest.web.viewer.corrected import rates_of
 from evalnest.web.viewer.site import Visit, url
 
 LONGEST_ID = 1000
@@ -30,6 +30,7 @@ _TEXTS = (
     "measured",
     "agent",
 )
+_FLAGS = ("crashed", "erased", "unreadable")
 _TIMES = ("since", "until")
 _LAST_SECOND = 253_402_300_799
 
@@ -37,19 +38,22 @@ _LAST_SECOND = 253_402_300_799
 class ItemSelection:
     def __init__(self, visit: Visit, service: bool) -> None:
         self._run = visit.run
-        names = (*_TEXTS, *_TIMES, "crashed", "flaky", "sample", "window", "sort", "order")
+        names = (*_TEXTS, *_TIMES, *_FLAGS, "flaky", "sample", "window", "sort", "order")
         self.query = {"run": self._run.name} | {name: given for name in names if (given := visit.get(name))}
         """The part of the address that links keep."""
         conditions: dict[str, Any] = {name: visit.get(name) for name in _TEXTS}
         conditions |= {name: visit.whole_number(name, 0) or None for name in _TIMES}
         if any((conditions[name] or 0) > _LAST_SECOND for name in _TIMES):
             raise UsageError("since and until are in seconds since 1970, up to the year 9999")
-        conditions["since"] = conditions["since"] or visit.since
+        if (start := visit.since) is not None:  # The window may have moved past a trend's interval.
+            conditions["since"] = max(conditions["since"] or 0, min(start, conditions["until"] or start))
+        conditions |= {name: bool(visit.get(name)) for name in _FLAGS}
         if visit.get("flaky") and not conditions["case"]:
             conditions["case"] = visit.overview().flaky
         if sample := visit.get("sample"):
-            conditions["id"] = tuple(self._run.drawn_labels(None if sample == OVERALL else sample))
-        self.filter = ItemFilter(crashed=bool(visit.get("crashed")), **conditions)
+            rate = (rates_of(visit, wait=None) or {}).get(sample)
+            conditions["id"] = rate.sample if rate else ()
+        self.filter = ItemFilter(**conditions)
         self.sort = visit.get("sort") or ("time" if service else "position")
         self.descending = (visit.get("order") or ("desc" if self.sort == "time" else "asc")) == "desc"
         self.filtered = self.filter != ItemFilter()

@@ -6,12 +6,15 @@ import shutil
 import sqlite3
 import tempfile
 import threading
+import time
 from collections import Counter
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 import pytest
+from click.testing import CliRunner
 from starlette.applications import Starlette
 from starlette.routing import Mount
 from starlette.testclient import TestClient
@@ -20,7 +23,9 @@ from evalnest import (
     Gate,
     Item,
     Source,
+    Telemetry,
     ToolCall,
+    Usage,
     add_label,
     calibrate_run,
     erase,
@@ -33,7 +38,9 @@ from evalnest import (
     verify,
 )
 from evalnest.api.run_calibration import corrected_rates
+from evalnest.cli import main
 from evalnest.formatting import percent
+from evalnest.journal import JournalReader
 from evalnest.journal.files import connect_to_read
 from evalnest.stats.trend import TrendPoint, VerdictCounts
 from evalnest.web.viewer import viewer_app
@@ -135,7 +142,7 @@ def test_a_trend_does_not_show_an_outage_as_the_last_good_rate(verdicts, complet
 
 
 NOUNS = "items?|cases?|passed|failed|inconclusive|unknown|flaky|got|scored|skipped|sampled|pending|measured"
-COUNT = rf"(?<![\d.])(?<!\b0 of )[1-9]\d* (?:of \d+ )?(?:shared )?(?:{NOUNS})\b"
+COUNT = rf"(?<![\d.])(?<!\b0 of )[1-9]\d* (?:of \d+ )?(?:shared )?(?:{NOUNS}|of the)\b"
 
 
 def unlinked_counts(page):
@@ -143,38 +150,121 @@ def unlinked_counts(page):
     return re.findall(COUNT, words("<main>" + re.sub("</(td|th|small|span|p)>", " | ", bare)))
 
 
-@pytest.mark.parametrize("run", ["old", "workflow", "service", "sampled", "erased", "repeated"])
-def test_every_count_leads_to_as_many_items(runs, run):
+def follow_counts(runs, address):
+    """Check that each count on the page is a link, and that as much is behind it. Returns the counts."""
+    visitor = Visitor(runs)
+    page, followed = visitor.read(address), []
+    assert not unlinked_counts(page)
+    for href, text in re.findall(
+        r'<a [^>]*href="((?:items|compare)\?[^"#]+)[^>]*>(.*?)</a>', page, re.DOTALL
+    ):
+        href, text = html.unescape(href), words("<main>" + text.split('class="size">')[-1])
+        query = dict(parse_qsl(href.partition("?")[2]))
+        found = re.match(r"(?:failed on |[A-Z][a-z ]+ )?(\d+)(?: |$)", text)
+        if not found or "page" in query or [*query] == ["run", "case"]:
+            continue  # a name or a page's number
+        pages, amount = visitor.listed(href), int(found[1])
+        followed.append(text)
+        if "show" in query:
+            assert len(pages) == amount, (text, href)
+            continue
+        ids = {dict(parse_qsl(each.partition("?")[2]))["id"] for each in pages}
+        items = [each.item for each in JournalReader(runs / query["run"]).results() if each.id in ids]
+        cases = {item.case or item.id for item in items}
+        if tool := query.get("tool") or query.get("failed_tool"):
+            calls = [call for item in items for call in item.tool_calls if call.name == tool]
+            assert sum("tool" in query or call.outcome == "error" for call in calls) == amount, href
+        elif in_cases := re.search(r"(call|item)s? in (\d+) case", text):
+            assert len(cases) == int(in_cases[2]) and (in_cases[1] == "call" or len(pages) == amount), href
+        else:
+            assert len(cases if re.search("case|flaky", text) else pages) == amount, (text, href)
+    return followed
+
+
+def spending(number):
+    """Each figure is reported by other items."""
+    agent = Usage(*[1, 1] * (number % 2), cost=0.1 if number else None)
+    user = Usage(1, 1, 0.1 if number % 3 == 0 else None)
+    return {"telemetry": Telemetry(usage=agent), "user_telemetry": Telemetry(usage=user)}
+
+
+def record(runs, run):
+    """Runs with the counts that those of the fixture lack."""
+    folder, checks = runs / run, [metrics.non_empty()]
     if run == "sampled":
         items = [Item(response="x" * (number % 2), tags=["a"]) for number in range(40)]
-        sources = [Source("half", [metrics.non_empty()], sample=0.5)]
         gate = Gate(min_pass_rate=0.9, each_tag=True, metrics={"non_empty": Gate(min_pass_rate=0.5)})
-        evaluate_sync(items, sources, journal=runs / run, gate=gate)
+        evaluate_sync(items, [Source("half", checks, sample=0.5)], journal=folder, gate=gate)
     elif run == "erased":
-        erase(shutil.copytree(runs / "old", runs / run), where=lambda item: "Oslo" in item.query)
+        shutil.copytree(runs / "old", folder)
+        for number in range(7):
+            add_label(folder, f"trip-{number}", number > 2, origin="queue")
+        erase(folder, where=lambda item: "Oslo" in item.query)
+        add_label(folder, "trip-8", True, origin="queue")
     elif run == "repeated":
         items = [Item(id=n, case=f"c{n // 3}", response="x" * (n % 7 > 0)) for n in range(30)]
-        evaluate_sync(items, [metrics.non_empty()], journal=runs / run)
-        add_label(runs / run, 4, True, origin="queue")
-    visitor = Visitor(runs)
-    page = visitor.read(f"run?run={run}")
-    counts = re.findall(r'href="(items\?[^"]+)"[^>]*>(?:<b>|failed on )?(\d+)([^<]*)', page)
-    assert len(counts) > 3
-    # The index does not hold the metrics of a workflow's agents.
-    assert unlinked_counts(page) == ["1 measured"] * 2 * (run == "workflow")
-    for address, count, noun in counts:
-        if "tool=" not in address:  # those count calls
-            size = 3 if re.search("case|flaky", noun) or "flaky" in address else 1
-            assert len(visitor.listed(html.unescape(address))) == int(count) * size, address
+        evaluate_sync(items, checks, journal=folder)
+        for id in (4, "gone"):
+            add_label(folder, id, True, origin="queue")
+    elif run == "spending":
+        items = [Item(id=f"trip-{n}", response="the item was erased", **spending(n)) for n in range(12)]
+        evaluate_sync([*items, Item(id="torn", unreadable="it is no JSON")], checks, journal=folder)
+        erase(folder, where=lambda item: item.id == "trip-1")
+    elif run == "outage":
+        with open_service([judge], journal=folder) as service:
+            for response in ["up", "down"] * 3:
+                service.submit(Item(response=response))
 
 
-def test_a_comparisons_counts_lead_to_as_many_cases_or_items(runs):
-    visitor = Visitor(runs)
-    page = visitor.read("compare?run=old&run=team/new")
-    counts = re.findall(r'href="((?:items|compare)\?[^"#]+)[^>]*>(?:<b>)?(\d+)', page)
-    assert len(counts) > 6 and not unlinked_counts(page)
-    for address, count in counts:
-        assert len(visitor.listed(html.unescape(address))) == int(count), address
+@pytest.mark.parametrize(
+    ("run", "among"),
+    [
+        ("old", "1 inconclusive"),
+        ("workflow", "1 measured"),
+        ("service", "6 scored"),
+        ("sampled", "40 items"),
+        ("erased", "5 of 30"),
+        ("repeated", "1 of 30"),
+        ("spending", "6 of 13 items"),
+        ("outage", "3 skipped"),
+    ],
+)
+def test_every_count_leads_to_as_many_items(runs, run, among):
+    record(runs, run)
+    assert among in follow_counts(runs, f"run?run={run}")
+
+
+def test_every_count_of_the_airline_run_leads_to_as_many_items(tmp_path, data):
+    fields = ["messages=traj", "case=task_id", "expected_calls=info.task.actions"]
+    options = [
+        *[f"--field={each}" for each in fields],
+        "-mtool_success",
+        "-mtool_calls_match",
+        "-mfield:reward",
+    ]
+    CliRunner().invoke(main, ["score", str(data / "tau/gpt-4o-airline.json"), *options, f"--out={tmp_path}"])
+    assert {"146", "124", "18 flaky", "28 calls in 8 cases"} <= set(follow_counts(tmp_path, "run?run=."))
+
+
+@pytest.mark.parametrize(
+    ("others", "among"),
+    [
+        (["team/new"], {"60 shared cases"}),
+        (["erased", "spending"], {"30 items were erased", "2 of the records", "6 of 13 measured"}),
+    ],
+)
+def test_a_comparisons_counts_lead_to_as_many_cases_or_items(runs, others, among):
+    for run in others:
+        record(runs, run)
+    assert among <= set(follow_counts(runs, f"compare?run=old&run={'&run='.join(others)}"))
+
+
+def test_a_part_of_a_trend_leads_to_no_item_before_its_window(runs, monkeypatch):
+    (address, *_) = links(Visitor(runs).read("run?run=service&window=1h"), r'href="(items[^"]+until[^"]+)"')
+    assert Visitor(runs).listed(address)
+    later = time.time() + 7200
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert not Visitor(runs).listed(address)
 
 
 def test_items_are_filtered_searched_and_sorted_by_their_address(runs):
