@@ -253,13 +253,13 @@ def test_a_langsmith_input_beside_the_messages_is_named(save, caplog):
     assert "the input 'card' is not part of the query" in caplog.text
 
 
-def test_an_atif_sub_agent_whose_steps_are_nowhere_is_named(save, caplog):
+def test_an_atif_run_that_lacks_a_sub_agents_steps_cannot_pass(save):
     lost = step("task", subagent_trajectory_ref=[{"trajectory_id": "h"}])
     helper = trajectory(step("rm"), trajectory_id="h")
-    load_items(save("whole.json", trajectory(lost, lost, subagent_trajectories=[helper])))
-    assert not caplog.messages
-    load_items(save("part.json", trajectory(lost)))
-    assert "a sub-agent's steps are not in the file" in caplog.text
+    (whole,) = load_items(save("whole.json", trajectory(lost, lost, subagent_trajectories=[helper])))
+    assert whole.unreadable is None
+    with pytest.raises(InputError, match="a sub-agent's steps are not in the file"):
+        load_items(save("part.json", trajectory(lost)))
 
 
 def test_the_last_warning_says_that_there_are_more(save, caplog):

@@ -76,7 +76,7 @@ def _messages(trajectory: Fields, source: DocumentSource, opened: set[str]) -> I
             elif (path := reference.get("trajectory_path")) and step.get("source") == "agent":
                 yield from _delegated(_stored_apart(str(path), source, opened), source, opened)
             elif str(reference.get("trajectory_id")) not in embedded and step.get("source") == "agent":
-                source.note("a sub-agent's steps are not in the file, so its calls are not counted")
+                raise InputError("a sub-agent's steps are not in the file; export the run with them")
         yield from _results(step, results, calls)
 
 
