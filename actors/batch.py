@@ -108,10 +108,9 @@ class BatchPipeline(Pipeline):
     def _case_sources(self, cases: Sequence[Case], shared: Sequence[Source]) -> list[Source]:
         from evalnest.actors.cases import case_source, check_expected_states  # it loads every metric
 
-        repetitions = self.settings.repetitions
-        own = case_source(cases, repetitions, self.settings.judge, shared)
+        own = case_source(cases, self.settings.repetitions, self.settings.judge, shared)
         if own is not None or shared:
-            check_expected_states(cases, own, repetitions, shared=self._checks_state)
+            check_expected_states(cases, own, shared=self._checks_state)
         return [] if own is None else [own]
 
     @cached_property

@@ -46,20 +46,19 @@ def case_source(
                     built[name] = _build(given, judge, case)
             numbers[names] = len(variants)
             variants.append(Source(NAME, [built[name] for name in names]))
-        variant_at += [numbers.get(names)] * repetitions
-    return (
-        CaseSource(NAME, list(built.values()), variants=variants, variant_at=variant_at) if variants else None
-    )
+        variant_at.append(numbers.get(names))
+    if not variants:
+        return None
+    metrics = list(built.values())
+    return CaseSource(NAME, metrics, variants=variants, variant_at=variant_at, repetitions=repetitions)
 
 
-def check_expected_states(
-    cases: Sequence[Case], own: CaseSource | None, repetitions: int, *, shared: bool
-) -> None:
+def check_expected_states(cases: Sequence[Case], own: CaseSource | None, *, shared: bool) -> None:
     """Raise `UsageError` for an `expected_state` that nothing checks. `shared` says that a source does."""
     checked = [checks_state(variant.metrics) for variant in own.variants] if own else []
     for number, case in enumerate(cases):
         if case.expected_state is not None and not shared:
-            variant = own.variant_at[number * repetitions] if own else None
+            variant = own.variant_at[number] if own else None
             if variant is None or not checked[variant]:
                 raise unchecked_state(case)
 

@@ -239,7 +239,7 @@ class CompiledCases(CompiledSource):
         super().__init__(source)
         self.variants = [CompiledSource(variant) for variant in source.variants]
         self.keys = tuple(dict.fromkeys(key for variant in self.variants for key in variant.keys))
-        self._variant_at = source.variant_at
+        self._variant_at, self._repetitions = source.variant_at, source.repetitions
 
     def fingerprints(self) -> dict[str, str]:
         """A key stands for every case's check of that name."""
@@ -251,10 +251,10 @@ class CompiledCases(CompiledSource):
         return {key: fingerprint(found) for key, found in uses.items()}
 
     def applies_to(self, key: Key) -> bool:
-        return self._variant_at[key[0]] is not None
+        return self._variant_at[key[0] // self._repetitions] is not None
 
     def for_item(self, key: Key) -> CompiledSource:
-        return self.variants[self._variant_at[key[0]] or 0]
+        return self.variants[self._variant_at[key[0] // self._repetitions] or 0]
 
     def _free_key(self, name: str, taken: Container[str]) -> str:
         return f"{len(self.leaves)}:{len(self._metrics)}"  # only the variants' keys are shown

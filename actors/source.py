@@ -111,7 +111,8 @@ class CaseSource(Source):
     variants: Sequence[Source] = field(kw_only=True)
     """One source for each distinct list of metrics."""
     variant_at: Sequence[int | None] = field(kw_only=True)
-    """By position in the run. None for a case without metrics."""
+    """By case. None for one without metrics."""
+    repetitions: int = field(kw_only=True)
 
 
 def to_sources(given: Sources) -> list[Source]:

@@ -2,7 +2,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from evalnest import Case, Item, Source, UsageError, evaluate_sync, metrics
+from evalnest import Case, Item, Source, UsageError, compare, evaluate_sync, metrics
 from evalnest.testing import ScriptedJudge
 
 
@@ -110,3 +110,12 @@ def test_an_expected_state_that_nothing_checks_is_refused(listed):
 def test_a_cases_own_phrase_does_not_displace_the_check_of_its_reference():
     case = Case("q", expected_output="Paris", metrics=["contains:booked"])
     assert evaluate_sync([case], agent=lambda query: "booked Lyon").verdict == "fail"
+
+
+def test_a_comparison_warns_of_a_changed_check_and_not_of_more_repetitions():
+    def run(phrase, repetitions):
+        cases = [Case("Oslo", metrics=["contains:Oslo"]), Case("Rome", metrics=[f"contains:{phrase}"])]
+        return evaluate_sync(cases, agent=echo, repetitions=repetitions)
+
+    assert not compare(run("Rome", 1), run("Rome", 3)).warnings
+    assert "case:contains has other settings" in compare(run("Rome", 1), run("Ro", 1)).warnings[0]
