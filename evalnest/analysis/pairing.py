@@ -55,7 +55,7 @@ class RunByCase:
         if not self.stats.info.complete and self.stats.info.stopped_early is None:
             return f"{self.name} is not complete"
         if self.unreadable:
-            return f"{self.unreadable:,} of the records of {self.name} could not be read"
+            return f"{self.unreadable:,} of the records of {self.name} are unreadable or erased"
         return None
 
     def finished(self, case: str) -> int:

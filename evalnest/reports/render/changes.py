@@ -96,7 +96,7 @@ def _lead(comparison: Comparison, verdict: Verdict) -> str:
 def _counted_gap(text: str, comparison: Comparison) -> str:
     counts: dict[str, ItemQuery] = {}
     for name in comparison.runs:
-        if text.endswith(f" records of {name} could not be read"):
+        if text.endswith(f" records of {name} are unreadable or erased"):
             counts["# of the records"] = {"run": name, "unreadable": "1"}
     for name in comparison.differences:
         if len(comparison.differences) == 1 or text.startswith(f"{name}: "):

@@ -148,7 +148,7 @@ def test_unreadable_records_cannot_pass_on_the_rest():
     lost = [result(Score(None), id=f"line-{n}", unreadable="broken JSON") for n in range(35)]
     comparison = compare(report([1] * 40), report([1] * 5 + lost))
     assert comparison.verdict == "inconclusive"
-    assert comparison.gaps == ("35 of the records of the new run could not be read",)
+    assert comparison.gaps == ("35 of the records of the new run are unreadable or erased",)
 
 
 def test_a_report_that_holds_only_some_results_is_refused():
