@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Collection
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
@@ -62,6 +63,7 @@ def web_link(url: str | None) -> str | None:
         return None
 
 
+@lru_cache(256)  # A run's scores take few values.
 def number(value: float, *marks: float | None, digits: int = 2) -> str:
     """Format `value` with enough digits that it does not round to 0, 1 or any of `marks`."""
     near = [mark for mark in (0.0, 1.0, *marks) if mark is not None and mark != value]
