@@ -63,7 +63,7 @@ def web_link(url: str | None) -> str | None:
         return None
 
 
-@lru_cache(256)  # A run's scores take few values.
+@lru_cache(32)  # A run's scores take few values.
 def number(value: float, *marks: float | None, digits: int = 2) -> str:
     """Format `value` with enough digits that it does not round to 0, 1 or any of `marks`."""
     near = [mark for mark in (0.0, 1.0, *marks) if mark is not None and mark != value]
