@@ -3,16 +3,12 @@
 import re
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from evalnest.cli import options
 from evalnest.cli.program import EXIT_CODES
 from evalnest.cli.screen import Screen, warn
-
-if TYPE_CHECKING:
-    from evalnest.model import Item
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -104,55 +100,35 @@ def verify(run: Path, head: str | None) -> int:
 
 @click.command()
 @click.argument("run", type=options.path, metavar="DIR")
-@click.option("--id", "ids", multiple=True, metavar="ID", help="The item with this id, or its conversation.")
-@click.option("--case", "cases", multiple=True, metavar="CASE", help="The items of this case.")
-@click.option("--tag", "tags", multiple=True, metavar="TAG", help="Items with this tag.")
+@click.option("--id", multiple=True, metavar="ID", help="The item with this id, or its conversation.")
+@click.option("--case", multiple=True, metavar="CASE", help="The items of this case.")
+@click.option("--tag", multiple=True, metavar="TAG", help="Items with this tag.")
 @click.option("--metadata", multiple=True, metavar="PATH=VALUE", help="Items with this metadata.")
-@click.option(
-    "--text", "texts", multiple=True, metavar="TEXT", help="Items that hold this text, in any case."
-)
+@click.option("--text", multiple=True, metavar="TEXT", help="Items that hold this text, in any case.")
 @click.option("--dry-run", is_flag=True, help="List the items that match, and change nothing.")
 def erase(run: Path, dry_run: bool, **given: tuple[str, ...]) -> int:
     """Remove items' content from a run's folder, for good.
 
     An item is erased if it matches any of the options. Its verdicts stay, so no rate changes. Services may
-    go on writing meanwhile.
+    go on writing meanwhile. The folder of an experiment stands for its runs.
     """
     from evalnest.api import erasing
+    from evalnest.api.experiment import experiment_folders
+    from evalnest.cli.erasing import ItemSelection, clear_experiment, matching_ids
     from evalnest.formatting import count, line
-    from evalnest.journal import JournalReader
-    from evalnest.journal.bodies import ERASED
-    from evalnest.model import codec
-    from evalnest.model.paths import metadata_values
 
-    if not any(given.values()):
-        raise click.UsageError("say what to erase, with --id, --case, --tag, --metadata or --text")
-    if any(not each.strip() for values in given.values() for each in values):
-        raise click.UsageError("an option is empty, as from an unset shell variable; nothing was erased")
-    if bad := next((each for each in given["metadata"] if "=" not in each), None):
-        raise click.UsageError(f"--metadata {bad} has no value; write PATH=VALUE")
-    pairs = [each.split("=", 1) for each in given["metadata"]]
-    texts = [each.casefold() for each in given["texts"]]
-
-    def matches(item: "Item") -> bool:
-        return (
-            not {item.id, str(item.id).rpartition("/turn-")[0]}.isdisjoint(given["ids"])
-            or not {item.case, str(item.case).rpartition("/turn-")[0]}.isdisjoint(given["cases"])
-            or not {*item.tags}.isdisjoint(given["tags"])
-            or any(value in map(str, metadata_values(item.metadata, path)) for path, value in pairs)
-            or any(_holds(codec.to_data(item), text) for text in texts)
-        )
-
+    selection, runs = ItemSelection(given), experiment_folders(run)
+    if experiment_folders(parent := run.resolve().parent):
+        warn(f"warning: an experiment's other runs and comparison hold the same cases; erase from {parent}")
     if dry_run:
-        for item in (each.item for each in JournalReader(run).items()):
-            if item.unreadable != ERASED and matches(item):
-                Screen().write(f"{line(item.id)}\n")
+        for name, folder in (runs or {"": run}).items():
+            for id in matching_ids(folder, selection):
+                Screen().write(line(f"{name}: {id}" if name else id) + "\n")
     else:
-        Screen().write(f"Erased {count(erasing.erase(run, matches), 'item')}.\n")
+        erased = sum(erasing.erase(folder, selection) for folder in runs.values() or [run])
+        if runs:
+            clear_experiment(run)
+        Screen().write(f"Erased {count(erased, 'item')}.\n")
+    for option, value in selection.unmatched:
+        warn(f"warning: no item matches --{option} {value}")
     return 0
-
-
-def _holds(data: object, text: str) -> bool:
-    if isinstance(data, dict | list | tuple):
-        return any(_holds(each, text) for each in (data.values() if isinstance(data, dict) else data))
-    return data is not None and text in str(data).casefold()
