@@ -12,7 +12,7 @@ from evalnest.actors import CompiledSource, Source
 from evalnest.actors.settings import BatchSettings, Input
 from evalnest.api import Run
 from evalnest.api.experiment import Experiment, experiment_folders
-from evalnest.cli.options import Limits, Output
+from evalnest.cli.options import Limits, Output, warn_unused
 from evalnest.cli.program import EXIT_CODES, INTERRUPTED
 from evalnest.cli.progress import Counted, open_progress
 from evalnest.cli.recordings import reporting_unreadable
@@ -49,6 +49,8 @@ def execute(batch: Batch, limits: Limits, output: Output, screen: Screen) -> int
         raise UsageError("--resume cannot tell whether piped input is the same; save it to a file")
     _check_folder(output)
     _check_judges(batch.sources, options.get("judge"))
+    if not options["stop_early"]:
+        warn_unused("only --stop-early changes the order", "seed")
     if "agents" in options:
         return _execute_experiment(batch, options, output, screen)
     check_targets(targets, batch.read_from)

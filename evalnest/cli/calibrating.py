@@ -49,7 +49,9 @@ if TYPE_CHECKING:
     metavar="PATH",
     help="A column of recorded scores to calibrate, in place of a metric.",
 )
-@click.option("--threshold", type=float, metavar="X", help="The pass mark, on the scores' own scale.")
+@click.option(
+    "--threshold", type=float, metavar="X", help="The pass mark: 0 to 1, or on the scale of a --score column."
+)
 @click.option("--lower-is-better", is_flag=True, help="For a --score column such as a harm score.")
 @options.reading_options
 @options.json_option
@@ -96,6 +98,7 @@ def calibrate(
     metric = metrics[0] if metrics else None
     run = LabelledRun(reading.files[0]) if is_run else None
     if run is not None and not columns and not judging.models and (labels is None or run.holds(metric)):
+        options.warn_unused("the stored scores are taken, unless --judge is given", *JudgeOptions._fields)
         result = run.calibrate(metric, labels, positive or None, threshold, random_sample)
     else:
         if labels is None:

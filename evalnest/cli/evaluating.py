@@ -116,19 +116,29 @@ def run(
 
     from evalnest.cli.batch import execute
     from evalnest.cli.sources import named_jury
-    from evalnest.cli.suite import load_suite, selected
+    from evalnest.cli.suite import load_suite, selected, warn_of_judges
 
+    # An error, since the suite's own judges would go on to spend without the --max-cost.
+    if not judging.models and (flags := options.typed(*options.JUDGE_SETTINGS)):
+        raise click.UsageError(f"give --judge MODEL with {flags}; a suite's own judges are set in the suite")
     screen = reserve_output() if output.as_json or output.stream else Screen()
     # The suite may change the working folder.
     output = output._replace(
         out=output.out and output.out.absolute(), to=tuple(map(Path.absolute, output.to))
     )
+    limits = limits._replace(baseline=limits.baseline and limits.baseline.absolute())
+    judging = judging._replace(cache=judging.cache and judging.cache.absolute())
     batch = load_suite(suite)
-    settings: Any = {**batch.options, **{name: value for name, value in given.items() if value is not None}}
-    if judging.models:
-        settings["judge"] = named_jury(judging)
+    settings: Any = batch.options | options.given(given)
+    if options.typed("workers", "cluster"):  # either replaces the suite's choice of the two
+        settings |= {"workers": given["workers"], "cluster": given["cluster"]}
+    if settings.keys().isdisjoint(["agent", "agents"]):
+        options.warn_unused("the suite runs no agent", "concurrency", "timeout", "max_turns")
     if tags or ids:
         batch = evolve(batch, inputs=selected(batch.inputs, tags, ids))
+    if judging.models:
+        settings["judge"] = named_jury(judging)
+        warn_of_judges(batch)
     if output.out is None and "journal" in settings:
         resume = output.resume or bool(settings.get("resume"))
         output = output._replace(out=Path(settings["journal"]), resume=resume)

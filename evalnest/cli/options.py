@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 
 import click
 from click import option
+from click.core import ParameterSource
+
+from evalnest.cli.screen import warn
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -36,6 +39,10 @@ class JudgeOptions(NamedTuple):
     timeout: float | None = None
     deadline: float | None = None
     unsure: bool = False
+
+
+JUDGE_SETTINGS = JudgeOptions._fields[1 : JudgeOptions._fields.index("combine")]
+"""The parameters that describe the judge that --judge names."""
 
 
 Limit = tuple[str | None, float]
@@ -93,11 +100,34 @@ def share(text: str) -> float:
 
 
 def _rise(text: str) -> float:
-    """A share, or a percentage. Unlike other shares, it may pass 1."""
+    """A share, or a percentage. Only a percentage may pass 100%, since 20 or 1.2 is likely to mean 20%."""
     try:
-        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        number = float(text.removesuffix("%"))
     except ValueError:
         raise ValueError(f"{text!r} is not a share; write 0.2 or 20%") from None
+    if text.endswith("%"):
+        return number / 100
+    if number > 1:
+        raise ValueError(f"{text} would allow a rise of {number * 100:g}%; write a percentage, as in 20%")
+    return number
+
+
+def _temperature(text: str) -> float:
+    if not 0 <= (number := float(text)) < math.inf:
+        raise ValueError(f"{text} is not a number from 0")
+    return number
+
+
+def typed(*names: str) -> str:
+    """The flags of those of the named parameters that are on the command line, for a message."""
+    context = click.get_current_context()
+    names = tuple(name for name in names if context.get_parameter_source(name) is ParameterSource.COMMANDLINE)
+    return ", ".join(each.opts[-1] for each in context.command.params if each.name in names)
+
+
+def warn_unused(why: str, *names: str) -> None:
+    if flags := typed(*names):
+        warn(f"warning: {flags} will not be used: {why}")
 
 
 def given(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -199,7 +229,7 @@ _JUDGE = (
     option("--max-cost", type=float, metavar="DOLLARS", help="Stop asking the judge once this is spent."),
     option("--prices", type=_prices, metavar="IN,OUT",
            help="Dollars per million input and output tokens, for a model without a known price."),
-    option("--temperature", type=float, metavar="X", help="The judge's temperature."),
+    option("--temperature", type=_temperature, metavar="X", help="The judge's temperature."),
     option("--max-tokens", type=COUNT, metavar="N", help="The most tokens in one reply of the judge."),
 )
 judge_options = _group("judging", JudgeOptions, *_JUDGE)
@@ -207,7 +237,8 @@ judging_options = _group(
     "judging", JudgeOptions, *_JUDGE,
     option("--no-combine", "combine", flag_value=False, default=True,
            help="Send one request per metric, not one per item."),
-    option("--concurrency", type=COUNT, default=16, metavar="N", help="Judge calls at once. By default 16."),
+    option("--concurrency", type=COUNT, default=16, metavar="N",
+           help="Calls at once to each judge. By default 16."),
     option("--timeout", type=positive, metavar="SECONDS", help="The limit for one call. By default 60."),
     option("--deadline", type=positive, metavar="SECONDS", help="The limit for all the judging of the run."),
     option("--judge-unsure", "unsure", is_flag=True, help="Ask the judge what -m supported cannot decide."),

@@ -7,7 +7,7 @@ from typing import Any
 
 from evalnest.actors import Source
 from evalnest.actors.source import CommandLineSource
-from evalnest.cli.options import JudgeOptions
+from evalnest.cli.options import JUDGE_SETTINGS, JudgeOptions, warn_unused
 from evalnest.cli.screen import warn
 from evalnest.metrics.catalogue import needs_judge, resolve
 from evalnest.metrics.judged import Judge, Jury
@@ -26,6 +26,9 @@ def named_sources(specs: Sequence[str], judging: JudgeOptions) -> list[Source]:
     jury = named_jury(judging) if judging.models and (judged or judging.unsure) else None
     if judging.models and jury is None:
         warn("warning: no metric needs the judge, so it is not asked; name one, as in -m quality")
+    elif jury is None and not judged:
+        unused = (*JUDGE_SETTINGS, "combine", "concurrency", *(() if entailed else ["deadline"]))
+        warn_unused("no metric needs a judge", *unused)
     sources: list[Source] = []
     limits: dict[str, Any] = {"timeout": judging.timeout, "deadline": judging.deadline}
     if local := [spec for spec in specs if spec not in judged + entailed]:
@@ -59,10 +62,12 @@ def named_jury(judging: JudgeOptions) -> Jury:
         "temperature": judging.temperature,
         "max_tokens": judging.max_tokens,
     }
+    # A cluster's workers may lack the variable, and would then send the items to OpenAI.
+    url = judging.url or os.environ.get("OPENAI_BASE_URL")
     judges: list[Judge] = [
         AzureOpenAIJudge(model, azure_endpoint=judging.url, **settings)
         if judging.azure
-        else OpenAIJudge(model, base_url=judging.url, **settings)
+        else OpenAIJudge(model, base_url=url, **settings)
         for model in judging.models
     ]
     jury = Jury(judges, samples=judging.votes)

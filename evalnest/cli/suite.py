@@ -4,7 +4,7 @@ import difflib
 import sys
 import traceback
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
@@ -13,9 +13,12 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]  # it ships no types
 from attrs import evolve, fields
 
+from evalnest.actors import CompiledSource
 from evalnest.actors.settings import BatchSettings, Input
 from evalnest.actors.source import to_sources
 from evalnest.cli.batch import Batch
+from evalnest.cli.screen import warn
+from evalnest.metrics.catalogue import needs_judge
 from evalnest.metrics.judged import Judge, Jury
 from evalnest.model import Case, EvalnestError, InputError, Item, UsageError
 from evalnest.model.errors import describe
@@ -103,6 +106,19 @@ def selected(inputs: Iterable[Input], tags: Collection[str], ids: Collection[str
                 f"no case has the {kind} {missing[0]!r}" + (f"; did you mean {near[0]!r}?" if near else "")
             )
     return [each for each in named if each.id in ids or not {*each.tags}.isdisjoint(tags)]
+
+
+def warn_of_judges(batch: Batch) -> None:
+    """Say where `--judge` does not reach. It serves only the metrics that cases name as text."""
+    for source in batch.sources:
+        if CompiledSource(source).judged:
+            warn(f"warning: --judge and its options do not apply to {source.name!r}, which has its own judge")
+    cases = (
+        [each for each in batch.inputs if isinstance(each, Case)] if isinstance(batch.inputs, list) else []
+    )
+    with suppress(UsageError):  # the run reports a misspelt metric, with its case
+        if not any(isinstance(spec, str) and needs_judge(spec) for case in cases for spec in case.metrics):
+            warn("warning: --judge will not be used: no case names a metric that needs it")
 
 
 def _inputs(defined: dict[str, Any]) -> Iterable[Any]:

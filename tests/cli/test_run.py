@@ -100,7 +100,8 @@ def test_a_suite_with_several_agents_is_an_experiment(cli, folder):
 
 def test_a_run_stops_early_and_says_so(cli, folder):
     (folder / "suite.py").write_text(SUITE + "cases = ['Oslo'] * 500")
-    result = cli("run --stop-early --out run")
+    # This limit takes enough cases for a baseline, however few are in flight at the stop.
+    result = cli("run --stop-early --min-pass-rate 0.9 --out run")
     assert (result.exit_code, "stopped early" in result.stdout) == (0, True)
     assert cli("run suite.py --baseline run --out again").exit_code == 0
 

@@ -3,11 +3,14 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 
 import httpx
 import pytest
+import uvicorn
 
-from evalnest import load_report
+from evalnest import Item, load_report
+from evalnest.web.ingest import app
 
 SUITE = """
 from evalnest import metrics, redact_text
@@ -68,8 +71,36 @@ def test_what_is_unsafe_or_impossible_is_refused_before_it_starts(cli, folder):
         for options, cause in [
             ("--host 0.0.0.0", "set EVALNEST_TOKEN"),
             ("--token same --view-token same", "must not read"),
+            ("--port 0 --settle 9 --quiet 8", "raise --quiet"),
             (f"--port {taken.getsockname()[1]}", "cannot listen"),
         ]:
             ended = cli(f"serve suite.py --out live {options}")
             assert (ended.exit_code, cause in ended.stderr) == (2, True)
     assert not (folder / "live").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "settle", "quiet", "max_traces", "split"),
+    [
+        ("", 6, 60, 50_000, None),
+        ("--settle 0 --quiet 2 --max-traces 3 --split per_turn", 0, 2, 3, "per_turn"),
+        ("--settle 120", 120, 120, 50_000, None),
+    ],
+)
+def test_options_reach_the_service(cli, monkeypatch, request, options, settle, quiet, max_traces, split):
+    seen, build = {}, app.IngestApp
+
+    def ingest(service, **settings):
+        seen.update(settings, service=service)
+        return build(service, **settings)
+
+    def serve(server, sockets):
+        turns = [{"role": role, "content": "booked"} for role in ["user", "assistant"] * 2]
+        seen.pop("service").submit(Item(messages=turns))
+
+    monkeypatch.setattr(app, "IngestApp", ingest)
+    monkeypatch.setattr(uvicorn.Server, "run", serve)
+    request.addfinalizer(partial(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM)))
+    assert cli(f"serve suite.py --out live --port 0 {options}").exit_code == 0
+    assert seen == {"token": None, "settle": settle, "quiet": quiet, "max_traces": max_traces}
+    assert len(load_report("live").items) == (2 if split else 1)
