@@ -247,17 +247,23 @@ def test_a_dict_of_the_states_keys_is_the_input_and_data_is_the_output(play):
     assert play(LangGraphAgent(graph, output="answer"), Case({"numbers": [1, 2]})).item.output == {"sum": 3}
 
 
-def test_faults_reach_the_tools_of_a_hand_written_node_and_leave_no_trace(llm, server, travel, play):
+@pytest.mark.parametrize("is_async", [False, True])
+def test_faults_reach_a_hand_written_nodes_tools_and_leave_no_trace(llm, server, travel, play, is_async):
     tools = {"search_flights": (search := tool(travel.search_flights))}
 
     def run_tools(state):
         (call,) = state["messages"][-1].tool_calls
         return {"messages": [ToolMessage(tools[call["name"]].invoke(call["args"]), tool_call_id=call["id"])]}
 
-    before = dict(vars(search))
+    async def await_tools(state):
+        (call,) = state["messages"][-1].tool_calls
+        result = await tools[call["name"]].ainvoke(call["args"])
+        return {"messages": [ToolMessage(result, tool_call_id=call["id"])]}
+
+    before, graph = dict(vars(search)), react(llm, [search], await_tools if is_async else run_tools)
     server.script([SEARCH, SEARCH, "Done."])
     faults = [{"tool": "search_flights", "error": "down", "times": 1}, {"tool": "*", "append": "P.S."}]
-    made = play(LangGraphAgent(react(llm, [search], run_tools)), Case("Oslo", faults=faults)).item.tool_calls
+    made = play(LangGraphAgent(graph), Case("Oslo", faults=faults)).item.tool_calls
     assert [(call.result, call.injected) for call in made] == [("Error: down", True), ("SK101\n\nP.S.", True)]
     assert not {"run", "arun"} & (vars(search).keys() - before.keys())
 

@@ -1,0 +1,60 @@
+"""What another tool's dataset expects passes a right run here, and fails a wrong one."""
+
+import pytest
+
+from evalnest import evaluate_sync, load_cases
+from evalnest.model import ExpectedCall
+
+
+def reply(text, *tools):
+    calls = [{"id": name, "function": {"name": name, "arguments": '{"loan": 8}'}} for name in tools]
+    results = [{"role": "tool", "tool_call_id": name, "content": "fine"} for name in tools]
+    return [{"role": "assistant", "tool_calls": calls}, *results, {"role": "assistant", "content": text}]
+
+
+def verdicts(path, *replies):
+    return [evaluate_sync(load_cases(path), agent=lambda query, each=each: each).verdict for each in replies]
+
+
+@pytest.mark.parametrize(
+    ("evaluator", "right", "wrong"),
+    [
+        ({"Equals": "Renewed"}, "Renewed", "Renewed twice"),
+        ({"Contains": "$4.50"}, "It costs $4.50", "It costs $4x50"),
+        ({"Contains": "Renewed"}, "Renewed it", "renewed it"),
+        ({"Contains": {"value": "Renewed", "case_sensitive": False}}, "renewed it", "Refused"),
+        ({"TrajectoryMatch": ["find", "renew"]}, reply("", "find", "renew"), reply("", "find")),
+        (
+            {"ToolCorrectness": {"expected_tools": ["renew"], "allow_extra": True}},
+            reply("", "find", "renew"),
+            reply("", "find"),
+        ),
+        (
+            {"ArgumentCorrectness": {"tool_name": "renew", "expected_arguments": {"loan": 8}}},
+            reply("", "renew"),
+            reply("", "find"),
+        ),
+    ],
+)
+def test_a_pydantic_evals_evaluator_keeps_its_meaning(save, evaluator, right, wrong):
+    path = save("a.json", {"cases": [{"inputs": "Renew 8", "evaluators": [evaluator]}]})
+    assert verdicts(path, right, wrong) == ["pass", "fail"]
+
+
+def test_a_langsmith_example_expects_the_calls_and_the_answer_of_its_messages(save):
+    example = {"dataset_id": "d", "inputs": {"q": "Renew 8"}, "outputs": {"messages": reply("May", "renew")}}
+    runs = reply("May", "renew"), reply("June", "renew"), reply("May", "find")
+    assert verdicts(save("a.json", example), *runs) == ["pass", "fail", "fail"]
+
+
+def test_an_adk_case_may_hold_its_calls_in_events_or_be_a_scenario(save):
+    call = {"functionCall": {"name": "renew", "args": {"loan": 8}}}
+    turn = {
+        "userContent": {"parts": [{"text": "Renew 8"}]},
+        "intermediateData": {"invocationEvents": [{"author": "clerk", "content": {"parts": [call]}}]},
+    }
+    scenario = {"startingPrompt": "Hello", "conversationPlan": "Get loan 8 renewed"}
+    cases = [{"evalId": "a", "conversation": [turn]}, {"evalId": "b", "conversationScenario": scenario}]
+    scripted, simulated = load_cases(save("a.json", {"evalSetId": "desk", "evalCases": cases}))
+    assert scripted.expected_calls == (ExpectedCall("renew", {"loan": 8}),)
+    assert (simulated.query, simulated.goal) == ("Hello", "Get loan 8 renewed")
