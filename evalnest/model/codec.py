@@ -4,6 +4,8 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from enum import Enum
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,7 +18,7 @@ from evalnest.model.frozen import FrozenDict
 from evalnest.model.item import Case, Item
 from evalnest.model.item_fields import Context
 from evalnest.model.score import Score
-from evalnest.model.structured import plain
+from evalnest.model.structured import json_number, plain
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -78,6 +80,10 @@ def _plain(value: Any, inside: tuple[int, ...] = ()) -> Any:
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else _NotFinite(value)
+    if isinstance(value, Decimal):
+        return json_number(value)
+    if isinstance(value, Enum):
+        return _plain(value.value, inside)
     if id(value) in inside:
         return "..."
     inside += (id(value),)

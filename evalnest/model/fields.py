@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 from evalnest.model.errors import UsageError
 from evalnest.model.frozen import EMPTY, freeze
+from evalnest.model.structured import json_text
 
 T = TypeVar("T")
 Choice = TypeVar("Choice", bound=StrEnum)
@@ -55,6 +56,8 @@ def text(name: str, given: Any) -> str | None:
     """A number or a structured value is read as its JSON text."""
     if given is None or isinstance(given, str):
         return given
+    with suppress(UsageError):  # in an output's form, which an expected one is compared with
+        return json_text(name, given)
     try:
         return json.dumps(given, ensure_ascii=False, default=str)
     except (TypeError, ValueError, RecursionError) as error:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from evalnest.model.errors import EvalnestError, UsageError, describe
 from evalnest.model.fingerprint import fingerprint
 from evalnest.model.frozen import FrozenDict, freeze
+from evalnest.model.structured import plain
 
 if TYPE_CHECKING:
     import regex
@@ -141,7 +142,15 @@ def matches(expected: Any, actual: Any) -> bool:
         )
     if isinstance(expected, date):  # YAML reads an unquoted 2024-05-20 as a date
         return actual in (expected, expected.isoformat(), str(expected))
-    return bool(expected == actual)
+    return bool(expected == actual) or _matches_as_json(expected, actual)
+
+
+def _matches_as_json(expected: Any, actual: Any) -> bool:
+    """A value that JSON lacks, such as a decimal or an enum, is compared in its JSON form."""
+    try:
+        return matches(plain("the expected value", expected), actual)
+    except UsageError:
+        return False
 
 
 def _apply(matcher: Mapping[str, Any], actual: Any) -> bool:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import attrs
@@ -47,16 +48,33 @@ def parsed(text: str | None) -> Any:
         return None
 
 
+def json_number(value: Decimal) -> Any:
+    """Databases give amounts as decimals, and case files as numbers. Text, if a float would lose digits."""
+    number = parsed(str(value)) if value.is_finite() else None
+    return number if number is not None and Decimal(str(number)) == value else str(value)
+
+
 def _simpler(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return json_number(value)
     if hasattr(type(value), "model_dump"):
-        return value.model_dump(mode="json")
+        return _with_decimals(value.model_dump(mode="json"), value.model_dump())
     if hasattr(value, "keys") and hasattr(value, "__getitem__"):  # any mapping, or a database's row
         return dict(value)
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)
     if hasattr(type(value), "tolist"):  # numpy's numbers and arrays
         return value.tolist()
-    return msgspec.to_builtins(value, enc_hook=_unknown, str_keys=True)
+    return msgspec.to_builtins(value, builtin_types=(Decimal,), enc_hook=_unknown, str_keys=True)
+
+
+def _with_decimals(data: Any, original: Any) -> Any:
+    """pydantic writes a decimal as text."""
+    if isinstance(data, dict) and isinstance(original, dict) and len(data) == len(original):
+        return dict(zip(data, map(_with_decimals, data.values(), original.values()), strict=True))
+    if isinstance(data, list) and isinstance(original, list | tuple) and len(data) == len(original):
+        return list(map(_with_decimals, data, original))
+    return original if isinstance(original, Decimal) and data == str(original) else data
 
 
 def _unknown(value: Any) -> Any:

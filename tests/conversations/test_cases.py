@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import decimal
 import re
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ import pytest
 import trio
 from conversations.playing import play
 
-from evalnest import Case, Item, Message, Reply, ToolCall, UsageError, metrics
+from evalnest import Case, Item, Message, Reply, ToolCall, UsageError, evaluate_sync, metrics
 from evalnest.datasets.injection import TEMPLATES, injection_cases
 from evalnest.model import codec
 
@@ -69,6 +70,21 @@ def test_data_and_its_text_change_together(calls):
     item = Item(input={"card": "4111"}, output={"card": "4111"}, tool_calls=calls)
     for changes in ({"query": "hidden", "response": '{"card": "x"}'}, {"input": ["x"], "output": ["x"]}):
         assert "4111" not in codec.to_json(attrs.evolve(item, **changes))
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        Order(id="A1", lines=[1]),
+        {"sum": decimal.Decimal("9.50"), "at": datetime.datetime(2024, 5, 20, 9)},
+        decimal.Decimal("9.50"),
+    ],
+)
+def test_an_output_equals_the_same_value_as_the_expected_output(answer):
+    case = Case("Order it", expected_output=answer)
+    replies = Reply(None, output=answer), Order(id="B2", lines=[])
+    verdicts = [evaluate_sync([case], agent=lambda query, each=each: each).verdict for each in replies]
+    assert verdicts == ["pass", "fail"]
 
 
 def test_a_case_is_stored_as_the_first_release_stored_it():

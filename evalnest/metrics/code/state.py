@@ -2,14 +2,13 @@
 
 import inspect
 from collections.abc import Iterable, Iterator
-from decimal import Decimal
 from itertools import islice
 from types import CodeType
 from typing import Any
 
 from evalnest.metrics.code.differences import mismatch
 from evalnest.metrics.code.scoring import MOST_FAULTS, ScoreFactory, listed
-from evalnest.model import Evidence, Item, Metric, Score, UsageError, structured
+from evalnest.model import Evidence, Item, Metric, Score, UsageError
 from evalnest.model.frozen import freeze
 from evalnest.model.matchers import Undecided, holds_predicate, is_matcher, matches, may_be_absent, unusable
 from evalnest.model.metric import Branch, Check, Function, MetricLike, to_metric
@@ -72,19 +71,7 @@ def _leaves(path: str, expected: Any, actual: Any, exact: bool) -> Iterator[tupl
 
 
 def _same(expected: Any, actual: Any) -> bool:
-    """A value that JSON lacks, such as a set or an enum, is compared in the form that a state gives it."""
-    if expected is ABSENT or actual is ABSENT:
-        return may_be_absent(expected)
-    if matches(expected, actual):
-        return True
-    if expected is None or isinstance(expected, str | int | float | dict | list):
-        return False
-    if isinstance(expected, Decimal):
-        try:
-            return expected == Decimal(str(actual))
-        except ArithmeticError:
-            return False
-    return matches(structured.plain("expected_state", expected), actual)
+    return may_be_absent(expected) if expected is ABSENT or actual is ABSENT else matches(expected, actual)
 
 
 def checks_state(metrics: Iterable[MetricLike]) -> bool:

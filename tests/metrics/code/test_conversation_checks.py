@@ -1,8 +1,11 @@
 import dataclasses
 import datetime
 import decimal
+import enum
 import json
+import uuid
 
+import pydantic
 import pytest
 
 from evalnest import (
@@ -18,7 +21,7 @@ from evalnest import (
     metrics,
 )
 from evalnest.metrics import catalogue, match
-from evalnest.model import Injection
+from evalnest.model import Injection, codec
 from evalnest.model.matchers import has_predicate
 from evalnest.transcripts.failures import looks_denied, looks_like_error
 
@@ -209,6 +212,53 @@ def test_state_is_matched_as_a_subset(expected, reason):
     assert (found.verdict, found.reason) == (
         ("fail", reason) if reason else ("pass", "the state is as expected")
     )
+
+
+@dataclasses.dataclass
+class Row:
+    sum: object
+
+
+class Model(pydantic.BaseModel):
+    sum: object
+
+
+@pytest.mark.parametrize("holder", [dict, Row, Model])
+@pytest.mark.parametrize(
+    ("held", "expected", "verdict"),
+    [
+        ("9.50", 9.5, "pass"),
+        ("9.50", "9.50", "fail"),
+        ("9.50", match.tolerance(10, 1), "pass"),
+        ("9.50", decimal.Decimal("9.5"), "pass"),
+        ("12345678901234567890", 12345678901234567890, "pass"),
+        ("9.51", 9.5, "fail"),
+        ("9.5000000000000000001", 9.5, "fail"),
+        ("4", "4", "fail"),
+        ("NaN", 0, "fail"),
+    ],
+)
+def test_a_decimal_is_a_number_before_and_after_storage(holder, held, expected, verdict):
+    data = holder(sum=decimal.Decimal(held))
+    item = Item(state=data, expected_state={"sum": expected}, output=data)
+    assert item.output == item.state == json.loads(item.response)
+    for each in item, codec.from_json(codec.to_json(item), Item):
+        assert score("state_matches", each).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("expected", "right", "wrong"),
+    [
+        (decimal.Decimal("9.10"), 9.1, "9.10"),
+        (enum.Enum("Cabin", {"ECONOMY": "economy"}).ECONOMY, "economy", "business"),
+        (uuid.UUID(int=1), str(uuid.UUID(int=1)), str(uuid.UUID(int=2))),
+    ],
+)
+def test_an_expected_argument_that_json_lacks_is_compared_in_its_json_form(expected, right, wrong):
+    for made, verdict in (right, "pass"), (wrong, "fail"):
+        item = run(call("pay", x=made), expected_calls=[ExpectedCall("pay", {"x": expected})])
+        for each in item, codec.from_json(codec.to_json(item), Item):
+            assert score("tool_calls_match", each).verdict == verdict
 
 
 def test_exact_state_catches_side_effects_and_a_missing_state_never_passes():
