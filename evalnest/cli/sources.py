@@ -62,12 +62,10 @@ def named_jury(judging: JudgeOptions) -> Jury:
         "temperature": judging.temperature,
         "max_tokens": judging.max_tokens,
     }
-    # A cluster's workers may lack the variable, and would then send the items to OpenAI.
-    url = judging.url or os.environ.get("OPENAI_BASE_URL")
     judges: list[Judge] = [
         AzureOpenAIJudge(model, azure_endpoint=judging.url, **settings)
         if judging.azure
-        else OpenAIJudge(model, base_url=url, **settings)
+        else OpenAIJudge(model, base_url=judging.url, **settings)
         for model in judging.models
     ]
     jury = Jury(judges, samples=judging.votes)

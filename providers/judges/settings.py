@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, SupportsIndex, cast
 from urllib.parse import parse_qsl, quote, urlencode, urlunsplit
 
 from attrs import evolve, field, frozen
@@ -76,6 +76,11 @@ class OpenAIJudge(ChatJudge):
     @property
     def endpoint(self) -> str:
         return openai_url(self.base_url)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        """A worker may lack OPENAI_BASE_URL, and would then send the items to OpenAI."""
+        build, arguments, state, *rest = cast("tuple[Any, ...]", super().__reduce_ex__(protocol))
+        return build, arguments, state | {"base_url": read_setting(self.base_url, "OPENAI_BASE_URL")}, *rest
 
     def access(self) -> tuple[Endpoint, TokenProvider | None]:
         endpoint = openai_endpoint(self.base_url, self.api_key)

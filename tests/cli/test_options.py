@@ -6,7 +6,6 @@ import pytest
 from distributed import LocalCluster
 
 from evalnest import Item, Telemetry, Usage, evaluate_sync, load_report, metrics
-from evalnest.cli import sources
 from evalnest.testing import Delay, Hang, LoopbackServer
 
 SUITE = """\
@@ -186,14 +185,6 @@ def test_concurrency_and_deadline_limit_the_judge(cli, labels, server, command):
 @pytest.mark.parametrize("options", ["-m supported", "-m relevance --judge m"])
 def test_judge_unsure_says_what_it_lacks(cli, labels, options):
     assert "needs both -m supported and --judge" in cli(f"score labels.jsonl {options} --judge-unsure").stderr
-
-
-def test_a_judge_keeps_its_server_where_the_variable_is_not_set(cli, labels, server, monkeypatch):
-    juries, build = [], sources.named_jury
-    monkeypatch.setattr(sources, "named_jury", lambda judging: juries.append(build(judging)) or juries[0])
-    cli("score labels.jsonl -m relevance --judge m")
-    monkeypatch.delenv("OPENAI_BASE_URL")  # as on a cluster's worker
-    assert [judge.endpoint for judge in juries[0].judges] == [server.url]
 
 
 def test_a_cluster_replaces_the_workers_of_a_suite(cli, suite):

@@ -404,3 +404,14 @@ def test_workers_with_another_evalnest_are_refused(client, monkeypatch):
     monkeypatch.setattr("evalnest.providers.dask.link.this_build", lambda: "9.0 (source 0)")
     with pytest.raises(UsageError, match=r"a worker has evalnest 0.*this process has 9\.0"):
         evaluate_sync(items(2), [length], cluster=client)
+
+
+def test_a_judge_calls_the_server_of_the_run_and_not_of_the_worker(client, address, monkeypatch):
+    with LoopbackServer() as ours, LoopbackServer() as theirs:
+        monkeypatch.setenv("OPENAI_BASE_URL", ours.url)
+        client.run(lambda url: os.environ.update(OPENAI_BASE_URL=url), theirs.url)
+        try:
+            report = evaluate_sync(items(2), [metrics.relevance(OpenAIJudge("model"))], cluster=address)
+        finally:
+            client.run(lambda: os.environ.pop("OPENAI_BASE_URL"))
+    assert (report.verdict, len(ours.requests), len(theirs.requests)) == ("pass", 2, 0)
