@@ -98,7 +98,8 @@ class Conversation:
         # Silence is an answer. With no message, an earlier turn would be taken for the last.
         self.messages += new or ([Message("assistant")] if reply.error is None else [])
         self._replies.append(reply)
-        self._latency += seconds
+        # An agent that replays a run, or hands work to a queue, knows of time that the call did not take.
+        self._latency += max(seconds, reply.telemetry.latency or 0.0) if reply.telemetry else seconds
         self._calls_recorded &= reply.calls_recorded
         self._hidden_calls |= reply.hidden_calls
         self._has_telemetry |= reply.telemetry is not None

@@ -14,7 +14,7 @@ from conversations.playing import play
 
 from evalnest import Case, Item, Message, Reply, ToolCall, UsageError, evaluate_sync, metrics
 from evalnest.datasets.injection import TEMPLATES, injection_cases
-from evalnest.model import codec
+from evalnest.model import Telemetry, codec
 
 
 class Order(pydantic.BaseModel):
@@ -343,3 +343,12 @@ async def test_no_judge_is_asked_to_clear_calls_that_were_not_seen():
     (item,) = await play([Case("Hi")], direct, environment=lambda: SimpleNamespace(send=len))
     check = metrics.prohibited_actions(metrics.FunctionJudge("unused", str))
     assert "off the record" in check.screen(item).reason
+
+
+async def test_a_turns_latency_is_the_longer_of_the_stated_and_the_measured(autojump_clock):
+    async def agent(query, history):
+        await trio.sleep(2)
+        return Reply("Done", telemetry=Telemetry(latency=float(query)))
+
+    (item,) = await play([Case("5", followups=["1"])], agent)
+    assert item.telemetry.latency == 5 + 2
