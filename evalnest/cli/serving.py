@@ -48,14 +48,12 @@ _FROM_SUITE = (
 @click.option(
     "--settle",
     type=click.FloatRange(0),
-    default=6.0,
     metavar="SECONDS",
     help="How long a whole trace waits for spans of other processes. By default 6.",
 )
 @click.option(
     "--quiet",
     type=options.positive,
-    default=60.0,
     metavar="SECONDS",
     help="How long an incomplete trace waits for its next span. By default 60, or --settle if longer.",
 )
@@ -99,12 +97,6 @@ def serve(
     except ModuleNotFoundError as error:
         raise missing_extra("serve", "web") from error
 
-    if options.typed("settle") and assembly["settle"] > assembly["quiet"]:  # no trace waits past `quiet`
-        if options.typed("quiet"):
-            raise UsageError(
-                "--settle is longer than --quiet, after which any trace is scored; raise --quiet"
-            )
-        assembly["quiet"] = assembly["settle"]
     if token is None and not is_loopback(host):
         raise UsageError(f"--host {host} lets other machines send; set EVALNEST_TOKEN to a long secret")
     if token is not None and token == view_token:

@@ -71,7 +71,7 @@ def test_what_is_unsafe_or_impossible_is_refused_before_it_starts(cli, folder):
         for options, cause in [
             ("--host 0.0.0.0", "set EVALNEST_TOKEN"),
             ("--token same --view-token same", "must not read"),
-            ("--port 0 --settle 9 --quiet 8", "raise --quiet"),
+            ("--port 0 --settle 9 --quiet 8", "raise quiet"),
             (f"--port {taken.getsockname()[1]}", "cannot listen"),
         ]:
             ended = cli(f"serve suite.py --out live {options}")
@@ -84,14 +84,15 @@ def test_what_is_unsafe_or_impossible_is_refused_before_it_starts(cli, folder):
     [
         ("", 6, 60, 50_000, None),
         ("--settle 0 --quiet 2 --max-traces 3 --split per_turn", 0, 2, 3, "per_turn"),
+        ("--quiet 2", 2, 2, 50_000, None),
         ("--settle 120", 120, 120, 50_000, None),
     ],
 )
 def test_options_reach_the_service(cli, monkeypatch, request, options, settle, quiet, max_traces, split):
-    seen, build = {}, app.IngestApp
+    seen, build, assembler = {}, app.IngestApp, app.TraceAssembler
 
     def ingest(service, **settings):
-        seen.update(settings, service=service)
+        seen.update(service=service)
         return build(service, **settings)
 
     def serve(server, sockets):
@@ -99,8 +100,9 @@ def test_options_reach_the_service(cli, monkeypatch, request, options, settle, q
         seen.pop("service").submit(Item(messages=turns))
 
     monkeypatch.setattr(app, "IngestApp", ingest)
+    monkeypatch.setattr(app, "TraceAssembler", lambda **waits: seen.update(waits) or assembler(**waits))
     monkeypatch.setattr(uvicorn.Server, "run", serve)
     request.addfinalizer(partial(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM)))
     assert cli(f"serve suite.py --out live --port 0 {options}").exit_code == 0
-    assert seen == {"token": None, "settle": settle, "quiet": quiet, "max_traces": max_traces}
+    assert seen == {"settle": settle, "quiet": quiet, "max_traces": max_traces}
     assert len(load_report("live").items) == (2 if split else 1)

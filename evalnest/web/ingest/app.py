@@ -34,14 +34,15 @@ from evalnest.web.ingest.records import read_feedback, store_feedback
 T = TypeVar("T")
 
 _COUNTERS = ("submitted", "scored", "sampled_out", "skipped", "pending")
+SETTLE, QUIET = 6.0, 60.0
 
 
 class IngestApp:
     """Feeds `service` while its block is open. Enter it inside the service's, with `with` or `async with`.
 
     Senders give `token` as `Authorization: Bearer`. Without one, only this machine may send. A trace is
-    scored `settle` seconds after its last span if it is whole, and else after `quiet`. The block's end
-    submits the traces that are still open. Nothing that was sent can be read back through it.
+    scored `settle` (6) seconds after its last span if it is whole, and else after `quiet` (60, or `settle`
+    if longer). The block's end submits the traces that are still open. Nothing can be read back through it.
     """
 
     def __init__(
@@ -49,12 +50,18 @@ class IngestApp:
         service: Service,
         *,
         token: str | None = None,
-        settle: float = 6.0,
-        quiet: float = 60.0,
+        settle: float | None = None,
+        quiet: float | None = None,
         max_traces: int = 50_000,
     ) -> None:
+        settle = min(SETTLE, quiet or SETTLE) if settle is None else settle
+        quiet = max(QUIET, settle) if quiet is None else quiet
         if not (0 <= settle < math.inf and 0 < quiet < math.inf and max_traces >= 1):
             raise UsageError(f"{settle=}, {quiet=}, {max_traces=}; give numbers above 0")
+        if settle > quiet:
+            raise UsageError(
+                f"{settle=} is over {quiet=}, after which any trace is scored; raise quiet"
+            )
         self._service, self._bodies, self._local_only = service, BodyReader(), token is None
         self._receiver = Receiver(service, TraceAssembler(settle=settle, quiet=quiet, max_traces=max_traces))
         # One body is unpacked at a time, which bounds the memory. A second would only wait for the GIL.

@@ -86,7 +86,7 @@ class TraceAssembler:
         """About how many bytes the open traces take."""
         self.ignored = 0
         """Traces without a span of an agent, a model or a tool."""
-        self._settle, self._quiet, self._max_traces = min(settle, quiet), quiet, max_traces
+        self._settle, self._quiet, self._max_traces = settle, quiet, max_traces
         # Each is in the order of falling due.
         self._whole, self._partial = OrderedDict[str, OpenTrace](), OrderedDict[str, OpenTrace]()
         self._closed: OrderedDict[str, Sequence[int]] = OrderedDict()
