@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from evalnest.actors.pipeline import Folder
+from evalnest.api.experiment import MANIFEST, experiment_folders
 from evalnest.api.stored import load_report
 from evalnest.journal import JournalReader, journal_file
 from evalnest.journal.bodies import ERASED
@@ -43,21 +44,44 @@ def erase(folder: Folder, where: Callable[[Item], object]) -> int:
 
     It goes from the journal, the labels, the reports and the exported cases in the folder, with the other
     turns of the same conversations. Verdicts and values stay, so no rate changes. Comparisons there are
-    deleted, and any other file is logged as left alone. Returns how many items were erased. Raises
-    `JournalError` if bytes may remain; call it again then.
+    deleted, and any other file is logged as left alone. An experiment's folder stands for its runs. Returns
+    how many items were erased. Raises `JournalError` if bytes may remain; call it again then.
     """
     if not callable(where):
         raise UsageError(f"where={where!r:.60} is not a function; write where=lambda item: item.id == 'a'")
-    journal = JournalReader(folder)
-    files = _FolderErasure(journal, where)
+    if experiment_folders(parent := Path(folder).resolve().parent):
+        log.warning("an experiment's other runs and comparison hold the same cases; erase from %s", parent)
+    runs = experiment_folders(Path(folder))
+    journals = [JournalReader(run) for run in runs.values() or [folder]]
     try:
-        files.remove_cases()  # first, while the journal still knows the items
-        erased = erase_items(journal, where)
-        if journal.erased():
-            files.replace_reports()
+        erased = sum(_erase_run(journal, where) for journal in journals)
+        if runs and any(journal.erased() for journal in journals):
+            _clear_experiment(Path(folder))
     except OSError as error:
         raise JournalError(f"{error}; mend that, and erase again") from error
     return erased
+
+
+def _erase_run(journal: JournalReader, where: Callable[[Item], object]) -> int:
+    files = _FolderErasure(journal, where)
+    files.remove_cases()  # first, while the journal still knows the items
+    erased = erase_items(journal, where)
+    if journal.erased():
+        files.replace_reports()
+    return erased
+
+
+def _clear_experiment(folder: Path) -> None:
+    for path in _other_files(folder):
+        if _is_one_of(_COMPARISONS, path, _ends(path)):
+            _delete_comparison(path)
+        elif path != folder / MANIFEST:
+            log.warning("%s is outside the experiment's runs, so nothing was erased from it", path)
+
+
+def _delete_comparison(path: Path) -> None:
+    path.unlink()
+    log.warning("%s may have quoted erased items, and was deleted; compare the runs again", path)
 
 
 class _FolderErasure:
@@ -84,8 +108,7 @@ class _FolderErasure:
             ends, is_json = _ends(path), path.suffix.lower() == ".json"
             of_this_run = run is not None and run.encode() in ends
             if _is_one_of(_COMPARISONS, path, ends):
-                path.unlink()
-                log.warning("%s may have quoted erased items, and was deleted; compare the runs again", path)
+                _delete_comparison(path)
             elif not _is_one_of(_REPORTS, path, ends):
                 if path not in self._exports:
                     log.warning("%s is not as evalnest wrote it, so nothing was erased from it", path)

@@ -1,13 +1,10 @@
-"""Which items and files the command `erase` takes."""
+"""Which items the command `erase` takes."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
 
-from evalnest.api.experiment import MANIFEST, experiment_folders
-from evalnest.cli.batch import COMPARISON
-from evalnest.cli.screen import warn
 from evalnest.journal import JournalReader
 from evalnest.journal.bodies import ERASED
 from evalnest.model import Item
@@ -41,19 +38,6 @@ def matching_ids(folder: Path, selection: ItemSelection) -> list[str]:
     reader = JournalReader(folder)
     positions = {at for at, item in reader.history() if item.unreadable != ERASED and selection(item)}
     return [str(each.item.id) for each in reader.items() if each.key[0] in positions]
-
-
-def clear_experiment(folder: Path) -> None:
-    """Once items are erased from an experiment's runs, delete its comparison, and name any other file."""
-    runs = experiment_folders(folder).values()
-    if not any(JournalReader(run).erased() for run in runs):
-        return
-    for path in sorted({*folder.iterdir()} - {*runs, folder / MANIFEST}):
-        if path.name == COMPARISON:
-            path.unlink()
-            warn(f"warning: {path} may have quoted erased items, and was deleted; compare the runs again")
-        else:
-            warn(f"warning: {path} is outside the experiment's runs, so nothing was erased from it")
 
 
 def _matches(item: Item, texts: Sequence[str], option: str, value: str) -> bool:

@@ -114,21 +114,16 @@ def erase(run: Path, dry_run: bool, **given: tuple[str, ...]) -> int:
     """
     from evalnest.api import erasing
     from evalnest.api.experiment import experiment_folders
-    from evalnest.cli.erasing import ItemSelection, clear_experiment, matching_ids
+    from evalnest.cli.erasing import ItemSelection, matching_ids
     from evalnest.formatting import count, line
 
-    selection, runs = ItemSelection(given), experiment_folders(run)
-    if experiment_folders(parent := run.resolve().parent):
-        warn(f"warning: an experiment's other runs and comparison hold the same cases; erase from {parent}")
+    selection = ItemSelection(given)
     if dry_run:
-        for name, folder in (runs or {"": run}).items():
+        for name, folder in (experiment_folders(run) or {"": run}).items():
             for id in matching_ids(folder, selection):
                 Screen().write(line(f"{name}: {id}" if name else id) + "\n")
     else:
-        erased = sum(erasing.erase(folder, selection) for folder in runs.values() or [run])
-        if runs:
-            clear_experiment(run)
-        Screen().write(f"Erased {count(erased, 'item')}.\n")
+        Screen().write(f"Erased {count(erasing.erase(run, selection), 'item')}.\n")
     for option, value in selection.unmatched:
         warn(f"warning: no item matches --{option} {value}")
     return 0

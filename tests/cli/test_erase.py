@@ -55,10 +55,11 @@ def test_an_experiment_is_erased_whole(cli, folder):
         "cases, sources = ['Narvik', 'Oslo'], [metrics.non_empty()]\n"
         "agents = {'old': lambda query: query, 'new': lambda query: ''}"
     )
-    cli("run --out run --to run/notes.md")
+    cli("run --out run --to run/comparison.md")
+    (folder / "run" / "notes.md").write_text("Narvik")
     assert cli("erase run --text nowhere").exit_code == 0 and "comparison.html" in holders()
-    assert "an experiment's other runs" in cli("erase run/old --text narvik --dry-run").stderr
+    assert "an experiment's other runs" in cli("erase run/old --text nowhere").stderr
     assert cli("erase run --text narvik --dry-run").stdout == "old: case-1\nnew: case-1\n"
     result = cli("erase run --text narvik")
     assert (result.stdout, "notes.md" in result.stderr) == ("Erased 2 items.\n", True)
-    assert holders() <= {"notes.md"}
+    assert holders() == {"notes.md"}
