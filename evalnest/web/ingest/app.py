@@ -59,9 +59,7 @@ class IngestApp:
         if not (0 <= settle < math.inf and 0 < quiet < math.inf and max_traces >= 1):
             raise UsageError(f"{settle=}, {quiet=}, {max_traces=}; give numbers above 0")
         if settle > quiet:
-            raise UsageError(
-                f"{settle=} is over {quiet=}, after which any trace is scored; raise quiet"
-            )
+            raise UsageError(f"{settle=} is over {quiet=}, after which any trace is scored; raise quiet")
         self._service, self._bodies, self._local_only = service, BodyReader(), token is None
         self._receiver = Receiver(service, TraceAssembler(settle=settle, quiet=quiet, max_traces=max_traces))
         # One body is unpacked at a time, which bounds the memory. A second would only wait for the GIL.
