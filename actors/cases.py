@@ -1,6 +1,6 @@
 """The source `case`: the checks that each case names for itself."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import filterfalse
 from typing import Any
@@ -15,7 +15,7 @@ NAME = "case"
 
 
 def case_source(
-    cases: Sequence[Case], repetitions: int, judge: Any, shared: Sequence[Source]
+    cases: Iterable[Case], repetitions: int, judge: Any, shared: Sequence[Source]
 ) -> CaseSource | None:
     """None if no case has metrics. Raises `UsageError`, naming the case, for one that cannot be built.
 

@@ -2,7 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from datetime import date
+from decimal import Decimal
+from enum import Enum
 from typing import Any
+from uuid import UUID
 
 from attrs import evolve
 
@@ -21,10 +25,11 @@ from evalnest.model import (
     Workflow,
 )
 from evalnest.model.context import ConversationContext
-from evalnest.model.item import CASE_METRICS
+from evalnest.model.item import CASE_FOLLOWUPS, CASE_METRICS
 from evalnest.model.structured import is_structured, json_text, parsed
 from evalnest.model.telemetry import Usage
 from evalnest.transcripts import is_transcript, read_reply
+from evalnest.transcripts.pairing import PendingCall
 
 NOT_RUN = "the agent was not run"
 
@@ -150,6 +155,9 @@ class Conversation:
         last = replies[-1] if replies else Reply(())
         if not replies and case.query is not None:
             messages = [*messages, Message("user", case.query)]
+        metadata = _metadata_with_checks(case) if case.metrics else case.metadata
+        if case.followups and self._user is not None:
+            metadata = {**metadata, CASE_FOLLOWUPS: len(case.followups)}
         if self._made:
             messages = marked_injected(messages, self._made)
         return Item(
@@ -165,7 +173,7 @@ class Conversation:
             expected_calls=case.expected_calls,
             tools=self._tools,
             tags=case.tags,
-            metadata=_metadata_with_checks(case) if case.metrics else case.metadata,
+            metadata=metadata,
             telemetry=self._telemetry(),
             # A step that was cut short by an outage would read as the agent's failure.
             workflow=_joined(self._workflows) if self._workflows and self._unreadable is None else None,
@@ -199,7 +207,7 @@ class Conversation:
             if told[call.name] < 0:
                 id = f"tool-call-{number}"
                 self.messages += [
-                    Message("assistant", calls=[evolve(call, id=id)]),
+                    Message("assistant", calls=[_with_outcome(call, id)]),
                     Message("tool", call.result, call_id=id, author=call.name),
                 ]
 
@@ -226,6 +234,13 @@ class Conversation:
         return evolve(seen[0], latency=self._latency, usage=usage, held_up=held_up)
 
 
+def _with_outcome(call: ToolCall, id: str) -> ToolCall:
+    """A tool that returned may still have said that it failed."""
+    pending = PendingCall.reopen(evolve(call, id=id))
+    pending.settle(call.result, call.outcome)
+    return pending.finish()
+
+
 def _metadata_with_checks(case: Case) -> dict[str, Any]:
     from evalnest.metrics.catalogue import as_text  # it loads every metric
 
@@ -242,7 +257,7 @@ def _to_reply(returned: Any) -> Reply:
     except InputError:
         if isinstance(returned, Item) or is_transcript(returned):
             raise
-    if is_structured(returned) or isinstance(returned, int | float):
+    if is_structured(returned) or isinstance(returned, int | float | Decimal | date | Enum | UUID):
         return Reply(None, output=returned, calls_recorded=False)
     raise UsageError(f"its type is {type(returned).__name__}; return text, data, messages or a Reply")
 

@@ -46,16 +46,15 @@ def score(
       evalnest score runs.jsonl -m tool_success --out run
       evalnest score runs.jsonl -m quality --judge gpt-4o-mini
     """
-    from evalnest.actors import Source
     from evalnest.cli.batch import Batch, execute
     from evalnest.cli.recordings import Recordings
-    from evalnest.cli.sources import named_sources
+    from evalnest.cli.sources import default_sources, named_sources
 
-    sources = named_sources(metrics, judging)
+    sources = named_sources(metrics, judging) if metrics else []
     recordings = Recordings(reading)
     batch = Batch(
         recordings,
-        sources or [Source("local", recordings.fitting_metrics(), timeout=judging.timeout)],
+        sources or default_sources(recordings, judging),
         {
             "split": split,
             "fingerprint": recordings.fingerprint() if output.out else None,

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from attrs import evolve
 
+from evalnest.actors.cases import NAME as CASE_SOURCE
 from evalnest.cli.options import InputOptions
 from evalnest.cli.screen import warn
 from evalnest.datasets import load_tools
@@ -19,8 +20,9 @@ from evalnest.datasets.loading import read_items
 from evalnest.datasets.unused import Notes, recorded_scores
 from evalnest.journal import JournalReader, journal_file
 from evalnest.metrics.catalogue import fitting
-from evalnest.model import Item, Metric, UsageError
+from evalnest.model import Case, Item, Metric, UsageError
 from evalnest.model.fingerprint import fingerprint
+from evalnest.model.item import CASE_METRICS
 
 T = TypeVar("T")
 
@@ -53,6 +55,12 @@ class Recordings:
         whole = self.piped or len(self._first) <= SAMPLE
         _name_scores(self._first)
         return fitting(self._first if whole else self._read(), more=self.piped and len(self._first) > SAMPLE)
+
+    def own_checks(self) -> Iterator[Case]:
+        """For each item of a stored run whose cases had checks of their own, a case that names them."""
+        if self._journal is not None and CASE_SOURCE in self._journal.manifest().sources:
+            for item in self._read():
+                yield Case("", id=item.id, metrics=item.metadata.get(CASE_METRICS, ()))
 
     def fingerprint(self) -> str:
         """A hash of the inputs' bytes and of the options that they are read with."""

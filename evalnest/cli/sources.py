@@ -5,9 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from evalnest.actors import Source
+from evalnest.actors import CompiledSource, Source
+from evalnest.actors.cases import case_source
 from evalnest.actors.source import CommandLineSource
 from evalnest.cli.options import JUDGE_SETTINGS, JudgeOptions, warn_unused
+from evalnest.cli.recordings import Recordings
 from evalnest.cli.screen import warn
 from evalnest.metrics.catalogue import needs_judge, resolve
 from evalnest.metrics.judged import Judge, Jury
@@ -43,6 +45,16 @@ def named_sources(specs: Sequence[str], judging: JudgeOptions) -> list[Source]:
             _source("judged", metrics, concurrency=judging.concurrency, combine=judging.combine, **limits)
         )
     return sources
+
+
+def default_sources(recordings: Recordings, judging: JudgeOptions) -> list[Source]:
+    """The code metrics that fit the data, and the checks that the cases of a stored run had of their own."""
+    local = Source("local", recordings.fitting_metrics(), timeout=judging.timeout)
+    jury = named_jury(judging) if judging.models else None
+    own = case_source(recordings.own_checks(), 1, jury, [local])
+    if own is None or not CompiledSource(own).judged:
+        named_sources((), judging)  # It names the options that go unused.
+    return [local] if own is None else [local, own]
 
 
 def _source(name: str, named: Mapping[str, Sequence[Metric]], **options: Any) -> Source:

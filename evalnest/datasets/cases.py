@@ -12,7 +12,7 @@ from evalnest.datasets.type_inference import infer_types
 from evalnest.datasets.unused import is_score
 from evalnest.model import Case, InputError, Item, Message
 from evalnest.model.codec import from_data
-from evalnest.model.item import CASE_METRICS
+from evalnest.model.item import CASE_FOLLOWUPS, CASE_METRICS
 from evalnest.transcripts import is_transcript, read_item, read_messages
 
 EXACT_MESSAGES = "evalnest_messages"
@@ -88,12 +88,15 @@ def as_case(item: Item) -> Case:
     before = item.query_messages
     asked = max((index for index, message in enumerate(before) if message.role == "user"), default=0)
     later = [each.text for each in item.response_messages if each.role == "user" and each.text]
-    metadata = {key: value for key, value in item.metadata.items() if not is_score(key, value)}
+    # A run that was played here has a case and a time. A `risk_score` in its metadata is the case's own.
+    played = item.case is not None and item.telemetry is not None and item.telemetry.latency is not None
+    metadata = {key: value for key, value in item.metadata.items() if played or not is_score(key, value)}
+    if item.user_telemetry is not None:  # A user's words answered the old agent, so it plays afresh.
+        later = later[: metadata.pop(CASE_FOLLOWUPS, 0)]
     return Case(
         item.query if item.input is None else item.input,
         history=_without_prompt(before[:asked]) or None,
-        # A simulated user's words answered the old agent. It plays the goal afresh.
-        followups=later if item.goal is None or item.user_telemetry is None else (),
+        followups=later,
         id=item.case or item.id,
         injection=item.injection and evolve(item.injection, delivered=False),
         metrics=metadata.pop(CASE_METRICS, ()),

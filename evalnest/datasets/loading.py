@@ -2,8 +2,8 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, groupby, islice, starmap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, count, groupby, islice, starmap
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -106,13 +106,22 @@ def read_items(
 
 
 class LoadedCases(Iterator[Case]):
-    """Cases that come from files. They are finite, so a run reads and checks them all before it starts."""
+    """Cases that come from files. They are finite, so a run reads and checks them all before it starts.
 
-    def __init__(self, cases: Iterator[Case]) -> None:
-        self._cases = cases
+    Each loop begins at the first case, so that a look at one, or a second run, leaves none out.
+    """
+
+    def __init__(self, read: Callable[[], Iterator[Case]]) -> None:
+        self._read, self._first = read, read()
+        self._begun = False
+
+    def __iter__(self) -> Iterator[Case]:
+        begun, self._begun = self._begun, True
+        return self._read() if begun else self._first
 
     def __next__(self) -> Case:
-        return next(self._cases)
+        self._begun = True
+        return next(self._first)
 
 
 def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> LoadedCases:
@@ -120,7 +129,17 @@ def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> Loa
 
     A bad record raises `InputError`: here if it is among a file's first 1,000, and otherwise when reached.
     """
-    columns, notes = Columns(CASE_NAMES, fields), Notes()
+    notes, reads = Notes(), count()
+
+    def read() -> Iterator[Case]:
+        if next(reads) and any(isinstance(file, Pipe) for file in find_inputs(paths)):
+            raise InputError("the cases from a pipe were read already; keep them with list(load_cases(...))")
+        return _read_cases(paths, Columns(CASE_NAMES, fields), notes)
+
+    return LoadedCases(read)
+
+
+def _read_cases(paths: tuple[PathLike, ...], columns: Columns, notes: Notes) -> Iterator[Case]:
     datasets = _datasets(paths, columns, notes)
 
     def read(data: Any, dataset: Dataset, origin: str = "") -> Case:
@@ -163,7 +182,7 @@ def load_cases(*paths: PathLike, fields: Mapping[str, str] | None = None) -> Loa
             raise InputError(f"{name}:1: {_EMPTY}")
         if not isinstance(dataset.file, Pipe):  # Better to stop now than after the agent has been paid for.
             deque(islice(read_each(dataset, kind, again=True), LOOKAHEAD), maxlen=0)
-    return LoadedCases(chain.from_iterable(starmap(read_each, inputs)))
+    return chain.from_iterable(starmap(read_each, inputs))
 
 
 def load_tools(path: PathLike) -> tuple[ToolDefinition, ...]:

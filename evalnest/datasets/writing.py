@@ -9,8 +9,9 @@ from typing import Any
 
 from evalnest.datasets.cases import EXACT_INPUT, EXACT_MESSAGES
 from evalnest.datasets.inputs import PathLike
-from evalnest.model import Case, Message, UsageError
+from evalnest.model import Case, Item, Message, UsageError
 from evalnest.model.codec import to_data
+from evalnest.model.structured import json_data
 from evalnest.transcripts import is_transcript, read_messages, to_chat, tools_to_chat
 
 _UNWRITTEN = (".csv", ".tsv", ".tab", ".xlsx", ".parquet", ".gz", ".eval")
@@ -79,7 +80,7 @@ def _record(case: Case) -> dict[str, Any]:
         "tags": case.tags or None,
         "history": None if case.history is None else _history(case.history),
         "tools": None if case.tools is None else tools_to_chat(case.tools),
-        "case_metadata": dict(case.metadata) or None,
+        "case_metadata": to_data(Item(metadata=case.metadata)).get("metadata"),
     }
     return {name: value for name, value in record.items() if value is not None}
 
@@ -102,7 +103,7 @@ def _plain(expected: Any, case: Case) -> Any:
     def refuse(value: object) -> None:
         raise _unwritable(case, value, "use plain data or a matcher")
 
-    return json.loads(json.dumps(expected, default=refuse))
+    return json_data(expected, refuse)
 
 
 def _unwritable(case: Case, value: object, fix: str) -> UsageError:

@@ -3,22 +3,22 @@
 import json
 import math
 import re
+import sqlite3
 from collections.abc import Callable, Mapping, Sequence
-from decimal import Decimal
-from enum import Enum
+from contextlib import suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 import msgspec
 
-from evalnest.model.conversation import Message, Role, ToolCall
+from evalnest.model.conversation import ExpectedCall, Message, Role, ToolCall
 from evalnest.model.errors import UsageError
 from evalnest.model.frozen import FrozenDict
 from evalnest.model.item import Case, Item
 from evalnest.model.item_fields import Context
 from evalnest.model.score import Score
-from evalnest.model.structured import json_number, plain
+from evalnest.model.structured import json_data, plain
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -68,22 +68,25 @@ class _NotFinite(float):
     """msgspec would write NaN or an infinity as null, but refuses a subclass."""
 
 
-def _plain(value: Any, inside: tuple[int, ...] = ()) -> Any:
-    """Users' own data, such as metadata. What JSON cannot hold is kept as text."""
-    if type(value) is FrozenDict:  # Most are flat, as a call's arguments are.
+def stored_form(value: Any) -> Any:
+    """Arguments and expectations in the form in which they are compared, so storing changes no verdict."""
+    if type(value) is FrozenDict:  # Most are flat.
         for key, member in value.items():
             if type(key) is not str or type(member) not in _SCALARS:
                 break
         else:
             return dict(value)
+    with suppress(Exception):  # The objects are the user's own, and must not cost the item its record.
+        value = json_data(value, _plain)
+    return _plain(value)
+
+
+def _plain(value: Any, inside: tuple[int, ...] = ()) -> Any:
+    """Metadata. What JSON cannot hold is kept as text, which leaves out what an object's repr hides."""
     if value is None or isinstance(value, _SCALARS):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else _NotFinite(value)
-    if isinstance(value, Decimal):
-        return json_number(value)
-    if isinstance(value, Enum):
-        return _plain(value.value, inside)
     if id(value) in inside:
         return "..."
     inside += (id(value),)
@@ -97,6 +100,8 @@ def _plain(value: Any, inside: tuple[int, ...] = ()) -> Any:
     if isinstance(value, set | frozenset):
         return sorted([_plain(member, inside) for member in value], key=str)
     try:
+        if getattr(value, "ndim", 0) or isinstance(value, sqlite3.Row):  # Their text leaves data out.
+            return _plain(json_data(value))
         return to_data(value) if attrs.has(type(value)) else _ADDRESS.sub("", str(value))
     except Exception:  # The object is the user's own, and must not cost the item its record.
         return f"<{type(value).__name__}>"
@@ -141,7 +146,7 @@ def _write_messages(write_call: Callable[[ToolCall], Any], messages: Sequence[Me
         if message.reasoning is not None:
             data["reasoning"] = message.reasoning
         if message.extras:
-            data["extras"] = list(map(_plain, message.extras))
+            data["extras"] = list(map(stored_form, message.extras))
         if message.finish_reason is not None:
             data["finish_reason"] = message.finish_reason
         written.append(data)
@@ -176,7 +181,8 @@ def _converter() -> "Converter":
 
     converter = Converter(omit_if_default=True, detailed_validation=False)
     converter.register_structure_hook_func(lambda kind: kind == Context, lambda data, _: data)
-    converter.register_unstructure_hook_func(lambda kind: kind in (Any, Mapping[str, Any]), _plain)
+    converter.register_unstructure_hook_func(lambda kind: kind is Any, stored_form)
+    converter.register_unstructure_hook_func(lambda kind: kind == Mapping[str, Any], _plain)
     # cattrs' own hooks for these cost a call or two for each field of each message.
     converter.register_unstructure_hook_func(lambda kind: kind in (str | None, int | None, Role), identity)
     converter.register_structure_hook(str | None, _read_text)
@@ -189,6 +195,7 @@ def _converter() -> "Converter":
     always = override(omit_if_default=False)
     derived: dict[str, Any] = {"tool_calls": override(omit=True), "_original": override(omit=True)}
     overrides: dict[type, dict[str, Any]] = {
+        ExpectedCall: {"arguments": override(omit_if_default=True, unstruct_hook=stored_form)},
         Item: derived,
         # Neither where a case was written nor how it is checked changes the run that it gives.
         Case: {

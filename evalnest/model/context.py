@@ -51,14 +51,14 @@ class ConversationContext:
     def case(self) -> Case:
         """A copy of the case whose data is mutable, and belongs to this conversation alone."""
         mine = copy(self._case)
-        metadata = thaw(mine.metadata)
+        metadata = thaw(mine.metadata, _own_copy)
         # A case file's `metadata:` loads under that name, where `-m field:` and stored journals expect it.
         if isinstance(nested := metadata.get("metadata"), dict):
             metadata = nested | metadata
         # The constructor would freeze them again.
         object.__setattr__(mine, "metadata", metadata)
-        object.__setattr__(mine, "expected_state", thaw(mine.expected_state))
-        object.__setattr__(mine, "input", deepcopy(thaw(mine.input)))
+        object.__setattr__(mine, "expected_state", thaw(mine.expected_state, _own_copy))
+        object.__setattr__(mine, "input", thaw(mine.input, deepcopy))
         return mine
 
     @property
@@ -126,6 +126,13 @@ class ConversationContext:
     def arguments(self, names: Iterable[str]) -> dict[str, Any]:
         """The keyword arguments for a function, given its `asked_names`."""
         return {name: getattr(self, "faulty_tools" if name == "tools" else name) for name in names}
+
+
+def _own_copy(value: Any) -> Any:
+    try:
+        return deepcopy(value)
+    except Exception:  # A connection or a lock is no data, and stays shared.
+        return value
 
 
 def asked_names(

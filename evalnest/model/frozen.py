@@ -1,6 +1,6 @@
 """Read-only dicts and lists, for the free-form data in an item: metadata, arguments and schemas."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, Self
 
 from evalnest.model.errors import UsageError
@@ -101,14 +101,18 @@ def _freeze(value: Any, levels: int, name: str) -> Any:
     return frozen
 
 
-def thaw(value: Any) -> Any:
-    """A copy in which every dict and list is plain and new. Matchers and other objects are shared."""
+def thaw(value: Any, other: Callable[[Any], Any] | None = None) -> Any:
+    """A copy whose dicts, lists and sets are plain and new. Other objects go through `other`, if given."""
     kind = type(value)
     if kind is FrozenDict or kind is dict:
-        return {key: thaw(member) for key, member in value.items()}
+        return {key: thaw(member, other) for key, member in value.items()}
     if kind is FrozenList or kind is list:
-        return [thaw(member) for member in value]
-    return _same_tuple(value, [thaw(member) for member in value]) if isinstance(value, tuple) else value
+        return [thaw(member, other) for member in value]
+    if kind is frozenset:
+        return set(value)
+    if isinstance(value, tuple):
+        return _same_tuple(value, [thaw(member, other) for member in value])
+    return value if other is None or kind in _SCALARS else other(value)
 
 
 def _same_tuple(original: Any, members: list[Any]) -> Any:

@@ -19,6 +19,8 @@ from evalnest.model.views import Messages
 
 CASE_METRICS = "case_metrics"
 """The key in an item's metadata of its case's own checks, so that an exported failure keeps them."""
+CASE_FOLLOWUPS = "case_followups"
+"""The key for how many later turns were the case's own, where a user went on from them."""
 
 
 class Ending(StrEnum):

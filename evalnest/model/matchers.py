@@ -10,13 +10,14 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from datetime import date
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from evalnest.model.errors import EvalnestError, UsageError, describe
 from evalnest.model.fingerprint import fingerprint
 from evalnest.model.frozen import FrozenDict, freeze
-from evalnest.model.structured import plain
+from evalnest.model.paths import ABSENT
+from evalnest.model.structured import json_key, plain
 
 if TYPE_CHECKING:
     import regex
@@ -27,6 +28,10 @@ KEY = "$match"
 PATTERN_TIMEOUT = 0.1
 _INLINE_FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x", re.ASCII: "a"}
 _LOOSELY = str.maketrans("'", '"', " ,./-_*^")
+_JSON = (str, int, float, dict, list, tuple, type(None))
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?").fullmatch
+_LONG_DECIMAL = re.compile(r"-?(?=[\d.]{17})\d+\.\d+").fullmatch
+"""A decimal that was recorded as text, since a float would lose digits."""
 _FIELDS = {
     "anything": set(),
     "one_of": {"values"},
@@ -89,7 +94,7 @@ def loose(text: str) -> Matcher:
 
 def tolerance(value: float, within: float) -> Matcher:
     """A number no further than `within` from `value`."""
-    return _checked({KEY: "tolerance", "value": value, "within": within})
+    return _checked({KEY: "tolerance", "value": _json_form(value), "within": _json_form(within)})
 
 
 def predicate(function: Callable[[Any], object]) -> Matcher:
@@ -119,38 +124,51 @@ def is_matcher(value: Any) -> bool:
 
 
 def matches(expected: Any, actual: Any) -> bool:
-    """JSON equality, with matchers at any depth: 1 equals 1.0, not true or "1". Raises `Undecided`."""
-    if isinstance(expected, str):
-        return bool(expected == actual)
-    if expected is None or isinstance(expected, bool) or isinstance(actual, bool):
-        return _apply(expected, actual) if is_matcher(expected) else expected is actual
-    if isinstance(expected, int | float):
-        return bool(expected == actual)
-    if isinstance(expected, list | tuple):
-        same_shape = isinstance(actual, list | tuple) and len(expected) == len(actual)
-        return same_shape and all(map(matches, expected, actual))
+    """JSON equality, with matchers at any depth: 1 equals 1.0, not true or "1". Raises `Undecided`.
+
+    A value that JSON lacks, such as a decimal or an enum, counts in its JSON form.
+    """
+    if type(expected) is str and type(actual) is str:
+        return expected == actual or _same_time(expected, actual)
     if is_matcher(expected):
         return _apply(expected, actual)
-    if isinstance(expected, Mapping):
-        return (
-            isinstance(actual, Mapping)
-            and actual.keys() <= expected.keys()
-            and all(
-                matches(member, actual[key]) if key in actual else may_be_absent(member)
-                for key, member in expected.items()
-            )
+    if not (isinstance(expected, _JSON) and isinstance(actual, _JSON)):
+        if not isinstance(actual, bool) and (expected == actual) is True:  # as for pytest's approx
+            return True
+        forms = _json_form(expected), _json_form(actual)
+        return ABSENT not in forms and matches(*forms)
+    if isinstance(expected, bool) or isinstance(actual, bool):
+        return expected is actual
+    if isinstance(expected, list | tuple) and isinstance(actual, list | tuple):
+        return len(expected) == len(actual) and all(map(matches, expected, actual))
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        expected, actual = with_text_keys(expected), with_text_keys(actual)
+        return actual.keys() <= expected.keys() and all(
+            matches(member, actual[key]) if key in actual else may_be_absent(member)
+            for key, member in expected.items()
         )
-    if isinstance(expected, date):  # YAML reads an unquoted 2024-05-20 as a date
-        return actual in (expected, expected.isoformat(), str(expected))
-    return bool(expected == actual) or _matches_as_json(expected, actual)
+    return bool(expected == actual) or (isinstance(expected, str) and _same_time(expected, actual))
 
 
-def _matches_as_json(expected: Any, actual: Any) -> bool:
-    """A value that JSON lacks, such as a decimal or an enum, is compared in its JSON form."""
+def with_text_keys(data: dict[Any, Any]) -> dict[str, Any]:
+    if all(type(key) is str for key in data):
+        return data
+    return {json_key(key): member for key, member in data.items()}
+
+
+def _json_form(value: Any) -> Any:
     try:
-        return matches(plain("the expected value", expected), actual)
+        return value if isinstance(value, _JSON) else plain("the value", value)
     except UsageError:
-        return False
+        return ABSENT
+
+
+def _same_time(expected: str, actual: Any) -> bool:
+    """Libraries write one moment in several ways: with a T or a space, with Z or +00:00, in any zone."""
+    if _TIME(expected) and isinstance(actual, str) and _TIME(actual):
+        with suppress(ValueError):
+            return datetime.fromisoformat(expected) == datetime.fromisoformat(actual)
+    return False
 
 
 def _apply(matcher: Mapping[str, Any], actual: Any) -> bool:
@@ -159,12 +177,15 @@ def _apply(matcher: Mapping[str, Any], actual: Any) -> bool:
     kind = matcher[KEY]
     if kind == "one_of":
         return any(matches(value, actual) for value in matcher["values"])
+    if kind != "predicate":
+        actual = _json_form(actual)
     if kind == "pattern":
         return isinstance(actual, str) and found(matcher["pattern"], actual)
     if kind == "loose":
         return isinstance(actual, str) and _loosely(actual) == _loosely(matcher["value"])
     if kind == "tolerance":
         value, within = matcher["value"], matcher["within"]
+        actual = float(actual) if isinstance(actual, str) and _LONG_DECIMAL(actual) else actual
         # The slack keeps 1.1 within 0.1 of 1.0, which binary floats deny.
         slack = within and 2 * math.ulp(abs(value) + within)
         return _is_number(actual) and bool(value - within - slack <= actual <= value + within + slack)

@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from evalnest.model.codec import stored_form
 from evalnest.model.errors import UsageError
 from evalnest.model.item import Item
 from evalnest.model.matchers import is_matcher
@@ -60,8 +61,12 @@ def map_text(item: Item, change: Callable[[str], str]) -> Item:
             return type(value)(map(data, value))
         if type(value).__module__.startswith("evalnest.model.") and attrs.has(type(value)):
             return record(value)
-        changed = change(text := str(value))
-        return value if changed == text else changed
+        if (changed := change(text := str(value))) != text:
+            return changed
+        stored = value if isinstance(value, int | float) else stored_form(value)
+        if isinstance(stored, str | dict | list) and (changed := data(stored)) != stored:
+            return changed  # Its stored form may hold more than its text shows.
+        return value
 
     def record(value: Any) -> Any:
         changes = {}

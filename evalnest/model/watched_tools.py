@@ -57,8 +57,7 @@ def watched(
 def _arguments(call: "functools.partial[Any]") -> Any:
     """By name, or None if they do not fit the tool or cannot be stored."""
     try:
-        return plain(
-            "the arguments", inspect.signature(call.func).bind(*call.args, **call.keywords).arguments
-        )
+        positional = inspect.signature(call.func).bind_partial(*call.args).arguments
+        return plain("the arguments", positional | call.keywords)
     except (TypeError, ValueError, UsageError):
         return None

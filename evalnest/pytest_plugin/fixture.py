@@ -18,7 +18,7 @@ class Evals:
         self.reports: list[Report] = []
         self.unawaited = 0
 
-    def evaluate(self, inputs: Inputs, sources: Sources, **options: Any) -> Awaitable[Report]:
+    def evaluate(self, inputs: Inputs, sources: Sources = (), **options: Any) -> Awaitable[Report]:
         """`evalnest.evaluate`, on asyncio or trio. A call that is never awaited fails the test."""
         from evalnest.api import evaluate
 
@@ -30,7 +30,7 @@ class Evals:
         self.unawaited += 1
         return checked()
 
-    def evaluate_sync(self, inputs: Inputs, sources: Sources, **options: Any) -> Report:
+    def evaluate_sync(self, inputs: Inputs, sources: Sources = (), **options: Any) -> Report:
         """`evalnest.evaluate_sync`, for a plain test."""
         __tracebackhide__ = True
         from evalnest.api import evaluate_sync

@@ -75,7 +75,9 @@ def _keys(metadata: Mapping[Any, Any]) -> list[str]:
 def _label(value: Any) -> Any:
     if isinstance(value, float) and value != value:  # NaN, which a data frame puts for a missing value
         return None
-    return value if value is None or isinstance(value, str | int | float) else as_text(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return as_text(value) if isinstance(value, dict | list | tuple) else str(value)  # as a journal has it
 
 
 def _figures(run: RunStats) -> Row:

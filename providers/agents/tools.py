@@ -8,10 +8,11 @@ from typing import Any
 
 import anyio
 import pydantic
-import pydantic_core
+from pydantic_core import to_json
 
 from evalnest.kernel import Place, place_of
 from evalnest.model import ToolDefinition, UsageError
+from evalnest.model.codec import stored_form
 
 
 class Tool:
@@ -43,7 +44,7 @@ class Tool:
             result = await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=limiter)
         if inspect.isawaitable(result):
             result = await result
-        return result if isinstance(result, str) else pydantic_core.to_json(result, fallback=str).decode()
+        return result if isinstance(result, str) else to_json(result, fallback=stored_form).decode()
 
 
 def by_name(tools: Iterable[Tool]) -> dict[str, Tool]:

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from evalnest import load_report
+from evalnest import Case, evaluate_sync, load_report
 from evalnest.testing import Fault, LoopbackServer, Verdicts
 
 FAILED_CALL = [
@@ -202,3 +202,11 @@ def test_by_shows_a_row_for_each_value_and_leaves_json_whole(cli, jsonl):
     assert json.loads(as_json.stdout)["passed"] == 1
     misspelt = cli(f"{command} teir --json")
     assert misspelt.exit_code == 2 and "the keys there are tier" in misspelt.stderr
+
+
+def test_a_stored_run_is_scored_again_with_its_cases_own_checks(cli):
+    cases = [Case("a", expected_output="refunded", metrics=["never_says:voucher"]), Case("b", metrics=[bool])]
+    evaluate_sync(cases, agent=lambda query: "refunded as a voucher", journal="own")
+    again = json.loads(cli("score own --json").stdout)
+    assert (again["failed"], again["inconclusive"]) == (1, 1)
+    assert cli("score own -m non_empty").exit_code == 0

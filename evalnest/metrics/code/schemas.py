@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -65,13 +65,18 @@ def tool_arguments(*, threshold: float = 1.0, name: str = "tool_arguments") -> C
 
 
 def output_schema(schema: Mapping[str, Any] | type[Any], *, name: str = "output_schema") -> Check:
-    """The answer satisfies a JSON Schema, or that of a pydantic model, a dataclass or another type.
+    """The answer satisfies a JSON Schema, or is valid as a pydantic model, a dataclass or another type.
 
     It reads `item.output`, or else the response as JSON text. Raises `UsageError` for an invalid schema.
     """
-    text = json.dumps(schema if isinstance(schema, Mapping) else _schema_of(schema), default=_plain)
-    if isinstance(problem := _validator(text), str):
-        raise UsageError(f"{name}: {problem}")
+    settings: Any = schema
+    violation: Callable[[Any], str | None]
+    if is_type := not isinstance(schema, Mapping):
+        violation = functools.partial(_type_violation, _adapter(schema))
+    else:
+        violation = functools.partial(_violation, settings := json.dumps(schema, default=_plain))
+        if isinstance(problem := _validator(settings), str):
+            raise UsageError(f"{name}: {problem}")
     mark = ScoreFactory(name)
     passed, unrecorded = mark.score(1, "the answer satisfies the schema"), mark.not_measured(NO_RESPONSE)
 
@@ -80,23 +85,38 @@ def output_schema(schema: Mapping[str, Any] | type[Any], *, name: str = "output_
             return unrecorded
         try:
             answer = json_in(item.response) if item.output is None else item.output
-            fault = _violation(text, json.loads(item.response) if answer is None else answer)
+            fault = violation(json.loads(item.response) if answer is None else answer)
         except Undecided as error:
             return mark.not_measured(str(error))
         except (ValueError, RecursionError):
             fault = f"the response is not JSON: {show(item.response)}"
         return passed if fault is None else mark.failed([Mistake("output", fault, detail=fault)])
 
-    return Check(name, run, text, reads=frozenset({"output", "response"}))
+    # A type may have validators of the user's.
+    return Check(name, run, settings, reads=frozenset({"output", "response"}), blocking=is_type)
 
 
-def _schema_of(kind: Any) -> dict[str, Any]:
+def _adapter(kind: Any) -> Any:
     from pydantic import PydanticUserError, TypeAdapter
 
     if not isinstance(kind, str | None):
         with suppress(PydanticUserError):
-            return TypeAdapter(kind).json_schema(mode="serialization")
+            (adapter := TypeAdapter(kind)).json_schema()
+            return adapter
     raise UsageError(f"{kind!r} is not a schema; give a JSON Schema as a dict, or a type such as a dataclass")
+
+
+def _type_violation(adapter: Any, value: Any) -> str | None:
+    """Its JSON Schema would leave out formats, bounds on decimals and validators."""
+    from pydantic import ValidationError
+
+    try:
+        adapter.validate_json(json.dumps(value), strict=True, by_alias=True, by_name=True)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        place = ".".join(map(str, error["loc"]))
+        return clip(f"{place}: {error['msg']}" if place else error["msg"])
+    return None
 
 
 def _agents_own(schema: Mapping[str, Any], agent: str | None) -> Mapping[str, Any]:

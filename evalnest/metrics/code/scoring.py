@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from attrs import field, frozen
 
 from evalnest.model import Cause, Evidence, Item, Score, State, ToolCall, UsageError, Verdict
+from evalnest.model.codec import stored_form
 from evalnest.model.metric import check_threshold
 
 HIDDEN_CALLS = (
@@ -26,7 +27,7 @@ NOTHING: frozenset[str] = frozenset()
 """What a check reads if it needs only names, outcomes and numbers."""
 FULL_OVERLAP = (Score(1, name="precision"), Score(1, name="recall"))
 
-_to_json = json.JSONEncoder(ensure_ascii=False, default=str, skipkeys=True).encode
+_to_json = json.JSONEncoder(ensure_ascii=False, default=stored_form, skipkeys=True).encode
 
 
 class Mistake(NamedTuple):

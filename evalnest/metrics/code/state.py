@@ -10,7 +10,15 @@ from evalnest.metrics.code.differences import mismatch
 from evalnest.metrics.code.scoring import MOST_FAULTS, ScoreFactory, listed
 from evalnest.model import Evidence, Item, Metric, Score, UsageError
 from evalnest.model.frozen import freeze
-from evalnest.model.matchers import Undecided, holds_predicate, is_matcher, matches, may_be_absent, unusable
+from evalnest.model.matchers import (
+    Undecided,
+    holds_predicate,
+    is_matcher,
+    matches,
+    may_be_absent,
+    unusable,
+    with_text_keys,
+)
 from evalnest.model.metric import Branch, Check, Function, MetricLike, to_metric
 from evalnest.model.paths import ABSENT
 
@@ -59,7 +67,7 @@ def _leaves(path: str, expected: Any, actual: Any, exact: bool) -> Iterator[tupl
     """The pairs of values to compare, with their paths. A state is JSON, so its keys are text."""
     prefix = f"{path}." if path else ""
     if isinstance(expected, dict) and isinstance(actual, dict) and not is_matcher(expected):
-        due = {str(key): member for key, member in expected.items()}
+        due = with_text_keys(expected)
         for key in due | actual if exact or not due else due:
             yield from _leaves(prefix + key, due.get(key, ABSENT), actual.get(key, ABSENT), exact)
     elif isinstance(expected, list | tuple) and isinstance(actual, list | tuple):

@@ -3,6 +3,7 @@ import datetime
 import decimal
 import enum
 import json
+import re
 import uuid
 
 import pydantic
@@ -292,7 +293,7 @@ def test_output_is_checked_against_a_schema_or_a_type(tmp_path):
     ]
     for check in (metrics.output_schema(Ticket), *catalogue.resolve(f"output_schema:{file}")):
         assert [check(item).verdict for item in items] == ["pass", "pass", "fail", "fail"]
-        assert check(items[2]).reason == "seats: '2' is not of type 'integer'"
+        assert re.fullmatch("seats: .* '?integer'?", check(items[2]).reason)
 
 
 def test_glass_box_diagnostics():
