@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any
 
 from evalnest.model.codec import parse
+from evalnest.model.structured import json_data
 
 Fields = Mapping[str, Any]
 
@@ -45,7 +46,9 @@ def first(fields: Fields, *names: str) -> Any:
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=_encodable)
+    if isinstance(value, str | bytes):
+        return value if isinstance(value, str) else str(json_data(value))
+    return json.dumps(value, ensure_ascii=False, default=_readable)
 
 
 def as_data(value: Any) -> Any:
@@ -69,6 +72,10 @@ def describe_shape(value: Any) -> str:
     if isinstance(value, list | tuple) and value:
         return f"a list that starts with {describe_shape(value[0])}"
     return f"the value {value!r:.60}"
+
+
+def _readable(value: Any) -> Any:
+    return json_data(value) if isinstance(value, bytes) else _encodable(value)
 
 
 def _encodable(value: Any) -> Any:

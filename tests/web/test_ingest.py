@@ -150,6 +150,20 @@ def test_json_in_any_order_and_sent_twice_is_scored_once(serving, tmp_path):
     assert verdicts(tmp_path) == ["fail"]
 
 
+@pytest.mark.parametrize("as_json", [False, True])
+def test_text_that_is_sent_as_bytes_is_checked_as_text(serving, tmp_path, as_json):
+    request = encode_spans(spans_of_a_run())
+    for span in request.resource_spans[0].scope_spans[0].spans:
+        for attribute in span.attributes:
+            if attribute.key.endswith(".messages"):
+                attribute.value.bytes_value = attribute.value.string_value.encode()
+    body = json.dumps(MessageToDict(request)) if as_json else request.SerializeToString()
+    with serving() as client:
+        client.post("/v1/traces", content=body, headers=JSON if as_json else PROTOBUF)
+    (result,) = load_report(tmp_path).items
+    assert (result.verdict, result.item.query) == ("pass", "Renew book 7, s’il vous plaît")
+
+
 def test_a_whole_trace_is_scored_without_waiting_for_quiet_and_a_retry_adds_nothing(serving, tmp_path):
     spans = spans_of_a_run()
     with serving(settle=0) as client:

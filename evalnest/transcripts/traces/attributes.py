@@ -1,8 +1,10 @@
 """A span's attributes: typed wrappers off, and structures out of dotted keys."""
 
+import base64
+from contextlib import suppress
 from typing import Any
 
-from evalnest.transcripts.coerce import Fields, decoded, fields_of, several
+from evalnest.transcripts.coerce import Fields, as_text, decoded, fields_of, several
 
 REDACTED = "__REDACTED__"
 _NAMESPACES = ("gen_ai", "llm", "openinference", "input", "output", "tool", "retrieval", "reranker", "agent")
@@ -30,6 +32,9 @@ def unwrapped(value: Any) -> Any:
             return [unwrapped(member) for member in several(fields_of(inner).get("values"))]
         if kind in ("kvlistValue", "kvlist_value"):
             return read_attributes(list(several(fields_of(inner).get("values"))))
+        if kind in ("bytesValue", "bytes_value"):
+            with suppress(ValueError, TypeError):
+                return as_text(base64.b64decode(inner, validate=True))
         return decoded(inner) if kind in ("intValue", "int_value") else inner
     return None
 

@@ -73,7 +73,10 @@ def _platform(record: Fields) -> Any:
 
 def _fields(raw: Any) -> Fields:
     if hasattr(raw, "get_span_context") and hasattr(raw, "to_json"):  # The OpenTelemetry SDK's own
-        return fields_of(decoded(raw.to_json()))
+        try:
+            return fields_of(decoded(raw.to_json()))
+        except TypeError as error:
+            raise InputError(f"the span {raw.name!r} has an attribute that JSON lacks: {error}") from None
     return fields_of(raw)
 
 

@@ -1,6 +1,5 @@
 """OTLP's requests as spans, and its replies. https://opentelemetry.io/docs/specs/otlp/"""
 
-import base64
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 from starlette.responses import Response
 
 from evalnest.model import InputError
-from evalnest.transcripts.coerce import describe_shape
+from evalnest.transcripts.coerce import as_text, describe_shape
 from evalnest.transcripts.traces.span import Span, SpanEvent
 from evalnest.transcripts.traces.spans import read_spans, read_status
 from evalnest.web.ingest.bodies import JSON, PROTOBUF, Refusal, read_json
@@ -155,5 +154,5 @@ def _value(value: AnyValue) -> Any:
     if kind == "kvlist_value":
         return _attributes(value.kvlist_value.values)
     if kind == "bytes_value":
-        return base64.b64encode(value.bytes_value).decode()
+        return as_text(value.bytes_value)
     return kind and getattr(value, kind)
