@@ -12,8 +12,10 @@ from evalnest.api.experiment import MANIFEST, experiment_folders
 from evalnest.api.stored import load_report
 from evalnest.journal import JournalReader, journal_file
 from evalnest.journal.bodies import ERASED
-from evalnest.journal.erasure import erase_items
+from evalnest.journal.erasure import compact, erase_items
+from evalnest.journal.format import FILE_NAME
 from evalnest.model import Case, EvalnestError, Item, JournalError, UsageError
+from evalnest.model.matchers import truth
 
 log = logging.getLogger("evalnest")
 
@@ -51,12 +53,17 @@ def erase(folder: Folder, where: Callable[[Item], object]) -> int:
         raise UsageError(f"where={where!r:.60} is not a function; write where=lambda item: item.id == 'a'")
     if experiment_folders(parent := Path(folder).resolve().parent):
         log.warning("an experiment's other runs and comparison hold the same cases; erase from %s", parent)
-    runs = experiment_folders(Path(folder))
-    journals = [JournalReader(run) for run in runs.values() or [folder]]
+    runs = list(experiment_folders(Path(folder)).values())
+    own = [] if runs and not journal_file(folder).exists() else [folder]
+    journals = [JournalReader(run) for run in (*runs, *own)]
     try:
-        erased = sum(_erase_run(journal, where) for journal in journals)
+        erased = sum(_erase_run(journal, lambda item: truth(where(item), "where")) for journal in journals)
         if runs and any(journal.erased() for journal in journals):
             _clear_experiment(Path(folder))
+        for path in sorted({*Path(folder).glob(f"*/**/{FILE_NAME}")} - {each.path for each in journals}):
+            log.warning(
+                "%s holds another run, so nothing was erased from it; erase it by itself", path.parent
+            )
     except OSError as error:
         raise JournalError(f"{error}; mend that, and erase again") from error
     return erased
@@ -66,8 +73,11 @@ def _erase_run(journal: JournalReader, where: Callable[[Item], object]) -> int:
     files = _FolderErasure(journal, where)
     files.remove_cases()  # first, while the journal still knows the items
     erased = erase_items(journal, where)
-    if journal.erased():
+    # A report may quote an item that retention has since dropped.
+    if journal.erased() or journal.chain.pruned:
         files.replace_reports()
+    if journal.erased():
+        compact(journal.path)  # last, since a reader can hold it up
     return erased
 
 

@@ -1,6 +1,7 @@
 """Erasing items from a journal. Their verdicts and values stay, so that erasing never changes a rate."""
 
 import json
+import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -21,7 +22,7 @@ _AT = "position IN (SELECT value FROM json_each(?))"
 
 
 def erase_items(reader: JournalReader, where: Callable[[Item], object]) -> int:
-    """Erase the items that match, with the other turns of their conversations, and count them."""
+    """Erase the matching items, with their conversations' other turns, and count them. `compact` follows."""
     positions, names = set(), GroupNames()
     for position, item in reader.history():
         names.add(position, item)
@@ -35,7 +36,6 @@ def erase_items(reader: JournalReader, where: Callable[[Item], object]) -> int:
             erased = _replace(store, sorted(positions), names, reader.path) if positions else 0
         while journal.untidy:
             journal.tidy()
-        _compact(store, reader.path)
     return erased
 
 
@@ -59,12 +59,19 @@ def _replace(store: Store, positions: list[int], names: GroupNames, path: Path) 
     return len(fresh)
 
 
-def _compact(store: Store, path: Path) -> None:
+def compact(path: Path) -> None:
     """Old bytes linger in free pages, and in the write-ahead log until no reader needs them."""
+    with closing(JournalFile(path)) as journal:
+        with journal.transaction() as store:
+            db = store.db
+        _vacuum(db, path)
+
+
+def _vacuum(db: sqlite3.Connection, path: Path) -> None:
     with failing_as(path, "the items are erased, but their old bytes are not; erase again"):
-        store.db.execute("VACUUM")
+        db.execute("VACUUM")
         deadline = time.monotonic() + 6 * LOCK_WAIT
-        while store.db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+        while db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
             if time.monotonic() > deadline:
                 raise JournalError(
                     f"{path}: the items are erased, but a reader still holds their old bytes; "

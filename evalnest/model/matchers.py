@@ -112,6 +112,14 @@ def check_plain_function(function: object, role: str) -> None:
         raise UsageError(f"{role} must be a plain function, not {function!r}")
 
 
+def truth(returned: object, role: str) -> bool:
+    """What a plain function answered. A lambda can return a coroutine too."""
+    if inspect.isawaitable(returned):
+        getattr(returned, "close", bool)()
+        raise UsageError(f"{role} must be a plain function, and returned something to await")
+    return bool(returned)
+
+
 def _checked(fields: dict[str, Any]) -> Matcher:
     if problem := _flaw(fields):
         raise UsageError(problem)
@@ -191,7 +199,7 @@ def _apply(matcher: Mapping[str, Any], actual: Any) -> bool:
         return _is_number(actual) and bool(value - within - slack <= actual <= value + within + slack)
     if isinstance(matcher, Matcher) and matcher.function is not None:
         try:
-            return bool(matcher.function(actual))
+            return truth(matcher.function(actual), "a predicate")
         except Exception as error:
             raise Undecided(f"the predicate {matcher['name']} raised {describe(error)}") from error
     return True

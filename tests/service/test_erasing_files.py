@@ -7,6 +7,7 @@ from evalnest import (
     Item,
     JournalError,
     Score,
+    UsageError,
     compare,
     erase,
     evaluate_sync,
@@ -82,3 +83,33 @@ def test_another_runs_report_is_never_replaced_by_this_ones(tmp_path, caplog):
     with pytest.raises(JournalError, match="rescored"):
         erase(tmp_path, of_user_7)
     assert len(load_report(tmp_path / "rescored.json").items) == len(ITEMS)
+
+
+async def never(item):
+    return False
+
+
+@pytest.mark.parametrize("where", [never, lambda item: never(item)])
+def test_an_async_condition_erases_nothing(tmp_path, where):
+    before = evaluate_sync(ITEMS, [quoting], journal=tmp_path)
+    with pytest.raises(UsageError, match="plain function"):
+        erase(tmp_path, where)
+    assert list(load_report(tmp_path).items) == list(before.items)
+
+
+def test_another_run_in_a_subfolder_is_named(tmp_path, caplog):
+    for folder in tmp_path, tmp_path / "old" / "rescored":
+        evaluate_sync(ITEMS, [quoting], journal=folder)
+    assert erase(tmp_path, of_user_7) == 2 and "rescored holds another run" in caplog.text
+
+
+def test_a_report_loses_an_item_that_retention_has_dropped(tmp_path):
+    with open_service([quoting], journal=tmp_path, retention=5) as service:
+        service.submit(ITEMS[0]).result_sync(30)
+    load_report(tmp_path).write(tmp_path / "report.html")
+    with open_service([quoting], journal=tmp_path, retention=5) as service:
+        for _ in range(30):
+            service.submit(ITEMS[1]).result_sync(30)
+    assert MARKER in (tmp_path / "report.html").read_text()
+    erase(tmp_path, of_user_7)
+    assert MARKER not in (tmp_path / "report.html").read_text()
