@@ -136,6 +136,8 @@ class _Watch:
         self._windows = {problem: _Window(seconds) for problem in self._limits}
         self._firing = dict.fromkeys(self._limits, False)
         self._retry_at = -math.inf
+        self._has_metric: dict[str, bool] = {}
+        """For each source that has scored an item. One that samples says nothing of the items it skips."""
 
     def changes(self, event: Event) -> Iterator[Alert]:
         """An alert counts as given only once the next is asked for."""
@@ -160,7 +162,9 @@ class _Watch:
         weights, found = result.weights or {}, defaultdict[Verdict, list[float]](list)
         for key, score in result.scores.items():
             source, _, name = key.partition(":")
+            self._has_metric.setdefault(source, False)
             if self._metric in (None, key, name):
+                self._has_metric[source] = True
                 found[score.verdict].append(weights.get(source, 1.0))
         if self._metric is None and result.error is not None:
             found = defaultdict(list, {Verdict.FAIL: [1.0]})
@@ -168,7 +172,7 @@ class _Watch:
             min(found[verdict], default=0.0) for verdict in (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
         )
         absent = not (failed or unknown or passed or found[Verdict.NOT_APPLICABLE])
-        if absent and 0 not in weights.values():
+        if absent and not any(self._has_metric.get(name, True) for name in weights if not weights[name]):
             unknown = 1.0  # no source has the metric, which must not pass for health
         if unknown and (self._metric is not None or result.verdict is not Verdict.PASS):
             passed = 0.0
@@ -180,7 +184,7 @@ class _Watch:
         )
 
     def _alert(self, problem: Problem, firing: bool, share: _Share) -> Alert:
-        bad, items = share.bad / share.total, round(share.total)
+        bad, items = share.bad / share.seen, round(share.total)
         among = f"of {items:,} in the last {self._seconds:g} s"
         subject = "" if self._metric is None else f"{self._metric}: "
         if problem == "loss":

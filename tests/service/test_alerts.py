@@ -109,3 +109,13 @@ def test_the_window_forgets_and_a_notice_that_failed_is_sent_again(monkeypatch):
 def test_a_percentage_is_refused():
     with pytest.raises(UsageError, match=r"such as 0\.9"):
         alert_sink(print, min_pass_rate=90)
+
+
+def test_sampling_hides_no_unknown_metric_and_dilutes_no_rate():
+    rare = Source("rare", [BOOKED], sample=lambda item: item.id == "seen")
+    items = [Item(id="seen", response="sorry"), *[BAD] * 100]
+    sources = [Source("all", [metrics.non_empty()]), rare]
+    assert changes(alerts_of(items, sources, metric="contians")) == [("loss", True)]
+    assert not alerts_of([GOOD] * 100, sources, metric="contains")
+    (low,) = alerts_of([BAD] * 1000, Source("some", [BOOKED], sample=0.1))
+    assert (low.problem, low.rate) == ("pass_rate", 0)
