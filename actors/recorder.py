@@ -103,10 +103,7 @@ class BackgroundRecorder(Recorder):
     def note(self, loss: Loss) -> None:
         """From any thread. It is written with the next records."""
         with self._noting:
-            if (known := self._losses.get(loss.what)) is not None:
-                since, until = min(known.since, loss.since), max(known.until, loss.until)
-                loss = Loss(since, until, loss.what, (known.count or 0) + (loss.count or 0))
-            self._losses[loss.what] = loss
+            self._losses[loss.what] = loss.joined(self._losses.get(loss.what))
 
     async def end(self, manifest: Record) -> None:
         await self.in_thread(self._append, [manifest], True)

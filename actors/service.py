@@ -91,6 +91,8 @@ class ServicePipeline(Pipeline):
         self._item_cost = TEXT_RULE_COST if isinstance(redact, TextRule) else 1
         self._can_preview = redact is None and not callable(split)  # users' functions may block
         self._losses, self._built_in = Losses(), os.getpid()
+        self._early_losses: dict[str, Loss] = {}
+        """Those from before the journal was open."""
         self._process: int | None = None
         self._retention, self._drain = retention, drain
         self._closing: Promise[None] = Promise()
@@ -135,8 +137,11 @@ class ServicePipeline(Pipeline):
     def note_loss(self, what: str, count: int) -> None:
         """Put a loss on record, so that no report of this time can pass."""
         self._losses.add(what, count)
+        loss = Loss(now := time.time(), now, what, count)
         if self._recorder is not None:
-            self._recorder.note(Loss(now := time.time(), now, what, count))
+            self._recorder.note(loss)
+        else:
+            self._early_losses[what] = loss.joined(self._early_losses.get(what))
 
     def add_source(self, source: Source) -> None:
         with self._intake.lock, self.ledger.lock:  # so that its manifest is in the journal before its items
@@ -258,6 +263,9 @@ class ServicePipeline(Pipeline):
         journal = SharedJournal(folder, self._manifest(), self._retention)
         recorder = BackgroundRecorder(journal, self._max_bytes, self._losses.add)
         recorder.join()
+        for loss in list(self._early_losses.values()):
+            # Each worker of one parent has inherited them, so their counts must not be added up.
+            recorder.note(loss if self._process == self._built_in else evolve(loss, count=None))
         self._intake.first_position = recorder.journal.first_position
         return recorder
 

@@ -168,7 +168,9 @@ class Service(PipelineHandle[ServicePipeline]):
 
     def note_loss(self, what: str, count: int = 1) -> None:
         """Put on record that something never reached `submit`, so that no report of this time can pass."""
-        self._pipeline.note_loss(what, count)
+        self._pipeline.note_loss(
+            self._redact.change(what) if isinstance(self._redact, TextRule) else what, count
+        )
 
     def add_source(self, source: Source) -> None:
         """Score later items with this source too."""

@@ -118,15 +118,11 @@ class SourceCatalog:
         before, self.service, stale = self.runs.get(manifest.info.id), manifest.service, False
         self.runs[manifest.info.id] = manifest
         for name, source in manifest.sources.items():
-            version = source_version(source) if self.service else ""
+            version = source_version(source) if self.service else str(source.required)
             self.described[f"{name}@{version}"] = source_as(source, f"{name}@{version}")
             # An old worker that ends during a rolling update does not bring its sources back.
             if before is None or before.sources.get(name) != source:
-                was = self.current.get(name)
-                stale |= was is not None and (was.required, self._versions[name]) != (
-                    source.required,
-                    version,
-                )
+                stale |= self._versions.get(name, version) != version
                 self.current[name] = self.described[name] = source
                 self._versions[name] = version
         self._optional = {name for name, source in self.described.items() if not source.required}

@@ -100,6 +100,12 @@ class Loss:
     what: str
     count: int | None = None
 
+    def joined(self, other: "Loss | None") -> "Loss":
+        if other is None:
+            return self
+        since, until = min(self.since, other.since), max(self.until, other.until)
+        return Loss(since, until, self.what, (self.count or 0) + (other.count or 0))
+
 
 @frozen
 class Erasure:
@@ -117,8 +123,9 @@ def run_record(manifest: Manifest) -> Record:
 
 
 def source_version(source: SourceResult) -> str:
-    """Eight hex digits that change with the source's metrics."""
-    return hashlib.sha256(ascii(sorted(source.metrics.items())).encode()).hexdigest()[:8]
+    """Eight hex digits that change with the source's metrics, and with whether it is required."""
+    described = ascii(sorted(source.metrics.items())) + ("" if source.required else " optional")
+    return hashlib.sha256(described.encode()).hexdigest()[:8]
 
 
 def journal_file(folder: str | PathLike[str]) -> Path:

@@ -124,6 +124,8 @@ def trend(contents: Contents, window: ItemFilter, seconds: float | None, path: P
         counts[at][""].add(verdict, count, float(weight or 1))
         for name, its_verdict, its_weight in (line.split("\t") for line in lines):
             counts[at][json.loads(name)].add(its_verdict, count, float(its_weight))
+    # A process that has not ended may have been killed just after its last record.
+    lost += [Loss(seen, math.inf, "") for (seen,) in contents.db.execute("SELECT seen FROM writers")]
     horizon, points = read_chain(contents.db).horizon or 0.0, []
     for at in range(int(first / step), int(last / step) + 1):
         span, metrics = ItemFilter(since=at * step, until=(at + 1) * step), dict(counts[at])

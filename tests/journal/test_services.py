@@ -23,6 +23,7 @@ from evalnest import (
     load_report,
     metrics,
     open_service,
+    redact_text,
     verify,
 )
 from evalnest.api.erasing import erase
@@ -249,3 +250,34 @@ def test_erasure_reaches_a_running_service_and_a_score_that_comes_later(tmp_path
     assert verify(tmp_path)
     with pytest.raises(JournalError, match="added to"):
         verify(tmp_path, head)
+
+
+def test_a_source_that_turns_optional_excuses_none_of_its_earlier_losses(tmp_path):
+    def down(item):
+        raise ConnectionError
+
+    for required in True, False:
+        serve(tmp_path, "ok", sources=[*OK, Source("judge", [down], required=required)])
+    for lazy in False, True:
+        overall = load_report(tmp_path, lazy=lazy).overall
+        assert (overall.unknown, overall.passed) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "lose", [lambda s: s.note_loss("card 7 was lost"), lambda s: s.submit(Item(response="no"))]
+)
+def test_a_loss_before_the_service_opens_is_on_record(tmp_path, lose):
+    service = open_service(OK, journal=tmp_path, redact=redact_text(lambda text: text.replace("card 7", "#")))
+    lose(service)
+    with service:
+        service.submit(Item(response="ok")).result_sync(30)
+    report = load_report(tmp_path)
+    assert report.verdict == "inconclusive" and "card 7" not in str(report.info.notes)
+
+
+def test_a_trend_is_not_whole_after_the_last_record_of_a_service_that_has_not_ended(tmp_path):
+    with open_service(OK, journal=tmp_path) as service:
+        service.submit(Item(response="ok"))
+        until(lambda: load_report(tmp_path).items)
+        assert not load_report(tmp_path).trend(timedelta(hours=1))[-1].complete
+    assert load_report(tmp_path).trend(timedelta(hours=1))[-1].complete
