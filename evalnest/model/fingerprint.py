@@ -23,9 +23,13 @@ from typing import Any
 
 import attrs
 
+from evalnest.model.named_settings import named_settings
+
 MAX_DEPTH = 64
 MAX_LIBRARY_DEPTH = 6
 """How many library objects deep to look. A framework keeps an agent's settings within a few."""
+MAX_SETTINGS = 200
+"""A longer list or dict is data, and names no setting."""
 
 _SCALARS = (str, bytes, int, float)
 _EXTENDED = (*_SCALARS, Enum, Mapping, list, tuple, set)
@@ -65,11 +69,10 @@ def fingerprint(value: Any, *, with_secrets: bool = False) -> str:
 def fingerprint_parts(value: Any, *, with_secrets: bool = False) -> dict[str, str]:
     """A digest of `value` itself, under "", and one for each variable that it reads, under that name."""
     walker, parts = _Walker(value, _KEY_NAME if with_secrets else _SECRET_NAME), dict[str, str]()
-    while walker.waiting:
-        name, found = walker.waiting.popleft()
+    for name, outline in walker.outlines():
         while name in parts:
             name += "'"
-        parts[name] = _digest(walker.outline(found, 0, 0))
+        parts[name] = _digest(outline)
     return parts
 
 
@@ -83,21 +86,33 @@ class _Walker:
     def __init__(self, root: Any, left_out: re.Pattern[str]) -> None:
         self._left_out = left_out
         """The names of the user's variables and attributes that do not count."""
-        self.waiting = deque([("", root)])
+        self._waiting = deque([("", root)])
         self._queued: set[object] = set()
         self._seen: dict[int, tuple[object, str]] = {}
         """Each object with its digest. Holding it keeps its id from being used again."""
         self._open: set[int] = set()
         self._installed: dict[str, bool] = {}
+        self._texts, self._folders = set[str](), set[Path]()
+        """Those that may name a setting, and where its file may lie."""
         while isinstance(root, functools.partial):
             root = root.func
         # The user's own package may be installed like a library. Its files then stand for it.
         if isinstance(root, FunctionType | MethodType) and self._is_installed(top := _package(root)):
             files = b"".join(file.read_bytes() for file in _source_files(top)) if top != "evalnest" else b""
-            self.waiting.append((top, hashlib.sha256(files).digest()))
+            self._waiting.append((top, hashlib.sha256(files).digest()))
 
-    def outline(self, value: Any, depth: int, library_depth: int) -> Any:
+    def outlines(self) -> Iterator[tuple[str, Any]]:
+        while self._waiting:
+            name, found = self._waiting.popleft()
+            yield name, self._outline(found, 0, 0)
+        if self._folders:  # only the user's own code reads what it names
+            texts = [text for text in self._texts if _counts(text, "")]
+            yield from named_settings(texts, self._folders)
+
+    def _outline(self, value: Any, depth: int, library_depth: int) -> Any:
         kind = type(value)
+        if not library_depth:
+            self._note_names(value)
         if kind.__module__ != "builtins" and isinstance(value, _EXTENDED) and self._is_users(kind.__module__):
             self._queue(kind.__qualname__, kind, kind)  # for its methods
         if isinstance(value, Enum) and not isinstance(value, _SCALARS):
@@ -108,11 +123,20 @@ class _Walker:
             return None
         self._open.add(id(value))
         try:
-            return self._composite(value, functools.partial(self.outline, depth=depth + 1), library_depth)
+            return self._composite(value, functools.partial(self._outline, depth=depth + 1), library_depth)
         except Exception:  # a proxy, or a container that another thread is changing
             return type(value).__qualname__
         finally:
             self._open.discard(id(value))
+
+    def _note_names(self, value: Any) -> None:
+        if isinstance(value, str | Path):
+            self._texts.add(str(value))
+            if isinstance(value, Path):
+                self._folders.add(value)
+        elif type(value) in (dict, list, tuple) and len(value) <= MAX_SETTINGS:
+            members = list(value.values() if type(value) is dict else value)
+            self._texts.update(member for member in members if type(member) is str)
 
     def _composite(self, value: Any, outline: Any, library_depth: int) -> Any:
         inner = functools.partial(outline, library_depth=library_depth)
@@ -174,6 +198,7 @@ class _Walker:
                 cells[name] = cell.cell_contents
         if not self._is_users(module):
             return function.__qualname__, inner(cells), inner(getattr(function, "__wrapped__", None))
+        self._folders.add(Path(code.co_filename).parent)
         for name, found in cells.items():
             self._queue(name, found, (id(function), name))
         steps = [step for each in _nested(code) for step in dis.get_instructions(each)]
@@ -242,7 +267,7 @@ class _Walker:
     def _queue(self, name: str, value: Any, place: object) -> None:
         if place not in self._queued and _counts(name, value, self._left_out):
             self._queued.add(place)
-            self.waiting.append((name, value))
+            self._waiting.append((name, value))
 
     def _queue_files(self, module: str, package: str) -> None:
         """Queue the source of a user's module or package, and of those that it imports in turn."""
@@ -252,7 +277,7 @@ class _Walker:
             self._queued.add(top)
             for file in _source_files(top):
                 with suppress(OSError, SyntaxError, ValueError):
-                    self.waiting.append((file.name, source := file.read_bytes()))
+                    self._waiting.append((file.name, source := file.read_bytes()))
                     for code in _nested(compile(source, file, "exec", dont_inherit=True)):
                         for step in dis.get_instructions(code):
                             if step.opname == "IMPORT_NAME":

@@ -87,6 +87,42 @@ def test_a_notebooks_changed_agent_is_refused_unless_allowed_and_the_report_says
     assert run().info.overrides == load_report(tmp_path).info.overrides == ("the agent changed (in ANSWER)",)
 
 
+@pytest.mark.parametrize(
+    ("reading", "changed"),
+    [
+        ("open('prompt.txt').read()", "prompt.txt"),
+        ("(HOME / 'prompts' / f'{query}.md').read_text()", "prompts/a.md"),
+        ("open(f'{HOME}/agent_config.yaml').read()", "agent_config.yaml"),
+        ("open(FILES['system']).read()", "prompts/a.md"),
+        ("os.getenv('AGENT_MODEL', 'small')", "$AGENT_MODEL"),
+    ],
+)
+def test_a_prompt_or_model_that_is_read_during_the_run_counts(tmp_path, monkeypatch, reading, changed):
+    monkeypatch.chdir(tmp_path)
+    for name in "prompt.txt", "prompts/a.md", "agent_config.yaml":
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("Be brief")
+    agent = notebook(
+        f"import os, pathlib\nHOME, FILES = pathlib.Path.cwd(), {{'system': 'prompts/a.md'}}\n"
+        f"def agent(query):\n    os.getenv('MODEL_API_KEY'), os.path.exists('calls.txt')\n"
+        f"    return {reading}"
+    )["agent"]
+
+    def run():
+        return evaluate_sync(["a"], [metrics.non_empty()], agent=agent, journal="run", resume=True)
+
+    run()
+    monkeypatch.setenv("MODEL_API_KEY", "new")
+    (tmp_path / "calls.txt").write_text("1")
+    assert run().verdict == "pass"
+    if changed.startswith("$"):
+        monkeypatch.setenv(changed[1:], "large")
+    else:
+        (tmp_path / changed).write_text("Be rude")
+    with pytest.raises(JournalError, match=re.escape(f"the agent changed (in {changed.split('/')[-1]})")):
+        run()
+
+
 def test_a_version_replaces_the_detection(tmp_path):
     def run(agent, version):
         return evaluate_sync(
