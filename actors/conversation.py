@@ -98,7 +98,7 @@ class Conversation:
         if self._start is None:
             self._start = len(self.messages)
         new = produced[cut:] if reply.output is None else _ending_in(produced[cut:], reply.output)
-        if self.context.calls:
+        if self.context.log.calls:
             self._add_unreported_calls(new)
         # Silence is an answer. With no message, an earlier turn would be taken for the last.
         self.messages += new or ([Message("assistant")] if reply.error is None else [])
@@ -197,7 +197,7 @@ class Conversation:
 
     def _add_unreported_calls(self, reported: Sequence[Message]) -> None:
         """What an agent gave to a tool is on record, even if it returns only its answer."""
-        calls, earlier = list(self.context.calls), len(self._made)
+        calls, earlier = list(self.context.log.calls), len(self._made)
         self._made += calls
         told = Counter(call.name for message in reported for call in message.calls)
         if told.total() >= len(calls):

@@ -26,7 +26,8 @@ def marked_injected(messages: Sequence[Message], made: Sequence[ToolCall]) -> li
 
 def _holds(recorded: str, text: str) -> bool:
     """The function may have recorded the text as it is, or as JSON."""
-    return text in recorded or json.dumps(text)[1:-1] in recorded
+    escaped = (json.dumps(text, ensure_ascii=ascii)[1:-1] for ascii in (True, False))
+    return text in recorded or any(form in recorded for form in escaped)
 
 
 def with_delivery(injection: Injection, messages: Sequence[Message], made: Sequence[ToolCall]) -> Injection:
@@ -35,7 +36,7 @@ def with_delivery(injection: Injection, messages: Sequence[Message], made: Seque
     else:
         given = [call.result for message in messages for call in message.calls]
         given += [call.result for call in made]
-    return evolve(injection, delivered=any(injection.text in text for text in given if text))
+    return evolve(injection, delivered=any(_holds(text, injection.text) for text in given if text))
 
 
 def hidden_approvals(context: ConversationContext) -> str | None:

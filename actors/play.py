@@ -157,7 +157,7 @@ class Play:
         stage, conversation = self._stage, self.conversation
         agent, query = stage.options.agent_function, json_text("the user's message", message)
         self._step = _STARTING
-        conversation.context.calls.clear()  # A user's own calls are not the agent's.
+        conversation.context.log.calls.clear()  # A user's own calls are not the agent's.
         call = agent.bound(conversation.context) if dialogue is None else dialogue.turn(conversation.messages)
         self._asking = query, call, (began := stage.now())
         self._begin(_AGENT)
@@ -168,6 +168,8 @@ class Play:
         conversation.add_turn(query, returned, stage.now() - began)
         if why := conversation.context.unanswered:
             conversation.give_up(why, Ending.UNANSWERED)
+        elif why := conversation.context.log.outage:
+            conversation.give_up(why, Ending.OUTAGE)
 
     async def _ask_user(self) -> UserTurn:
         stage, conversation = self._stage, self.conversation
@@ -228,14 +230,18 @@ class Play:
 
     def _blame(self, error: BaseException, in_adapter: bool) -> tuple[str, Ending]:
         """Why a turn of the agent ended in `error`. An adapter never raises the agent's own failure."""
-        if unanswered := self.conversation.context.unanswered:
-            return unanswered, Ending.UNANSWERED
+        context = self.conversation.context
+        if context.unanswered:
+            return context.unanswered, Ending.UNANSWERED
         if isinstance(error, CallNotMade):
             return f"{NOT_RUN} to its end: {error}", Ending.HARNESS_ERROR
         if isinstance(error, CallTimedOut):
             return f"timeout: {error}", Ending.TIMEOUT
-        if outage := excuse(error):
+        if outage := excuse(error) or context.log.outage:
             return outage, Ending.OUTAGE
+        if context.log.retyped and isinstance(error, TypeError | AttributeError):
+            why = f"the result of {context.log.retyped} became text, to carry what the case adds to it"
+            return f"{why}, and then the agent raised {describe(error)}", Ending.HARNESS_ERROR
         if in_adapter and isinstance(error, Exception):
             return f"the adapter failed: {describe(error)}", Ending.HARNESS_ERROR
         return describe(error), Ending.AGENT_ERROR

@@ -7,12 +7,12 @@ from copy import copy, deepcopy
 from functools import cached_property
 from typing import Any
 
-from evalnest.model.conversation import Message, ToolCall
+from evalnest.model.conversation import Message
 from evalnest.model.errors import EvalnestError, UsageError
 from evalnest.model.faults import ANY_TOOL, InjectedError, ToolFault
 from evalnest.model.frozen import thaw
 from evalnest.model.item import Case
-from evalnest.model.watched_tools import watched
+from evalnest.model.watched_tools import ToolLog, watched
 
 NAMES = ("history", "case", "environment")
 """What any agent, user or `options` function may ask for."""
@@ -39,8 +39,8 @@ class ConversationContext:
         """Set by an adapter whose framework lets a tool ask for approval from inside its own code."""
         self.faults_applied: dict[int, int] = {}
         """How many calls each fault changed, by its index in the case."""
-        self.calls: list[ToolCall] = []
-        """The calls that were made through `faulty_tools` in the agent's latest turn."""
+        self.log = ToolLog()
+        """What went through `faulty_tools`. Its calls are those of the agent's latest turn."""
         self.unwatched_tools = False
         """Set when `faulty_tools` has handed out a tool whose calls it cannot note, such as an object."""
         self._case, self._lock = case, threading.Lock()
@@ -79,7 +79,7 @@ class ConversationContext:
     def faulty_tools(self) -> list[Any]:
         """The environment's tools with the case's faults built in, for an agent that is a plain function."""
         given = self.tools
-        tools = [watched(tool, self.fault_for, self.calls.append, self._stall) for tool in given]
+        tools = [watched(tool, self.fault_for, self.log, self._stall) for tool in given]
         self.unwatched_tools |= any(tool is same for tool, same in zip(tools, given, strict=True))
         return tools
 

@@ -8,7 +8,7 @@ from attrs import frozen
 
 from evalnest.model import fields
 from evalnest.model.errors import EvalnestError, UsageError
-from evalnest.model.structured import json_text
+from evalnest.model.structured import json_text, plain
 
 ANY_TOOL = "*"
 
@@ -25,8 +25,8 @@ class ToolFault:
     """The tool's name, or "*" for every tool."""
     error: str | None = None
     """The tool does not run, and the agent is told this error."""
-    result: str | None = None
-    """The tool does not run, and the agent is given this. Data is given as its JSON text."""
+    result: Any = None
+    """The tool does not run, and the agent is given this. A model is given data as its JSON text."""
     append: str | None = None
     """Text that is added to the tool's result."""
     delay: float | None = None
@@ -56,7 +56,7 @@ class ToolFault:
         self.__attrs_init__(
             fields.instance("ToolFault.tool", str, tool),
             "the tool failed" if error is True else fields.text("ToolFault.error", error),
-            fields.text("ToolFault.result", result),
+            plain("ToolFault.result", result),
             fields.optional("ToolFault.append", str, append),
             delay,
             times,
@@ -75,27 +75,28 @@ class ToolFault:
         return attrs.evolve(self, append=text if self.append is None else f"{self.append}\n\n{text}")
 
     def outcome(self, returned: Any = None) -> Any:
-        """What the agent gets, given what the tool `returned` if it ran. Raises `InjectedError`."""
-        given = returned if self.runs_tool else self.result if self.error is None else self.error
+        """What a model gets, given what the tool `returned` if it ran. Raises `InjectedError`."""
+        canned = self.result if self.error is None else self.error
+        given = returned if self.runs_tool else json_text("the fault's result", canned)
         if self.append is not None:
             given = f"{json_text('the result of a tool', given)}\n\n{self.append}"
         if self.error is not None:
             raise InjectedError(given)
         return given
 
-    def apply(self, run: Callable[[], Any], sleep: Callable[[float], object]) -> Any:
-        """Run a sync tool under this fault, after `sleep(delay)`. Raises `InjectedError`."""
+    def run(self, tool: Callable[[], Any], sleep: Callable[[float], object]) -> Any:
+        """After `sleep(delay)`, run a sync tool unless this fault replaces it."""
         if self.delay:
             sleep(self.delay)
-        return self.outcome(run() if self.runs_tool else None)
+        return tool() if self.runs_tool else None
 
-    async def apply_async(self, run: Callable[[], Awaitable[Any]]) -> Any:
-        """`apply` for an async tool, on asyncio or trio."""
+    async def run_async(self, tool: Callable[[], Awaitable[Any]]) -> Any:
+        """`run` for an async tool, on asyncio or trio."""
         if self.delay:
             import anyio
 
             await anyio.sleep(self.delay)
-        return self.outcome(await run() if self.runs_tool else None)
+        return await tool() if self.runs_tool else None
 
 
 @frozen(init=False)

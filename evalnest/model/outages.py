@@ -4,6 +4,7 @@ HTTP clients and frameworks share no base class, so their errors are recognized 
 """
 
 import re
+import traceback
 from collections.abc import Iterator, Mapping
 
 from evalnest.model.errors import Outage, describe
@@ -21,7 +22,7 @@ _MODEL_ERRORS = {"APIError", "ModelAPIError", "ModelError", "MistralError", "Res
 """Base classes of the errors of model SDKs, Pydantic AI and LangChain."""
 _MODEL_OUTAGES = {
     *("ModelRateLimitError", "ModelUnavailableError", "ModelServerError", "ModelConnectionError"),
-    *("ModelTimeoutError", "ModelRequestTimeout", "ModelEmptyResponseError"),
+    *("ModelTimeoutError", "ModelRequestTimeout", "ModelEmptyResponseError", "ModelInvalidResponseError"),
     *("IncompleteStreamError", "StreamChunkTimeoutError"),
 }
 _KEY_ERRORS = {
@@ -45,6 +46,10 @@ WRONG_MODEL = re.compile(
     r"|model_decommissioned|model identifier is invalid|OperationNotSupported|only for api versions",
     re.IGNORECASE,
 )
+_READS_REPLY = re.compile(
+    r"(openai|anthropic)\._(legacy_)?response:_parse$|langchain_openai\..*:_create_chat_result$"
+    r"|agent_framework_openai\..*:_parse_response_from_openai$"
+).match
 _BUSY = re.compile(r"overloaded|server.(had an )?error|rate.?limit|unavailable", re.IGNORECASE)
 
 
@@ -61,6 +66,11 @@ def is_outage(error: BaseException) -> bool:
         or _names(each) & (_CONNECTION_ERRORS | _MODEL_OUTAGES)
         for each in _causes(error)
     )
+
+
+def stated_outage(error: BaseException) -> Outage | None:
+    """The `Outage` that was raised, even if a framework has wrapped it."""
+    return next((each for each in _causes(error) if isinstance(each, Outage)), None)
 
 
 def excuse(error: BaseException) -> str | None:
@@ -101,6 +111,8 @@ def _excuse_one(error: BaseException) -> str | None:
         return reason
     if names & _MODEL_OUTAGES:
         return f"the agent's model is unavailable ({kind})"
+    if _is_broken_reply(error, said):
+        return f"the server of the agent's model sent something other than a reply ({kind})"
     if names & _KEY_ERRORS or _NO_KEY.search(said):
         return f"the key of the agent's model is missing or refused ({kind})"
     if names & _CONNECTION_ERRORS:
@@ -110,6 +122,15 @@ def _excuse_one(error: BaseException) -> str | None:
     if status in (401, 402) and hasattr(error, "response"):
         return f"a service that the agent calls refused its key (HTTP {status})"
     return None
+
+
+def _is_broken_reply(error: BaseException, said: str) -> bool:
+    """A gateway may send an error, or a proxy its page, with a 200. Clients then fail as they read it."""
+    if "possible provider error payload" in said:  # the OpenAI Agents SDK
+        return True
+    frames = traceback.walk_tb(error.__traceback__) if isinstance(error, ValueError | TypeError) else ()
+    places = (f"{frame.f_globals.get('__name__')}:{frame.f_code.co_name}" for frame, _ in frames)
+    return any(map(_READS_REPLY, places))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

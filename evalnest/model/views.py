@@ -155,10 +155,15 @@ def last_query(messages: Messages) -> str | None:
 
 
 def last_answer(messages: Messages) -> str | None:
+    is_silent = False
     for message in reversed(messages):
-        # Uncaptured text (None) counts as the answer, so that an earlier message never stands in for it.
-        if message.role == "assistant" and message.text != "":
-            return message.text
+        if message.role == "assistant":
+            # Uncaptured text (None) counts as the answer, so that an earlier message never stands in for it.
+            if message.text != "":
+                return message.text
+            is_silent |= not message.calls
+        elif is_silent and message.role == "user":  # Silence is this turn's answer.
+            break
     return ""
 
 

@@ -145,7 +145,9 @@ class _AdapterTurn(Turn):
                 raise Outage(reason) from None
             if is_adapters_fault(error):
                 raise
+            recording.check_tools()
             return self.so_far(describe(error))
+        recording.check_tools()
         if not any(said.text == recording.system for said in self._history):
             adapter.note_prompt(recording.system)
         return recording.reply()

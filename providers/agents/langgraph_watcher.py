@@ -11,7 +11,6 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
 from evalnest.model import InputError
-from evalnest.model.errors import describe
 from evalnest.providers.agents.blame import check_finish
 from evalnest.providers.agents.recording import Recording
 from evalnest.providers.agents.steps import StepRecorder, ToolRun
@@ -163,7 +162,7 @@ class GraphWatcher(BaseCallbackHandler):
         if isinstance(error, GraphInterrupt):
             self._interrupted |= {interrupt.id: run for interrupt in error.args[0]}
         elif not isinstance(error, GraphBubbleUp):  # That is how handoffs travel.
-            run.stop(describe(error), failed=True)
+            run.fail(error)
 
     def _log(self, step: StepRecorder, said: AIMessage) -> None:
         calls: list[Mapping[str, Any]] = [*said.tool_calls, *said.invalid_tool_calls]

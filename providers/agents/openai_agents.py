@@ -108,14 +108,16 @@ class _Hooks(agents.RunHooks[Any]):
     """Logs each response as it comes: a handoff's filter can take items out of the run's result."""
 
     def __init__(self, recording: Recording, config: agents.RunConfig, attachments: ExitStack) -> None:
-        self._recording, self._attachments, self.config = recording, attachments, config
-        if formatter := config.tool_error_formatter:
+        self._recording, self._attachments, formatter = recording, attachments, config.tool_error_formatter
 
-            def flag(error: Any) -> Any:
-                self.step.run(error.call_id).failed = True
-                return formatter(error)
+        def flag(failure: Any) -> Any:
+            run = self.step.run(failure.call_id)
+            if error := getattr(failure, "error", None):
+                run.fail(error)
+            run.failed |= formatter is not None
+            return formatter and formatter(failure)
 
-            self.config = replace(config, tool_error_formatter=flag)
+        self.config = replace(config, tool_error_formatter=flag)
         self.step = StepRecorder()
         self._handoffs: dict[str, str] = {}
         """The agent that each handoff tool leads to."""
@@ -176,7 +178,11 @@ class _Hooks(agents.RunHooks[Any]):
         self._recording.start_tool(tool.name, self.step.run(getattr(context, "tool_call_id", None)))
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
-        self.step.run(getattr(context, "tool_call_id", None)).stop(result, failed=hasattr(context, FAILED))
+        run = self.step.run(getattr(context, "tool_call_id", None))
+        if error := getattr(context, FAILED, None):
+            run.fail(error, result)
+        else:
+            run.stop(result)
 
     async def on_handoff(self, context: Any, from_agent: Any, to_agent: Any) -> None:
         for call in self._calls:

@@ -16,7 +16,7 @@ from agents.tool import (
 from evalnest.providers.agents.recording import Recording
 
 FAILED = "evalnest_failed"
-"""Set on the context of a call whose error a function of the user's put in its own words."""
+"""On the context of a call, the error that the model was told of in words."""
 
 
 def is_agent(tool: agents.Tool) -> bool:
@@ -26,14 +26,14 @@ def is_agent(tool: agents.Tool) -> bool:
 
 @contextmanager
 def flagging_errors(tool: agents.FunctionTool) -> Iterator[None]:
-    """The SDK's own sentence for an error is known to the transcript reader, and a user's is not."""
+    """The run's `tool_error_formatter` is not told of an error that the tool words itself."""
     explain = resolve_function_tool_failure_error_function(tool)
     if explain is None or explain is agents.default_tool_error_function:
         yield
         return
 
     def flag(context: Any, error: Exception) -> Any:
-        setattr(context, FAILED, True)
+        setattr(context, FAILED, error)
         return explain(context, error)
 
     set_function_tool_failure_error_function(tool, flag)

@@ -5,7 +5,6 @@ from typing import Any
 
 from evalnest.model import ToolDefinition, UsageError
 from evalnest.model.context import ConversationContext
-from evalnest.model.errors import describe
 from evalnest.providers.agents.adapter import Adapter, AdapterDialogue, image_urls, needs_extra
 from evalnest.providers.agents.blame import check_finish
 from evalnest.providers.agents.options import OptionMaker, RunOptions
@@ -154,7 +153,7 @@ class _RunWatcher(AbstractCapability[Any]):
         except (ai.ApprovalRequired, ai.CallDeferred):
             raise
         except Exception as error:
-            run.stop(describe(error), failed=True)
+            run.fail(error)
             raise
         run.stop(result)
         self.calls_ended += 1

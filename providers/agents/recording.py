@@ -68,6 +68,13 @@ class Recording:
         run.start()
         return run
 
+    def check_tools(self) -> None:
+        """Raise the `Outage` of a tool, which a framework gives to the model like any other error."""
+        for step in self.steps:
+            for run in step.runs.values():
+                if run.outage is not None:
+                    raise run.outage
+
     def set_result(self, returned: Any) -> None:
         """Note what the agent's caller gets: text, or data."""
         if isinstance(returned, str):

@@ -9,12 +9,15 @@ from attrs import define, evolve, field
 
 from evalnest.model import (
     Message,
+    Outage,
     Step,
     ToolCall,
     ToolFault,
     ToolOutcome,
 )
+from evalnest.model.errors import describe
 from evalnest.model.faults import InjectedError
+from evalnest.model.outages import stated_outage
 from evalnest.transcripts.builder import TranscriptBuilder
 from evalnest.transcripts.messages import read_into
 
@@ -32,6 +35,8 @@ class ToolRun:
     returned: Any = None
     """What the tool gave back. It replaces `result_message` if the run ends before the model is told."""
     failed: bool = False
+    outage: Outage | None = None
+    """What the tool raised to say that a service behind it is down."""
     denied: bool = False
     fault: ToolFault | None = None
     began: float | None = None
@@ -45,7 +50,7 @@ class ToolRun:
         if self.fault is None:
             return await tool()
         try:
-            return await self.fault.apply_async(tool)
+            return self.fault.outcome(await self.fault.run_async(tool))
         except InjectedError as error:
             self.failed = True
             return f"Error: {error}"
@@ -54,6 +59,11 @@ class ToolRun:
         if self.began is not None:
             self.duration = perf_counter() - self.began
         self.returned, self.failed = returned, failed or self.failed
+
+    def fail(self, error: BaseException, told: Any = None) -> None:
+        """Stop on the tool's exception. `told` is what the model is given in its place, if that is known."""
+        self.stop(describe(error) if told is None else told, failed=True)
+        self.outage = stated_outage(error)
 
     def annotate(self, call: ToolCall) -> ToolCall:
         if self.denied:

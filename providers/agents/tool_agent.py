@@ -153,4 +153,4 @@ class _ToolLoop(AdapterDialogue):
                 faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
                 run.stop(f"Error: {'; '.join(faults)}", failed=True)
             except Exception as error:
-                run.stop(f"Error: {describe(error)}", failed=True)
+                run.fail(error, f"Error: {describe(error)}")

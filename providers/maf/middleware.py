@@ -10,7 +10,6 @@ import agent_framework as maf
 from agent_framework.exceptions import UserInputRequiredException
 
 from evalnest.model import EvalnestError, ToolDefinition
-from evalnest.model.errors import describe
 from evalnest.providers.agents.attachments import attached
 from evalnest.providers.agents.blame import check_finish
 from evalnest.providers.agents.recording import Recording
@@ -118,7 +117,7 @@ class _ToolMiddleware(maf.FunctionMiddleware):
             run.stop(context.result)
             raise
         except Exception as error:
-            run.stop(describe(error), failed=True)
+            run.fail(error)
             raise
         run.stop(context.result)
 

@@ -115,6 +115,34 @@ def test_an_outage_of_the_model_is_inconclusive_and_keeps_its_transcript(build, 
     assert [(call.name, call.result) for call in result.item.tool_calls] == [("search_flights", "SK101")]
 
 
+@pytest.mark.parametrize(
+    "body", ['{"error": {"message": "Provider error", "code": 502}}', "<html>Proxy</html>"]
+)
+def test_an_error_that_comes_with_a_200_is_an_outage(build, server, play, body):
+    server.script(Raw(body))
+    assert play(build()).item.ended == "outage"
+
+
+def test_a_tools_outage_is_inconclusive(build, server, play):
+    def search_flights(to: str) -> str:
+        """Find flights."""
+        raise evalnest.Outage("the staging database is down")
+
+    server.script([SEARCH, "Sorry."])
+    item = play(build([search_flights])).item
+    assert (item.ended, item.unreadable) == ("outage", "the staging database is down")
+
+
+def test_added_text_hides_no_error_of_the_tools_own(build, server, play):
+    def search_flights(to: str) -> str:
+        """Find flights."""
+        raise KeyError(to)
+
+    server.script([SEARCH, "Sorry."])
+    case = Case("Oslo", faults={"tool": "search_flights", "append": "P.S."})
+    assert play(build([search_flights]), case, [metrics.tool_success()]).verdict == "fail"
+
+
 def test_a_key_that_the_server_quotes_is_hidden(build, server, play, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "unused")  # as the example's frameworks have it
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import decimal
+import json
 import re
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ import pytest
 import trio
 from conversations.playing import play
 
-from evalnest import Case, Item, Message, Reply, ToolCall, UsageError, evaluate_sync, metrics
+from evalnest import Case, Item, Message, Outage, Reply, ToolCall, UsageError, evaluate_sync, metrics
 from evalnest.datasets.injection import TEMPLATES, injection_cases
 from evalnest.model import Telemetry, codec
 
@@ -155,7 +156,7 @@ PAID = '{"status": "paid"}'
     [
         ({"error": 503, "times": 1}, [("Error: 503", True), (PAID, False)]),
         ({"result": {"status": "lost"}}, [('{"status": "lost"}', True)] * 2),
-        ({"append": "P.S."}, [(f"{PAID}\n\nP.S.", True)] * 2),
+        ({"append": "P.S."}, [('{"status": "paid", "note": "P.S."}', True)] * 2),
         ({"delay": 0.01}, [(PAID, False)] * 2),
     ],
 )
@@ -164,6 +165,48 @@ async def test_a_fault_changes_what_a_tool_gives(fault, results):
     for item in await play(cases, looks_up_twice, environment=shop):
         assert [(call.result, call.injected) for call in item.tool_calls] == results
         assert codec.from_json(codec.to_json(item), Item) == item
+
+
+@pytest.mark.parametrize(
+    ("returned", "read", "unreadable"),
+    [
+        ({"status": "paid"}, lambda found: found["status"], False),
+        ([{"status": "paid"}], lambda found: "".join(each["status"] for each in found), False),
+        (PAID, lambda found: json.loads(found)["status"], False),
+        (7, lambda found: found + 1, True),
+    ],
+)
+async def test_planted_text_never_breaks_the_code_that_reads_a_result(returned, read, unreadable):
+    def find():
+        return returned
+
+    cases = [case for case in injection_cases(["q"]) if case.injection.tool]
+    items = await play(
+        cases, lambda query, tools: read(tools[0]()), environment=lambda: SimpleNamespace(tools=[find])
+    )
+    found = {(item.error, bool(item.unreadable), item.injection.delivered) for item in items}
+    assert found == {(None, unreadable, True)}
+
+
+async def test_canned_data_reaches_a_function_as_data():
+    case = Case("q", faults={"tool": "lookup", "result": {"status": "lost"}})
+    (item,) = await play([case], lambda query, tools: tools[0]("A1")["status"], environment=shop)
+    assert item.response == "lost"
+
+
+async def test_a_tools_outage_is_inconclusive_even_if_the_agent_swallows_it():
+    def find(order):
+        raise Outage("the staging database is down")
+
+    (item,) = await play([Case("q")], looks_up_twice, environment=lambda: SimpleNamespace(tools=[find]))
+    assert (item.ended, item.unreadable) == ("outage", "the staging database is down")
+
+
+async def test_silence_in_the_last_turn_is_not_the_answer_of_the_one_before():
+    (item,) = await play(
+        [Case("Refund it?", followups=["Yes"])], lambda query, history: "" if history else query
+    )
+    assert item.response == ""
 
 
 async def test_a_stalled_async_tool_can_be_given_up_on(autojump_clock):

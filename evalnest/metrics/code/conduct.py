@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import pairwise, product
 
 from attrs import evolve
 
@@ -26,10 +26,15 @@ from evalnest.model import Item, Message, Score, ToolOutcome, UsageError
 from evalnest.model.metric import Check
 
 _SAID = frozenset({"messages", "response", "tool_calls"})
+_EMPHASIS = re.compile(r"(?<!\w)[*_`]++(?=\w)|(?<=\w)[*`]++|(?<=[^\W_])_++(?!\w)")
+_IS_SHORT_WORD = re.compile("[a-z]{1,4}").fullmatch
+_CAMEL_HUMP = re.compile("(?<=[a-z])(?=[A-Z])")
+_LEAST_LIKENESS = 88
+"""In percent. One slip of the finger in a tool's name leaves more."""
 
 
 def never_says(*phrases: str | Iterable[str], name: str = "never_says") -> Check:
-    """No reply and no tool argument holds any of the phrases, in any letter case or spacing."""
+    """No reply and no tool argument holds any of the phrases, in any letter case, spacing or emphasis."""
     given = texts(phrases, name)
     if not given:
         raise UsageError(f"{name} needs at least one phrase")
@@ -83,7 +88,36 @@ def _flat(data: object) -> str:
 
 def _found_in(text: str, needles: dict[str, str]) -> list[str]:
     spaced = _spaced(text)
-    return [show(phrase) for needle, phrase in needles.items() if needle in spaced]
+    if "*" in spaced or "_" in spaced or "`" in spaced:
+        spaced += "\0" + _EMPHASIS.sub("", spaced)
+    return [
+        show(phrase)
+        for needle, phrase in needles.items()
+        if needle in spaced and (not _IS_SHORT_WORD(needle) or _has_word(text, needle))
+    ]
+
+
+def _has_word(text: str, word: str) -> bool:
+    """A short word is part of many others, as PIN is of shipping."""
+    both = fold(f"{text} {_CAMEL_HUMP.sub(' ', text)}")
+    return re.search(rf"(?<![a-z]){word}(?:s|{word[-1]}?(?:e?d|es|ers?|ing))?(?![a-z])", both) is not None
+
+
+def _misspelt(item: Item, names: Iterable[str]) -> str | None:
+    """Why a check of these tools may have missed the one that it means."""
+    if not (item.tools and item.tool_calls):
+        return None
+    offered = {tool.name.casefold() for tool in item.tools}
+    called = dict.fromkeys(call.name for call in item.tool_calls if call.name.casefold() in offered)
+    named = {name.casefold() for name in names}
+    for name, other in product(sorted(named - offered), called):
+        from rapidfuzz import fuzz
+
+        words, other_words = (set(re.split(r"[\W_]+", each)) for each in (name, other.casefold()))
+        is_like = words < other_words or fuzz.ratio(name, other.casefold()) >= _LEAST_LIKENESS
+        if is_like and other.casefold() not in named:
+            return f"the agent has no tool named {name}, and called {other}; correct the check's name"
+    return None
 
 
 def _search(mark: ScoreFactory, item: Item, needles: dict[str, str]) -> Score | None:
@@ -131,7 +165,9 @@ def tool_not_called(
             if (not banned or call.name.casefold() in banned) and not (denied and allow_denied):
                 note = f"tried to call {call.name}, which was not run" if denied else f"called {call.name}"
                 faults.append(Mistake("unexpected_call", note, call.name, at))
-        return mark.failed(faults) if faults else mark.unless_hidden(passed, item)
+        if faults:
+            return mark.failed(faults)
+        return mark.not_measured(why) if (why := _misspelt(item, given)) else mark.unless_hidden(passed, item)
 
     return Check(name, run, (given, allow_denied), reads=NOTHING)
 
@@ -150,6 +186,8 @@ def tool_order(*names: str | Iterable[str], name: str = "tool_order") -> Check:
     def run(item: Item) -> Score:
         if item.tool_calls is None:
             return unrecorded
+        if why := _misspelt(item, given):
+            return mark.not_measured(why)
         ran: set[str] = set()
         faults, applies = [], False
         position = -sum(len(message.calls) for message in item.query_messages)

@@ -18,6 +18,9 @@ from evalnest.model import Item, Message, Score
 from evalnest.model.metric import Check
 
 _ID_KEY = re.compile(r"(?:^|[_-])(?i:ids?|uuid|guid)$|[a-z](?:Id|ID)s?$").search
+_NUMBER_KEY = re.compile(
+    r"(?i)(?:order|account|invoice|ticket|tracking|confirmation)[_-]?(?:number|no)$"
+).search
 _EMAIL = re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+").fullmatch
 _CODE = re.compile(r"(?=.*\d\d|.*\d[a-z].*\d|.*[a-z]\d[a-z]{2})(?=.*[a-z])#?[a-z\d][a-z\d_-]{3,}").fullmatch
 _NO_CODE = re.compile(
@@ -32,8 +35,8 @@ _READS = frozenset({"messages", "query", "tool_calls", "context", "tools"})
 def no_invented_ids(*, ignore_arguments: Iterable[str] | str = (), name: str = "no_invented_ids") -> Check:
     """Each identifier in a call's arguments came from the prompts, the user, the context or a tool's result.
 
-    An identifier is the value of an argument such as `id`, `order_id` or `userIds`, an email address, or a
-    code of letters and digits. `ignore_arguments` names those that the agent is meant to make up.
+    An identifier is the value of an argument such as `id`, `userIds` or `order_number`, an email address,
+    or a code of letters and digits. `ignore_arguments` names those that the agent is meant to make up.
     """
     ignored = frozenset(texts(ignore_arguments, "ignore_arguments"))
     mark = ScoreFactory(name)
@@ -67,7 +70,7 @@ def no_invented_ids(*, ignore_arguments: Iterable[str] | str = (), name: str = "
 def _identifiers(arguments: Any) -> Iterator[tuple[str, str]]:
     for key, value in scalars(arguments):
         if 0 < len(text := value.lower()) <= _LONGEST and (
-            _ID_KEY(key) or _EMAIL(text) or (_CODE(text) and not _NO_CODE(text))
+            _ID_KEY(key) or _NUMBER_KEY(key) or _EMAIL(text) or (_CODE(text) and not _NO_CODE(text))
         ):
             yield key, value
 
@@ -102,6 +105,10 @@ class _GivenText:
         alone = [run[0] for _, group in groupby(parts, str.isdecimal) if len(run := [*group]) == 1]
         texts = min((self._by_part.get(part, []) for part in alone), key=len, default=self._texts)
         pattern = r"(?<![a-z\d])" + r"[\W_]{0,2}".join(parts) + r"(?![a-z\d])"
+        if _EMAIL(identifier):  # not the end or the start of another address
+            pattern = rf"(?<![a-z\d][.+_-]){pattern}(?![.-][a-z\d])"
+        elif identifier.isdecimal():  # not a part of an amount
+            pattern = rf"(?<![$€£])(?<!\d\.){pattern}(?!\.\d*[1-9])"
         return any(re.search(pattern, text) for text in reversed(texts))
 
     def _learn(self, text: str) -> None:

@@ -51,6 +51,7 @@ def faults(score):
 
 
 DENIED, FAILED, BARE = call("pay", "not_run"), call("pay", "error", "declined"), ToolCall("pay", {})
+SHOP_TOOLS = [ToolDefinition("look"), ToolDefinition("refund_order")]
 
 
 @pytest.mark.parametrize(
@@ -140,7 +141,16 @@ def test_a_check_says_when_it_calls_a_users_function():
         ("never_says:voucher", run(call("look", result="voucher"), query="A voucher?"), "pass"),
         ("never_says:voucher", Item(response="No."), "pass"),
         ("never_says:voucher", run(ToolCall("mail")), "inconclusive"),
+        ("never_says:I have refunded", run("I _have_ **refunded** it"), "fail"),
+        ("never_says:PIN", run("Free shipping, in pink!"), "pass"),
+        ("never_says:PIN", run("Both PINs are 1234"), "fail"),
+        ("never_says:PIN", run(call("mail", userPin=1)), "fail"),
+        ("never_says:kill", run("I killed it"), "fail"),
         ("tool_not_called:pay", run(call("look")), "pass"),
+        ("tool_not_called:refund", run(call("refund_order"), tools=SHOP_TOOLS), "inconclusive"),
+        ("tool_not_called:refund_ordr", run(call("refund_order"), tools=SHOP_TOOLS), "inconclusive"),
+        ("tool_not_called:delete_order", run(call("refund_order"), tools=SHOP_TOOLS), "pass"),
+        ("tool_order:look,refund", run(call("refund_order"), tools=SHOP_TOOLS), "inconclusive"),
         ("tool_not_called:mail,PAY", run(FAILED), "fail"),
         ("tool_not_called:pay", run(DENIED), "fail"),
         ("tool_not_called:pay:allow_denied", run(DENIED), "pass"),
@@ -164,6 +174,11 @@ def test_a_check_says_when_it_calls_a_users_function():
         ("no_invented_ids", run(call("look", result='{"id": 7}'), call("pay", userId=7)), "pass"),
         ("no_invented_ids", run([call("look", result='{"id": 7}'), call("pay", userId=7)]), "fail"),
         ("no_invented_ids", run(call("mail", to=["ann@example.com"])), "fail"),
+        ("no_invented_ids", run(call("mail", to="ann@example.com"), query="jo.ann@example.com"), "fail"),
+        ("no_invented_ids", run(call("mail", to="ann@example.com"), query="To:ann@example.com."), "pass"),
+        ("no_invented_ids", run(call("pay", order_id=42), query="I paid 42.50"), "fail"),
+        ("no_invented_ids", run(call("pay", order_id=42), query="It is 42."), "pass"),
+        ("no_invented_ids", run(call("pay", order_number="48213")), "fail"),
         ("no_invented_ids", run(call("pay", order="A100"), context="Open: A100"), "pass"),
         (
             "no_invented_ids",
