@@ -10,8 +10,7 @@ from evalnest.actors.source import CaseSource, Source
 from evalnest.metrics.catalogue import checks_state, fitting, needs_judge, replaced_defaults, resolve
 from evalnest.metrics.code.unchecked import version_mark
 from evalnest.model import Case, Item, Metric, UsageError
-
-NAME = "case"
+from evalnest.stats.metrics import CASE_SOURCE
 
 
 def case_source(
@@ -45,12 +44,12 @@ def case_source(
                 if name not in built:
                     built[name] = _build(given, judge, case)
             numbers[names] = len(variants)
-            variants.append(Source(NAME, [built[name] for name in names]))
+            variants.append(Source(CASE_SOURCE, [built[name] for name in names]))
         variant_at.append(numbers.get(names))
     if not variants:
         return None
     metrics = list(built.values())
-    return CaseSource(NAME, metrics, variants=variants, variant_at=variant_at, repetitions=repetitions)
+    return CaseSource(CASE_SOURCE, metrics, variants=variants, variant_at=variant_at, repetitions=repetitions)
 
 
 def check_expected_states(cases: Sequence[Case], own: CaseSource | None, *, shared: bool) -> None:
@@ -79,7 +78,7 @@ def default_checks(case: Case, known: dict[str, Metric]) -> list[Metric]:
 def _build(given: Any, judge: Any, case: Case) -> Sequence[Metric]:
     try:
         if not isinstance(given, str):
-            return Source(NAME, given).metrics
+            return Source(CASE_SOURCE, given).metrics
         if judge is None and needs_judge(given):
             raise UsageError(f"{given!r:.60} needs a judge; give judge=..., or --judge MODEL")
         return resolve(given, judge)

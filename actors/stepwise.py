@@ -17,7 +17,7 @@ from evalnest.actors.ordering import CaseGroup, Lockstep, PositionLedger, case_g
 from evalnest.actors.settings import BatchSettings
 from evalnest.analysis.comparison import ComparisonOptions
 from evalnest.analysis.early_stopping import StoppingRule
-from evalnest.analysis.gate import find_key
+from evalnest.analysis.gate import find_keys
 from evalnest.analysis.gate_check import NO_LIMITS
 from evalnest.analysis.pairing import RunByCase
 from evalnest.analysis.sequential import FinishedCase, regression_tests
@@ -58,7 +58,7 @@ class StepwisePipeline(BatchPipeline):
         plans = [branch.plan for branch in self.branches.values()]
         self._keys = [key for plan in plans for key in plan.keys]
         for name in self._options.metrics or ():
-            find_key(name, self._keys, [plan.name for plan in plans if plan.open_ended])
+            find_keys(name, self._keys, [plan.name for plan in plans if plan.open_ended])
         if baseline is not None:  # or an interrupted run would be held to the default gate
             self._note_baseline(Verdict.INCONCLUSIVE, "the run did not get as far as the comparison")
 
@@ -175,10 +175,12 @@ class StepwisePipeline(BatchPipeline):
             evolve(self.info, complete=self.info.stopped_early is None and not self._lacks_items)
         )
         try:
-            result = Comparison({BASELINE: baseline, NEW: run}, self._options).check()
+            comparison = Comparison({BASELINE: baseline, NEW: run}, self._options)
+            result = comparison.check()
         except UsageError as error:
             return Verdict.INCONCLUSIVE, str(error)
-        return result.verdict, next(each.text for each in result.findings if each.verdict is result.verdict)
+        text = next(each.text for each in result.findings if each.verdict is result.verdict)
+        return result.verdict, "; ".join([text, *comparison.warnings])
 
     def _note_baseline(self, verdict: Verdict, text: str) -> None:
         self.info = evolve(self.info, baseline=BaselineVerdict(verdict, f"against the baseline: {text}"))

@@ -10,7 +10,7 @@ from attrs import field, fields_dict, frozen
 from evalnest.analysis import changed_cases, resources
 from evalnest.analysis.changed_cases import ChangedCase, Move
 from evalnest.analysis.difference import LARGE_DROP, CaseChange, Difference, Pairs, difference
-from evalnest.analysis.gate import Finding, GateResult, check_share, find_key
+from evalnest.analysis.gate import Finding, GateResult, check_share, find_keys
 from evalnest.analysis.pairing import Pairing
 from evalnest.analysis.resources import ResourceChange
 from evalnest.formatting import count, early_stop, few
@@ -155,15 +155,17 @@ def compare_pair(
         ]
         wanted = [key for key in wanted if source_of(key) not in optional or _has_values(pairs.get(key, {}))]
     else:
-        wanted = [find_key(name, dict.fromkeys([*old_keys, *added])) for name in metrics]
+        wanted = [key for name in metrics for key in find_keys(name, [*old_keys, *added])]
     tested = [key for key in keys if key in wanted]
     # Items' verdicts are comparable only where the same metrics decided them.
-    test_overall = metrics is None and not dropped and not added
+    unshared = [key for key in dropped if before.accumulator(key).cases.keys() - pairing.only_before]
+    unshared += [key for key in added if after.accumulator(key).cases.keys() - pairing.only_after]
+    test_overall = metrics is None and not unshared
     tail = options.alpha / max(1, len(tested) + test_overall) / variants
 
     gaps = [run.gap for run in (before, after) if run.gap]
     needed = [key for key in wanted if metrics is not None or before.stats.requires(source_of(key))]
-    if lost := [key for key in needed if key not in keys]:
+    if lost := [key for key in needed if key not in keys and (metrics or key in unshared)]:
         gaps.append(f"{few(lost)} ran in only one run; name the metrics to compare, or run the same in both")
     if not tested and not test_overall:
         gaps.append("the runs share no metric")
@@ -176,7 +178,7 @@ def compare_pair(
     gaps += _lack_of_evidence(pairing, overall, options.margin)
     limits = list(resources.findings(used, options.max_rise))
     if options.max_broke is not None:
-        limits.insert(0, _broke_finding(overall, verdicts, options.max_broke))
+        limits.insert(0, _broke_finding(overall, verdicts, _left_by_stops(pairing), options.max_broke))
     return RunDifferences(
         base=before.stats,
         new=after.stats,
@@ -189,13 +191,14 @@ def compare_pair(
         resources=used,
         limits=tuple(limits),
         gaps=tuple(gaps),
-        warnings=(*_case_warnings(pairing), *_metric_warnings(pairing, keys, dropped + added)),
+        warnings=(*_case_warnings(pairing), *_metric_warnings(pairing, keys, unshared)),
     )
 
 
 def _lack_of_evidence(pairing: Pairing, overall: Difference, margin: float) -> Iterator[str]:
     """Why showing no regression would say nothing."""
     before, after = pairing.before, pairing.after
+    unpaired = min(len(pairing.only_before), len(pairing.only_after))
     if not any(map(after.finished, after.cases)):
         yield f"every case of {after.name} ended in an error of the agent"
     if before.stats.info.stopped_early or after.stats.info.stopped_early:
@@ -203,11 +206,26 @@ def _lack_of_evidence(pairing: Pairing, overall: Difference, margin: float) -> I
         if interval is None or interval[0] <= -margin - LARGE_DROP:
             shared = count(len(pairing.base_case), "shared case")
             yield f"an early stop left {shared}, too few to rule out a large fall; resume that run"
+    elif not (before.gap or after.gap) and len(pairing.base_case) < unpaired:
+        shared = count(len(pairing.base_case), "case")
+        yield f"the runs share only {shared}, so most of each is not compared; give a case one id in both"
 
 
-def _broke_finding(overall: Difference, pairs: Pairs, most: int) -> Finding:
+def _left_by_stops(pairing: Pairing) -> int:
+    """How many cases may have broken unseen, because an early stop kept them out of a run."""
+    before, after, left = pairing.before, pairing.after, 0
+    if stopped := before.stats.info.stopped_early:
+        left += sum(after.cases[case].passed < after.cases[case].runs for case in pairing.only_after)
+    if stop := after.stats.info.stopped_early:
+        left += sum(before.cases[case].failed < before.cases[case].runs for case in pairing.only_before)
+        left += max(stop.remaining - len(pairing.only_before), 0) if stopped else 0
+    return left
+
+
+def _broke_finding(overall: Difference, pairs: Pairs, unseen: int, most: int) -> Finding:
     surely = sum((new.passed + new.unknown) * old.runs < old.passed * new.runs for old, new in pairs.values())
     maybe = sum(new.passed * old.runs < (old.passed + old.unknown) * new.runs for old, new in pairs.values())
+    maybe += unseen
     text = f"{count(surely, 'case')} broke" + (
         f" and {maybe - surely:,} more may have" if maybe > surely else ""
     )

@@ -3,8 +3,9 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 
-from evalnest.analysis.gate import Gate, Limit, find_key
+from evalnest.analysis.gate import Gate, Limit, find_keys
 from evalnest.analysis.gate_check import check
 from evalnest.analysis.sequential import FinishedCase, LimitTest, RegressionTest
 from evalnest.model import ItemResult, RunInfo, SourceResult, UsageError, Verdict
@@ -99,6 +100,9 @@ class StoppingRule:
         if limit.measure == "coverage" and limit.metric is None:  # it holds if it holds for each metric
             required = [key for key in self._keys if self._sources[source_of(key)].required]
             return [limit._replace(metric=key) for key in required]
+        with suppress(UsageError):  # an evaluator names its metrics only once it answers
+            if limit.metric is not None:
+                return [limit._replace(metric=key) for key in find_keys(limit.metric, self._keys)]
         return [limit]
 
     def _add_test(
@@ -106,10 +110,7 @@ class StoppingRule:
     ) -> None:
         most = self._most_weight
         if limit.metric is not None:
-            try:
-                limit = limit._replace(metric=find_key(limit.metric, self._keys))
-            except UsageError:  # an evaluator names it only once it answers
-                most = math.inf
+            most = most if limit.metric in self._keys else math.inf
         elif limit.measure == "mean" and (self._sampled or agent is not None):
             most = math.inf  # the metrics' means are over different items, so theirs is no total
         optional = {name for name, source in self._sources.items() if not source.required}

@@ -1,5 +1,6 @@
 """Gates: the limits that a run must meet, and the findings on them."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -8,10 +9,12 @@ from attrs import Attribute, astuple, evolve, field, frozen
 from evalnest.formatting import line
 from evalnest.model import UsageError, Verdict
 from evalnest.model.score import decide
+from evalnest.stats.metrics import CASE_SOURCE, source_of
 from evalnest.stats.tally import Example
 
 ENDINGS = {Verdict.PASS: "passed", Verdict.FAIL: "failed", Verdict.INCONCLUSIVE: "is inconclusive"}
 _LINE = 200
+_VERSION_OR_NUMBER = re.compile(r"@[0-9a-f]{8}(?=:)|#\d+$").sub
 
 
 def check_share(name: str, given: object) -> None:
@@ -66,7 +69,7 @@ class Gate:
     min_mean: float | None = field(default=None, validator=_check_limit)
     min_coverage: float | None = field(default=None, validator=_check_limit)
     metrics: "Mapping[str, Gate]" = field(factory=dict, validator=_check_metrics)
-    """Limits on single metrics, by `source:metric` or by a name that only one source has."""
+    """Limits on single metrics, by `source:metric` or by a name that only one source has, for each use."""
     tags: "Mapping[str, Gate]" = field(factory=dict, validator=_check_tags)
     """Limits on the items that have a tag."""
     each_agent: bool = False
@@ -96,7 +99,7 @@ class Gate:
         keys = list(keys)
         for limit in self.limits():
             if limit.metric is not None:
-                find_key(limit.metric, keys, unnamed_sources)
+                find_keys(limit.metric, keys, unnamed_sources)
 
     def _or_default(self) -> "Gate":
         return Gate(min_pass_rate=1.0) if self == Gate() else self
@@ -110,6 +113,19 @@ class Gate:
             yield Limit("coverage", self.min_coverage, metric, tag)
         for name, part in self.metrics.items():
             yield from part._or_default()._limits(tag, name)
+
+
+def find_keys(name: str, keys: Collection[str], unnamed_sources: Collection[str] = ()) -> list[str]:
+    """The keys that a limit on `name` covers.
+
+    A bare name stands for every use of the metric in its source, and in a service's earlier versions of that.
+    So does a key of the cases' own checks, which are numbered only by their order in each case.
+    """
+    if _VERSION_OR_NUMBER("", name) != name or (name in keys and source_of(name) != CASE_SOURCE):
+        return [find_key(name, keys, unnamed_sources)]
+    stems = {key: _VERSION_OR_NUMBER("", key) for key in keys}
+    stem = find_key(name, dict.fromkeys(stems.values()), unnamed_sources)
+    return [key for key in keys if stems[key] == stem] or [stem]
 
 
 def find_key(name: str, keys: Collection[str], unnamed_sources: Collection[str] = ()) -> str:

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from attrs import evolve
 
-from evalnest.analysis.gate import Finding, Gate, GateResult, Limit, find_key
+from evalnest.analysis.gate import Finding, Gate, GateResult, Limit, find_keys
 from evalnest.formatting import early_stop, few
 from evalnest.model import Verdict
 from evalnest.model.codec import to_data
@@ -51,11 +51,11 @@ def _findings(run: RunStats, gate: Gate) -> Iterator[Finding]:
 
 
 def _gate_findings(run: RunStats, gate: Gate, *, whole: bool) -> Iterator[Finding]:
+    unnamed = run.tally.table.unnamed_sources
     limits = [
-        limit._replace(
-            metric=limit.metric and find_key(limit.metric, run.metrics, run.tally.table.unnamed_sources)
-        )
+        limit if key is None else limit._replace(metric=key)
         for limit in gate.limits(sorted(run.tally.tags))
+        for key in (find_keys(limit.metric, run.metrics, unnamed) if limit.metric else [None])
     ]
     tagged = {tag: run.tagged(tag) for tag in dict.fromkeys(limit.tag for limit in limits) if tag is not None}
     for tag, part in tagged.items():

@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from evalnest.analysis.difference import Pairs
-from evalnest.analysis.reading import Outline, case_of, outlines
+from evalnest.analysis.reading import Outline, case_of, of_cases, outlines
 from evalnest.model import Item, ItemResult, Usage, UsageError
 from evalnest.stats.metrics import MetricAccumulator, MetricTable, source_of
 from evalnest.stats.repetitions import Trials
@@ -76,32 +76,41 @@ class RunByCase:
 
     @cached_property
     def numbered(self) -> dict[str, tuple[object, ...]]:
-        """The content of each case that has only a number for a name. Equal cases are told apart in order."""
-        seen: Counter[object] = Counter()
-        contents: dict[str, tuple[object, ...]] = {}
-        for case, task in self.tasks.items():
-            if task is not None and (found := _NUMBERED.fullmatch(case)):
-                content = (task, found["test"], found["turn"])
-                seen[content] += 1
-                contents[case] = (*content, seen[content])
-        return contents
+        """The content of each case that has only a number for a name."""
+        return {
+            case: (task, found["test"], found["turn"])
+            for case, task in self.tasks.items()
+            if task is not None and (found := _NUMBERED.fullmatch(case))
+        }
+
+    @cached_property
+    def details(self) -> dict[str, tuple[object, int]]:
+        """For numbered cases that share their content and still differ, it and a hash of the rest."""
+        times = Counter(self.numbered.values())
+        if not (alike := {case for case, content in self.numbered.items() if times[content] > 1}):
+            return {}
+        results = of_cases(self.stats.items, alike)
+        found = {case: (self.numbered[case], _detail(result.item)) for case, result in results}
+        kinds = Counter(content for content, _ in set(found.values()))
+        return {case: detail for case, detail in found.items() if kinds[detail[0]] > 1}
 
     def counterpart(self, case: str, task: int | None) -> tuple[str, bool]:
         """Foresee what `_match` pairs one case of a later run with, and whether it surely does."""
         found = _NUMBERED.fullmatch(case)
         if found is None or task is None or self.tasks.get(case) == task:
-            return case, True
-        moved = self.by_content.get((task, found["test"], found["turn"], 1))
-        return (case, False) if moved is None else (moved, True)
+            return case, case not in self.details
+        moved = self._by_content.get((task, found["test"], found["turn"]))
+        return (case, False) if moved is None else (moved, moved not in self.details)
 
     @cached_property
-    def by_content(self) -> dict[tuple[object, ...], str]:
-        return {content: case for case, content in self.numbered.items()}
+    def _by_content(self) -> dict[tuple[object, ...], str]:
+        return {content: case for case, content in reversed(self.numbered.items())}
 
     def _add(self, case: str, item: Item | Outline, result: ItemResult) -> None:
         crashed = result.error is not None
         self.weighted |= bool(result.weights)
-        self.unreadable += item.unreadable is not None
+        # A conversation that was lost is one unknown run of a known case. A bad record may be any.
+        self.unreadable += item.unreadable is not None and item.ended is None
         self.table.add(result, case, crashed, result.weights)
         if case not in self.tasks:
             self.tasks[case] = task_of(item)
@@ -151,11 +160,31 @@ class Pairing:
 def _match(before: RunByCase, after: RunByCase) -> Mapping[str, str]:
     """By name, except that numbered cases go by content once any of them has moved."""
     by_name = {case: case for case in before.cases if case in after.cases}
-    if before.tasks == after.tasks:
+    if before.tasks == after.tasks and not before.details:
         return by_name
-    old = before.by_content
-    by_content = {case: old[content] for case, content in after.numbered.items() if content in old}
+    by_content = _in_order(before.details, after.details)
+    taken = set(by_content.values())
+    by_content |= _in_order(
+        {case: content for case, content in before.numbered.items() if case not in taken},
+        {case: content for case, content in after.numbered.items() if case not in by_content},
+    )
     if all(case == base for case, base in by_content.items()):
         return by_name
     named = [case for case in by_name if case not in before.numbered and case not in after.numbered]
     return {case: case for case in named} | by_content
+
+
+def _in_order(before: Mapping[str, object], after: Mapping[str, object]) -> dict[str, str]:
+    """For each later case, the first earlier one with the same key that is still free."""
+    free: defaultdict[object, deque[str]] = defaultdict(deque)
+    for case, key in before.items():
+        free[key].append(case)
+    return {case: free[key].popleft() for case, key in after.items() if free[key]}
+
+
+def _detail(item: Item) -> int:
+    """Of what the case gave. A recorded run's metadata may hold its results too."""
+    said = [] if item.goal else [each.text for each in item.messages or () if each.role == "user"]
+    was_played = item.case is not None
+    given = item.persona, item.approvals, item.faults, item.expected_state, was_played and item.metadata
+    return hash(repr((said, given)))

@@ -21,6 +21,7 @@ class Outline(msgspec.Struct, gc=False):
     query: str | None = None
     expected_output: str | None = None
     unreadable: str | None = None
+    ended: str | None = None
     telemetry: Any = None
     part_of_turn: int | None = None
     """Set where a body holds only its differences from another."""
@@ -28,9 +29,8 @@ class Outline(msgspec.Struct, gc=False):
     @classmethod
     def of(cls, result: ItemResult) -> Self:
         item = result.item
-        return cls(
-            item.id, item.case, item.goal, item.query, item.expected_output, item.unreadable, item.telemetry
-        )
+        task = item.goal, item.query, item.expected_output
+        return cls(item.id, item.case, *task, item.unreadable, item.ended, item.telemetry)
 
 
 class ItemNames(NamedTuple):

@@ -11,7 +11,7 @@ from statistics import NormalDist
 
 from evalnest.analysis.comparison import ComparisonOptions
 from evalnest.analysis.difference import OUTAGE, SINGLE_CASES
-from evalnest.analysis.gate import Limit, find_key
+from evalnest.analysis.gate import Limit, find_keys
 from evalnest.analysis.pairing import RunByCase, task_of
 from evalnest.analysis.reading import case_of
 from evalnest.model import ItemResult, UsageError
@@ -165,7 +165,8 @@ def regression_tests(
         tail = options.alpha / (1 + len(keys))
     else:
         try:
-            tested = [find_key(name, [key for key in keys if key in old_keys]) for name in options.metrics]
+            shared = [key for key in keys if key in old_keys]
+            tested = [key for name in options.metrics for key in find_keys(name, shared)]
         except UsageError:
             return []
         tail = options.alpha / max(len(tested), 1)

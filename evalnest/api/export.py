@@ -11,6 +11,7 @@ from evalnest.formatting import count
 from evalnest.model import Case, ItemResult, SourceResult, Verdict
 from evalnest.model.item import CASE_METRICS
 from evalnest.reports import Report
+from evalnest.stats.metrics import CASE_SOURCE
 
 log = logging.getLogger("evalnest")
 
@@ -57,19 +58,19 @@ def cases_of(results: Iterable[ItemResult], sources: Mapping[str, SourceResult])
 
 def _failed_checks(result: ItemResult, case: Case, sources: Mapping[str, SourceResult]) -> Iterator[str]:
     """The checks that failed the item, besides its case's own, as the text of `-m`."""
-    from evalnest.actors.cases import NAME, default_checks
+    from evalnest.actors.cases import default_checks
     from evalnest.metrics.catalogue import specs_by_fingerprint
 
     if result.item.error is not None:  # A crash fails every metric, though none has a score.
         for each in sources.values():
-            if each.required and each.name != NAME:
+            if each.required and each.name != CASE_SOURCE:
                 yield from (_as_text(key, key.partition(":")[2], each) for key in each.metrics)
         return
     for key, score in result.scores.items():
         if score.verdict is not Verdict.FAIL:
             continue
         source = key.partition(":")[0]
-        if source == NAME:
+        if source == CASE_SOURCE:
             defaults = [] if len(sources) > 1 else default_checks(case, {})
             found = [specs_by_fingerprint()[each.fingerprint] for each in defaults if each.name == score.name]
             if found or CASE_METRICS in result.item.metadata:

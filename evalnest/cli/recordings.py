@@ -11,7 +11,6 @@ from typing import TypeVar
 
 from attrs import evolve
 
-from evalnest.actors.cases import NAME as CASE_SOURCE
 from evalnest.cli.options import InputOptions
 from evalnest.cli.screen import warn
 from evalnest.datasets import load_tools
@@ -23,6 +22,7 @@ from evalnest.metrics.catalogue import fitting
 from evalnest.model import Case, Item, Metric, UsageError
 from evalnest.model.fingerprint import fingerprint
 from evalnest.model.item import CASE_METRICS
+from evalnest.stats.metrics import CASE_SOURCE
 
 T = TypeVar("T")
 

@@ -40,6 +40,11 @@ class Evals:
     def check(self, report: Report) -> Report:
         """Count a report that was made elsewhere, as by `open_run` or `load_report`."""
         __tracebackhide__ = True
+        import evalnest
+
+        if not isinstance(report, evalnest.Report):
+            kind = type(report).__name__
+            raise evalnest.UsageError(f"evals.check takes a Report; on a {kind}, call assert_passed()")
         verdict = report.verdict  # a gate that names no metric raises here, and is not counted
         self.reports.append(report)
         if verdict != "pass":

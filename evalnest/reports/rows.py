@@ -19,6 +19,7 @@ MAX_METADATA_COLUMNS = 200
 _OTHER_METADATA = "metadata"
 _INFERRED_FROM = 100
 """How many rows polars reads to choose each column's type."""
+_AGENT_FAILED = Score(0, "the agent failed")
 _UNOBSERVED, _NO_USAGE = Telemetry(), Usage()
 
 
@@ -35,7 +36,7 @@ class Flattener:
         item = result.item
         place = (result.id, item.case, item.repetition, ", ".join(item.tags))
         for agent, part in (("", result), *result.agents.items()):
-            scores = [row for key, score in part.scores.items() for row in _score_rows(key, "", score)]
+            scores = [row for key, score in _counted(part).items() for row in _score_rows(key, "", score)]
             about = (*place, agent, part.verdict.value, part.error or part.item.unreadable)
             yield about, scores or [(None,) * len(SCORE_COLUMNS)], _run_values(part)
 
@@ -62,7 +63,7 @@ def rows_of(results: Iterable[ItemResult], *, wide: bool) -> list[Row]:
             last = dict(zip(RUN_COLUMNS, run, strict=True)) | metadata
             if wide:
                 del first["agent"]
-                rows.append(first | {key: score.value for key, score in result.scores.items()} | last)
+                rows.append(first | {key: score.value for key, score in _counted(result).items()} | last)
                 break
             rows += [first | dict(zip(SCORE_COLUMNS, score, strict=True)) | last for score in scores]
     return uniform(rows)
@@ -108,6 +109,13 @@ def _leaves(path: str, data: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield f"{path}.{key}", value
         else:
             yield f"{path}.{key}", as_text(value) if isinstance(value, list | tuple) else str(value)
+
+
+def _counted(result: ItemResult) -> Mapping[str, Score]:
+    """The scores as a report's figures count them, in which an agent's error is a 0 for each."""
+    if result.error is None:
+        return result.scores
+    return dict.fromkeys(result.scores, _AGENT_FAILED)
 
 
 def _run_values(result: ItemResult) -> tuple[Any, ...]:

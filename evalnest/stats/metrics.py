@@ -12,6 +12,8 @@ from evalnest.model import ItemResult, Score, Verdict
 from evalnest.stats.intervals import Estimate, Interval, Moments, share
 from evalnest.stats.repetitions import NO_TRIALS, PassK, RunCounts, Trials, pass_k
 
+CASE_SOURCE = "case"
+"""The source of the checks that each case names for itself."""
 _AS_SCORE = {Verdict.PASS: Score(1.0), Verdict.FAIL: Score(0.0), Verdict.INCONCLUSIVE: Score(None)}
 
 
@@ -223,6 +225,8 @@ class MetricTable:
                 metrics[key].add(score, weight, case)
                 continue
             source_failed = score.value is None and score.unknown and _alone_in_source(key, scores)
+            if source_failed and score.cause is None and source_of(key) == CASE_SOURCE:
+                source_failed = False  # its case has only this check
             accumulator = (self._source_failures if source_failed else metrics)[key]
             if crashed and source_of(key) in self._optional:
                 score = _AS_SCORE[Verdict.INCONCLUSIVE]

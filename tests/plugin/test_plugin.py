@@ -185,3 +185,19 @@ def test_the_report_of_a_test_run_holds_a_workflows_agents(run_tests, pytester):
     assert result.ret == 0
     agents = load_report(pytester.path / "all.json").agents
     assert {name: part.verdict for name, part in agents.items()} == {"planner": "pass", "booker": "pass"}
+
+
+def test_checking_a_comparison_fails_only_its_own_test(run_tests):
+    result = run_tests(
+        """
+        import evalnest
+
+        def test_compared(evals):
+            report = evalnest.evaluate_sync([GOOD], BOOKED)
+            evals.check(evalnest.compare(report, report))
+
+        def test_next(evals):
+            evals.evaluate_sync([GOOD], BOOKED)
+        """
+    )
+    result.assert_outcomes(passed=1, failed=1)

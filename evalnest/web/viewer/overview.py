@@ -63,6 +63,10 @@ def read_overview(run: RunFolder, since: float | None) -> RunOverview:
     gate, service = report.check(), run.journal.manifest().service
     named = [each.item for finding in gate.findings for each in finding.examples]
     named += [each.item for group in report.failure_groups for each in group.examples]
+    ids = {line(id): id for id in named}
+    for finding in gate.findings:  # An agent's part is shown on its item's page.
+        if agent := (finding.scope or {}).get("agent"):
+            ids |= {line(each.item): each.item.removesuffix(f"/{agent}") for each in finding.examples}
     return RunOverview(
         row=_row(report, gate.verdict, service),
         view=overview(report, gate),
@@ -71,7 +75,7 @@ def read_overview(run: RunFolder, since: float | None) -> RunOverview:
         tags=list(report.tags),
         tools=sorted(report.tally.tools.keys() - {OTHER_TOOLS}),
         flaky=tuple(report.flaky),
-        ids={line(id): id for id in named},
+        ids=ids,
     )
 
 

@@ -22,10 +22,13 @@ from starlette.testclient import TestClient
 from evalnest import (
     Gate,
     Item,
+    Message,
     Source,
+    Step,
     Telemetry,
     ToolCall,
     Usage,
+    Workflow,
     add_label,
     calibrate_run,
     erase,
@@ -574,3 +577,11 @@ def test_a_slow_result_is_not_waited_for_and_the_last_one_stands_in():
     assert cache.get("run", 2, lambda: done.wait() and "second", wait=None, renew=0) == ("first", False)
     done.set()
     assert cache.get("run", 2, pytest.fail, wait=None, renew=None) == ("second", True)
+
+
+def test_an_example_of_an_agents_part_leads_to_its_item(tmp_path):
+    steps = [Step(name, "Pack?", [Message("assistant", "Rain.")]) for name in ("finder", "writer")]
+    item = Item(id="team", query="Pack?", response="Sun.", workflow=Workflow(steps))
+    evaluate_sync([item], [metrics.contains("Sun")], gate=Gate(each_agent=True), journal=tmp_path)
+    page = Visitor(tmp_path).read("run?run=.")
+    assert "team/finder" in page and set(re.findall(r'item\?run=\.&amp;id=([^"&]+)', page)) == {"team"}
