@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from evalnest.actors.compiled import CompiledSource
 from evalnest.actors.messages import Job, JobResult
-from evalnest.actors.redaction import check_original, depends_on_redacted, lacks_original
+from evalnest.actors.redaction import check_original, depends_on_redacted, lacks_original, unless_masked
 from evalnest.kernel import (
     Call,
     Dispatcher,
@@ -152,8 +152,11 @@ class JudgeCaller(Caller):
         scores: Sequence[Score] = (
             call.value if error is None else [_lost(error, leaf.name) for leaf in wanted.values()]
         )
-        for slot, score in zip(wanted, scores, strict=True):
-            call.progress.leaves[slot] = score
+        progress, item = call.progress, call.argument[0]
+        for (slot, leaf), score in zip(wanted.items(), scores, strict=True):
+            if item.redacted and leaf.sees_reference:
+                score = unless_masked(score, progress.originals.get(0), item)
+            progress.leaves[slot] = score
         return scores
 
     async def _call(self, question: tuple[Item, Sequence[Judged]]) -> Sequence[Score]:

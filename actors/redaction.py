@@ -110,6 +110,24 @@ def check_original(check: Callable[[Item], Score], original: Item, redacted: Ite
     )
 
 
+def unless_masked(score: Score, original: Item | None, redacted: Item) -> Score:
+    """A judge's score against a reference. Two different addresses look alike to it, as [email]."""
+    if score.verdict != "pass" or {"expected_output", "references"}.isdisjoint(redacted.redacted):
+        return score
+    if original is not None:
+        said = _words(original.response)
+        before, after = ((item.expected_output, *item.references) for item in (original, redacted))
+        pairs = zip(before, after, strict=False)
+        if any(_words(whole) - _words(shown) <= said for whole, shown in pairs if whole):
+            return score
+    why = "the judge could not see a redacted part of the reference, which the response may lack"
+    return Score.not_measured(why, name=score.name, provenance=score.provenance)
+
+
+def _words(text: str | None) -> set[str]:
+    return set(re.findall(r"\w+", (text or "").casefold()))
+
+
 def lacks_original(name: str) -> Score:
     return Score.not_measured("the text that it checks was redacted before the item was stored", name=name)
 

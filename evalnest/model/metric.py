@@ -113,6 +113,10 @@ class Judged(Metric):
     @abstractmethod
     def panel(self) -> "Panel": ...
 
+    @property
+    @abstractmethod
+    def sees_reference(self) -> bool: ...
+
     @abstractmethod
     def screen(self, item: Item) -> Score | None:
         """The score where it takes no judge to tell, as with a missing input; otherwise None."""

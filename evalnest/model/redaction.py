@@ -1,6 +1,9 @@
 """Changing every text in an item or a score. A secret left in one field is still a leak."""
 
+import json
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
@@ -14,6 +17,8 @@ from evalnest.model.score import Evidence, Score
 
 _VIEWS = ("query", "response", "tool_calls")
 _STRUCTURED = (("query", "input"), ("response", "output"))
+_JSON_STRING = re.compile(r'''(?<!\\)"(?:[^"\\]++|\\.)*+"''')
+_ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _NOT_TEXT = frozenset({"role", "finish_reason", "template", "redacted", "_original"})
 
 
@@ -34,7 +39,30 @@ def redact_text(change: Callable[[str], str]) -> TextRule:
     """
     if not callable(change) or not isinstance(change(""), str):
         raise UsageError("redact_text takes a plain function that gets text and returns text")
-    return TextRule(change)
+    return TextRule(_through_escapes(change))
+
+
+def _through_escapes(change: Callable[[str], str]) -> Callable[[str], str]:
+    """In JSON text or a repr, an escape such as \\n or \\u00e9 hides a secret from a pattern."""
+    if getattr(change, "sees_through_escapes", False):
+        return change
+
+    def in_literal(found: re.Match[str]) -> str:
+        with suppress(ValueError):
+            if "\\" in found[0] and (changed := seeing(text := json.loads(found[0]))) != text:
+                return json.dumps(changed, ensure_ascii=False)
+        return found[0]
+
+    def seeing(text: str) -> str:
+        if "\\" not in text:
+            return change(text)
+        text = change(_JSON_STRING.sub(in_literal, text))
+        if (spaced := _ESCAPED_SPACE.sub(" ", text)) != text and change(text) == text:
+            return changed if (changed := change(spaced)) != spaced else text
+        return text
+
+    vars(seeing)["sees_through_escapes"] = True
+    return seeing
 
 
 def map_text(item: Item, change: Callable[[str], str]) -> Item:
@@ -42,6 +70,7 @@ def map_text(item: Item, change: Callable[[str], str]) -> Item:
 
     A number or an object in the user's data, such as the metadata, becomes text if `change` alters its text.
     """
+    change = _through_escapes(change)
 
     def data(value: Any) -> Any:
         if isinstance(value, str):

@@ -1,3 +1,4 @@
+import json
 import logging
 import random
 import re
@@ -204,3 +205,20 @@ def test_parts_that_a_function_names_after_the_original_are_redacted(is_rule):
     )
     assert report.verdict == "fail"
     assert "card 4242" not in repr(report.items[0].scores)
+
+
+@pytest.mark.parametrize("written", [json.dumps, lambda data: json.dumps({"body": json.dumps(data)}), repr])
+def test_an_escape_hides_no_secret_from_a_pattern(written):
+    rule = redact_text(lambda text: re.sub(r"\b\d{3}-\d{4}\b|José", "#", text))
+    result = written({"name": "José", "note": "SSN:\n123-4567"})
+    stored = repr(rule(Item(response=result, tool_calls=[ToolCall("crm", {}, result=result)])))
+    assert "4567" not in stored and "Jos" not in stored and "SSN" in stored
+
+
+@pytest.mark.parametrize(("address", "verdict"), [("ann@corp.com", "pass"), ("bob@else.com", "inconclusive")])
+def test_a_judge_passes_no_answer_that_only_looks_right_once_redacted(address, verdict):
+    rule = redact_text(lambda text: re.sub(r"\S+@\S+", "[email]", text))
+    item = Item(query="Who?", response=f"Write to {address}", expected_output="Write to ann@corp.com")
+    assert (
+        evaluate_sync([item], [metrics.answer_correctness(ScriptedJudge())], redact=rule).verdict == verdict
+    )

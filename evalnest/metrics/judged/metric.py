@@ -8,7 +8,7 @@ from attrs import Factory, evolve, field, frozen
 
 from evalnest.llm.client import NO_USAGE, ModelCallFailed, ModelClient
 from evalnest.llm.judge import Judge
-from evalnest.metrics.judged.rubrics import Rubric
+from evalnest.metrics.judged.rubrics import Input, Rubric
 from evalnest.metrics.judged.scorer import RubricScorer, Vote, gather
 from evalnest.metrics.judged.screening import screen
 from evalnest.model import Evidence, Item, Provenance, Score, Share, Strategy, UsageError, Verdict
@@ -101,6 +101,10 @@ class JudgedMetric(Judged):
     @property
     def panel(self) -> Jury:
         return self.jury
+
+    @property
+    def sees_reference(self) -> bool:
+        return Input.EXPECTED_OUTPUT in self.rubric.evidence
 
     def screen(self, item: Item) -> Score | None:
         return screen(self.rubric, item)
