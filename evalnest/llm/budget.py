@@ -7,6 +7,9 @@ from typing import Any
 
 from evalnest.kernel import Signal
 
+CAUTION = 64
+"""A reasoning model's next reply may cost this many times its first. The doubt fades as prices are seen."""
+
 
 class CostBudget:
     """Work reserves its expected cost before it starts, so `limit` is overrun by about one call.
@@ -21,6 +24,7 @@ class CostBudget:
         self._released = Signal()
         self._reservations: list[float] = []
         self._prices: dict[str, float] = {}
+        self._priced: Counter[str] = Counter()
         self._unpriced: Counter[str] = Counter()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -52,6 +56,7 @@ class CostBudget:
         """Count what finished work has cost. Call it before `release`."""
         with self._lock:
             self._prices[unit] = price = max(self._prices.get(unit, 0.0), cost / max(size, 1))
+            self._priced[unit] += 1
             self.spent += cost + price * self._unpriced.pop(unit, 0)
 
     def write_off(self, size: int, unit: str, *, at_least: float = 0.0) -> None:
@@ -63,7 +68,8 @@ class CostBudget:
                 self._unpriced[unit] += size  # counted as soon as a price is known
 
     def _available(self, size: int, unit: str) -> float | None:
-        expected = size * self._prices.get(unit, math.inf)
+        doubt = max(CAUTION / max(self._priced[unit], 1) ** 2, 1)
+        expected = size * self._prices.get(unit, math.inf) * doubt
         if expected <= self.left - sum(self._reservations):
             return expected
         return None if self._reservations else self.left

@@ -10,6 +10,7 @@ import trio
 from judges.samples import PLAIN, each, many, run, score, scores, verdict
 
 from evalnest import Breaker, Cause, Item, Source, Usage, UsageError, evaluate, evaluate_sync, metrics
+from evalnest.llm.budget import CostBudget
 from evalnest.metrics import FunctionJudge, Jury, presets
 from evalnest.testing import Completion, Delay, Fault, Hang, ScriptedJudge, Verdicts
 
@@ -171,3 +172,18 @@ def test_calls_that_report_zero_tokens_or_time_out_still_spend_the_cap(server, j
     judge = judge_with(prices=(10_000, 0), max_cost=1)
     report = run(many(5), presets.relevance(judge), timeout=0.3, breaker=Breaker(failures=99, cooldown=60))
     assert [found.cause for found in each(report)].count(Cause.BUDGET_SPENT) == 4
+
+
+async def test_one_cheap_reply_does_not_open_the_cap_to_many_dear_ones(autojump_clock):
+    budget, costs = CostBudget(0.05), iter([0.001, *[0.03] * 30])
+
+    async def call():
+        if (reserved := await budget.reserve(100, "characters")) is not None:
+            await trio.sleep(1)
+            budget.charge(next(costs), 100, "characters")
+            budget.release(reserved)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(30):
+            nursery.start_soon(call)
+    assert 0.05 <= budget.spent <= 0.08
