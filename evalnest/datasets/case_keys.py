@@ -96,6 +96,8 @@ def refuse_near_misses(rest: Mapping[str, Any], fields: Collection[str]) -> None
     for key, value in rest.items():
         if (field := meant_field(key)) is None or value in (None, "", [], {}):
             continue
+        if field == "metrics" and isinstance(infer_types(value), int | float):  # a count of checks
+            continue
         if key.lower() in ("metric", "fault", "approval"):  # Each is also a usual name for a label.
             read = READERS[field](value)
             if read is OTHER_DATA or (field == "metrics" and not any(map(_names_a_metric, read))):

@@ -43,6 +43,10 @@ CASE_NAMES = _SHARED | {
 CONTENT = frozenset({"messages", "query", "response", "tool_calls", "goal"})
 """The fields that make a record a run or a case."""
 
+_IS_GENERATED = re.compile(
+    r"prediction|pred|generation|(model|generated|predicted|llm|agent|ai|bot|actual)(answer|output|response|text)"
+).fullmatch
+
 # Foundry's result files put these before the names.
 _PREFIX = re.compile(r"^(inputs|item)\.|^outputs\.(?=response$)")
 
@@ -112,9 +116,20 @@ class Columns:
             columns = [
                 c for c in columns if c.chosen or c.field != "response" or plain_name(c.key) != "answer"
             ]
+        self._refuse_two_answers(columns, spellings)
         fields = frozenset(column.field for column in columns)
         in_turns = any(c.field == "messages" and (c.key, *c.below)[-1].lower() == "turns" for c in columns)
         return Layout(tuple(columns), fields, not CONTENT.isdisjoint(fields), in_turns)
+
+    def _refuse_two_answers(self, columns: list[FieldColumn], spellings: Mapping[str, list[str]]) -> None:
+        """Beside a model's own column, an `answer` may be the right one, and would match itself."""
+        for column in columns:
+            if column.field == "response" and not column.chosen and plain_name(column.key) == "answer":
+                for name in filter(_IS_GENERATED, spellings):
+                    raise InputError(
+                        f"both {column.key!r} and {spellings[name][0]!r} could be the response; "
+                        "choose with --field response=PATH"
+                    )
 
     def _chosen(self, field: str, keys: tuple[str, ...]) -> FieldColumn | None:
         path = self.paths[field].strip()

@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+from evalnest.datasets.columns import ITEM_NAMES
 from evalnest.model import Case, Item
 from evalnest.model.paths import plain_name
 
@@ -19,6 +20,7 @@ _REFERENCE = re.compile(
 _CALLS = re.compile(r"(expected|gold|golden|reference).*(call|tool|action|trajectory|function).*")
 _SCORE = re.compile(r"scores?|rewards?|rewardinfo|ratings?|grade|passed|(is)?correct|success|verdict")
 _CASE_KEYS = ("goal", "persona", "approvals", "faults", "metrics")
+_USUAL_REFERENCES = {plain_name(name) for name in ITEM_NAMES["expected_output"].split()}
 _MOST_NOTES = 100
 
 
@@ -47,6 +49,9 @@ class Notes:
             elif getattr(task, field) is None:
                 option = shlex.quote(f"{field}={key}")
                 self.add(file, f"{key!r} is not checked; if it is what you expect, add --field {option}")
+            elif plain_name(key) in _USUAL_REFERENCES and str(value) != task.expected_output:
+                option = shlex.quote(f"{field}={key}")
+                self.add(file, f"another column is the expected output; to use {key!r}, add --field {option}")
 
 
 def _hides_choices(case: Case) -> bool:

@@ -35,14 +35,17 @@ _OPENING = re.compile(
     | An\ error\ occurred\ while\ (?:running\ the\ tool|parsing\ tool\ arguments)  # OpenAI Agents SDK
     | An\ error\ occurred\ while\ invoking\ the\ function  # Semantic Kernel
     | The\ tool\ call\ (?:with\ name\ `[^`]*`\ is\ not\ part\ of|arguments\ are\ malformed)
-    | Tool\ '[^']*'\ (?:timed\ out\ after|not\ found\.)
+    | Tool\ '[^']*'\ (?:timed\ out\ after|not\ found\b)
+    | Tool\ (?:call\ |execution\ )?(?:failed|error)(?::|\.?$) | Unknown\ tool:
+    | \*\*(?:Error|ERROR)(?::|\*\*:)
     | Exit\ code:?\ -?[1-9]\d*(?:\n|$) | CompletedProcess\(args=.*?,\ returncode=-?[1-9]
     | [45]\d\d\ (?:Client|Server)\ Error: | HTTPS?ConnectionPool\(host=  # requests
     | (?:Client|Server)\ error\ '[45]\d\d  # httpx
     | Request\ failed\ with\ status\ code | connect\ E[A-Z]{4,}\b  # axios, Node
     | An\ error\ occurred\ \(\w+\)\ when\ calling  # boto3
     | \([\w.]{1,60}Error\)\  | \d+\ validation\ errors?\ for\   # SQLAlchemy, pydantic
-    | \[Errno\ -?\d | fatal:\  | Unable\ to\ connect\b | <html>\s*<head>\s*<title>[45]\d\d\ [A-Z]
+    | \[Errno\ -?\d | fatal:\  | (?:Unable\ to|Could\ not)\ connect\b
+    | <html>\s*<head>\s*<title>[45]\d\d\ [A-Z]
     | [\w/]{1,20}:\ .{1,200}:\ (?:command\ not\ found|No\ such\ file\ or\ directory|Permission\ denied)$
     # A dict as Python writes it, which may hold more than literals.
     | \{'error':\ ['"](?!['"]|[Nn]one|(?i:ok|success)['"])

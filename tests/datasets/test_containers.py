@@ -106,3 +106,24 @@ def test_a_value_that_parquet_stores_once_counts_for_each_row(tmp_path, monkeypa
     parquet.write_table(table, tmp_path / "a.parquet", compression="zstd", store_schema=categories)
     *read, rest = load_items(tmp_path / "a.parquet")
     assert len(read) <= 5 and "expands to more than" in rest.unreadable
+
+
+@pytest.mark.parametrize(
+    ("value", "form", "shown"),
+    [
+        (100 / 3, "$#,##0.00", "$33.33"),
+        (40, "#,##0 [$€-407];-#,##0 [$€-407]", "€40"),
+        (0.12345, "0.0%", "12.3%"),
+        (2.675, "0.00", "2.68"),
+        (1 / 3, "# ?/?", "1/3"),
+        (datetime(2024, 3, 1), "mmm-yy", "March 2024"),
+        (1200, "#,##0", "1200"),
+        (0.00012, "0.00E+00", "0.00012"),
+    ],
+)
+def test_a_formatted_answer_is_read_as_it_is_shown_and_metadata_exactly(book, value, form, shown):
+    def edit(sheet):
+        sheet["B2"].number_format, sheet["C2"].number_format = form, "0%"
+
+    (item,) = load_items(book([["query", "expected", "share"], ["Q", value, 0.125]], edit=edit))
+    assert (item.expected_output, item.metadata) == (shown, {"share": 0.125})

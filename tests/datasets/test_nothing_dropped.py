@@ -266,3 +266,22 @@ def test_the_last_warning_says_that_there_are_more(save, caplog):
     outputs = {"answer": "Lima"} | {f"key{number}": 1 for number in range(150)}
     load_cases(save("a.json", {"dataset_id": "d", "inputs": {"question": "Capital?"}, "outputs": outputs}))
     assert len(caplog.messages) == 101 and "further warnings" in caplog.messages[-1]
+
+
+@pytest.mark.parametrize("column", ["prediction", "model_answer", "LLM response"])
+def test_a_right_answer_is_never_taken_for_the_models(tmp_path, column):
+    (file := tmp_path / "a.csv").write_text(f"question,answer,{column},ground_truth\nQ,Paris,Lyon,Paris\n")
+    with pytest.raises(InputError, match=f"both 'answer' and '{column}' could be the response"):
+        list(load_items(file))
+    assert [item.response for item in load_items(file, fields={"response": column})] == ["Lyon"]
+
+
+def test_a_second_column_of_references_is_named(tmp_path, caplog):
+    (file := tmp_path / "a.csv").write_text("query,response,reference,expected_answer\nQ,A,atlas.pdf,A\n")
+    list(load_items(file))
+    assert "--field expected_output=expected_answer" in caplog.text
+
+
+def test_a_count_of_checks_is_metadata(tmp_path):
+    (file := tmp_path / "a.csv").write_text("query,checks\nQ,3\n")
+    assert [case.metadata for case in load_cases(file)] == [{"checks": 3}]

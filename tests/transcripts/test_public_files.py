@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from evalnest import load_items
 from evalnest.model import InputError, Item
 from evalnest.model.codec import from_json, to_json
 from evalnest.transcripts import read_item, read_messages, read_tools, read_traces, to_chat, tools_to_chat
@@ -122,3 +123,8 @@ def test_a_field_of_the_wrong_type_gives_an_item_or_an_input_error(load, name):
         else:
             assert from_json(to_json(item), Item) == item
         holder[key] = original
+
+
+def test_a_plan_that_the_run_itself_made_is_no_earlier_turn(data):
+    (item,) = load_items(data / "transcripts/otel/prism-smol_deep_research_agent.otlp.json")
+    assert "AI trends" in item.query

@@ -17,6 +17,8 @@ MARKERS = ("eval",)
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0, "yes": 1.0, "no": 0.0}
 _INPUT_TOKENS = ("input_tokens", "input_tokens_cache_read", "input_tokens_cache_write")
 _ATTACHED = "attachment://"
+_KEPT = ("choices", "metadata", "store", "uuid", "total_time", "working_time", "model_usage")
+"""The fields of a sample that become metadata."""
 
 
 def claims(log: Fields, _: DocumentSource) -> bool:
@@ -77,7 +79,7 @@ def _item(sample: Fields, task: Fields, prefix: str) -> Item:
             model=output.get("model") or None,
         ),
         metadata=present(
-            scores=scores, task=task["task"], choices=sample.get("choices"), metadata=sample.get("metadata")
+            scores=scores, task=task["task"], **{name: sample.get(name) or None for name in _KEPT}
         ),
         **_ending(sample, scores),
     )

@@ -11,6 +11,7 @@ from itertools import chain, islice, repeat
 from typing import IO, Any
 
 from evalnest.datasets.limits import Record, UnreadableFile
+from evalnest.datasets.syntax.cell_formats import FormattedCell, with_format
 from evalnest.datasets.syntax.table import HEADER_ROWS, Row, find_header, table_records
 from evalnest.model import InputError
 from evalnest.model.errors import describe, missing_extra
@@ -44,9 +45,21 @@ def read_workbook(
                     note(f"the sheet {sheet.title!r} is not read: it is hidden, or its header names no field")
                     continue
                 prefix = f"{sheet.title}!" if len(tables) > 1 else ""
-                yield from ((f"{prefix}{line}", record) for line, record in table_records(rest, header))
+                rows = _with_fields_as_shown(rest, [is_field(name) for name in header.cells])
+                yield from ((f"{prefix}{line}", record) for line, record in table_records(rows, header))
     except _DAMAGE as error:
         raise UnreadableFile(1, f"the workbook is damaged ({describe(error)}); save it again") from None
+
+
+def _with_fields_as_shown(rows: Iterator[Row], are_fields: list[bool]) -> Iterator[Row]:
+    """An answer is what its writer saw, such as $40. Metadata keeps its exact numbers."""
+    places = [at for at, is_field in enumerate(are_fields) if is_field]
+    for line, cells in rows:
+        if not isinstance(cells, InputError):
+            for at in places:
+                if at < len(cells) and isinstance(cell := cells[at], FormattedCell):
+                    cells[at] = cell.shown
+        yield line, cells
 
 
 def _sheets(reopen: Callable[[], IO[bytes]]) -> Iterator[tuple[Any, Iterator[Row]]]:
@@ -83,7 +96,7 @@ def _rows(sheet: Any, formulas: Any, merged: list[str]) -> Iterator[Row]:
         if fault := _fault(cells, sources):
             yield line, fault
             continue
-        texts = [_text(cell) for cell in cells]
+        texts = [with_format(_text(cell), cell) for cell in cells]
         if not any(texts):
             continue
         for column, bottom in tall.get(line, ()):

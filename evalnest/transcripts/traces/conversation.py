@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import takewhile
 
 from attrs import evolve, frozen
 
@@ -18,6 +19,8 @@ _UNCAPTURED = Message("assistant", None)
 _FIGURES = ("gen_ai.usage.", "llm.token_count.", "llm.cost.", "llm.tools.", "gen_ai.tool.definitions")
 _QUERY_KEYS = ("input", "question", "query", "task")
 _ANSWER_KEYS = ("output", "answer", "result", "response")
+_LEAST_QUOTED = 200
+"""A shorter reply may be repeated by chance."""
 
 
 @frozen(eq=False)
@@ -153,11 +156,22 @@ def _leading(exchanges: list[_Exchange]) -> set[_Exchange]:
 
 def _opening(entries: list[TimedMessage], query: str | None) -> TimedMessage | None:
     """What the first prompt holds before its last question belongs to other runs, and is not scored."""
+    made = [text for entry in entries if entry.time >= 0 and len(text := _answer(entry)) >= _LEAST_QUOTED]
     history = [entry for entry in entries if entry.time < 0]
+    # A prompt that quotes a plan from this very run has gone past its opening.
+    history = list(takewhile(lambda entry: not _quotes(_answer(entry), made), history))
     asked = [entry for entry in history if entry.message.role == "user"]
     if len(asked) < 2 or not any(entry.message.role == "assistant" for entry in history):
         return None
     return next((entry for entry in reversed(asked) if entry.message.text == query), asked[-1])
+
+
+def _answer(entry: TimedMessage) -> str:
+    return (entry.message.text or "").strip() if entry.message.role == "assistant" else ""
+
+
+def _quotes(text: str, others: list[str]) -> bool:
+    return any(other in text and other != text for other in others)
 
 
 def _use_root_query(entries: list[TimedMessage], query: str | None) -> None:

@@ -1,0 +1,49 @@
+"""What Excel shows for a cell that was typed as an amount, a percentage, a fraction or a month."""
+
+import re
+from datetime import datetime
+from decimal import ROUND_HALF_UP, Decimal
+from fractions import Fraction
+from typing import Any
+
+_DECIMALS = re.compile(r"[#,]*0(?:\.(0+))?(?![\d#.,E])").search
+_CURRENCY = re.compile(r"(?<!\[)[$€£¥₹]").search
+"""In `[$€-407]`, the first sign only opens the bracket."""
+_FRACTION = re.compile(r"\?+/(\?+)").search
+_MONTH = re.compile(r"(?:\[[^]]*\])?m{3,4}[\\ -]+y{2,4}").fullmatch
+_MONTHS = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+)
+
+
+class FormattedCell(str):
+    """A cell's exact value, as text."""
+
+    shown: str
+
+
+def with_format(text: str, cell: Any) -> str:
+    if isinstance(cell.value, str | bool | None) or cell.number_format == "General":
+        return text
+    if (shown := _shown(cell.value, cell.number_format.partition(";")[0])) is None:
+        return text
+    formatted = FormattedCell(text)
+    formatted.shown = shown
+    return formatted
+
+
+def _shown(value: Any, form: str) -> str | None:
+    if isinstance(value, datetime):
+        return f"{_MONTHS[value.month - 1]} {value.year}" if _MONTH(form) else None
+    if not isinstance(value, int | float) or not abs(value) < 1e15:
+        return None
+    if fraction := _FRACTION(form):
+        return str(Fraction(value).limit_denominator(10 ** len(fraction[1]) - 1))
+    digits, currency = _DECIMALS(re.sub(r"\[[^]]*\]", "", form)), _CURRENCY(form)
+    if digits is None or not (digits[1] or currency or "%" in form):
+        return None
+    number = Decimal(f"{value:.15g}") * (100 if "%" in form else 1)
+    rounded = number.quantize(Decimal(10) ** -min(len(digits[1] or ""), 10), ROUND_HALF_UP)
+    sign, unit = "-" * (rounded < 0), "%" * ("%" in form)
+    return f"{sign}{currency[0] if currency else ''}{abs(rounded):f}{unit}"
