@@ -16,6 +16,11 @@ def answered(reference, response, query=None):
 
 
 RIGHT = [
+    ("1200", "1{,}200"),
+    ("positive", "Label: positive"),
+    ("top_up", "The intent is `top_up`."),
+    ("2x", "The derivative is 2x."),
+    ("Paris", "It is _Paris_."),
     ("48 ounces", "3 lb = 48 oz."),
     ("Delivered", "It left with DHL on April 2 and was delivered."),
     ("August 19", "Hi Laura, check-out is on August 19th."),
@@ -153,6 +158,7 @@ RIGHT = [
     (LONG, LONG.replace(" on ", "\non ").rstrip(".")),
 ]
 WRONG = [
+    ("The capital is Paris.", "The capital is Lyon."),
     ("March 14, 2025", "March 14, 2024"),
     ("March 14, 2025", "March 15"),
     ("Tuesday", "Thursday"),
@@ -226,6 +232,17 @@ WRONG = [
     (LONG, ""),
 ]
 OPEN = [
+    ("toxic", '{"toxic": false}'),
+    ("toxic", "Toxic: No"),
+    ("positive", "Label: negative\nReason: despite a positive opening, they hated it."),
+    ("entailment", "non_entailment"),
+    ("top_up", "top_up_failed"),
+    ("support@acme.com", "tech-support@acme.com"),
+    ("sin(x)", "-sin(x)"),
+    ("2x", "2x + 1"),
+    ("The capital is Paris.", "Paris"),
+    ("No, it is not.", "No, we're closed."),
+    ("Hamlet was written by Shakespeare.", "William Shakespeare wrote Hamlet."),
     ("22 square meters", "22 m²"),
     ("No", "It is non-refundable."),
     ("Yes", "Absolutely. They did not stay long."),
@@ -329,7 +346,6 @@ OPEN = [
     ("1 hour 30 minutes", "90 minutes"),
     ("5 m²", "5 square metres"),
     ("0.5", "\\frac{1}{2}"),
-    ("1200", "1{,}200"),
     ("3e8", "3 × 10^8"),
     ("500 BC", "500 BCE"),
     ("yes", "It is allowed."),

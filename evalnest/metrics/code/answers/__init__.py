@@ -34,7 +34,7 @@ def references_of(item: Item) -> list[str]:
 
 def _answer_of(item: Item) -> str:
     """The response without the reasoning that some models put before it."""
-    response = (item.response or "").strip()
+    response = (item.response or "").strip().replace("{,}", ",")  # LaTeX groups digits so.
     return _REASONING("", response).strip() if "<" in response else response
 
 

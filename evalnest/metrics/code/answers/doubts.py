@@ -21,6 +21,7 @@ _DENIED_BEFORE = re.compile(
 _DENIED_AFTER = re.compile(
     r"\s+(?:(?:is|are|was|were|has|had|ca|could|would) ?(?:n?not|n't|never|no longer|wrong|incorrect)"
     r"|used to|ist nicht|n'est pas|no es|değil|नहीं)(?!\w)|\? no\b"
+    r"| ?[:=] ?(?:false|no)(?= ?(?:[.,;\n]|$))"
     r"| ?(?:では[なあ]|じゃ[なあ]|不是|[이가] 아[니닙])"
 ).match
 _CLAUSES = re.compile(r"[,;:!?()\n—，。]|\.(?!\d)| [-–] |\b(?:but|so|because|sondern|mais|sino)\b").split
@@ -51,6 +52,16 @@ _RESULT = re.compile(
     r"(?:\b(?:is|are|equals|makes|gives|get|answer|total|now has|so|therefore|thus|leav\w+)\b|=)\W+\d|=\d"
 ).search
 
+_JOINED_BEFORE = re.compile(r"[^\W\d_]_$").search
+_JOINED_AFTER = re.compile(r"_[^\W\d_]").match
+_ADDRESS_BEFORE = re.compile(r"\w[.+-]$").search
+_IS_TERM = re.compile(r"\d*[xyz](?:\^\d+)?|[a-z]{2,6}\([\w^]+\)").fullmatch
+_OPERATOR_BEFORE = re.compile(r"(?:[\w)] ?[-+/^] ?|-)$").search
+_OPERATOR_AFTER = re.compile(r"\)? ?[-+/^] ?(?:[\d(]|[a-z]\b)").match
+_STATED_LABEL = re.compile(r"(?m)^\W*(?:label|sentiment|class|category|intent|verdict)\W*?:(.+)").search
+
+_FIELDS = re.compile(r"(?m)^\W*\w+\W*?:").findall
+
 _CHOICES = ({"yes", "no"}, {"true", "false"}, set("abcde"), {"i"})
 _EVERYDAY_WORDS = {"no", "a", "i"}
 
@@ -73,6 +84,8 @@ def _is_denied(mention: Mention) -> bool:
 
 
 def _doubt_of_mention(said: WordedText, mention: Mention, due: ReferenceAnswer, query: str) -> str | None:
+    if _is_part_of_expression(said, mention, due):
+        return "inside a longer name or expression"
     before = mention.before.lower()
     if hedge := _HEDGED_BEFORE(before, len(before) - 8) or _HEDGED_AFTER(mention.after.lower()):
         return f"only beside {show(hedge[0].strip(' ,.('))}"
@@ -87,6 +100,15 @@ def _doubt_of_mention(said: WordedText, mention: Mention, due: ReferenceAnswer, 
     )
 
 
+def _is_part_of_expression(said: WordedText, mention: Mention, due: ReferenceAnswer) -> bool:
+    """As of the label top_up_failed, the address tech-support@acme.com or the term 2x + 1."""
+    start, end = mention.place
+    before, after = said.cased[max(start - 4, 0) : start], said.cased[end : end + 6]
+    if _JOINED_BEFORE(before) or _JOINED_AFTER(after) or ("@" in due.text and _ADDRESS_BEFORE(before)):
+        return True
+    return bool(_IS_TERM(due.text) and (_OPERATOR_BEFORE(before) or _OPERATOR_AFTER(after)))
+
+
 def _is_unfulfilled(mention: Mention, clause: str, query: str) -> bool:
     """An order that will be shipped is not shipped, though it may be so on Friday."""
     if not mention.text.islower() or is_number(mention.text):
@@ -99,6 +121,10 @@ def _doubt_of_whole(said: WordedText, places: list[Place], due: ReferenceAnswer)
     rest, (word, *others) = said.folded[places[-1][1] :], due.said.words
     if _CORRECTED(rest) or (not others and is_number(word) and _RESULT(rest)):
         return "but goes on to another answer"
+    if (label := _STATED_LABEL(said.folded)) and due.text.isalpha():
+        is_one_word = len(words(label[1])) == 1
+        if is_one_word and words(label[1]) != due.words and len(_FIELDS(said.folded)) <= 2:
+            return "but states another label"
     if not others and _is_unclear_choice(said, places, word):
         return "but not clearly as its choice"
     # Words leave out what tells x < 5 from x > 5.

@@ -22,6 +22,7 @@ _NEGATION = re.compile(
 _NOTHING = re.compile(r"\b(?:no|nothing|free|any)\b").search
 _ASSENT = re.compile(r"\b(?:y|yes|yeah|yep|true|correct|right|sure|indeed|absolutely|certainly)\b").search
 _UNIT_WORDS = {*units.NAMED, "square", "sq", "cubic"}
+_VERBS = {"is", "are", "was", "were", "has", "have", "had"}
 _POLARITY = {"yes": True, "true": True, "no": False, "false": False}
 
 
@@ -30,7 +31,7 @@ def may_say_the_same(response: WordedText, due: ReferenceAnswer, query: str) -> 
         return _may_agree(response) if is_yes else _NEGATION(response.folded) is not None
     if due.words == ["0"] and _NOTHING(response.folded) and not any(map(is_number, response.words)):
         return True
-    if names_same_option(response, due, query):
+    if names_same_option(response, due, query) or _may_reword_sentence(response, due.said):
         return True
     if _may_be_same_amount(response, due) or notations.have_same_date_or_time(
         response.folded, due.said.folded
@@ -49,6 +50,19 @@ def may_say_the_same(response: WordedText, due: ReferenceAnswer, query: str) -> 
             or _has_part(said, wanted, query)
         )
     )
+
+
+def _may_reword_sentence(said: WordedText, due: WordedText) -> bool:
+    """A reference that is a sentence has more words than a right answer needs."""
+    verb = next((at for at, word in enumerate(due.words) if at and word in _VERBS), None)
+    if verb is None or not said.words or len(due.words) < 3:
+        return False
+    if due.words[0] in _POLARITY:
+        return said.words[0] == due.words[0]
+    point = [at for at in range(verb + 1, len(due.words)) if due.words[at] not in FUNCTION_WORDS]
+    names = [at for at in point if is_number(due.words[at]) or due.cased[due.spans[at][0]].isupper()]
+    is_part = set(said.words) <= set(due.words) and not FUNCTION_WORDS.issuperset(said.words)
+    return is_part or (bool(point) and all(due.words[at] in said.words for at in names or point))
 
 
 def _may_agree(response: WordedText) -> bool:
