@@ -107,7 +107,8 @@ class RunIdentity:
         for name, value in self._fixed.items():
             # A version 1 journal does not say whether it was redacted.
             if before.inputs.get(name, value if name == REDACTION else None) != value:
-                yield f"the {name} changed"
+                older = ", or holds a function, which an older evalnest recorded in another way"
+                yield f"the {name} changed" + ("" if "versions" in before.inputs else older)
         names = [plan.name for plan in self._plans]
         yield from (f"source {name!r} was removed" for name in before.sources if name not in names)
         yield from (f"source {name!r} was added" for name in names if name not in before.sources)
