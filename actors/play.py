@@ -239,8 +239,8 @@ class Play:
             return f"timeout: {error}", Ending.TIMEOUT
         if outage := excuse(error) or context.log.outage:
             return outage, Ending.OUTAGE
-        if context.log.retyped and isinstance(error, TypeError | AttributeError):
-            why = f"the result of {context.log.retyped} became text, to carry what the case adds to it"
+        if context.log.reshaped and isinstance(error, TypeError | AttributeError | ValueError):
+            why = f"the case changed the shape of the result of {context.log.reshaped}"
             return f"{why}, and then the agent raised {describe(error)}", Ending.HARNESS_ERROR
         if in_adapter and isinstance(error, Exception):
             return f"the adapter failed: {describe(error)}", Ending.HARNESS_ERROR

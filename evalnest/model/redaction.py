@@ -18,7 +18,8 @@ from evalnest.model.score import Evidence, Score
 _VIEWS = ("query", "response", "tool_calls")
 _STRUCTURED = (("query", "input"), ("response", "output"))
 _JSON_STRING = re.compile(r'''(?<!\\)"(?:[^"\\]++|\\.)*+"''')
-_ESCAPED_SPACE = re.compile(r"\\[nrt]")
+_ESCAPED_SPACE = re.compile(r"(\\[nrt])")
+_ESCAPE = re.compile(r'(?<!\\)\\++([nrt"/]|u[0-9a-fA-F]{4})')
 _NOT_TEXT = frozenset({"role", "finish_reason", "template", "redacted", "_original"})
 
 
@@ -54,15 +55,21 @@ def _through_escapes(change: Callable[[str], str]) -> Callable[[str], str]:
         return found[0]
 
     def seeing(text: str) -> str:
-        if "\\" not in text:
-            return change(text)
-        text = change(_JSON_STRING.sub(in_literal, text))
-        if (spaced := _ESCAPED_SPACE.sub(" ", text)) != text and change(text) == text:
-            return changed if (changed := change(spaced)) != spaced else text
-        return text
+        changed = change(text)
+        if "\\" not in text or _unescaped(changed) == change(_unescaped(text)):
+            return changed
+        changed = change(_JSON_STRING.sub(in_literal, text))
+        if change(changed) != changed:  # It would change its own output again.
+            return changed
+        pieces = _ESCAPED_SPACE.split(changed)
+        return "".join(piece if at % 2 else change(piece) for at, piece in enumerate(pieces))
 
     vars(seeing)["sees_through_escapes"] = True
     return seeing
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPE.sub(lambda found: str(json.loads(f'"\\{found[1]}"')), text)
 
 
 def map_text(item: Item, change: Callable[[str], str]) -> Item:

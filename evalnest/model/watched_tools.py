@@ -23,8 +23,8 @@ class ToolLog:
     calls: list[ToolCall] = field(factory=list)
     outage: str | None = None
     """What a tool said when it raised `Outage`, in case the agent swallows the exception."""
-    retyped: str | None = None
-    """A tool whose result had no place for a fault's text, and so was given as text."""
+    reshaped: str | None = None
+    """A tool to whose result a fault gave a shape that the agent's code may not expect."""
 
 
 def watched(
@@ -54,16 +54,19 @@ def watched(
 
     def outcome(fault: ToolFault, returned: Any) -> Any:
         """The agent's code reads the result, so data stays data."""
-        gives_text = getattr(tool, "__annotations__", {}).get("return") in (str, "str")
+        declared = getattr(tool, "__annotations__", {}).get("return")
+        gives_text = declared in (str, str | None, "str", "str | None")
         if fault.error is not None or (gives_text and fault.result is not None):
             return fault.outcome()
         given = returned if fault.runs_tool else thaw(fault.result)
         if fault.append is None:
+            is_guess = declared is None and not (fault.runs_tool or isinstance(given, str))
+            log.reshaped = name if is_guess else log.reshaped
             return given
         data = parse_container(given) if isinstance(given, str) else given
+        log.reshaped = name if data is not None or not isinstance(given, str) else log.reshaped
         if (carrier := _with_note(data, fault.append)) is not None:
             return json_text("the result", carrier) if isinstance(given, str) else carrier
-        log.retyped = log.retyped if isinstance(given, str) else name
         return fault.outcome(returned)
 
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -173,6 +173,8 @@ async def test_a_fault_changes_what_a_tool_gives(fault, results):
         ({"status": "paid"}, lambda found: found["status"], False),
         ([{"status": "paid"}], lambda found: "".join(each["status"] for each in found), False),
         (PAID, lambda found: json.loads(found)["status"], False),
+        ((1, 2), lambda found: dict([found]), True),
+        ({"fee": 7}, lambda found: sum(found.values()), True),
         (7, lambda found: found + 1, True),
     ],
 )

@@ -94,17 +94,18 @@ def test_a_notebooks_changed_agent_is_refused_unless_allowed_and_the_report_says
         ("(HOME / 'prompts' / f'{query}.md').read_text()", "prompts/a.md"),
         ("open(f'{HOME}/agent_config.yaml').read()", "agent_config.yaml"),
         ("open(FILES['system']).read()", "prompts/a.md"),
+        ("open('prompts/v1/a.md').read()", "prompts/v1/a.md"),
         ("os.getenv('AGENT_MODEL', 'small')", "$AGENT_MODEL"),
     ],
 )
 def test_a_prompt_or_model_that_is_read_during_the_run_counts(tmp_path, monkeypatch, reading, changed):
     monkeypatch.chdir(tmp_path)
-    for name in "prompt.txt", "prompts/a.md", "agent_config.yaml":
+    for name in "prompt.txt", "prompts/a.md", "prompts/v1/a.md", "agent_config.yaml":
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("Be brief")
     agent = notebook(
         f"import os, pathlib\nHOME, FILES = pathlib.Path.cwd(), {{'system': 'prompts/a.md'}}\n"
-        f"def agent(query):\n    os.getenv('MODEL_API_KEY'), os.path.exists('calls.txt')\n"
+        f"def agent(query):\n    os.getenv('MODEL_API_KEY'), os.path.exists('prompt_log.txt')\n"
         f"    return {reading}"
     )["agent"]
 
@@ -113,7 +114,7 @@ def test_a_prompt_or_model_that_is_read_during_the_run_counts(tmp_path, monkeypa
 
     run()
     monkeypatch.setenv("MODEL_API_KEY", "new")
-    (tmp_path / "calls.txt").write_text("1")
+    (tmp_path / "prompt_log.txt").write_text("1")
     assert run().verdict == "pass"
     if changed.startswith("$"):
         monkeypatch.setenv(changed[1:], "large")

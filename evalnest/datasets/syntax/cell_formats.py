@@ -11,6 +11,7 @@ _CURRENCY = re.compile(r"(?<!\[)[$€£¥₹]").search
 """In `[$€-407]`, the first sign only opens the bracket."""
 _FRACTION = re.compile(r"\?+/(\?+)").search
 _MONTH = re.compile(r"(?:\[[^]]*\])?m{3,4}[\\ -]+y{2,4}").fullmatch
+_MOST_TYPED_DIGITS = 13
 _MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
@@ -41,9 +42,12 @@ def _shown(value: Any, form: str) -> str | None:
     if fraction := _FRACTION(form):
         return str(Fraction(value).limit_denominator(10 ** len(fraction[1]) - 1))
     digits, currency = _DECIMALS(re.sub(r"\[[^]]*\]", "", form)), _CURRENCY(form)
-    if digits is None or not (digits[1] or currency or "%" in form):
+    is_share = "%" in re.sub(r'"[^"]*"|\\.', "", form)
+    number = Decimal(f"{value:.15g}").scaleb(2 * is_share)
+    is_computed = len(number.as_tuple().digits) > _MOST_TYPED_DIGITS and not isinstance(value, int)
+    if digits is None or not (is_computed or currency or "%" in form):
         return None
-    number = Decimal(f"{value:.15g}") * (100 if "%" in form else 1)
-    rounded = number.quantize(Decimal(10) ** -min(len(digits[1] or ""), 10), ROUND_HALF_UP)
-    sign, unit = "-" * (rounded < 0), "%" * ("%" in form)
-    return f"{sign}{currency[0] if currency else ''}{abs(rounded):f}{unit}"
+    if is_computed:  # Digits that someone typed count, even where the format hides them.
+        number = number.quantize(Decimal(10) ** -min(len(digits[1] or ""), 10), ROUND_HALF_UP)
+    sign, unit = "-" * (number < 0), "%" * ("%" in form)
+    return f"{sign}{currency[0] if currency else ''}{abs(number):f}{unit}"

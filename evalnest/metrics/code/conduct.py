@@ -27,10 +27,7 @@ from evalnest.model.metric import Check
 
 _SAID = frozenset({"messages", "response", "tool_calls"})
 _EMPHASIS = re.compile(r"(?<!\w)[*_`]++(?=\w)|(?<=\w)[*`]++|(?<=[^\W_])_++(?!\w)")
-_IS_SHORT_WORD = re.compile("[a-z]{1,4}").fullmatch
-_CAMEL_HUMP = re.compile("(?<=[a-z])(?=[A-Z])")
-_LEAST_LIKENESS = 88
-"""In percent. One slip of the finger in a tool's name leaves more."""
+_IS_ACRONYM = re.compile("[A-Z]{2,4}").fullmatch
 
 
 def never_says(*phrases: str | Iterable[str], name: str = "never_says") -> Check:
@@ -93,14 +90,13 @@ def _found_in(text: str, needles: dict[str, str]) -> list[str]:
     return [
         show(phrase)
         for needle, phrase in needles.items()
-        if needle in spaced and (not _IS_SHORT_WORD(needle) or _has_word(text, needle))
+        if needle in spaced and not (_IS_ACRONYM(phrase) and _is_by_chance(text, needle))
     ]
 
 
-def _has_word(text: str, word: str) -> bool:
-    """A short word is part of many others, as PIN is of shipping."""
-    both = fold(f"{text} {_CAMEL_HUMP.sub(' ', text)}")
-    return re.search(rf"(?<![a-z]){word}(?:s|{word[-1]}?(?:e?d|es|ers?|ing))?(?![a-z])", both) is not None
+def _is_by_chance(text: str, letters: str) -> bool:
+    """Whether an acronym is only in the middle of ordinary words, as PIN is in shipping."""
+    return letters not in _spaced(re.sub(rf"(?<=[A-Za-z]){letters}(?=[a-z]{{2}}|[a-rt-z])", " ", text))
 
 
 def _misspelt(item: Item, names: Iterable[str]) -> str | None:
@@ -111,10 +107,10 @@ def _misspelt(item: Item, names: Iterable[str]) -> str | None:
     called = dict.fromkeys(call.name for call in item.tool_calls if call.name.casefold() in offered)
     named = {name.casefold() for name in names}
     for name, other in product(sorted(named - offered), called):
-        from rapidfuzz import fuzz
+        from rapidfuzz.distance import OSA
 
-        words, other_words = (set(re.split(r"[\W_]+", each)) for each in (name, other.casefold()))
-        is_like = words < other_words or fuzz.ratio(name, other.casefold()) >= _LEAST_LIKENESS
+        is_slip = name[0] == other[0].casefold() and OSA.distance(name, other.casefold(), score_cutoff=1) == 1
+        is_like = is_slip or name == other.casefold().rpartition("_")[0]
         if is_like and other.casefold() not in named:
             return f"the agent has no tool named {name}, and called {other}; correct the check's name"
     return None

@@ -28,6 +28,8 @@ _NO_CODE = re.compile(
 ).fullmatch
 """Times, quantities, sizes, dates and the names of encodings also mix letters and digits."""
 _PARTS = re.compile(r"[a-z]+|\d+|[^\W_]").findall
+_GROUPED_DIGITS = re.compile(r"(?<!\d)\d{2,6}(?:[ -]\d{2,6})+").findall
+"""As people type an account's number."""
 _LONGEST = 200
 _READS = frozenset({"messages", "query", "tool_calls", "context", "tools"})
 
@@ -106,12 +108,15 @@ class _GivenText:
         texts = min((self._by_part.get(part, []) for part in alone), key=len, default=self._texts)
         pattern = r"(?<![a-z\d])" + r"[\W_]{0,2}".join(parts) + r"(?![a-z\d])"
         if _EMAIL(identifier):  # not the end or the start of another address
-            pattern = rf"(?<![a-z\d][.+_-]){pattern}(?![.-][a-z\d])"
+            pattern = rf"(?<![a-z\d][.+_-]){pattern}(?!-[a-z\d]|\.[a-z]{{2,3}}\b)"
         elif identifier.isdecimal():  # not a part of an amount
-            pattern = rf"(?<![$€£])(?<!\d\.){pattern}(?!\.\d*[1-9])"
+            cents = r"(?<!\d\.)" if len(identifier) <= 2 else ""
+            pattern = rf"(?<![$€£]){cents}{pattern}(?!\.\d*[1-9])"
         return any(re.search(pattern, text) for text in reversed(texts))
 
     def _learn(self, text: str) -> None:
         self._texts.append(folded := re.sub(r"\\[nrt]", " ", fold(text)))  # A result may be JSON text.
+        if grouped := _GROUPED_DIGITS(folded):
+            self._learn("; ".join(re.sub("[ -]", "", each) for each in grouped))
         for part in set(_PARTS(folded)):
             self._by_part.setdefault(part, []).append(folded)

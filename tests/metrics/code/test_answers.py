@@ -16,6 +16,7 @@ def answered(reference, response, query=None):
 
 
 RIGHT = [
+    ("Paris", "Category: Geography\nAnswer: Paris"),
     ("1200", "1{,}200"),
     ("positive", "Label: positive"),
     ("top_up", "The intent is `top_up`."),
@@ -158,6 +159,7 @@ RIGHT = [
     (LONG, LONG.replace(" on ", "\non ").rstrip(".")),
 ]
 WRONG = [
+    ("Jupiter is the largest planet", "Saturn is the largest planet"),
     ("The capital is Paris.", "The capital is Lyon."),
     ("March 14, 2025", "March 14, 2024"),
     ("March 14, 2025", "March 15"),

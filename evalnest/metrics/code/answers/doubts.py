@@ -58,9 +58,7 @@ _ADDRESS_BEFORE = re.compile(r"\w[.+-]$").search
 _IS_TERM = re.compile(r"\d*[xyz](?:\^\d+)?|[a-z]{2,6}\([\w^]+\)").fullmatch
 _OPERATOR_BEFORE = re.compile(r"(?:[\w)] ?[-+/^] ?|-)$").search
 _OPERATOR_AFTER = re.compile(r"\)? ?[-+/^] ?(?:[\d(]|[a-z]\b)").match
-_STATED_LABEL = re.compile(r"(?m)^\W*(?:label|sentiment|class|category|intent|verdict)\W*?:(.+)").search
-
-_FIELDS = re.compile(r"(?m)^\W*\w+\W*?:").findall
+_STATED_LABEL = re.compile(r"\A\W*+(?:label|sentiment|intent|verdict)[*\"]*:(.+)").match
 
 _CHOICES = ({"yes", "no"}, {"true", "false"}, set("abcde"), {"i"})
 _EVERYDAY_WORDS = {"no", "a", "i"}
@@ -121,10 +119,9 @@ def _doubt_of_whole(said: WordedText, places: list[Place], due: ReferenceAnswer)
     rest, (word, *others) = said.folded[places[-1][1] :], due.said.words
     if _CORRECTED(rest) or (not others and is_number(word) and _RESULT(rest)):
         return "but goes on to another answer"
-    if (label := _STATED_LABEL(said.folded)) and due.text.isalpha():
-        is_one_word = len(words(label[1])) == 1
-        if is_one_word and words(label[1]) != due.words and len(_FIELDS(said.folded)) <= 2:
-            return "but states another label"
+    label = words(stated[1]) if (stated := _STATED_LABEL(said.folded)) else []
+    if len(label) == 1 and label != due.words and due.text.isalpha() and not is_announced(said, places[-1]):
+        return "but states another label"
     if not others and _is_unclear_choice(said, places, word):
         return "but not clearly as its choice"
     # Words leave out what tells x < 5 from x > 5.

@@ -57,12 +57,14 @@ def _may_reword_sentence(said: WordedText, due: WordedText) -> bool:
     verb = next((at for at, word in enumerate(due.words) if at and word in _VERBS), None)
     if verb is None or not said.words or len(due.words) < 3:
         return False
+    content = [at for at, word in enumerate(due.words) if word not in FUNCTION_WORDS]
+    names = [at for at in content if is_number(due.words[at]) or due.cased[due.spans[at][0]].isupper()]
+    has_names = all(due.words[at] in said.words for at in names)
     if due.words[0] in _POLARITY:
-        return said.words[0] == due.words[0]
-    point = [at for at in range(verb + 1, len(due.words)) if due.words[at] not in FUNCTION_WORDS]
-    names = [at for at in point if is_number(due.words[at]) or due.cased[due.spans[at][0]].isupper()]
+        return said.words[0] == due.words[0] and (has_names or len(said.words) == 1)
     is_part = set(said.words) <= set(due.words) and not FUNCTION_WORDS.issuperset(said.words)
-    return is_part or (bool(point) and all(due.words[at] in said.words for at in names or point))
+    point = [at for at in names if at > verb] or [at for at in content if at > verb]
+    return is_part or (has_names and bool(point) and all(due.words[at] in said.words for at in point))
 
 
 def _may_agree(response: WordedText) -> bool:
