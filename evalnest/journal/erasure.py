@@ -9,6 +9,7 @@ from pathlib import Path
 
 from evalnest.journal.bodies import ERASED
 from evalnest.journal.chain import remove_bodies
+from evalnest.journal.echoes import echo_positions, failures_of, without_echoes
 from evalnest.journal.files import failing_as
 from evalnest.journal.format import LOCK_WAIT, Erasure, Record
 from evalnest.journal.labels import erase_labels
@@ -45,14 +46,19 @@ def _replace(store: Store, positions: list[int], names: GroupNames, path: Path) 
     fresh = [each for each in found if each.item.unreadable != ERASED]
     # First, while their ids are still known.
     erase_labels(path, {str(each.item.id): stand_in_id(each) for each in fresh})
+    failures = failures_of(fresh)
+    echoing = sorted(echo_positions(db, failures) - {*positions})
+    touched = [json.dumps([*positions, *echoing])]
     # An outcome may have outlived its item under retention, and then no one can tell whose it is.
     query = f"""
         SELECT number FROM records WHERE body IS NOT NULL
         AND ({_AT} OR (position IS NOT NULL AND position NOT IN (SELECT position FROM items)))
     """
-    numbers = tuple(number for (number,) in db.execute(query, values))
-    owners = db.execute(f"SELECT owner, position FROM items WHERE {_AT}", values).fetchall()
+    numbers = tuple(number for (number,) in db.execute(query, touched))
+    owners = db.execute(f"SELECT owner, position FROM items WHERE {_AT}", touched).fetchall()
     records = [record for stored in found for record in stand_in(stored, names)]
+    for stored in list(store.contents.items(f"i.{_AT}", [json.dumps(echoing)])):
+        records += without_echoes(stored, failures)
     store.append([*records, Record("erasure", None, None, "", Erasure(len(fresh), numbers), time.time())])
     db.executemany("UPDATE items SET owner = ? WHERE position = ?", owners)
     remove_bodies(db, numbers)

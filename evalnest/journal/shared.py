@@ -36,6 +36,7 @@ class SharedJournal(JournalFile):
         self.sources = SourceCatalog(())
         """As of the last `adopt`."""
         self._since_pruning = limit
+        self._inode = 0
         self._refusal: tuple[float, JournalError] | None = None
 
     def join(self) -> None:
@@ -53,7 +54,7 @@ class SharedJournal(JournalFile):
             spent = time.process_time() - began
             self._refusal = (time.monotonic() + 20 * spent, error) if spent > 0.1 else None
             raise
-        self._owner, self._store = owner, None
+        self._owner, self._store, self._inode = owner, None, self._current_inode()
         self.first_position = 0 if fresh else owner * POSITIONS
         with suppress(OSError):
             self.path.with_name(UNRECORDED).unlink()
@@ -62,6 +63,8 @@ class SharedJournal(JournalFile):
         """With `last`, this process also goes off the list of writers."""
         if not self._owner:
             self.join()
+        if self._current_inode() != self._inode:
+            raise JournalError(f"{self.path} was deleted or replaced; restart the service")
         with self.transaction() as store:
             store.append(records := timed(records))
             self._since_pruning += sum([each.kind == "item" for each in records])
@@ -86,9 +89,15 @@ class SharedJournal(JournalFile):
 
     def mark_loss(self) -> None:
         """Leave a trace of lost records, if the journal does not even know of this process."""
-        if not self._owner:
+        if not self._owner or self._current_inode() != self._inode:
             with suppress(OSError):
                 self.path.with_name(UNRECORDED).touch(0o600)
+
+    def _current_inode(self) -> int:
+        """SQLite would go on writing to a file that has lost its name."""
+        with suppress(OSError):
+            return self.path.stat().st_ino
+        return 0
 
     def _check_file(self) -> None:
         """A file that is damaged, newer or a batch's is not opened for writing."""

@@ -8,7 +8,7 @@ from attrs import evolve
 from evalnest.journal.bodies import ERASED, without_text
 from evalnest.journal.contents import StoredItem
 from evalnest.journal.format import Record
-from evalnest.model import Item, Message, Step, Telemetry, Workflow
+from evalnest.model import Item, Message, Outcome, Step, Telemetry, Workflow
 from evalnest.model.splitting import agent_views
 
 _PREFIX = "erased-"
@@ -71,12 +71,15 @@ def stand_in(stored: StoredItem, names: GroupNames) -> Iterator[Record]:
     yield Record("item", position, turn, ":".join(stored.outcomes), bare, stored.time)
     for source, outcome in stored.outcomes.items():
         if outcome is not None:
-            version = (stored.versions or {}).get(source)
             if outcome.agents:
                 renamed = {agents[name]: part for name, part in outcome.agents.items() if name in agents}
                 outcome = evolve(outcome, agents=renamed)
-            name = f"{source}:{version}" if version else source
-            yield Record("outcome", position, turn, name, without_text(outcome, item=bare), stored.time)
+            yield outcome_record(stored, source, without_text(outcome, item=bare))
+
+
+def outcome_record(stored: StoredItem, source: str, outcome: Outcome) -> Record:
+    version = (stored.versions or {}).get(source)
+    return Record("outcome", *stored.key, f"{source}:{version}" if version else source, outcome, stored.time)
 
 
 def _step(agent: str, *, crashed: bool) -> Step:

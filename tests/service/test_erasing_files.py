@@ -15,6 +15,7 @@ from evalnest import (
     load_cases,
     load_report,
     open_service,
+    verify,
 )
 
 MARKER = "xq7marker"
@@ -113,3 +114,24 @@ def test_a_report_loses_an_item_that_retention_has_dropped(tmp_path):
     assert MARKER in (tmp_path / "report.html").read_text()
     erase(tmp_path, of_user_7)
     assert MARKER not in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("restarts", [0, 1])
+def test_an_exception_that_quoted_the_item_leaves_the_scores_of_others(tmp_path, restarts):
+    def moderation(item):
+        if "Zelda" in item.query:
+            raise ConnectionError(f"cannot reach /moderate?text={item.query}")
+        return True
+
+    with open_service([moderation], journal=tmp_path) as service:
+        for query in ["I am Zelda"] * 5 + ["Hi"] * 20:
+            result = service.submit(Item(query=query, response="Hi")).result_sync(30)
+    assert "Zelda" in result.scores["local:moderation"].reason
+    for _ in range(restarts):
+        with open_service([moderation], journal=tmp_path):
+            pass
+    before, head = load_report(tmp_path).overall, verify(tmp_path)
+    assert erase(tmp_path, lambda item: "Zelda" in item.query) == 5
+    assert not any(b"Zelda" in file.read_bytes() for file in tmp_path.iterdir())
+    assert verify(tmp_path, head) and load_report(tmp_path).overall == before
+    assert [each.item.query for each in load_report(tmp_path).items].count("Hi") == 20
