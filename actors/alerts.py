@@ -11,7 +11,7 @@ from attrs import define, frozen
 
 from evalnest.kernel import Place, place_of
 from evalnest.model import ItemResult, UsageError, Verdict
-from evalnest.model.events import Event, ItemSettled, LossNoted
+from evalnest.model.events import Event, ItemSettled, LossNoted, SourceSettled
 
 EVIDENCE = math.log(1000)
 """The log of the likelihood ratio that is beyond chance. It is high, since every item is another look."""
@@ -141,7 +141,10 @@ class _Watch:
 
     def changes(self, event: Event) -> Iterator[Alert]:
         """An alert counts as given only once the next is asked for."""
-        if isinstance(event, ItemSettled):
+        if isinstance(event, SourceSettled) and self._is_watched(event):
+            weights = {event.source: event.weight}
+            failures, losses = self._shares(ItemResult(event.item, event.scores, Verdict.PASS, {}, weights))
+        elif isinstance(event, ItemSettled) and not self._was_counted(event.result):
             failures, losses = self._shares(event.result)
         elif isinstance(event, LossNoted):
             failures, losses = _Share(), _Share(*[event.count] * 4)
@@ -156,6 +159,16 @@ class _Watch:
                 self._retry_at = now + RETRY_AFTER
                 yield self._alert(problem, not firing, share)
                 self._firing[problem], self._retry_at = not firing, now
+
+    def _is_watched(self, event: SourceSettled) -> bool:
+        """One metric is watched as its source settles, so that a slow source delays no alert on it."""
+        if any(self._metric in (key, key.partition(":")[2]) for key in event.scores):
+            self._has_metric[event.source] = True
+        return self._metric is not None and self._has_metric.get(event.source, False)
+
+    def _was_counted(self, result: ItemResult) -> bool:
+        sources = {*(result.weights or ()), *[key.partition(":")[0] for key in result.scores]}
+        return self._metric is not None and any(map(self._has_metric.get, sources))
 
     def _shares(self, result: ItemResult) -> tuple[_Share, _Share]:
         """What the item adds to the failures and to the losses."""

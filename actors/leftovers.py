@@ -52,9 +52,8 @@ class Leftovers:
                 self._skip(stored.key, name)
         if any(name in branches for name in owed):
             same = [name for name in branches if versions.get(name) == self._ledger.sources[name].version]
-            await self._splitter.send(
-                Restore([stored._replace(outcomes={name: stored.outcomes[name] for name in same})])
-            )
+            kept = dict.fromkeys(owed) | {name: stored.outcomes[name] for name in same}
+            await self._splitter.send(Restore([stored._replace(outcomes=kept)], adopted=True))
             with self._intake.lock:
                 self._intake.adopted += 1
                 self._intake.promised.update([] if stored.key[1] else list(branches))

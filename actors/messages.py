@@ -130,6 +130,8 @@ class Restore(_Frozen, frozen=True):
     stored: Sequence[StoredItem]
     original: Item | None = None
     """The input, if it is a recorded run, for checks that need what was redacted."""
+    adopted: bool = False
+    """Whether another process stored it. What that left unscored it had sampled in, so no draw is made."""
 
 
 class Offer(_Frozen, frozen=True):

@@ -93,6 +93,8 @@ class ServicePipeline(Pipeline):
         self._losses, self._built_in = Losses(), os.getpid()
         self._early_losses: dict[str, Loss] = {}
         """Those from before the journal was open."""
+        self.recorded_calls: set[object] = set()
+        """The calls of recorded agents that have not ended."""
         self._process: int | None = None
         self._retention, self._drain = retention, drain
         self._closing: Promise[None] = Promise()
@@ -193,6 +195,8 @@ class ServicePipeline(Pipeline):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._losses.keep_telling, self._reporter.ref)
             complete = await self._work_until_drained()
+            if running := len(self.recorded_calls):
+                self.note_loss("recorded calls were still running when the service closed", running)
             nursery.cancel_scope.cancel()
         with trio.move_on_after(REST):
             await self._losses.tell(self._reporter.ref)

@@ -177,7 +177,8 @@ class SplitterActor:
             for branch in branches:
                 outcome = stored.outcomes.get(branch.name)
                 if outcome is None or outcome.leaves == () or not branch.plan.applies_to(key):
-                    self._jobs[branch].append(self._sampled(job, branch.plan))
+                    drawn = message.adopted and branch.name in stored.outcomes
+                    self._jobs[branch].append(self._sampled(job, branch.plan, drawn=drawn))
                 elif outcome.leaves is not None:
                     known = branch.plan.for_item(key).known_leaves(outcome)
                     self._jobs[branch].append(replace(job, weight=outcome.weight, leaves=known))
@@ -185,7 +186,7 @@ class SplitterActor:
                     finished[branch.name] = outcome
             self._entries.append(Entry(key, stored.item, names, stored=finished))
 
-    def _sampled(self, job: Job, plan: CompiledSource) -> Job:
+    def _sampled(self, job: Job, plan: CompiledSource, *, drawn: bool = False) -> Job:
         """The job with its weight, or with its outcome if there is nothing to run."""
         item, sample = job.item, plan.source.sample
         if not plan.applies_to(job.key):
@@ -198,9 +199,9 @@ class SplitterActor:
             except Exception as error:
                 why = f"the sample function failed: {self._describe(error)}"
                 return job.settled(evolve(plan.skipped(Cause.ERROR, why), leaves=()))  # a resume draws again
-            if self._draw(plan.name, job.key) >= chance:
+            if not drawn and self._draw(plan.name, job.key) >= chance:
                 return job.settled(SAMPLED_OUT)
-            job = replace(job, weight=1 / chance)
+            job = replace(job, weight=1 / (chance or 1))
         if item.error is not None and item.response is None and not item.response_messages:
             why = "the agent failed and left no response"
             return job.settled(unmeasured(plan.for_item(job.key).keys, why, job.weight))

@@ -59,6 +59,8 @@ class Supervisor:
                     fatal.append(failure)
                     nursery.cancel_scope.cancel()
                     return
+            if scope.cancelled_caught and (unread := child.statistics().waiting):
+                log.warning("%s was stopped with %d messages unread; give it more grace", child.name, unread)
             child.abandon()
             self._children.remove(child)
             del running[child]

@@ -41,7 +41,10 @@ class _Observed:
         return chunk
 
 
-def record(agent: Function, submit: Callable[[Item], object], query: str | None = None) -> Function:
+def record(
+    agent: Function, submit: Callable[[Item], object], running: set[object], query: str | None
+) -> Function:
+    """`running` holds a member for each call that has not ended."""
     cases = _CaseReader(agent, query)
 
     @contextmanager
@@ -51,12 +54,16 @@ def record(agent: Function, submit: Callable[[Item], object], query: str | None 
         seen, began = _Observed(), time.perf_counter()
         seen.chunks = TextStream() if stream else None
         case = cases.read(args, kwargs)  # now, since the agent may go on to append to its messages
+        running.add(seen)
         try:
             yield seen
         except BaseException as error:
             submit(_item(case, seen, error, time.perf_counter() - began))
             raise
-        submit(_item(case, seen, None, time.perf_counter() - began))
+        else:
+            submit(_item(case, seen, None, time.perf_counter() - began))
+        finally:
+            running.discard(seen)
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         with observing(args, kwargs) as seen:

@@ -24,6 +24,7 @@ from evalnest.model.errors import describe
 from evalnest.model.events import Event
 from evalnest.model.redaction import TextRule
 from evalnest.model.splitting import Split
+from evalnest.transcripts.records import with_stated_answer
 
 MAX_ITEM_SIZE = 4_000_000
 
@@ -142,7 +143,9 @@ class Service(PipelineHandle[ServicePipeline]):
         The query is the argument that `query` names, or else one with a usual name such as `query` or
         `messages`, or else the only one that could be. Raises `UsageError` if `query` names no argument.
         """
-        return partial(self.record, query=query) if agent is None else record(agent, self.submit, query)
+        if agent is None:
+            return partial(self.record, query=query)
+        return record(agent, self.submit, self._pipeline.recorded_calls, query)
 
     def add_label(
         self,
@@ -199,7 +202,7 @@ class Service(PipelineHandle[ServicePipeline]):
     def _checked(self, given: Any) -> tuple[Item, int]:
         """The item to score, and about how many bytes it takes."""
         try:
-            item = given if isinstance(given, Item) else Item.from_messages(given)
+            item = given if isinstance(given, Item) else Item.from_messages(with_stated_answer(given))
             if (size := measure(item, self._max_item_size)).characters <= self._max_item_size:
                 return item, size.bytes
             why = f"the item is over the size limit of {self._max_item_size:,} characters"

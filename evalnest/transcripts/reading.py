@@ -7,7 +7,7 @@ from evalnest.transcripts.builder import TranscriptBuilder
 from evalnest.transcripts.coerce import describe_shape
 from evalnest.transcripts.formats.content import read_content
 from evalnest.transcripts.messages import TRACE_FORMATS, check_format, read_into
-from evalnest.transcripts.records import StoredConversation, find_conversation
+from evalnest.transcripts.records import StoredConversation, find_conversation, with_stated_answer
 from evalnest.transcripts.tools import read_tools
 from evalnest.transcripts.traces import holds_spans, is_platform_record, trace_fields
 from evalnest.transcripts.usage import read_usage
@@ -49,6 +49,7 @@ def read_item(raw: Any, *, format: str | None = None, **fields: Any) -> Item:
 
 def read_reply(raw: Any) -> Reply:
     """What an agent returned: a transcript, one trace or an item. Raises as `read_item` does."""
+    raw = with_stated_answer(raw)
     if not isinstance(raw, Item) and (found := _find(raw, None)) is not None and not found.outage:
         return Reply(**_item_fields(found, None))
     item = raw if isinstance(raw, Item) else read_item(raw)

@@ -13,6 +13,7 @@ _HOLDERS = ("messages", "conversation", "conversations", "transcript", "trajecto
 _REQUESTS = ("request", "request_body", "body", "inputs", "input")
 _RESPONSES = ("response", "response_body", "outputs", "output")
 _TEXTS = ("output", "output_text", "answer", "text", "content")
+_STATED = ("final_answer", "final_response", "answer", "reply", "generation")
 _SYSTEM = ("system", "instructions", "system_prompt")
 _TOOLS = ("tools", "functions", "tool_definitions")
 _USAGE = ("usage", "usage_details")
@@ -64,6 +65,15 @@ def find_conversation(raw: Any) -> StoredConversation | None:
         return StoredConversation(raw) if not raw or are_messages(raw) else None
     record = fields_of(raw)
     return _exchange(record) or _response(raw) or _request(record)
+
+
+def with_stated_answer(returned: Any) -> Any:
+    """A live agent's state may hold its answer beside its messages. In a file, that may be a reference."""
+    if type(returned) is dict and "messages" in returned and _ANSWERS.isdisjoint(returned):
+        answer = first(returned, *_STATED)
+        if answer and isinstance(answer, str):
+            return {**returned, "response": answer}
+    return returned
 
 
 def _exchange(record: Fields) -> StoredConversation | None:

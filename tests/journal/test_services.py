@@ -3,12 +3,14 @@
 import json
 import logging
 import resource
+import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -281,3 +283,43 @@ def test_a_trend_is_not_whole_after_the_last_record_of_a_service_that_has_not_en
         until(lambda: load_report(tmp_path).items)
         assert not load_report(tmp_path).trend(timedelta(hours=1))[-1].complete
     assert load_report(tmp_path).trend(timedelta(hours=1))[-1].complete
+
+
+def test_a_journal_that_is_replaced_under_a_service_hides_no_loss(tmp_path):
+    with open_service(OK, journal=(folder := tmp_path / "live")) as service:
+        shutil.rmtree(folder)
+        serve(folder, "ok")
+        service.submit(Item(response="no"))
+        until(lambda: service.statistics().journal_lost)
+    assert load_report(folder).verdict == "inconclusive"
+
+
+def test_a_recorded_call_that_outlives_its_service_is_a_loss(tmp_path):
+    with open_service(OK, journal=tmp_path) as service:
+
+        @service.record
+        def agent(query):
+            yield "ok"
+
+        list(agent("whole"))
+        next(unfinished := agent("cut short"))
+    unfinished.close()
+    assert load_report(tmp_path).verdict == "inconclusive"
+
+
+def test_what_a_stopped_service_owed_is_not_sampled_again(tmp_path):
+    hangs = threading.Event()
+
+    def safe(item):
+        return hangs.wait(30) and False
+
+    sources = [Source("safety", [metrics.function(safe, version="1")], sample=1e-9)]
+    with open_service(sources, journal=tmp_path / "live", drain=0) as service:
+        service.check_sync(Item(response="bad"), budget=0)
+        until(lambda: load_report(tmp_path / "live").items)
+        with closing(sqlite3.connect(tmp_path / "live/journal.sqlite")) as db:  # what a kill would leave
+            db.execute("VACUUM INTO ?", [str(tmp_path / "journal.sqlite")])
+        hangs.set()
+    with open_service(sources, journal=tmp_path):
+        until(lambda: load_report(tmp_path).overall.failed)
+    assert load_report(tmp_path).verdict == "fail"

@@ -1,4 +1,5 @@
 import random
+import threading
 import time
 
 import pytest
@@ -119,3 +120,15 @@ def test_sampling_hides_no_unknown_metric_and_dilutes_no_rate():
     assert not alerts_of([GOOD] * 100, sources, metric="contains")
     (low,) = alerts_of([BAD] * 1000, Source("some", [BOOKED], sample=0.1))
     assert (low.problem, low.rate) == ("pass_rate", 0)
+
+
+def test_a_slow_source_delays_no_alert_on_anothers_metric():
+    alerted, release = threading.Event(), threading.Event()
+    sources = [Source("local", [BOOKED]), Source("slow", [lambda item: release.wait(30)], required=False)]
+    sink = alert_sink(lambda alert: alerted.set(), min_pass_rate=0.9, metric="contains")
+    with open_service(sources, sinks=[sink]) as service:
+        for _ in range(30):
+            service.submit(BAD)
+        in_time = alerted.wait(20)
+        release.set()
+    assert in_time
