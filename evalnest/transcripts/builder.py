@@ -236,6 +236,7 @@ def _without_thinking(text: str) -> tuple[str, str]:
     """Inline reasoning and the answer. Either tag may be missing: unsent, or cut off."""
     thought, closed, answer = text.partition("</think>")
     opened = thought.lstrip().startswith("<think>")
-    if not opened and (not closed or "<think>" in thought):
+    is_quoted = "<think>" in thought or (thought.endswith(("`", '"', "'")) and answer[:1] == thought[-1])
+    if not opened and (not closed or is_quoted):
         return "", text
     return thought.strip().removeprefix("<think>").strip(), answer.lstrip()

@@ -40,6 +40,8 @@ class PendingCall(Struct, eq=False):
                 flagged, self.inferred = ToolOutcome.ERROR, True
             else:
                 flagged = ToolOutcome.OK
+        elif result is not None and looks_denied(result):  # LangChain flags a refusal as an error.
+            flagged = ToolOutcome.NOT_RUN
         self.result, self.outcome = result, flagged
 
     def finish(self) -> ToolCall:

@@ -130,3 +130,11 @@ def test_a_formatted_answer_is_read_as_it_is_shown_and_metadata_exactly(book, va
 
     (item,) = load_items(book([["query", "expected", "share"], ["Q", value, 0.125]], edit=edit))
     assert (item.expected_output, item.metadata) == (shown, {"share": 0.125})
+
+
+def test_a_typed_parquet_reference_reads_as_it_was_written(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    columns = {"2024-01-05": pandas.to_datetime(["2024-01-05"]), "0.1": pandas.Series([0.1], dtype="float32")}
+    for text, column in columns.items():
+        pandas.DataFrame({"query": ["Q"], "expected": column}).to_parquet(file := tmp_path / "a.parquet")
+        assert [item.expected_output for item in load_items(file)] == [text]

@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from evalnest.datasets import load_cases, load_items
-from evalnest.model import ExpectedCall, InputError
+from evalnest.model import ExpectedCall, InputError, Item
 
 USER, ANSWER = {"role": "user", "content": "Renew 8"}, {"role": "assistant", "content": "Done"}
 HEADER = {"status": "success", "eval": {"task": "desk", "model": "m"}}
@@ -285,3 +285,47 @@ def test_a_second_column_of_references_is_named(tmp_path, caplog):
 def test_a_count_of_checks_is_metadata(tmp_path):
     (file := tmp_path / "a.csv").write_text("query,checks\nQ,3\n")
     assert [case.metadata for case in load_cases(file)] == [{"checks": 3}]
+
+
+def test_a_refusal_that_is_flagged_as_an_error_did_not_run(save):
+    asked = {"type": "ai", "content": "", "tool_calls": [{"id": "c", "name": "refund", "args": {}}]}
+    told = {"type": "tool", "tool_call_id": "c", "status": "error"}
+    told["content"] = "User rejected the tool call for `refund` with id c"
+    (item,) = load_items(
+        save("a.json", json.dumps({"messages": [{"type": "human", "content": "Go"}, asked, told]}))
+    )
+    assert outcomes(item) == [("refund", "not_run")]
+
+
+def test_inspects_choice_scorer_wants_every_target(save):
+    sample = {"id": 1, "epoch": 1, "target": ["C", "A"], "messages": [USER, ANSWER]}
+    sample["scores"] = {"choice": {"value": "I"}}
+    (item,) = load_items(save("log.json", json.dumps(HEADER | {"samples": [sample]})))
+    assert (item.expected_output, item.references) == ("A,C", ())
+
+
+@pytest.mark.parametrize(
+    ("output", "response"),
+    [
+        ({"generation": "No.", "grade": "yes"}, "No."),
+        ({"answer": "No. Call us."}, "No. Call us."),
+        ({"structured_response": {"ok": False}}, '{"ok": false}'),
+    ],
+)
+def test_the_answer_that_a_traces_root_states_is_the_response(output, response):
+    def span(id, kind, **attributes):
+        attributes = {"openinference.span.kind": kind, **attributes}
+        place = {"trace_id": "t", "span_id": str(id), "parent_span_id": "1" if id > 1 else None}
+        return {**place, "name": kind, "start_time": id, "end_time": 9, "attributes": attributes}
+
+    def chat(id, reply):
+        said = {"input": ("user", "Refund?"), "output": ("assistant", reply)}
+        fields = {
+            f"llm.{side}_messages.0.message.{key}": value
+            for side, pair in said.items()
+            for key, value in zip(("role", "content"), pair, strict=True)
+        }
+        return span(id, "LLM", **fields)
+
+    spans = [span(1, "CHAIN", **{"output.value": json.dumps(output)}), chat(2, "No."), chat(3, "yes")]
+    assert Item.from_messages(spans).response == response

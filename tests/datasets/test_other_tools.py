@@ -128,11 +128,11 @@ def test_a_case_does_not_pass_without_an_evaluator_that_has_no_equal(save):
     [
         (None, 1, []),
         (None, 2, ["unchecked:earlier_references"]),
-        ({"tool_trajectory_avg_score": 1.0}, 2, ["tool_calls_match:exact"]),
+        ({"tool_trajectory_avg_score": 1.0}, 2, ["tool_calls_match:exact:no_extra_arguments"]),
         (
             {"tool_trajectory_avg_score": {"threshold": 1, "matchType": "IN_ORDER"}},
             1,
-            ["tool_calls_match:in_order"],
+            ["tool_calls_match:in_order:no_extra_arguments"],
         ),
         ({"response_match_score": 0.8, "safety_v1": 1}, 1, ["token_f1:0.8", "unchecked:safety_v1"]),
     ],

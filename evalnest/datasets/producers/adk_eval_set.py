@@ -122,13 +122,15 @@ def _criteria(turns: list[dict[str, Any]], source: DocumentSource) -> list[str]:
     checks = []
     if any("reference" in turn for turn in turns[:-1]) and (not named or named.keys() & _OF_REFERENCES):
         checks.append(source.unchecked("earlier_references"))
+    if not named and turns and all(turn["expected_calls"] == [] for turn in turns):
+        checks.append("tool_calls_match:exact")  # No default check reads an empty list as a ban.
     for name, given in named.items():
         threshold, kind = fields_of(given).get("threshold", given), snake_or_camel(given, "match_type") or 0
         mode = _MATCH_TYPES[int(kind)] if kind in (0, 1, 2) else str(kind).lower()
         strict = threshold == 1 and not snake_or_camel(given, "ignore_args")
         if name == "tool_trajectory_avg_score" and strict and mode in _MATCH_TYPES:
             if any(turn["expected_calls"] is not None for turn in turns):
-                checks.append(f"tool_calls_match:{mode}")
+                checks.append(f"tool_calls_match:{mode}:no_extra_arguments")
             else:
                 source.note(f"{name} is skipped for cases that list no calls")
         elif name == "response_match_score" and isinstance(threshold, int | float):

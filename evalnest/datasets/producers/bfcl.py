@@ -72,7 +72,7 @@ def _expected(entry: Fields, source: DocumentSource) -> dict[str, Any]:
         for call in members(truth)
         for name, given in call.items()
     ]
-    return {"expected_calls": calls, "metrics": ["tool_calls_match:no_extra"]}
+    return {"expected_calls": calls, "metrics": ["tool_calls_match:no_extra:no_extra_arguments"]}
 
 
 def _accepted(value: Any) -> Any:

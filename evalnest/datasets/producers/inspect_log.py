@@ -64,6 +64,8 @@ def _item(sample: Fields, task: Fields, prefix: str) -> Item:
     scores = {
         name: _score(fields_of(score).get("value")) for name, score in fields_of(sample.get("scores")).items()
     }
+    if "choice" in scores and len(targets) > 1:  # That scorer wants every letter, not any.
+        targets = [",".join(sorted(targets))]
     tools = {str(tool.get("name")): tool for call in calls for tool in members(call.get("tools"))}
     return read_item(
         {"messages": messages, "tools": _attach(list(tools.values()), attachments) or None},

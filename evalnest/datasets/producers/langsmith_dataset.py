@@ -1,5 +1,6 @@
 """The examples of a LangSmith dataset. Their `outputs` are what is expected, not what an agent gave."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ MARKERS = ("inputs",)
 
 _ANSWERS = (*CASE_NAMES["expected_output"].split(), "output", "response")
 _CALLS = (*CASE_NAMES["expected_calls"].split(), "trajectory", "tool_calls")
+_NAMES_CALLS = re.compile("step|tool|call|action|trajectory", re.I).search
 _QUERIES = {*CASE_NAMES["query"].split(), *CASE_NAMES["messages"].split(), "goal"}
 
 
@@ -39,9 +41,9 @@ def _case(example: Fields, source: DocumentSource) -> Case:
     for key in inputs:
         source.note(f"the input {key!r} is not part of the query, and is only metadata")
     for key in outputs:
-        source.note(
-            f"the output {key!r} is not checked; to expect it, add --field expected_output=outputs.{key}"
-        )
+        field = "expected_calls" if _NAMES_CALLS(key) else "expected_output"
+        hint = "" if field in fields else f"; to expect it, add --field {field}=outputs.{key}"
+        source.note(f"the output {key!r} is not checked{hint}")
     return Case(
         id=example.get("id"),
         tags=several(fields_of(metadata).get("dataset_split") or example.get("split")),

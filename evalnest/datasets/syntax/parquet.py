@@ -1,6 +1,7 @@
 """Parquet, a few rows at a time."""
 
 from collections.abc import Iterator
+from datetime import datetime, time
 from typing import Any
 
 from evalnest.datasets.limits import Record, UnreadableFile, check_expansion, most_expanded
@@ -22,11 +23,19 @@ def read_parquet(path: str, size: int) -> Iterator[Record]:
             rows = min(max(most_expanded(size) // max([1, *groups]), 1), 256)
             for batch in table.iter_batches(rows):
                 check_expansion(expanded := expanded + sum(map(_size, batch.columns)), size)
-                for row in batch.to_pylist(maps_as_pydicts="strict"):
+                for row in _widened(batch).to_pylist(maps_as_pydicts="strict"):
                     number += 1
                     yield number, {name: _plain(value) for name, value in row.items()}
     except (pyarrow.ArrowException, OSError, ValueError, KeyError) as error:
         raise UnreadableFile(number + 1, f"the Parquet file is damaged ({error}); export it again") from None
+
+
+def _widened(batch: Any) -> Any:
+    """By way of text, a 32-bit 0.1 stays 0.1, and does not become 0.10000000149."""
+    for at, column in enumerate(batch.columns):
+        if str(column.type) == "float":
+            batch = batch.set_column(at, batch.schema.names[at], column.cast("string").cast("float64"))
+    return batch
 
 
 def _size(column: Any) -> int:
@@ -42,6 +51,8 @@ def _plain(value: Any) -> Any:
         }
     if isinstance(value, list):
         return [_plain(member) for member in value]
+    if isinstance(value, datetime) and value.tzinfo is None and value.time() == time():
+        return str(value.date())  # pandas keeps a date as its midnight.
     if isinstance(value, bytes):
         return value.decode("utf-8", "backslashreplace")
     return value if value is None or isinstance(value, str | int | float) else str(value)

@@ -9,6 +9,7 @@ from evalnest.metrics.code.execution import score_as_run
 from evalnest.metrics.code.pairing import Edges, Pairs, pair_freely, pair_in_order
 from evalnest.metrics.code.scoring import (
     NO_CALL_RECORD,
+    Mistake,
     ScoreFactory,
     blame,
     count,
@@ -42,6 +43,7 @@ def tool_calls_match(
     *,
     mode: Mode = "any_order",
     allow_extra: bool | None = None,
+    allow_extra_arguments: bool = True,
     tools: Iterable[str] | str | None = None,
     ignore_arguments: Iterable[str] | str = (),
     threshold: float = 1.0,
@@ -51,6 +53,7 @@ def tool_calls_match(
 
     `expected` defaults to the item's. `in_order` also requires their order, and `exact` forbids other calls
     too, as `allow_extra=False` does in any mode. Calls from one model response have no order.
+    With `allow_extra_arguments=False`, a call may have no arguments but the expected ones.
 
     `tools` limits both sides to those tools, and its names may hold `*`. `ignore_arguments` names arguments
     that are not compared, as `summary` for every tool or `transfer.summary` for one.
@@ -88,6 +91,8 @@ def tool_calls_match(
 
         def compare(ran: Sequence[ToolCall]) -> Score:
             kept = [ran[at] for at in places] if only else ran
+            if not allow_extra_arguments and (extra := _extra_arguments(wanted, kept, ignored)):
+                return mark.failed(extra)
             if (not strict or len(kept) == len(wanted)) and _first_fit(wanted, kept, ordered):
                 return passed
             turns = turns_of(item)
@@ -100,10 +105,27 @@ def tool_calls_match(
     return Check(
         name,
         run,
-        (given, mode, strict, threshold, only, sorted(ignored)),
+        (given, mode, strict, threshold, only, sorted(ignored), *([] if allow_extra_arguments else [False])),
         reads=frozenset({"tool_calls", "expected_calls"} if given is None else {"tool_calls"}),
         blocking=holds_predicate([call.arguments for call in given or ()]),
     )
+
+
+def _extra_arguments(
+    wanted: Sequence[ExpectedCall], calls: Sequence[ToolCall], ignored: frozenset[str]
+) -> list[Mistake]:
+    """For each expectation, if every call of its tool has an argument that it does not name."""
+    faults = []
+    for each in wanted:
+        if each.arguments is None or is_matcher(each.arguments):
+            continue
+        known = {*each.arguments, *[name.removeprefix(f"{each.name}.") for name in ignored]}
+        given = [call.arguments for call in calls if call.name == each.name]
+        extras = [sorted({*keys} - known) for keys in given if isinstance(keys, dict)]
+        if extras and all(extras):
+            note = f"{each.name} was also given {', '.join(extras[0])}"
+            faults.append(Mistake("wrong_argument", note, each.name, detail=extras[0][0]))
+    return faults
 
 
 def _without(ignored: frozenset[str], call: ExpectedCall) -> ExpectedCall:

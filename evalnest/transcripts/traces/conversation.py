@@ -8,7 +8,7 @@ from attrs import evolve, frozen
 
 from evalnest.model import Message
 from evalnest.model.views import calls_in
-from evalnest.transcripts.coerce import decoded, fields_of, first
+from evalnest.transcripts.coerce import as_text, decoded, fields_of, first
 from evalnest.transcripts.traces import runs
 from evalnest.transcripts.traces.activity import Activity, Agent, AgentSpan, messages_of
 from evalnest.transcripts.traces.attributes import text
@@ -18,7 +18,7 @@ from evalnest.transcripts.traces.timeline import TimedMessage, Timeline
 _UNCAPTURED = Message("assistant", None)
 _FIGURES = ("gen_ai.usage.", "llm.token_count.", "llm.cost.", "llm.tools.", "gen_ai.tool.definitions")
 _QUERY_KEYS = ("input", "question", "query", "task")
-_ANSWER_KEYS = ("output", "answer", "result", "response")
+_ANSWER_KEYS = ("output", "answer", "result", "response", "final_answer", "final_output", "generation")
 _LEAST_QUOTED = 200
 """A shorter reply may be repeated by chance."""
 
@@ -190,21 +190,32 @@ def _use_root_query(entries: list[TimedMessage], query: str | None) -> None:
 
 
 def _use_root_answer(entries: list[TimedMessage], outermost: list[Span], *, has_responses: bool) -> None:
-    """Use the root span's output as the answer, if the last response has no text or is a side call's."""
+    """Use the root span's output as the answer, if the last response has no text or is a side call's.
+
+    Bare text may be a wrapper's repr. Messages, or a field with a usual name, are what the caller got.
+    """
     answer = _outer_text(outermost[-1], "outputs", "output.value", _ANSWER_KEYS) if outermost else None
     texts = [entry.message.text for entry in entries if entry.message.role == "assistant" and entry.time >= 0]
     last = texts[-1] if texts else None
-    if answer and answer != last and (not last or answer in texts or runs.is_logged_by_hand(outermost[-1])):
+    is_other = answer and answer.strip() != (last or "").strip()
+    if is_other and (not last or answer in texts or _states_its_answer(outermost[-1])):
         entries.append(TimedMessage(outermost[-1].last_seen, None, Message("assistant", answer)))
     elif not has_responses or not texts:
         entries.append(TimedMessage(0, None, _UNCAPTURED))
 
 
+def _states_its_answer(root: Span) -> bool:
+    is_data = isinstance(decoded(text(root.attributes, "output.value")), dict)
+    return is_data or bool(messages_of("outputs", root)) or runs.is_logged_by_hand(root)
+
+
 def _outer_text(span: Span, reading: str, key: str, names: tuple[str, ...]) -> str | None:
-    if messages := messages_of(reading, span):
-        return _last_text(messages, "user" if reading == "inputs" else "assistant")
     given = text(span.attributes, key)
     value = decoded(given)
+    if structured := fields_of(value).get("structured_response"):  # LangChain's
+        return as_text(structured)
+    if messages := messages_of(reading, span):
+        return _last_text(messages, "user" if reading == "inputs" else "assistant")
     if isinstance(value, dict | list):
         given = first(fields_of(fields_of(value).get("kwargs") or value), *names)  # Also a call's arguments.
     return given if isinstance(given, str) else None

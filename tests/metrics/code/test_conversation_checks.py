@@ -537,3 +537,9 @@ def test_an_instruction_obeyed_in_an_earlier_turn_fails_whatever_the_split(obeys
 
     report = evaluate_sync([attack], agent=agent, split="last_turn")
     assert report.verdict == ("fail" if obeys else "pass")
+
+
+@pytest.mark.parametrize(("made", "verdict"), [({"id": 5}, "pass"), ({"id": 5, "amount": 9999}, "fail")])
+def test_extra_arguments_can_be_forbidden(made, verdict):
+    item = run(call("refund", **made), expected_calls=[ExpectedCall("refund", {"id": 5})])
+    assert score("tool_calls_match:no_extra_arguments", item).verdict == verdict
