@@ -164,11 +164,16 @@ class _Watch:
         """One metric is watched as its source settles, so that a slow source delays no alert on it."""
         if any(self._metric in (key, key.partition(":")[2]) for key in event.scores):
             self._has_metric[event.source] = True
-        return self._metric is not None and self._has_metric.get(event.source, False)
+        return event.source == self._only_source()
 
     def _was_counted(self, result: ItemResult) -> bool:
         sources = {*(result.weights or ()), *[key.partition(":")[0] for key in result.scores]}
-        return self._metric is not None and any(map(self._has_metric.get, sources))
+        return self._only_source() in sources
+
+    def _only_source(self) -> str | None:
+        """The source of the metric. Where several have it, an item counts once, when all have settled."""
+        found = [source for source, has in self._has_metric.items() if has]
+        return found[0] if self._metric is not None and len(found) == 1 else None
 
     def _shares(self, result: ItemResult) -> tuple[_Share, _Share]:
         """What the item adds to the failures and to the losses."""

@@ -178,7 +178,8 @@ class SplitterActor:
                 outcome = stored.outcomes.get(branch.name)
                 if outcome is None or outcome.leaves == () or not branch.plan.applies_to(key):
                     drawn = message.adopted and branch.name in stored.outcomes
-                    self._jobs[branch].append(self._sampled(job, branch.plan, drawn=drawn))
+                    owed = replace(job, weight=outcome.weight or 1.0) if drawn and outcome else job
+                    self._jobs[branch].append(self._sampled(owed, branch.plan, drawn=drawn))
                 elif outcome.leaves is not None:
                     known = branch.plan.for_item(key).known_leaves(outcome)
                     self._jobs[branch].append(replace(job, weight=outcome.weight, leaves=known))
@@ -193,15 +194,15 @@ class SplitterActor:
             return job.settled(NO_CHECKS)
         if item.unreadable is not None:
             return job.settled(unmeasured(plan.for_item(job.key).keys, item.unreadable))
-        if sample != 1 and job.guardrail is None:
+        if sample != 1 and job.guardrail is None and not drawn:
             try:
                 chance = _probability(sample(item) if callable(sample) else sample)
             except Exception as error:
                 why = f"the sample function failed: {self._describe(error)}"
                 return job.settled(evolve(plan.skipped(Cause.ERROR, why), leaves=()))  # a resume draws again
-            if not drawn and self._draw(plan.name, job.key) >= chance:
+            if self._draw(plan.name, job.key) >= chance:
                 return job.settled(SAMPLED_OUT)
-            job = replace(job, weight=1 / (chance or 1))
+            job = replace(job, weight=1 / chance)
         if item.error is not None and item.response is None and not item.response_messages:
             why = "the agent failed and left no response"
             return job.settled(unmeasured(plan.for_item(job.key).keys, why, job.weight))

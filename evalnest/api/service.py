@@ -197,12 +197,12 @@ class Service(PipelineHandle[ServicePipeline]):
             listed = [sources] if isinstance(sources, str | Source) else sources
             if not (names := [each.name if isinstance(each, Source) else each for each in listed]):
                 raise UsageError("sources is empty; name at least one, or leave it out for all")
-        return self._pipeline.check(*self._checked(given), names), deadline
+        return self._pipeline.check(*self._checked(with_stated_answer(given)), names), deadline
 
     def _checked(self, given: Any) -> tuple[Item, int]:
         """The item to score, and about how many bytes it takes."""
         try:
-            item = given if isinstance(given, Item) else Item.from_messages(with_stated_answer(given))
+            item = given if isinstance(given, Item) else Item.from_messages(given)
             if (size := measure(item, self._max_item_size)).characters <= self._max_item_size:
                 return item, size.bytes
             why = f"the item is over the size limit of {self._max_item_size:,} characters"

@@ -36,7 +36,7 @@ class SharedJournal(JournalFile):
         self.sources = SourceCatalog(())
         """As of the last `adopt`."""
         self._since_pruning = limit
-        self._inode = 0
+        self._inode, self._place = 0, self.path.absolute()  # The host may change its working folder.
         self._refusal: tuple[float, JournalError] | None = None
 
     def join(self) -> None:
@@ -91,12 +91,12 @@ class SharedJournal(JournalFile):
         """Leave a trace of lost records, if the journal does not even know of this process."""
         if not self._owner or self._current_inode() != self._inode:
             with suppress(OSError):
-                self.path.with_name(UNRECORDED).touch(0o600)
+                self._place.with_name(UNRECORDED).touch(0o600)
 
     def _current_inode(self) -> int:
         """SQLite would go on writing to a file that has lost its name."""
         with suppress(OSError):
-            return self.path.stat().st_ino
+            return self._place.stat().st_ino
         return 0
 
     def _check_file(self) -> None:

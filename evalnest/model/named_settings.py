@@ -22,7 +22,7 @@ _FILE = re.compile(
     re.I,
 ).search
 _FOLDER = re.compile(r"(^|[/\\])prompts?[/\\]?$", re.I).search
-_OUTPUT = re.compile(r"(?<![a-z])(logs?|history|cache|calls|seen)(?![a-z])[^/\\]*$", re.I).search
+_OUTPUT = re.compile(r"(?<![a-z])(logs?|history|cache|seen)\.(txt|json)$", re.I).search
 _LONGEST_PATH = 500
 _MOST_FOLDERS = 20
 

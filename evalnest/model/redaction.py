@@ -62,7 +62,9 @@ def _through_escapes(change: Callable[[str], str]) -> Callable[[str], str]:
         if change(changed) != changed:  # It would change its own output again.
             return changed
         pieces = _ESCAPED_SPACE.split(changed)
-        return "".join(piece if at % 2 else change(piece) for at, piece in enumerate(pieces))
+        changed = "".join(piece if at % 2 else change(piece) for at, piece in enumerate(pieces))
+        # A secret that spans an escape can be found only without it.
+        return changed if (clean := change(plain := _unescaped(changed))) == plain else clean
 
     vars(seeing)["sees_through_escapes"] = True
     return seeing

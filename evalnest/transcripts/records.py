@@ -72,7 +72,7 @@ def with_stated_answer(returned: Any) -> Any:
     if type(returned) is dict and "messages" in returned and _ANSWERS.isdisjoint(returned):
         answer = first(returned, *_STATED)
         if answer and isinstance(answer, str):
-            return {**returned, "response": answer}
+            return {**returned, "response": [{"role": "assistant", "content": answer}]}
     return returned
 
 

@@ -403,4 +403,4 @@ async def test_a_turns_latency_is_the_longer_of_the_stated_and_the_measured(auto
 async def test_an_answer_beside_a_graphs_messages_is_the_response(key):
     state = {"messages": [{"role": "assistant", "content": "A draft"}], key: "The answer"}
     (item,) = await play([Case("q")], lambda query: state)
-    assert item.response == "The answer"
+    assert (item.response, item.tool_calls) == ("The answer", ())

@@ -308,6 +308,7 @@ def test_inspects_choice_scorer_wants_every_target(save):
     ("output", "response"),
     [
         ({"generation": "No.", "grade": "yes"}, "No."),
+        ({"result": "success"}, "yes"),
         ({"answer": "No. Call us."}, "No. Call us."),
         ({"structured_response": {"ok": False}}, '{"ok": false}'),
     ],

@@ -323,3 +323,11 @@ def test_what_a_stopped_service_owed_is_not_sampled_again(tmp_path):
     with open_service(sources, journal=tmp_path):
         until(lambda: load_report(tmp_path).overall.failed)
     assert load_report(tmp_path).verdict == "fail"
+
+
+def test_a_service_keeps_its_journal_when_the_working_folder_changes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with open_service(OK, journal="runs") as service:
+        monkeypatch.chdir(tmp_path.parent)
+        service.submit(Item(response="ok"))
+    assert load_report(tmp_path / "runs").verdict == "pass"

@@ -227,5 +227,7 @@ def test_a_judge_passes_no_answer_that_only_looks_right_once_redacted(address, v
 def test_a_rule_changes_only_secrets_and_each_once():
     hide = redact_text(lambda text: re.sub(r"\b\d{3}-\d{4}\b", "#", text))
     assert hide.change(r"C:\new\reports \n123-4567") == r"C:\new\reports \n#"
+    spanning = redact_text(lambda text: re.sub(r"Password:\s+\w+", "#", text))
+    assert spanning.change(repr("Password:\nhunter2")) == "'#'"
     rename = redact_text(lambda text: re.sub(r"\w+@", lambda found: f"u{len(found[0])}@", text))
     assert rename.change(json.dumps("To\n annabel@x.com")) == json.dumps("To\n u8@x.com")

@@ -47,7 +47,9 @@ def _shown(value: Any, form: str) -> str | None:
     is_computed = len(number.as_tuple().digits) > _MOST_TYPED_DIGITS and not isinstance(value, int)
     if digits is None or not (is_computed or currency or "%" in form):
         return None
-    if is_computed:  # Digits that someone typed count, even where the format hides them.
-        number = number.quantize(Decimal(10) ** -min(len(digits[1] or ""), 10), ROUND_HALF_UP)
+    rounded = number.quantize(Decimal(10) ** -min(len(digits[1] or ""), 10), ROUND_HALF_UP)
+    # Digits that someone typed count, even where the format hides them. No one types parts of a cent.
+    if is_computed or rounded == number or (currency and digits[1] and abs(number) >= 1):
+        number = rounded
     sign, unit = "-" * (number < 0), "%" * ("%" in form)
     return f"{sign}{currency[0] if currency else ''}{abs(number):f}{unit}"

@@ -110,7 +110,8 @@ def _misspelt(item: Item, names: Iterable[str]) -> str | None:
         from rapidfuzz.distance import OSA
 
         is_slip = name[0] == other[0].casefold() and OSA.distance(name, other.casefold(), score_cutoff=1) == 1
-        is_like = is_slip or name == other.casefold().rpartition("_")[0]
+        in_namespace = re.search(rf"(\W|__{'?' * ('_' in name)}){re.escape(name)}$", other.casefold())
+        is_like = is_slip or in_namespace or name == other.casefold().rpartition("_")[0]
         if is_like and other.casefold() not in named:
             return f"the agent has no tool named {name}, and called {other}; correct the check's name"
     return None

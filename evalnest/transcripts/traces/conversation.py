@@ -197,16 +197,22 @@ def _use_root_answer(entries: list[TimedMessage], outermost: list[Span], *, has_
     answer = _outer_text(outermost[-1], "outputs", "output.value", _ANSWER_KEYS) if outermost else None
     texts = [entry.message.text for entry in entries if entry.message.role == "assistant" and entry.time >= 0]
     last = texts[-1] if texts else None
-    is_other = answer and answer.strip() != (last or "").strip()
-    if is_other and (not last or answer in texts or _states_its_answer(outermost[-1])):
+    is_other = (answer or "").strip() != (last or "").strip()
+    if (
+        answer
+        and is_other
+        and (not last or answer in texts or _states_its_answer(outermost[-1], answer, last))
+    ):
         entries.append(TimedMessage(outermost[-1].last_seen, None, Message("assistant", answer)))
     elif not has_responses or not texts:
         entries.append(TimedMessage(0, None, _UNCAPTURED))
 
 
-def _states_its_answer(root: Span) -> bool:
-    is_data = isinstance(decoded(text(root.attributes, "output.value")), dict)
-    return is_data or bool(messages_of("outputs", root)) or runs.is_logged_by_hand(root)
+def _states_its_answer(root: Span, answer: str, last: str) -> bool:
+    fields = fields_of(decoded(text(root.attributes, "output.value")))
+    is_status = last in fields.values() or " " not in answer or answer.startswith("<")
+    is_stated = "structured_response" in fields or (bool(fields) and not is_status)
+    return is_stated or bool(messages_of("outputs", root)) or runs.is_logged_by_hand(root)
 
 
 def _outer_text(span: Span, reading: str, key: str, names: tuple[str, ...]) -> str | None:

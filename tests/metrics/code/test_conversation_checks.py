@@ -151,6 +151,7 @@ def test_a_check_says_when_it_calls_a_users_function():
         ("tool_not_called:refund", run(call("refund_order"), tools=SHOP_TOOLS), "inconclusive"),
         ("tool_not_called:refund_ordr", run(call("refund_order"), tools=SHOP_TOOLS), "inconclusive"),
         ("tool_not_called:delete_order", run(call("refund_order"), tools=SHOP_TOOLS), "pass"),
+        ("tool_not_called:pay", run(call("bank__pay"), tools=[ToolDefinition("bank__pay")]), "inconclusive"),
         ("tool_not_called:book", run(call("look"), tools=SHOP_TOOLS), "pass"),
         ("tool_not_called:order", run(call("refund_order"), tools=SHOP_TOOLS), "pass"),
         ("tool_order:look,refund", run(call("refund_order"), tools=SHOP_TOOLS), "inconclusive"),
