@@ -50,6 +50,10 @@ _READS_REPLY = re.compile(
     r"(openai|anthropic)\._(legacy_)?response:_parse$|langchain_openai\..*:_create_chat_result$"
     r"|agent_framework_openai\..*:_parse_response_from_openai$"
 ).match
+_NO_REPLY = re.compile(  # the OpenAI Agents SDK and LangChain
+    r"possible provider error payload|^ModelBehaviorError: .*stream ended before"
+    r"|^ValueError: No generation(s found in stream| chunks were returned)"
+)
 _BUSY = re.compile(r"overloaded|server.(had an )?error|rate.?limit|unavailable", re.IGNORECASE)
 
 
@@ -126,7 +130,7 @@ def _excuse_one(error: BaseException) -> str | None:
 
 def _is_broken_reply(error: BaseException, said: str) -> bool:
     """A gateway may send an error, or a proxy its page, with a 200. Clients then fail as they read it."""
-    if "possible provider error payload" in said:  # the OpenAI Agents SDK
+    if _NO_REPLY.search(said):
         return True
     frames = traceback.walk_tb(error.__traceback__) if isinstance(error, ValueError | TypeError) else ()
     places = (f"{frame.f_globals.get('__name__')}:{frame.f_code.co_name}" for frame, _ in frames)

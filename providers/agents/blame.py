@@ -36,6 +36,15 @@ def check_finish(reason: object) -> None:
             raise Outage(f"the server of the agent's model broke off its reply ({reason})")
 
 
+def check_stream_end(*signs: object) -> None:
+    """Raise if a stream gave no sign of its end, such as a finish reason or the token count that comes last.
+
+    A proxy may close a stream in good order halfway, and frameworks then take the part for the whole.
+    """
+    if not any(signs):
+        raise Outage("the reply of the agent's model ended before it was complete")
+
+
 def call_hook(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that was given to an adapter. Its errors are not the agent's."""
     try:

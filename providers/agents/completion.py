@@ -10,7 +10,7 @@ from evalnest.llm.usage import read_chat_usage
 from evalnest.model import Outage, Usage
 from evalnest.model.outages import excuse_status
 from evalnest.model.structured import parsed
-from evalnest.providers.agents.blame import AgentFailed, check_finish
+from evalnest.providers.agents.blame import AgentFailed, check_finish, check_stream_end
 from evalnest.providers.agents.recording import Recording
 from evalnest.providers.endpoint import Endpoint
 from evalnest.transcripts.coerce import as_text, fields_of, several
@@ -94,8 +94,7 @@ class CompletionBuilder:
         self._recording.add_usage(
             self._model, usage.input_tokens, usage.output_tokens, cached, billed=usage.cost, url=url
         )
-        if self.finish_reason is None:
-            raise Outage("the reply of the agent's model ended before it was complete")
+        check_stream_end(self.finish_reason)
         check_finish(self.finish_reason)
 
     def _take_reasoning(self, said: Mapping[str, Any]) -> None:

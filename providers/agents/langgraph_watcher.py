@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
 from evalnest.model import InputError
-from evalnest.providers.agents.blame import check_finish
+from evalnest.providers.agents.blame import check_finish, check_stream_end
 from evalnest.providers.agents.recording import Recording
 from evalnest.providers.agents.steps import StepRecorder, ToolRun
 from evalnest.transcripts import read_tools
@@ -38,6 +38,7 @@ class GraphWatcher(BaseCallbackHandler):
         self.recording = recording
         self._steps: dict[str, StepRecorder] = {}
         self._requests: dict[UUID, _ModelRequest] = {}
+        self._streaming: set[UUID] = set()
         self._running: dict[UUID, tuple[ToolRun, str]] = {}
         """Tools at work, and the namespace of the task that runs each."""
         self._unstarted: dict[str, tuple[str, Any]] = {}
@@ -117,6 +118,7 @@ class GraphWatcher(BaseCallbackHandler):
             self._add_result(said)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **call: Any) -> None:
+        self._streaming.add(run_id)
         if self.recording.first_token is None and (request := self._requests.get(run_id)) and request.step:
             self.recording.note_token(getattr(call.get("chunk"), "text", token))
 
@@ -133,6 +135,10 @@ class GraphWatcher(BaseCallbackHandler):
             for name in _FINISH_REASONS:
                 check_finish(metadata.get(name))
             check_finish((metadata.get("incomplete_details") or {}).get("reason"))
+            if run_id in self._streaming and metadata.get("model_provider"):  # Test models name none.
+                check_stream_end(
+                    usage, metadata.get("status") == "completed", *map(metadata.get, _FINISH_REASONS)
+                )
 
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **call: Any) -> None:
         metadata, id = call.get("metadata") or {}, call.get("tool_call_id")

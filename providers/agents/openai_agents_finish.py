@@ -51,9 +51,14 @@ def _wrapping_create(completions: Any) -> Iterator[None]:
 
 class _WatchedStream(AsyncStream[Any]):
     async def __aiter__(self) -> AsyncIterator[Any]:
+        id, ended = None, False
         async for chunk in super().__aiter__():
             _note(chunk)
+            id = chunk.id or id
+            ended = ended or chunk.usage or any(choice.finish_reason for choice in chunk.choices or ())
             yield chunk
+        if not ended:
+            _reasons.get({})[id] = "aborted"
 
 
 def _note(reply: Any) -> None:

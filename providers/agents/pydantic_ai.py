@@ -6,7 +6,7 @@ from typing import Any
 from evalnest.model import ToolDefinition, UsageError
 from evalnest.model.context import ConversationContext
 from evalnest.providers.agents.adapter import Adapter, AdapterDialogue, image_urls, needs_extra
-from evalnest.providers.agents.blame import check_finish
+from evalnest.providers.agents.blame import check_finish, check_stream_end
 from evalnest.providers.agents.options import OptionMaker, RunOptions
 from evalnest.providers.agents.recording import Recording
 from evalnest.providers.agents.steps import StepRecorder
@@ -137,7 +137,7 @@ class _RunWatcher(AbstractCapability[Any]):
         self.recording.add_usage(
             response.model_name, usage.input_tokens, usage.output_tokens, usage.cache_read_tokens
         )
-        check_finish(response.finish_reason)
+        check_finish(response.finish_reason or _stated_finish(response))
         return response
 
     async def wrap_tool_execute(self, ctx: Any, *, call: Any, tool_def: Any, args: Any, handler: Any) -> Any:
@@ -163,6 +163,12 @@ class _RunWatcher(AbstractCapability[Any]):
 class _StreamWatcher(_RunWatcher):
     """Having this hook is what makes the agent stream."""
 
+    async def after_model_request(self, ctx: Any, *, request_context: Any, response: Any) -> Any:
+        await super().after_model_request(ctx, request_context=request_context, response=response)
+        if response.provider_url:  # A model in this process has no server that could break off.
+            check_stream_end(_stated_finish(response), response.usage.output_tokens)
+        return response
+
     async def wrap_run_event_stream(self, ctx: Any, *, stream: AsyncIterable[Any]) -> AsyncIterable[Any]:
         async for event in stream:
             if isinstance(event, ai.PartStartEvent) and isinstance(event.part, ai.TextPart):
@@ -170,6 +176,11 @@ class _StreamWatcher(_RunWatcher):
             elif isinstance(event, ai.PartDeltaEvent) and isinstance(event.delta, ai.TextPartDelta):
                 self.recording.note_token(event.delta.content_delta)
             yield event
+
+
+def _stated_finish(response: Any) -> object:
+    """The server's own word. `finish_reason` drops an unknown one, and fills in a missing one."""
+    return (response.provider_details or {}).get("finish_reason")
 
 
 def _is_output_retry(part: Any) -> bool:

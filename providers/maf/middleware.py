@@ -11,7 +11,7 @@ from agent_framework.exceptions import UserInputRequiredException
 
 from evalnest.model import EvalnestError, ToolDefinition
 from evalnest.providers.agents.attachments import attached
-from evalnest.providers.agents.blame import check_finish
+from evalnest.providers.agents.blame import check_finish, check_stream_end
 from evalnest.providers.agents.recording import Recording
 from evalnest.providers.agents.steps import StepRecorder
 from evalnest.transcripts import read_tools
@@ -82,11 +82,21 @@ class _RequestMiddleware(maf.ChatMiddleware):
         watcher.on_request(context)
         if context.stream:
             context.stream_result_transforms.append(watcher.on_response)
+            # Other clients may give no sign even of a whole reply.
+            if any(
+                kind.__module__.startswith("agent_framework_openai") for kind in type(context.client).mro()
+            ):
+                context.stream_result_transforms.append(_whole)
             if watcher.recording.first_token is None:
                 context.stream_update_transforms.append(watcher.on_update)
         await call_next()
         if not context.stream:
             watcher.on_response(context.result)
+
+
+def _whole(response: Any) -> Any:
+    check_stream_end(response.finish_reason, response.usage_details)
+    return response
 
 
 class _ToolMiddleware(maf.FunctionMiddleware):

@@ -1,6 +1,7 @@
 """What all the adapters that drive a model promise alike."""
 
 import asyncio
+import json
 import random
 import subprocess
 import sys
@@ -186,6 +187,21 @@ def test_a_reply_that_is_not_whole_fails_and_its_calls_do_not_run(build, server,
         result = play(build(stream=stream))
         assert result.verdict == "fail" and cause in result.item.error
         assert not any(call.result for call in result.item.tool_calls)
+
+
+HALF = {"choices": [{"index": 0, "delta": {"role": "assistant", "content": "Your flight is"}}]}
+COUNT = {"choices": [], "usage": {"prompt_tokens": 1, "completion_tokens": 2, "total_tokens": 3}}
+
+
+@pytest.mark.parametrize(
+    ("chunks", "verdict"), [([], "inconclusive"), ([HALF], "inconclusive"), ([HALF, COUNT], "pass")]
+)
+def test_a_stream_that_closes_halfway_is_an_outage(build, server, play, chunks, verdict):
+    head = {"id": "c1", "created": 1, "model": "m", "object": "chat.completion.chunk"}
+    events = [json.dumps(head | chunk) for chunk in chunks] + ["[DONE]"] * (verdict == "pass")
+    body = "".join(f"data: {event}\n\n" for event in events)
+    server.script(Raw(body, headers={"content-type": "text/event-stream"}))
+    assert play(build(stream=True)).verdict == verdict
 
 
 def test_a_structured_query_reaches_the_model_as_json(build, server, play):
