@@ -1,5 +1,6 @@
 """How large an item is, found cheaply enough to ask on a request's path."""
 
+import dataclasses
 import sys
 from itertools import filterfalse
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ def measure(item: Item, limit: int) -> Size:
     pending = list(filter(None, pending))
     texts: list[Any] = []
     results: list[str | None] = []
-    values = 0
+    values, opaque, seen = 0, 0, set[int]()
     for tool in item.tools or ():
         pending += (tool.name, tool.description, tool.parameters)
     if item.messages is None:
@@ -54,11 +55,23 @@ def measure(item: Item, limit: int) -> Size:
                 pending += value.values() if isinstance(value, dict) else ()
         elif isinstance(value, bytes):
             counted += len(value)
-        elif type(value).__module__.startswith("evalnest.") and attrs.has(type(value)):
-            pending.append(attrs.astuple(value, recurse=False))
+        elif value is not None and not isinstance(value, (int, float)) and id(value) not in seen:
+            seen.add(id(value))
+            pending.append(_fields_of(value))
+            opaque += sys.getsizeof(value)  # Arrays and tables count their data in.
     characters = counted + sum(map(len, texts))
     wide = sum([sys.getsizeof(text) - len(text) for text in filterfalse(str.isascii, texts)])
     return Size(
         characters + values * _CHARACTERS_PER_VALUE,
-        _BYTES_PER_ITEM + characters + wide + values * _BYTES_PER_VALUE,
+        _BYTES_PER_ITEM + characters + wide + opaque + values * _BYTES_PER_VALUE,
     )
+
+
+def _fields_of(value: Any) -> tuple[Any, ...]:
+    """What a record holds. Other objects, such as a client, lead to much that the item only shares."""
+    kind = type(value)
+    if attrs.has(kind):
+        return tuple(getattr(value, each.name, None) for each in attrs.fields(kind))
+    if dataclasses.is_dataclass(kind):
+        return tuple(getattr(value, each.name, None) for each in dataclasses.fields(kind))
+    return tuple(vars(value).values()) if hasattr(kind, "model_fields") else ()

@@ -2,8 +2,10 @@ import gc
 import sqlite3
 import weakref
 from contextlib import closing
+from dataclasses import make_dataclass
 
 import anyio
+import pydantic
 import pytest
 import trio
 
@@ -68,6 +70,8 @@ def test_a_stalled_journal_holds_no_more_than_its_bytes(tmp_path, monkeypatch):
         {"state": {"rows": ["x" * 2000]}},
         {"metadata": {"x" * 2000: 1}},
         {"references": ["x" * 2000]},
+        {"metadata": {"found": make_dataclass("Page", ["text"])("x" * 2000)}},
+        {"metadata": {"found": pydantic.create_model("Page", text=list)(text=["x" * 2000])}},
         {"tool_calls": [ToolCall("f", result="x" * 2000)]},
         {"messages": [Message("assistant", "ok", (ToolCall("f", result="x" * 2000),))]},
         {"workflow": Workflow((Step("a", "q", (Message("assistant", "x" * 2000),)),))},
