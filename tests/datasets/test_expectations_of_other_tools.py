@@ -6,8 +6,8 @@ from evalnest import evaluate_sync, load_cases
 from evalnest.model import ExpectedCall
 
 
-def reply(text, *tools):
-    calls = [{"id": name, "function": {"name": name, "arguments": '{"loan": 8}'}} for name in tools]
+def reply(text, *tools, loan=8):
+    calls = [{"id": name, "function": {"name": name, "arguments": f'{{"loan": {loan}}}'}} for name in tools]
     results = [{"role": "tool", "tool_call_id": name, "content": "fine"} for name in tools]
     return [{"role": "assistant", "tool_calls": calls}, *results, {"role": "assistant", "content": text}]
 
@@ -24,6 +24,13 @@ def verdicts(path, *replies):
         ({"Contains": "Renewed"}, "Renewed it", "renewed it"),
         ({"Contains": {"value": "Renewed", "case_sensitive": False}}, "renewed it", "Refused"),
         ({"TrajectoryMatch": ["find", "renew"]}, reply("", "find", "renew"), reply("", "find")),
+        ({"TrajectoryMatch": ["renew"]}, reply("", "renew"), reply("", "renew", "delete")),
+        ({"ToolCorrectness": ["find", "renew"]}, reply("", "renew", "find"), reply("", "find", "renew", "x")),
+        (
+            {"ArgumentCorrectness": {"tool_name": "renew", "expected_arguments": {"loan": 8}}},
+            reply("", "renew") + reply("", "renew", loan=9),
+            reply("", "renew", loan=9) + reply("", "renew"),
+        ),
         (
             {"ToolCorrectness": {"expected_tools": ["renew"], "allow_extra": True}},
             reply("", "find", "renew"),
@@ -39,6 +46,21 @@ def verdicts(path, *replies):
 def test_a_pydantic_evals_evaluator_keeps_its_meaning(save, evaluator, right, wrong):
     path = save("a.json", {"cases": [{"inputs": "Renew 8", "evaluators": [evaluator]}]})
     assert verdicts(path, right, wrong) == ["pass", "fail"]
+
+
+@pytest.mark.parametrize(("acts_on", "verdict"), [("Yes", "pass"), ("Renew 8", "fail")])
+def test_adk_wants_each_call_in_its_own_turn(save, acts_on, verdict):
+    save("test_config.json", {"criteria": {"tool_trajectory_avg_score": 1}})
+    call = {"tool_name": "renew", "tool_input": {"loan": 8}}
+    turns = [{"query": "Renew 8", "expected_tool_use": []}, {"query": "Yes", "expected_tool_use": [call]}]
+    cases = load_cases(save("a.test.json", turns))
+
+    def agent(query, history):
+        return reply("Done", "renew") if query == acts_on else reply("Well?")
+
+    report = evaluate_sync(cases, agent=agent)
+    assert report.verdict == verdict
+    assert ("in turn 2, 0 of 1 expected call matched" in str(report.items[0].scores)) == (verdict == "fail")
 
 
 def test_a_langsmith_example_expects_the_calls_and_the_answer_of_its_messages(save):

@@ -130,7 +130,7 @@ def _criteria(turns: list[dict[str, Any]], source: DocumentSource) -> list[str]:
         strict = threshold == 1 and not snake_or_camel(given, "ignore_args")
         if name == "tool_trajectory_avg_score" and strict and mode in _MATCH_TYPES:
             if any(turn["expected_calls"] is not None for turn in turns):
-                checks.append(f"tool_calls_match:{mode}:no_extra_arguments")
+                checks.append(f"tool_calls_match:{mode}:no_extra_arguments{_per_turn(turns)}")
             else:
                 source.note(f"{name} is skipped for cases that list no calls")
         elif name == "response_match_score" and isinstance(threshold, int | float):
@@ -141,6 +141,11 @@ def _criteria(turns: list[dict[str, Any]], source: DocumentSource) -> list[str]:
         else:
             checks.append(source.unchecked(name))
     return checks
+
+
+def _per_turn(turns: list[dict[str, Any]]) -> str:
+    sizes = [str(len(values.expected_calls(turn["expected_calls"] or []))) for turn in turns]
+    return f":per_turn={','.join(sizes)}" if len(turns) > 1 else ""
 
 
 def _parts(content: Any) -> list[Fields]:

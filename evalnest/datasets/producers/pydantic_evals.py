@@ -92,10 +92,11 @@ def _check(name: str, given: Fields) -> str | None:
 
 def _calls(name: str, given: Fields) -> tuple[list[ExpectedCall], str] | None:
     if name == "TrajectoryMatch" and given.get("expected_trajectory"):
-        mode = given.get("order", "in_order")
-        return [*values.expected_calls(given["expected_trajectory"])], f"tool_calls_match:{mode}"
-    if name == "ToolCorrectness" and given.get("expected_tools") and given.get("allow_extra"):
-        return [*values.expected_calls(given["expected_tools"])], "tool_calls_match"
+        mode = given.get("order", "in_order")  # In every order, another call lowers its score.
+        return [*values.expected_calls(given["expected_trajectory"])], f"tool_calls_match:{mode}:no_extra"
+    if name == "ToolCorrectness" and given.get("expected_tools"):
+        extra = "" if given.get("allow_extra") else ":no_extra"
+        return [*values.expected_calls(given["expected_tools"])], f"tool_calls_match{extra}"
     if name == "ArgumentCorrectness" and given.keys() == {"tool_name", "expected_arguments"}:
-        return [ExpectedCall(given["tool_name"], given["expected_arguments"])], "tool_calls_match"
+        return [ExpectedCall(given["tool_name"], given["expected_arguments"])], "tool_calls_match:first_only"
     return None

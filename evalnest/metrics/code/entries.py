@@ -62,17 +62,21 @@ def _options(text: str, lists: tuple[str, ...] = (), flags: tuple[str, ...] = ()
 
 
 def _calls_match(text: str = "") -> Metric:
-    options = _options(text, ("tools", "ignore"), (*get_args(Mode), "no_extra", "no_extra_arguments"))
+    flags = (*get_args(Mode), "no_extra", "no_extra_arguments", "first_only")
+    options = _options(text, ("tools", "ignore", "per_turn"), flags)
     modes = [mode for mode in get_args(Mode) if mode in options] or ["any_order"]
     if len(modes) > 1:
         raise UsageError(f"give one mode, not {' and '.join(modes)}")
     mode: Any = modes[0]
+    sizes: Any = map(_number, options.get("per_turn", ()))
     return code.tool_calls_match(
         mode=mode,
         allow_extra=False if "no_extra" in options else None,
         allow_extra_arguments="no_extra_arguments" not in options,
         tools=options.get("tools"),
         ignore_arguments=options.get("ignore", ()),
+        first_only="first_only" in options,
+        per_turn=sizes,
     )
 
 

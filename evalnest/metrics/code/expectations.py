@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal, get_args
 
+from attrs import evolve
+
 from evalnest.metrics.code.differences import diff, differences
 from evalnest.metrics.code.execution import score_as_run
 from evalnest.metrics.code.pairing import Edges, Pairs, pair_freely, pair_in_order
@@ -46,6 +48,8 @@ def tool_calls_match(
     allow_extra_arguments: bool = True,
     tools: Iterable[str] | str | None = None,
     ignore_arguments: Iterable[str] | str = (),
+    first_only: bool = False,
+    per_turn: Iterable[int] = (),
     threshold: float = 1.0,
     name: str = "tool_calls_match",
 ) -> Check:
@@ -56,7 +60,9 @@ def tool_calls_match(
     With `allow_extra_arguments=False`, a call may have no arguments but the expected ones.
 
     `tools` limits both sides to those tools, and its names may hold `*`. `ignore_arguments` names arguments
-    that are not compared, as `summary` for every tool or `transfer.summary` for one.
+    that are not compared, as `summary` for every tool or `transfer.summary` for one. `first_only` looks only
+    at the first call of each tool. `per_turn=[2, 0, 1]` says how many of the expected calls belong to each of
+    the user's turns, and a call made in another turn does not count.
     """
     one_of(get_args(Mode), mode)
     if mode == "exact" and allow_extra:
@@ -64,6 +70,9 @@ def tool_calls_match(
     given = given_calls(expected)
     only = None if tools is None else texts([tools if isinstance(tools, str) else [*tools]], "tools")
     ignored = frozenset(texts(ignore_arguments, "ignore_arguments"))
+    sizes = list(per_turn)
+    if not all(isinstance(size, int) and size >= 0 for size in sizes):
+        raise UsageError(f"per_turn needs a number of calls for each turn, not {sizes!r:.60}")
     ordered, strict = mode != "any_order", mode == "exact" or allow_extra is False
     mark = ScoreFactory(name, threshold)
     passed = mark.score(1, "every expected call was made")
@@ -78,6 +87,12 @@ def tool_calls_match(
         wanted: Sequence[ExpectedCall] | None = item.expected_calls if given is None else given
         if wanted is None:
             return no_expectation
+        due: Sequence[int] = ()
+        if sizes:
+            if sum(sizes) != len(wanted):
+                return mark.not_measured(f"per_turn adds up to {sum(sizes)}, and not to {len(wanted)}")
+            each = [turn for turn, size in enumerate(sizes, 1) for _ in range(size)]
+            due = [turn for turn, call in zip(each, wanted, strict=True) if in_scope(call.name)]
         if only or ignored:
             wanted = [_without(ignored, call) for call in wanted if in_scope(call.name)]
         if not wanted and not strict:
@@ -88,27 +103,60 @@ def tool_calls_match(
         places: Sequence[int] = range(len(calls))
         if only:
             places = [at for at in places if in_scope(calls[at].name)]
+        if first_only:
+            places = sorted({calls[at].name: at for at in reversed(places)}.values())
 
         def compare(ran: Sequence[ToolCall]) -> Score:
-            kept = [ran[at] for at in places] if only else ran
+            kept = [ran[at] for at in places] if only or first_only else ran
             if not allow_extra_arguments and (extra := _extra_arguments(wanted, kept, ignored)):
                 return mark.failed(extra)
-            if (not strict or len(kept) == len(wanted)) and _first_fit(wanted, kept, ordered):
+            if not due and (not strict or len(kept) == len(wanted)) and _first_fit(wanted, kept, ordered):
                 return passed
             turns = turns_of(item)
             order = [turns[at] for at in places] if ordered else None
-            return _compare(mark, wanted, kept, places, order, strict) or passed
+            score = _compare(mark, wanted, kept, places, order, strict)
+            if score is None and due:
+                score = _mistimed(mark, item, wanted, due, ran, places, ordered=ordered)
+            return score or passed
 
         score = score_as_run(mark, calls, compare)
         return mark.unless_hidden(score, item) if strict else score
 
+    rare = (allow_extra_arguments, first_only, sizes)
     return Check(
         name,
         run,
-        (given, mode, strict, threshold, only, sorted(ignored), *([] if allow_extra_arguments else [False])),
+        (given, mode, strict, threshold, only, sorted(ignored), *([] if rare == (True, False, []) else rare)),
         reads=frozenset({"tool_calls", "expected_calls"} if given is None else {"tool_calls"}),
         blocking=holds_predicate([call.arguments for call in given or ()]),
     )
+
+
+def _mistimed(
+    mark: ScoreFactory,
+    item: Item,
+    wanted: Sequence[ExpectedCall],
+    due: Sequence[int],
+    calls: Sequence[ToolCall],
+    places: Sequence[int],
+    *,
+    ordered: bool,
+) -> Score | None:
+    """The score of the user's first turn that lacks a call of its own."""
+    turn, made_in = sum(said.role == "user" for said in item.query_messages), []
+    for said in item.response_messages:
+        turn += said.role == "user"
+        made_in += [turn] * len(said.calls)
+    if len(made_in) != len(calls):
+        return mark.not_measured("the record does not say in which turn each call was made")
+    responses = turns_of(item)
+    for turn in dict.fromkeys(due):
+        own = [call for call, due_in in zip(wanted, due, strict=True) if due_in == turn]
+        made = [at for at in places if made_in[at] == turn]
+        order = [responses[at] for at in made] if ordered else None
+        if score := _compare(mark, own, [calls[at] for at in made], made, order, strict=False):
+            return evolve(score, reason=f"in turn {turn}, {score.reason}")
+    return None
 
 
 def _extra_arguments(
