@@ -17,6 +17,7 @@ from evalnest.providers.agents.recording import Recording
 from evalnest.providers.agents.steps import StepRecorder
 from evalnest.providers.http import HTTPClient
 from evalnest.providers.maf.events import EventReader, to_dicts
+from evalnest.providers.maf.held import agents_of, may_make_agents
 from evalnest.providers.maf.items import to_maf_message
 from evalnest.providers.maf.middleware import AgentWatcher, count_usage, default_options, middleware, watching
 from evalnest.providers.maf.pauses import answer_to, approval_for, is_approval, question_in
@@ -147,14 +148,18 @@ class _WorkflowDialogue(AdapterDialogue):
         recording.is_workflow = True
         recording.steps += self._held
         events = EventReader(recording, self._workflow, live=True)
-        watchers, attached = [], ExitStack()
+        watchers: list[tuple[str, AgentWatcher]] = []
+        attached, unwatchable = ExitStack(), set()
         try:
             for name, top in self._workflow.executors.items():
                 for executor in _executors([top]):
-                    if isinstance(executor, maf.AgentExecutor):
-                        watcher = AgentWatcher(recording, partial(events.step, name), executor.agent)
-                        watchers.append((name, watcher))
-                        attached.enter_context(watching(executor, watcher))
+                    own = [
+                        AgentWatcher(recording, partial(events.step, name), a) for a in agents_of(executor)
+                    ]
+                    watchers += [(name, watcher) for watcher in own]
+                    attached.enter_context(watching(executor, own))
+                    if not own and may_make_agents(executor):
+                        unwatchable.add(name)
             await self._until_user_is_needed(events, recording)
         finally:
             attached.close()
@@ -164,7 +169,12 @@ class _WorkflowDialogue(AdapterDialogue):
                     count_usage(recording, None, response)
             # If no agent was seen, any calls were made inside custom executors, unrecorded.
             recording.calls_recorded = bool(watched or events.responses)
-        self._agents_have_history, self._questions, self._held = bool(watchers), events.requests, []
+            recording.hidden_calls |= any(
+                step.executor in unwatchable and not step.log for step in recording.steps
+            )
+        everyone = _executors(self._workflow.executors.values())
+        self._agents_have_history = any(isinstance(each, maf.AgentExecutor) for each in everyone)
+        self._questions, self._held = events.requests, []
         if asked := [text for request in self._questions if (text := question_in(request.data)) is not None]:
             self._held = recording.wait_for(asked)
         else:

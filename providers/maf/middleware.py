@@ -1,6 +1,6 @@
 """Middleware that records a MAF agent's model requests and tool runs."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -132,7 +132,9 @@ class _ToolMiddleware(maf.FunctionMiddleware):
         run.stop(context.result)
 
 
-_current: ContextVar[AgentWatcher | None] = ContextVar("evalnest_maf_watcher", default=None)
+_by_executor: ContextVar[dict[int, Sequence[AgentWatcher]]] = ContextVar("evalnest_maf_executors")
+_current: ContextVar[Sequence[AgentWatcher]] = ContextVar("evalnest_maf_watchers", default=())
+"""Those of the executor that is running."""
 _delegating: ContextVar[Recording | None] = ContextVar("evalnest_maf_delegating", default=None)
 """The recording of the agent whose tool is running."""
 
@@ -151,29 +153,35 @@ def _noting_hidden_calls(tool: maf.FunctionTool, watcher: AgentWatcher) -> Itera
 
 
 @contextmanager
-def watching(executor: maf.AgentExecutor, watcher: AgentWatcher) -> Iterator[None]:
-    """Record what the executor's agent does for this executor.
+def watching(executor: maf.Executor, watchers: Sequence[AgentWatcher]) -> Iterator[None]:
+    """Record what the watchers' agents do for this executor.
 
-    A workflow's run takes no middleware, so it goes on the agent until the last watch ends. Other calls may
-    share that agent, so a context variable tells the middleware which watcher is theirs.
+    A workflow's run takes no middleware, so it goes on each agent until the last watch ends. Other calls may
+    share an agent or an executor, so context variables tell the middleware which watcher is theirs.
     """
-    agent: Any = executor.agent
-    if not isinstance(executor.agent, maf.AgentMiddlewareLayer):
+    with ExitStack() as stack:
+        stack.callback(_by_executor.reset, _by_executor.set({**_by_executor.get({}), id(executor): watchers}))
+        stack.enter_context(attached(executor, _announcing_watchers))
+        for watcher in watchers:
+            if isinstance(watcher.agent, maf.AgentMiddlewareLayer):
+                stack.enter_context(attached(watcher.agent, _with_middleware))
         yield
-        return
+
+
+@contextmanager
+def _announcing_watchers(executor: maf.Executor) -> Iterator[None]:
     execute = executor.execute
 
     async def execute_watched(*args: Any, **kwargs: Any) -> None:
-        token = _current.set(watcher)
+        token = _current.set(_by_executor.get({}).get(id(executor), ()))
         try:
             await execute(*args, **kwargs)
         finally:
             _current.reset(token)
 
-    vars(executor)["execute"] = execute_watched  # The executor is this conversation's own.
+    vars(executor)["execute"] = execute_watched
     try:
-        with attached(agent, _with_middleware):
-            yield
+        yield
     finally:
         del vars(executor)["execute"]
 
@@ -190,8 +198,7 @@ def _with_middleware(agent: Any) -> Iterator[None]:
 
 def _watcher_of(agent: Any) -> AgentWatcher | None:
     """An agent that another agent calls as a tool runs in that one's context, and is not recorded."""
-    watcher = _current.get()
-    return watcher if watcher is not None and watcher.agent is agent else None
+    return next((watcher for watcher in _current.get() if watcher.agent is agent), None)
 
 
 def default_options(agent: Any) -> dict[str, Any]:

@@ -274,6 +274,38 @@ def test_the_calls_of_a_nested_workflow_belong_to_its_executor(agent, play):
     assert result.item.telemetry.usage.tokens == 240
 
 
+@pytest.mark.parametrize("how", ["attribute", "closure", "made"])
+def test_calls_inside_a_custom_executor_are_not_missed(agent, how):
+    planner = agent("planner")
+    client, tools = planner.client, planner.default_options["tools"]
+
+    class Holder(maf.Executor):
+        agents = ()
+
+        @maf.handler
+        async def plan(self, query: str, ctx: WorkflowContext[str]) -> None:
+            await ctx.send_message((await self.agents[0].run(query)).text)
+
+    @executor
+    async def closure(query: str, ctx: WorkflowContext[str]) -> None:
+        await ctx.send_message((await planner.run(query)).text)
+
+    @executor
+    async def made(query: str, ctx: WorkflowContext[str]) -> None:
+        await ctx.send_message((await maf.Agent(client, "planner", tools=tools).run(query)).text)
+
+    def build():
+        (holder := Holder("holder")).agents = [planner]
+        return chain({"attribute": holder, "closure": closure, "made": made}[how], agent("writer"))()
+
+    checks = [metrics.tool_not_called("search_flights")]
+    report = evalnest.evaluate_sync(["Oslo"], checks, agent=MAFWorkflow(build), repetitions=8)
+    seen = {(result.verdict, len(result.item.tool_calls)) for result in report.items}
+    assert seen == {("inconclusive", 0) if how == "made" else ("fail", 1)}
+    assert {result.item.response for result in report.items} == {"writer heard 1 query"}
+    assert not planner.middleware and "execute" not in vars(closure)
+
+
 def test_a_workflow_with_no_agent_in_sight_has_no_record_of_calls(play):
     @executor
     async def opaque(query: str, ctx: WorkflowContext[Never, str]) -> None:
