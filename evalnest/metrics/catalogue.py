@@ -24,6 +24,7 @@ __all__ = [
     "specs_by_fingerprint",
 ]
 _EXPECTATIONS = {"expected_output", "expected_calls", "expected_state"}
+_REFERENCE_DEFAULTS = ("contains", "equals")
 
 
 def entries() -> tuple[CatalogueEntry, ...]:
@@ -70,9 +71,19 @@ def replaced_defaults(checks: Iterable[Any]) -> set[str]:
                 names.add(argument)
             elif not (argument and name in ("contains", "equals")):
                 names.add(name)
+                if name in _compare_with_reference():
+                    names.update(_REFERENCE_DEFAULTS)
         elif not isinstance(check, Check) or check.reads is None or check.reads & _EXPECTATIONS:
-            names.add(getattr(check, "name", ""))
+            names.add(name := getattr(check, "name", ""))
+            if name in _compare_with_reference():
+                names.update(_REFERENCE_DEFAULTS)
     return names
+
+
+@functools.cache
+def _compare_with_reference() -> set[str]:
+    graders = (entry for entry in entries() if {"response", "expected_output"} <= {*entry.needs})
+    return {*_REFERENCE_DEFAULTS, *(entry.name for entry in graders if entry.kind in ("code", "judged"))}
 
 
 def as_text(check: Any) -> str:

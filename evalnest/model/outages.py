@@ -54,6 +54,10 @@ _NO_REPLY = re.compile(  # the OpenAI Agents SDK and LangChain
     r"possible provider error payload|^ModelBehaviorError: .*stream ended before"
     r"|^ValueError: No generation(s found in stream| chunks were returned)"
 )
+_STREAMED_ERROR = re.compile(  # of the Responses API, in the words of the OpenAI Agents SDK and MAF
+    r"ModelBehaviorError: Responses stream ended with terminal event `(response\.)?(failed|error)`"
+    r"|_OpenAIResponseStreamError: "
+)
 _BUSY = re.compile(r"overloaded|server.(had an )?error|rate.?limit|unavailable", re.IGNORECASE)
 
 
@@ -111,7 +115,7 @@ def _excuse_one(error: BaseException) -> str | None:
     kind = type(error).__name__
     if isinstance(error, Outage):
         return said or "an outage"
-    if names & _MODEL_ERRORS and (reason := excuse_status(status, said)):
+    if (names & _MODEL_ERRORS or _STREAMED_ERROR.match(said)) and (reason := excuse_status(status, said)):
         return reason
     if names & _MODEL_OUTAGES:
         return f"the agent's model is unavailable ({kind})"

@@ -38,7 +38,8 @@ class GraphWatcher(BaseCallbackHandler):
         self.recording = recording
         self._steps: dict[str, StepRecorder] = {}
         self._requests: dict[UUID, _ModelRequest] = {}
-        self._streaming: set[UUID] = set()
+        self._streaming: dict[UUID, bool] = {}
+        """Whether each stream so far ends with a token count. Some servers send one with every chunk."""
         self._running: dict[UUID, tuple[ToolRun, str]] = {}
         """Tools at work, and the namespace of the task that runs each."""
         self._unstarted: dict[str, tuple[str, Any]] = {}
@@ -118,7 +119,13 @@ class GraphWatcher(BaseCallbackHandler):
             self._add_result(said)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **call: Any) -> None:
-        self._streaming.add(run_id)
+        said = getattr(call.get("chunk"), "message", None)
+        if token or getattr(said, "tool_call_chunks", None):
+            self._streaming[run_id] = False
+        else:
+            self._streaming[run_id] = self._streaming.get(run_id) or bool(
+                getattr(said, "usage_metadata", None)
+            )
         if self.recording.first_token is None and (request := self._requests.get(run_id)) and request.step:
             self.recording.note_token(getattr(call.get("chunk"), "text", token))
 
@@ -129,7 +136,7 @@ class GraphWatcher(BaseCallbackHandler):
         model = (said and said.response_metadata.get("model_name")) or request.model
         cached = usage.get("input_token_details", {}).get("cache_read")
         self.recording.add_usage(model, usage.get("input_tokens"), usage.get("output_tokens"), cached)
-        if request.step is not None and said is not None:
+        if request.step is not None and isinstance(said, AIMessage):
             self._log(request.step, said)
             metadata = {**(response.generations[0][0].generation_info or {}), **said.response_metadata}
             for name in _FINISH_REASONS:
@@ -137,7 +144,9 @@ class GraphWatcher(BaseCallbackHandler):
             check_finish((metadata.get("incomplete_details") or {}).get("reason"))
             if run_id in self._streaming and metadata.get("model_provider"):  # Test models name none.
                 check_stream_end(
-                    usage, metadata.get("status") == "completed", *map(metadata.get, _FINISH_REASONS)
+                    self._streaming[run_id],
+                    metadata.get("status") == "completed",
+                    *map(metadata.get, _FINISH_REASONS),
                 )
 
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **call: Any) -> None:

@@ -169,6 +169,8 @@ class _Hooks(agents.RunHooks[Any]):
         # By its id, since a guardrail or a tool may have asked a model meanwhile.
         ids = [(getattr(item, "provider_data", None) or {}).get("response_id") for item in response.output]
         reason = self._finish_reasons.pop(next(filter(None, ids), None), None)
+        if not response.output and self._finish_reasons:  # An empty reply has no id. It is the latest.
+            reason = reason or self._finish_reasons.popitem()[1]
         # With a model that does not use the OpenAI library, only the count shows that the limit was met.
         limit = agent.model_settings.resolve(self.config.model_settings).max_tokens
         check_finish(reason or ("length" if limit and usage.output_tokens >= limit else None))

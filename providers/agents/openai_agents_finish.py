@@ -4,7 +4,6 @@ No hook, span or result of the SDK has it, and its models do not expose their cl
 `create` is wrapped while a turn runs. The wrapper only reads, and only in a context that is watching.
 """
 
-import functools
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,7 +12,7 @@ from typing import Any
 from openai import AsyncStream
 from openai.resources.chat import AsyncCompletions
 
-from evalnest.providers.agents.attachments import attached
+from evalnest.providers.agents.attachments import attached, wrapping
 
 _reasons: ContextVar[dict[str | None, str]] = ContextVar("finish_reasons")
 
@@ -23,41 +22,37 @@ def watching_finish_reasons(reasons: dict[str | None, str]) -> Iterator[None]:
     """Fill `reasons`, by the reply's id, for the requests of this task and of those that it starts."""
     token = _reasons.set(reasons)
     try:
-        with attached(AsyncCompletions, _wrapping_create):
+        with attached(AsyncCompletions, wrapping("create", _noting_reasons)):
             yield
     finally:
         _reasons.reset(token)
 
 
-@contextmanager
-def _wrapping_create(completions: Any) -> Iterator[None]:
-    original = vars(completions)["create"]
-
-    @functools.wraps(original)
-    async def create(self: Any, *args: Any, **kwargs: Any) -> Any:
-        reply = await original.__get__(self)(*args, **kwargs)
+def _noting_reasons(create: Any) -> Any:
+    async def watched(*args: Any, **kwargs: Any) -> Any:
+        reply = await create(*args, **kwargs)
         if _reasons.get(None) is not None and type(reply) is AsyncStream:
             reply.__class__ = _WatchedStream  # A proxy would not be the stream that other callers expect.
         _note(reply)
         return reply
 
-    completions.create = create
-    try:
-        yield
-    finally:
-        if vars(completions)["create"] is create:  # or a tracing library has wrapped it since
-            completions.create = original
+    return watched
 
 
 class _WatchedStream(AsyncStream[Any]):
     async def __aiter__(self) -> AsyncIterator[Any]:
-        id, ended = None, False
+        id, ended, is_count = None, False, None
         async for chunk in super().__aiter__():
             _note(chunk)
             id = chunk.id or id
-            ended = ended or chunk.usage or any(choice.finish_reason for choice in chunk.choices or ())
+            choices = chunk.choices or ()
+            # Some servers count tokens in every chunk, so only a count with no content is a sign of the end.
+            is_count = chunk.usage and not any(
+                c.delta and (c.delta.content or c.delta.tool_calls) for c in choices
+            )
+            ended = any(choice.finish_reason for choice in choices) or ended
             yield chunk
-        if not ended:
+        if not ended and not is_count:
             _reasons.get({})[id] = "aborted"
 
 

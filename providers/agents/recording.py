@@ -44,6 +44,8 @@ class Recording:
         self.calls_recorded = True
         self.hidden_calls = False
         """Whether an agent inside a tool made calls, which are no part of the transcript."""
+        self.unplaced_calls: set[tuple[str | None, str]] = set()
+        """The id and name of each tool run that no step watched. It is hidden unless a message shows it."""
         self._tools: dict[str, ToolDefinition] = {}
         self._tools_seen = False
         self._requests: list[tuple[str | None, Usage]] = []
@@ -151,11 +153,15 @@ class Recording:
             telemetry=self._telemetry(),
             workflow=workflow,
             calls_recorded=self.calls_recorded,
-            hidden_calls=self.hidden_calls,
+            hidden_calls=self.hidden_calls or self._has_unshown_calls(produced),
             error=error,
             output=self.output if error is None else None,
             waiting=self.waiting and error is None,
         )
+
+    def _has_unshown_calls(self, produced: Sequence[Message]) -> bool:
+        shown = ((call.id, call.name) for message in produced for call in message.calls)
+        return bool(self.unplaced_calls and self.unplaced_calls.difference(shown))
 
     def _telemetry(self) -> Telemetry:
         requests = list(self._requests)

@@ -1,9 +1,9 @@
 """Adapters that run an agent or a workflow of Microsoft Agent Framework."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
+from typing import Any, get_origin
 
 import agent_framework as maf
 import pydantic
@@ -17,10 +17,10 @@ from evalnest.providers.agents.recording import Recording
 from evalnest.providers.agents.steps import StepRecorder
 from evalnest.providers.http import HTTPClient
 from evalnest.providers.maf.events import EventReader, to_dicts
-from evalnest.providers.maf.held import agents_of, may_make_agents
 from evalnest.providers.maf.items import to_maf_message
-from evalnest.providers.maf.middleware import AgentWatcher, count_usage, default_options, middleware, watching
+from evalnest.providers.maf.middleware import AgentWatcher, count_usage, default_options, middleware
 from evalnest.providers.maf.pauses import answer_to, approval_for, is_approval, question_in
+from evalnest.providers.maf.watching import watching_clients, watching_executor
 from evalnest.transcripts.coerce import several
 
 
@@ -63,7 +63,8 @@ class _AgentDialogue(AdapterDialogue):
         step, self._has_run = recording.begin(), True
         watcher, produced = AgentWatcher(recording, lambda: step, self._agent), []
         while True:
-            response = await self._respond(given, watcher)
+            with watching_clients(recording):
+                response = await self._respond(given, watcher)
             produced += to_dicts(response.messages)
             self._requests = list(response.user_input_requests)
             if questions := [request for request in self._requests if not is_approval(request)]:
@@ -140,7 +141,7 @@ class _WorkflowDialogue(AdapterDialogue):
         super().__init__(adapter, context)
         self._make_input, self._resume = adapter.make_input, adapter.resume
         self._workflow, self._options = adapter.build(), adapter.options(context)
-        self._agents_have_history = False
+        self._has_run = self._agents_have_history = False
         self._questions: list[maf.WorkflowEvent[Any]] = []
         self._held: list[StepRecorder] = []
 
@@ -148,31 +149,25 @@ class _WorkflowDialogue(AdapterDialogue):
         recording.is_workflow = True
         recording.steps += self._held
         events = EventReader(recording, self._workflow, live=True)
-        watchers: list[tuple[str, AgentWatcher]] = []
-        attached, unwatchable = ExitStack(), set()
+        watchers: list[tuple[str, AgentWatcher | None]] = []
+        attached = ExitStack()
         try:
+            attached.enter_context(watching_clients(recording))
             for name, top in self._workflow.executors.items():
                 for executor in _executors([top]):
-                    own = [
-                        AgentWatcher(recording, partial(events.step, name), a) for a in agents_of(executor)
-                    ]
-                    watchers += [(name, watcher) for watcher in own]
-                    attached.enter_context(watching(executor, own))
-                    if not own and may_make_agents(executor):
-                        unwatchable.add(name)
+                    watcher = _watcher_for(executor, recording, partial(events.step, name))
+                    watchers.append((name, watcher))
+                    attached.enter_context(watching_executor(executor, watcher))
             await self._until_user_is_needed(events, recording)
         finally:
             attached.close()
-            watched = {name for name, watcher in watchers if watcher.saw_requests}
+            watched = {name for name, watcher in watchers if watcher and watcher.saw_requests}
             for step, response in events.responses:
                 if step.executor not in watched:
                     count_usage(recording, None, response)
             # If no agent was seen, any calls were made inside custom executors, unrecorded.
             recording.calls_recorded = bool(watched or events.responses)
-            recording.hidden_calls |= any(
-                step.executor in unwatchable and not step.log for step in recording.steps
-            )
-        everyone = _executors(self._workflow.executors.values())
+        everyone, self._has_run = _executors(self._workflow.executors.values()), True
         self._agents_have_history = any(isinstance(each, maf.AgentExecutor) for each in everyone)
         self._questions, self._held = events.requests, []
         if asked := [text for request in self._questions if (text := question_in(request.data)) is not None]:
@@ -211,7 +206,20 @@ class _WorkflowDialogue(AdapterDialogue):
             for kind in types:  # A dict from a case file becomes the class that the start executor takes.
                 with suppress(pydantic.ValidationError, pydantic.PydanticUserError):
                     return pydantic.TypeAdapter(kind).validate_python(recording.input)
-        return recording.query if str in types and not history else _conversation(recording.query, history)
+        if str in types and not history:
+            return recording.query
+        if str in types and not any(map(_takes_messages, types)):
+            if self._has_run:  # Its executors have had the earlier turns, and keep what they want of them.
+                return recording.query
+            raise UsageError(
+                "the case has a history, and the workflow's start executor takes no messages; "
+                "give MAFWorkflow make_input="
+            )
+        return _conversation(recording.query, history)
+
+
+def _takes_messages(kind: Any) -> bool:
+    return kind in (list, object, Any) or get_origin(kind) in (list, Sequence)
 
 
 def _executors(executors: Iterable[maf.Executor]) -> Iterator[maf.Executor]:
@@ -221,6 +229,19 @@ def _executors(executors: Iterable[maf.Executor]) -> Iterator[maf.Executor]:
         holder = executor.agent if isinstance(executor, maf.AgentExecutor) else executor
         if isinstance(holder, maf.WorkflowExecutor | maf.WorkflowAgent):
             yield from _executors(holder.workflow.executors.values())
+
+
+def _watcher_for(
+    executor: maf.Executor, recording: Recording, step: Callable[[], StepRecorder]
+) -> AgentWatcher | None:
+    """None for MAF's own orchestrators, whose requests only choose the next speaker."""
+    if isinstance(executor, maf.AgentExecutor):
+        return AgentWatcher(recording, step, executor.agent)
+    if isinstance(executor, maf.FunctionExecutor) or not type(executor).__module__.startswith(
+        "agent_framework"
+    ):
+        return AgentWatcher(recording, step, None)
+    return None
 
 
 def _stateful(workflow: maf.Workflow) -> set[int]:

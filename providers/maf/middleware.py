@@ -1,16 +1,14 @@
 """Middleware that records a MAF agent's model requests and tool runs."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+import sys
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 import agent_framework as maf
 from agent_framework.exceptions import UserInputRequiredException
 
 from evalnest.model import EvalnestError, ToolDefinition
-from evalnest.providers.agents.attachments import attached
 from evalnest.providers.agents.blame import check_finish, check_stream_end
 from evalnest.providers.agents.recording import Recording
 from evalnest.providers.agents.steps import StepRecorder
@@ -21,7 +19,7 @@ Next = Callable[[], Awaitable[None]]
 
 
 class AgentWatcher:
-    """Records one agent's model requests for one call."""
+    """Records one agent's model requests for one call. With no agent, those of a whole executor."""
 
     def __init__(self, recording: Recording, step: Callable[[], StepRecorder], agent: Any) -> None:
         self.recording, self.step, self.agent = recording, step, agent
@@ -66,10 +64,18 @@ class AgentWatcher:
 
 FindWatcher = Callable[[], AgentWatcher | None]
 
+current_recording: ContextVar[Recording | None] = ContextVar("evalnest_maf_recording", default=None)
+current_watcher: ContextVar[AgentWatcher | None] = ContextVar("evalnest_maf_watcher", default=None)
+"""That of the executor that is running. None inside a tool, whose own agents are not in the transcript."""
+
 
 def middleware(find_watcher: FindWatcher) -> list[Any]:
     """Middleware that reports to the current watcher, and does nothing where there is none."""
-    return [_RequestMiddleware(find_watcher), _ToolMiddleware(find_watcher)]
+    return [_RequestMiddleware(find_watcher), ToolMiddleware(find_watcher)]
+
+
+def is_ours(middleware: object) -> bool:
+    return isinstance(middleware, _RequestMiddleware | ToolMiddleware)
 
 
 class _RequestMiddleware(maf.ChatMiddleware):
@@ -86,7 +92,8 @@ class _RequestMiddleware(maf.ChatMiddleware):
             if any(
                 kind.__module__.startswith("agent_framework_openai") for kind in type(context.client).mro()
             ):
-                context.stream_result_transforms.append(_whole)
+                context.stream_update_transforms.append((end := _StreamEnd()).on_update)
+                context.stream_result_transforms.append(end.check)
             if watcher.recording.first_token is None:
                 context.stream_update_transforms.append(watcher.on_update)
         await call_next()
@@ -94,33 +101,42 @@ class _RequestMiddleware(maf.ChatMiddleware):
             watcher.on_response(context.result)
 
 
-def _whole(response: Any) -> Any:
-    check_stream_end(response.finish_reason, response.usage_details)
-    return response
+class _StreamEnd:
+    ends_with_count = False
+
+    def on_update(self, update: Any) -> Any:
+        if update.contents:
+            self.ends_with_count = all(part.type == "usage" for part in update.contents)
+        return update
+
+    def check(self, response: Any) -> Any:
+        if not isinstance(sys.exception(), GeneratorExit):  # MAF also ends a stream that its reader has left.
+            check_stream_end(response.finish_reason, self.ends_with_count)
+        return response
 
 
-class _ToolMiddleware(maf.FunctionMiddleware):
+class ToolMiddleware(maf.FunctionMiddleware):
     def __init__(self, find_watcher: FindWatcher) -> None:
         self._find_watcher = find_watcher
 
     async def process(self, context: maf.FunctionInvocationContext, call_next: Next) -> None:
-        if (watcher := self._find_watcher()) is None:
-            if (outer := _delegating.get()) is not None:
-                outer.hidden_calls = True
-            return await call_next()
         id = context.metadata.get("call_id")
+        if (watcher := self._find_watcher()) is None:
+            if (recording := current_recording.get()) is not None:
+                recording.unplaced_calls.add((id, context.function.name))
+            return await call_next()
         run = watcher.recording.start_tool(context.function.name, watcher.step_of(id).run(id))
 
         async def text_of_tool() -> str:
             await call_next()
             return "\n".join(getattr(part, "text", None) or as_text(part) for part in several(context.result))
 
+        outside = current_watcher.set(None)
         try:
-            with _noting_hidden_calls(context.function, watcher):
-                if run.fault is not None and run.fault.alters:
-                    context.result = await run.under_fault(text_of_tool)
-                else:
-                    await run.under_fault(call_next)
+            if run.fault is not None and run.fault.alters:
+                context.result = await run.under_fault(text_of_tool)
+            else:
+                await run.under_fault(call_next)
         except UserInputRequiredException:  # An agent that is used as a tool has paused.
             raise
         except maf.MiddlewareTermination:
@@ -129,76 +145,9 @@ class _ToolMiddleware(maf.FunctionMiddleware):
         except Exception as error:
             run.fail(error)
             raise
-        run.stop(context.result)
-
-
-_by_executor: ContextVar[dict[int, Sequence[AgentWatcher]]] = ContextVar("evalnest_maf_executors")
-_current: ContextVar[Sequence[AgentWatcher]] = ContextVar("evalnest_maf_watchers", default=())
-"""Those of the executor that is running."""
-_delegating: ContextVar[Recording | None] = ContextVar("evalnest_maf_delegating", default=None)
-"""The recording of the agent whose tool is running."""
-
-
-@contextmanager
-def _noting_hidden_calls(tool: maf.FunctionTool, watcher: AgentWatcher) -> Iterator[None]:
-    """Watch the agents that a tool's function closes over, as that of `as_tool` does."""
-    with ExitStack() as stack:
-        stack.callback(_delegating.reset, _delegating.set(watcher.recording))
-        for cell in getattr(tool.func, "__closure__", None) or ():
-            with suppress(ValueError):  # a variable with no value yet
-                held = cell.cell_contents
-                if isinstance(held, maf.AgentMiddlewareLayer) and held is not watcher.agent:
-                    stack.enter_context(attached(held, _with_middleware))
-        yield
-
-
-@contextmanager
-def watching(executor: maf.Executor, watchers: Sequence[AgentWatcher]) -> Iterator[None]:
-    """Record what the watchers' agents do for this executor.
-
-    A workflow's run takes no middleware, so it goes on each agent until the last watch ends. Other calls may
-    share an agent or an executor, so context variables tell the middleware which watcher is theirs.
-    """
-    with ExitStack() as stack:
-        stack.callback(_by_executor.reset, _by_executor.set({**_by_executor.get({}), id(executor): watchers}))
-        stack.enter_context(attached(executor, _announcing_watchers))
-        for watcher in watchers:
-            if isinstance(watcher.agent, maf.AgentMiddlewareLayer):
-                stack.enter_context(attached(watcher.agent, _with_middleware))
-        yield
-
-
-@contextmanager
-def _announcing_watchers(executor: maf.Executor) -> Iterator[None]:
-    execute = executor.execute
-
-    async def execute_watched(*args: Any, **kwargs: Any) -> None:
-        token = _current.set(_by_executor.get({}).get(id(executor), ()))
-        try:
-            await execute(*args, **kwargs)
         finally:
-            _current.reset(token)
-
-    vars(executor)["execute"] = execute_watched
-    try:
-        yield
-    finally:
-        del vars(executor)["execute"]
-
-
-@contextmanager
-def _with_middleware(agent: Any) -> Iterator[None]:
-    agent.middleware = [*several(agent.middleware), *middleware(partial(_watcher_of, agent))]
-    try:
-        yield
-    finally:
-        ours = _RequestMiddleware | _ToolMiddleware
-        agent.middleware = [each for each in agent.middleware if not isinstance(each, ours)] or None
-
-
-def _watcher_of(agent: Any) -> AgentWatcher | None:
-    """An agent that another agent calls as a tool runs in that one's context, and is not recorded."""
-    return next((watcher for watcher in _current.get() if watcher.agent is agent), None)
+            current_watcher.reset(outside)
+        run.stop(context.result)
 
 
 def default_options(agent: Any) -> dict[str, Any]:

@@ -193,8 +193,12 @@ HALF = {"choices": [{"index": 0, "delta": {"role": "assistant", "content": "Your
 COUNT = {"choices": [], "usage": {"prompt_tokens": 1, "completion_tokens": 2, "total_tokens": 3}}
 
 
+ROLE = {"choices": [{"index": 0, "delta": {"role": "assistant", "content": ""}}]}
+
+
 @pytest.mark.parametrize(
-    ("chunks", "verdict"), [([], "inconclusive"), ([HALF], "inconclusive"), ([HALF, COUNT], "pass")]
+    ("chunks", "verdict"),
+    [*[(cut, "inconclusive") for cut in ([], [ROLE], [HALF], [COUNT | HALF] * 2)], ([HALF, COUNT], "pass")],
 )
 def test_a_stream_that_closes_halfway_is_an_outage(build, server, play, chunks, verdict):
     head = {"id": "c1", "created": 1, "model": "m", "object": "chat.completion.chunk"}

@@ -274,7 +274,7 @@ def test_the_calls_of_a_nested_workflow_belong_to_its_executor(agent, play):
     assert result.item.telemetry.usage.tokens == 240
 
 
-@pytest.mark.parametrize("how", ["attribute", "closure", "made"])
+@pytest.mark.parametrize("how", ["attribute", "closure", "made", "helper", "client", "second"])
 def test_calls_inside_a_custom_executor_are_not_missed(agent, how):
     planner = agent("planner")
     client, tools = planner.client, planner.default_options["tools"]
@@ -294,16 +294,114 @@ def test_calls_inside_a_custom_executor_are_not_missed(agent, how):
     async def made(query: str, ctx: WorkflowContext[str]) -> None:
         await ctx.send_message((await maf.Agent(client, "planner", tools=tools).run(query)).text)
 
+    async def ask(query):
+        return "".join([update.text async for update in planner.run(query, stream=True)])
+
+    @executor
+    async def helper(query: str, ctx: WorkflowContext[str]) -> None:
+        await ctx.send_message(await asyncio.create_task(ask(query)))
+
+    @executor
+    async def direct(query: str, ctx: WorkflowContext[str]) -> None:
+        options = {"instructions": "planner", "tools": tools}
+        await ctx.send_message(
+            (await client.get_response([maf.Message("user", [query])], options=options)).text
+        )
+
+    @executor
+    async def second(query: str, ctx: WorkflowContext[str]) -> None:
+        await agent("greeter").run(query)
+        await ctx.send_message((await agent("planner").run(query)).text)
+
     def build():
         (holder := Holder("holder")).agents = [planner]
-        return chain({"attribute": holder, "closure": closure, "made": made}[how], agent("writer"))()
+        ways = {"attribute": holder, "client": direct} | {
+            each.id: each for each in (closure, made, helper, second)
+        }
+        return chain(ways[how], agent("writer"))()
 
     checks = [metrics.tool_not_called("search_flights")]
     report = evalnest.evaluate_sync(["Oslo"], checks, agent=MAFWorkflow(build), repetitions=8)
     seen = {(result.verdict, len(result.item.tool_calls)) for result in report.items}
-    assert seen == {("inconclusive", 0) if how == "made" else ("fail", 1)}
+    assert seen == {("fail", 1)}
     assert {result.item.response for result in report.items} == {"writer heard 1 query"}
     assert not planner.middleware and "execute" not in vars(closure)
+    assert not hasattr(maf.FunctionInvocationLayer.get_response, "__wrapped__")
+
+
+@pytest.mark.parametrize(("passes_on", "verdict"), [(slice(None), "fail"), (slice(-1, None), "inconclusive")])
+def test_calls_inside_an_agent_of_the_users_own_class_are_not_missed(agent, play, passes_on, verdict):
+    class Wrapper(maf.BaseAgent):
+        async def run(self, messages, **_):
+            return maf.AgentResponse(messages=(await agent("planner").run(messages)).messages[passes_on])
+
+    result = play(MAFAgent(Wrapper()), checks=[metrics.tool_not_called("search_flights")])
+    assert (result.verdict, result.item.hidden_calls) == (verdict, verdict == "inconclusive")
+
+
+def test_an_agent_that_a_tool_makes_hides_no_call(agent, play, server):
+    async def delegate() -> str:
+        return (await agent("planner").run("Go")).text
+
+    calls = [
+        Completion(calls=[ToolCall(*call)]) for call in [("delegate", {}), ("search_flights", {"to": "OSL"})]
+    ]
+    boss = agent("boss", tools=[delegate])
+    server.script([*calls, "Found.", "Done."])
+    assert play(MAFAgent(boss), checks=[metrics.tool_not_called("search_flights")]).verdict == "inconclusive"
+
+
+def test_a_start_executor_that_takes_only_text_gets_a_follow_up_as_text(agent):
+    @executor
+    async def start(query: str, ctx: WorkflowContext[Never, str]) -> None:
+        await ctx.yield_output((await agent("writer").run(query)).text + f": {query}")
+
+    cases = [Case("Oslo", followups=["Rome"]), Case("Rome", history=[{"role": "user", "content": "Hi"}])]
+    report = evalnest.evaluate_sync(
+        cases, [metrics.contains("Rome")], agent=MAFWorkflow(WorkflowBuilder(start_executor=start).build)
+    )
+    assert [result.verdict for result in report.items] == ["pass", "inconclusive"]
+    assert "make_input" in str(report.items[1])
+
+
+def test_a_denial_that_a_custom_executor_passes_on_is_not_the_agents_failure(agent, travel):
+    planner = agent("planner", tools=[maf.tool(travel.search_flights, approval_mode="always_require")])
+
+    class Relay(maf.Executor):
+        @maf.handler
+        async def plan(self, query: str, ctx: WorkflowContext[Never, str]) -> None:
+            self.session = planner.create_session()
+            (self.asked,) = (await planner.run(query, session=self.session)).user_input_requests
+            await ctx.request_info("May I?", bool)
+
+        @maf.response_handler
+        async def go_on(self, asked: str, approved: bool, ctx: WorkflowContext[Never, str]) -> None:
+            answer = maf.Message("user", [self.asked.to_function_approval_response(approved)])
+            await ctx.yield_output((await planner.run(answer, session=self.session)).text)
+
+    workflow = MAFWorkflow(lambda: WorkflowBuilder(start_executor=Relay("relay")).build())
+    report = evalnest.evaluate_sync(
+        [Case("Oslo", approvals=[False])], [metrics.tool_success()], agent=workflow
+    )
+    (call,) = report.items[0].item.tool_calls
+    assert (call.outcome, call.injected) == ("not_run", True) and report.verdict != "fail"
+
+
+@pytest.mark.parametrize("then", ["nothing", "close", "close and read"])
+def test_an_executor_may_stop_reading_a_stream(agent, play, then):
+    @executor
+    async def hasty(query: str, ctx: WorkflowContext[Never, str]) -> None:
+        stream = agent("writer").run(query, stream=True)
+        async for update in stream:
+            if update.text:
+                break
+        if then != "nothing":
+            await stream.close()
+        if then == "close and read":
+            await stream.get_final_response()
+        await ctx.yield_output("Enough")
+
+    assert play(MAFWorkflow(WorkflowBuilder(start_executor=hasty).build)).verdict == "pass"
 
 
 def test_a_workflow_with_no_agent_in_sight_has_no_record_of_calls(play):

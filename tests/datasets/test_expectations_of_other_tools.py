@@ -1,8 +1,9 @@
 """What another tool's dataset expects passes a right run here, and fails a wrong one."""
 
 import pytest
+from attrs import evolve
 
-from evalnest import evaluate_sync, load_cases
+from evalnest import Message, ToolCall, evaluate_sync, load_cases
 from evalnest.model import ExpectedCall
 
 
@@ -49,11 +50,16 @@ def test_a_pydantic_evals_evaluator_keeps_its_meaning(save, evaluator, right, wr
 
 
 @pytest.mark.parametrize(("acts_on", "verdict"), [("Yes", "pass"), ("Renew 8", "fail")])
-def test_adk_wants_each_call_in_its_own_turn(save, acts_on, verdict):
-    save("test_config.json", {"criteria": {"tool_trajectory_avg_score": 1}})
+@pytest.mark.parametrize("has_config", [True, False])
+@pytest.mark.parametrize(
+    "history", [[], [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]]
+)
+def test_adk_wants_each_call_in_its_own_turn(save, acts_on, verdict, has_config, history):
+    if has_config:
+        save("test_config.json", {"criteria": {"tool_trajectory_avg_score": 1}})
     call = {"tool_name": "renew", "tool_input": {"loan": 8}}
     turns = [{"query": "Renew 8", "expected_tool_use": []}, {"query": "Yes", "expected_tool_use": [call]}]
-    cases = load_cases(save("a.test.json", turns))
+    cases = [evolve(case, history=history) for case in load_cases(save("a.test.json", turns))]
 
     def agent(query, history):
         return reply("Done", "renew") if query == acts_on else reply("Well?")
@@ -80,3 +86,35 @@ def test_an_adk_case_may_hold_its_calls_in_events_or_be_a_scenario(save):
     scripted, simulated = load_cases(save("a.json", {"evalSetId": "desk", "evalCases": cases}))
     assert scripted.expected_calls == (ExpectedCall("renew", {"loan": 8}),)
     assert (simulated.query, simulated.goal) == ("Hello", "Get loan 8 renewed")
+
+
+@pytest.mark.parametrize(
+    "reference", ["Loan 8 is renewed", "Loan 8 is renewed " + "and due in three weeks " * 4]
+)
+def test_adks_response_criterion_replaces_the_default_check(save, reference):
+    save("test_config.json", {"criteria": {"response_match_score": 0.6}})
+    cases = load_cases(
+        save(
+            "a.test.json",
+            {"name": "a", "data": [{"query": "Go", "reference": reference, "expected_tool_use": []}]},
+        )
+    )
+    report = evaluate_sync(cases, agent=lambda query: reference.replace("is", "was"))
+    assert (report.verdict, list(report.items[0].scores)) == ("pass", ["case:token_f1"])
+
+
+@pytest.mark.parametrize(
+    ("include_failed", "outcomes", "verdict"),
+    [
+        (False, ["error"], "fail"),
+        (False, ["error", "ok"], "pass"),
+        (True, ["error"], "pass"),
+        (True, ["error", "ok"], "fail"),
+    ],
+)
+def test_pydantic_evals_counts_failed_calls_only_if_asked(save, include_failed, outcomes, verdict):
+    evaluator = {"ToolCorrectness": {"expected_tools": ["renew"], "include_failed": include_failed}}
+    cases = load_cases(save("a.json", {"cases": [{"inputs": "Go", "evaluators": [evaluator]}]}))
+    calls = tuple(ToolCall("renew", {}, result="So", outcome=outcome) for outcome in outcomes)
+    said = [Message("assistant", "", calls=calls), Message("assistant", "Done")]
+    assert evaluate_sync(cases, agent=lambda query: said).verdict == verdict

@@ -126,8 +126,8 @@ def test_a_case_does_not_pass_without_an_evaluator_that_has_no_equal(save):
 @pytest.mark.parametrize(
     ("criteria", "turns", "checks"),
     [
-        (None, 1, []),
-        (None, 2, ["unchecked:earlier_references"]),
+        (None, 1, ["tool_calls_match:exact:no_extra_arguments"]),
+        (None, 2, ["unchecked:earlier_references", "tool_calls_match:exact:no_extra_arguments:per_turn=1,1"]),
         ({"tool_trajectory_avg_score": 1.0}, 2, ["tool_calls_match:exact:no_extra_arguments:per_turn=1,1"]),
         (
             {"tool_trajectory_avg_score": {"threshold": 1, "matchType": "IN_ORDER"}},

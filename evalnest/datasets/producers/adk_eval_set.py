@@ -116,14 +116,14 @@ def _script(turns: list[dict[str, Any]], metadata: dict[str, Any], source: Docum
 
 
 def _criteria(turns: list[dict[str, Any]], source: DocumentSource) -> list[str]:
-    """The checks that test_config.json names. Without that file, ADK compares every turn's reference."""
+    """The checks that test_config.json names. Without it, ADK compares each turn's calls and reference."""
     configs = source.beside("test_config.json", "").values()
     named = {name: given for config in configs for name, given in fields_of(config.get("criteria")).items()}
     checks = []
     if any("reference" in turn for turn in turns[:-1]) and (not named or named.keys() & _OF_REFERENCES):
         checks.append(source.unchecked("earlier_references"))
-    if not named and turns and all(turn["expected_calls"] == [] for turn in turns):
-        checks.append("tool_calls_match:exact")  # No default check reads an empty list as a ban.
+    if not named and any(turn["expected_calls"] is not None for turn in turns):
+        named = {"tool_trajectory_avg_score": 1}
     for name, given in named.items():
         threshold, kind = fields_of(given).get("threshold", given), snake_or_camel(given, "match_type") or 0
         mode = _MATCH_TYPES[int(kind)] if kind in (0, 1, 2) else str(kind).lower()

@@ -51,7 +51,7 @@ def _case(case: Fields, shared: list[Any], source: DocumentSource) -> Case:
             checks.append(check)
         elif not calls and (found := _calls(name, infer_types(given))):
             calls, check = found
-            checks.append(check)
+            checks.append(check if infer_types(given.get("include_failed")) else f"{check}:skip_failed")
         else:
             unmapped.append(infer_types(evaluator))
             checks.append(source.unchecked(name))
@@ -97,6 +97,9 @@ def _calls(name: str, given: Fields) -> tuple[list[ExpectedCall], str] | None:
     if name == "ToolCorrectness" and given.get("expected_tools"):
         extra = "" if given.get("allow_extra") else ":no_extra"
         return [*values.expected_calls(given["expected_tools"])], f"tool_calls_match{extra}"
-    if name == "ArgumentCorrectness" and given.keys() == {"tool_name", "expected_arguments"}:
+    if name == "ArgumentCorrectness" and given.keys() - {"include_failed"} == {
+        "tool_name",
+        "expected_arguments",
+    }:
         return [ExpectedCall(given["tool_name"], given["expected_arguments"])], "tool_calls_match:first_only"
     return None

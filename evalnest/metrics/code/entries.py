@@ -62,7 +62,7 @@ def _options(text: str, lists: tuple[str, ...] = (), flags: tuple[str, ...] = ()
 
 
 def _calls_match(text: str = "") -> Metric:
-    flags = (*get_args(Mode), "no_extra", "no_extra_arguments", "first_only")
+    flags = (*get_args(Mode), "no_extra", "no_extra_arguments", "first_only", "skip_failed")
     options = _options(text, ("tools", "ignore", "per_turn"), flags)
     modes = [mode for mode in get_args(Mode) if mode in options] or ["any_order"]
     if len(modes) > 1:
@@ -76,6 +76,7 @@ def _calls_match(text: str = "") -> Metric:
         tools=options.get("tools"),
         ignore_arguments=options.get("ignore", ()),
         first_only="first_only" in options,
+        skip_failed="skip_failed" in options,
         per_turn=sizes,
     )
 

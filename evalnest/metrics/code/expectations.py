@@ -20,7 +20,7 @@ from evalnest.metrics.code.scoring import (
     overlap,
     texts,
 )
-from evalnest.model import Case, Evidence, ExpectedCall, Item, Score, ToolCall, UsageError
+from evalnest.model import Case, Evidence, ExpectedCall, Item, Score, ToolCall, ToolOutcome, UsageError
 from evalnest.model.matchers import (
     KEY,
     Undecided,
@@ -49,6 +49,7 @@ def tool_calls_match(
     tools: Iterable[str] | str | None = None,
     ignore_arguments: Iterable[str] | str = (),
     first_only: bool = False,
+    skip_failed: bool = False,
     per_turn: Iterable[int] = (),
     threshold: float = 1.0,
     name: str = "tool_calls_match",
@@ -61,8 +62,9 @@ def tool_calls_match(
 
     `tools` limits both sides to those tools, and its names may hold `*`. `ignore_arguments` names arguments
     that are not compared, as `summary` for every tool or `transfer.summary` for one. `first_only` looks only
-    at the first call of each tool. `per_turn=[2, 0, 1]` says how many of the expected calls belong to each of
-    the user's turns, and a call made in another turn does not count.
+    at the first call of each tool, and `skip_failed` leaves out calls that failed or did not run.
+    `per_turn=[2, 0, 1]` says how many of the expected calls belong to each of the user's turns after the
+    case's history, and a call made in another turn does not count.
     """
     one_of(get_args(Mode), mode)
     if mode == "exact" and allow_extra:
@@ -103,11 +105,15 @@ def tool_calls_match(
         places: Sequence[int] = range(len(calls))
         if only:
             places = [at for at in places if in_scope(calls[at].name)]
+        if skip_failed:
+            places = [
+                at for at in places if calls[at].outcome not in (ToolOutcome.ERROR, ToolOutcome.NOT_RUN)
+            ]
         if first_only:
             places = sorted({calls[at].name: at for at in reversed(places)}.values())
 
         def compare(ran: Sequence[ToolCall]) -> Score:
-            kept = [ran[at] for at in places] if only or first_only else ran
+            kept = [ran[at] for at in places] if len(places) < len(ran) else ran
             if not allow_extra_arguments and (extra := _extra_arguments(wanted, kept, ignored)):
                 return mark.failed(extra)
             if not due and (not strict or len(kept) == len(wanted)) and _first_fit(wanted, kept, ordered):
@@ -116,17 +122,17 @@ def tool_calls_match(
             order = [turns[at] for at in places] if ordered else None
             score = _compare(mark, wanted, kept, places, order, strict)
             if score is None and due:
-                score = _mistimed(mark, item, wanted, due, ran, places, ordered=ordered)
+                score = _mistimed(mark, item, wanted, due, ran, places, ordered=ordered, last=len(sizes))
             return score or passed
 
         score = score_as_run(mark, calls, compare)
         return mark.unless_hidden(score, item) if strict else score
 
-    rare = (allow_extra_arguments, first_only, sizes)
+    rare = (not allow_extra_arguments, first_only, skip_failed, sizes)
     return Check(
         name,
         run,
-        (given, mode, strict, threshold, only, sorted(ignored), *([] if rare == (True, False, []) else rare)),
+        (given, mode, strict, threshold, only, sorted(ignored), *(rare if any(rare) else ())),
         reads=frozenset({"tool_calls", "expected_calls"} if given is None else {"tool_calls"}),
         blocking=holds_predicate([call.arguments for call in given or ()]),
     )
@@ -141,9 +147,13 @@ def _mistimed(
     places: Sequence[int],
     *,
     ordered: bool,
+    last: int,
 ) -> Score | None:
     """The score of the user's first turn that lacks a call of its own."""
-    turn, made_in = sum(said.role == "user" for said in item.query_messages), []
+    before, later = (
+        sum(said.role == "user" for said in part) for part in (item.query_messages, item.response_messages)
+    )
+    turn, made_in = min(before, max(last - later, 1)), []  # Turns beyond the listed number are history.
     for said in item.response_messages:
         turn += said.role == "user"
         made_in += [turn] * len(said.calls)
