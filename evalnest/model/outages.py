@@ -49,6 +49,8 @@ WRONG_MODEL = re.compile(
 _READS_REPLY = re.compile(
     r"(openai|anthropic)\._(legacy_)?response:_parse$|langchain_openai\..*:_create_chat_result$"
     r"|agent_framework_openai\..*:_parse_response_from_openai$"
+    # A stream that gave its finish reason was parsed then, so only one that was cut can fail here.
+    r"|openai\.lib\.streaming\.chat\._completions:get_final_completion$"
 ).match
 _NO_REPLY = re.compile(  # the OpenAI Agents SDK and LangChain
     r"possible provider error payload|^ModelBehaviorError: .*stream ended before"
@@ -136,7 +138,8 @@ def _is_broken_reply(error: BaseException, said: str) -> bool:
     """A gateway may send an error, or a proxy its page, with a 200. Clients then fail as they read it."""
     if _NO_REPLY.search(said):
         return True
-    frames = traceback.walk_tb(error.__traceback__) if isinstance(error, ValueError | TypeError) else ()
+    is_misread = isinstance(error, ValueError | TypeError | AssertionError)
+    frames = traceback.walk_tb(error.__traceback__) if is_misread else ()
     places = (f"{frame.f_globals.get('__name__')}:{frame.f_code.co_name}" for frame, _ in frames)
     return any(map(_READS_REPLY, places))
 

@@ -21,8 +21,8 @@ with needs_extra("openai-agents"):
     import agents
     from agents.models import get_default_model
 
-    from evalnest.providers.agents.openai_agents_finish import watching_finish_reasons
     from evalnest.providers.agents.openai_agents_tools import FAILED, FaultyAgents, flagging_errors, is_agent
+    from evalnest.providers.agents.openai_finish import watching_finish_reasons
 
 _RESERVED = ("hooks", "session", "conversation_id", "previous_response_id")
 

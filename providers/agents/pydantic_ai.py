@@ -1,6 +1,8 @@
 """Agents of Pydantic AI."""
 
 from collections.abc import AsyncIterable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
 from typing import Any
 
 from evalnest.model import ToolDefinition, UsageError
@@ -58,13 +60,14 @@ class _PydanticDialogue(AdapterDialogue):
         produced: list[ai.ModelMessage] = []
         pending, total = resumes, ai.RunUsage()
         while True:
-            result = await self._agent.run(
-                None if pending else recording.query,
-                message_history=self._messages,
-                deferred_tool_results=self._answers(pending, recording) if pending else None,
-                infer_name=False,
-                **options,
-            )
+            with watcher.watching():
+                result = await self._agent.run(
+                    None if pending else recording.query,
+                    message_history=self._messages,
+                    deferred_tool_results=self._answers(pending, recording) if pending else None,
+                    infer_name=False,
+                    **options,
+                )
             self._messages = result.all_messages()
             total += result.usage
             recording.add_unseen_usage(total.input_tokens, total.output_tokens)
@@ -105,6 +108,9 @@ class _RunWatcher(AbstractCapability[Any]):
         self.prompts: list[str] = []
         self.calls_ended = 0
         self._output_tools: set[str] = set()
+
+    def watching(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def transcribed(self, said: Any) -> dict[str, Any]:
         """A message without its calls to output tools. Those carry the answer, and are no tool calls."""
@@ -161,12 +167,21 @@ class _RunWatcher(AbstractCapability[Any]):
 
 
 class _StreamWatcher(_RunWatcher):
-    """Having this hook is what makes the agent stream."""
+    """Having a hook on the event stream is what makes the agent stream."""
+
+    def watching(self) -> AbstractContextManager[None]:
+        self._finish_reasons: dict[str | None, str] = {}
+        if not find_spec("openai"):
+            return nullcontext()
+        from evalnest.providers.agents.openai_finish import watching_finish_reasons
+
+        return watching_finish_reasons(self._finish_reasons)
 
     async def after_model_request(self, ctx: Any, *, request_context: Any, response: Any) -> Any:
         await super().after_model_request(ctx, request_context=request_context, response=response)
         if response.provider_url:  # A model in this process has no server that could break off.
             check_stream_end(_stated_finish(response), response.usage.output_tokens)
+            check_finish(self._finish_reasons.get(response.provider_response_id))
         return response
 
     async def wrap_run_event_stream(self, ctx: Any, *, stream: AsyncIterable[Any]) -> AsyncIterable[Any]:

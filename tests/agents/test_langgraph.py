@@ -1,4 +1,5 @@
 import asyncio
+import json
 from functools import partial
 from typing import Annotated, TypedDict
 
@@ -15,7 +16,7 @@ from langgraph.types import CachePolicy, Command, interrupt
 
 from evalnest import Case, ToolCall, UsageError, evaluate, metrics
 from evalnest.providers import LangGraphAgent
-from evalnest.testing import Completion
+from evalnest.testing import Completion, Raw
 
 SEARCH = Completion(calls=[ToolCall("search_flights", {"to": "OSL"})])
 
@@ -236,6 +237,37 @@ def test_the_structured_response_is_scored(llm, server, travel, play, as_call):
     item = play(LangGraphAgent(graph)).item
     assert (item.output, item.response) == ({"flight": "SK101"}, '{"flight": "SK101"}')
     assert [call.name for call in item.tool_calls] == ["search_flights"]
+
+
+HALF_A_CALL = {"name": "search_flights", "arguments": '{"to": "O'}
+
+
+@pytest.mark.parametrize(
+    ("deltas", "finish", "verdict"),
+    [
+        ([], None, "inconclusive"),
+        *[
+            ([delta], finish, verdict)
+            for delta in (
+                {"content": '{"fli'},
+                {"tool_calls": [{"index": 0, "id": "a", "type": "function", "function": HALF_A_CALL}]},
+            )
+            for finish, verdict in [(None, "inconclusive"), ("stop", "fail")]
+        ],
+    ],
+)
+def test_broken_json_in_a_stream_fails_only_if_the_model_finished(
+    llm, server, travel, play, deltas, finish, verdict
+):
+    agents = pytest.importorskip("langchain.agents")
+    head = {"id": "c1", "created": 1, "model": "m", "object": "chat.completion.chunk"}
+    choices = [{"index": 0, "delta": {"role": "assistant"} | delta} for delta in deltas]
+    choices += [{"index": 0, "delta": {}, "finish_reason": finish}] if finish else []
+    body = "".join(f"data: {json.dumps(head | {'choices': [choice]})}\n\n" for choice in choices)
+    server.script(Raw(body, headers={"content-type": "text/event-stream"}))
+    strategy = agents.structured_output.ProviderStrategy(pydantic.create_model("Ticket", flight=str))
+    graph = agents.create_agent(llm, [travel.search_flights], response_format=strategy)
+    assert play(LangGraphAgent(graph, stream=True)).verdict == verdict
 
 
 def test_a_dict_of_the_states_keys_is_the_input_and_data_is_the_output(play):

@@ -1,7 +1,7 @@
-"""Why a Chat Completions reply ended, which the OpenAI Agents SDK drops.
+"""Why a Chat Completions reply ended, where a framework does not say.
 
-No hook, span or result of the SDK has it, and its models do not expose their client. So the OpenAI library's
-`create` is wrapped while a turn runs. The wrapper only reads, and only in a context that is watching.
+The OpenAI Agents SDK drops the reason, and Pydantic AI shows no hook how a stream ended. So the OpenAI
+library's `create` is wrapped while a turn runs. The wrapper only reads, and only in a watching context.
 """
 
 from collections.abc import AsyncIterator, Iterator
