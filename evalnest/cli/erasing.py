@@ -12,7 +12,7 @@ from evalnest.model.paths import metadata_values
 from evalnest.model.redaction import map_text
 
 
-class ItemSelection:
+class ItemsToErase:
     """Tells whether an item matches any of the options, and keeps those that have matched none."""
 
     def __init__(self, given: Mapping[str, Sequence[str]]) -> None:
@@ -33,7 +33,7 @@ class ItemSelection:
         return bool(found)
 
 
-def matching_ids(folder: Path, selection: ItemSelection) -> list[str]:
+def matching_ids(folder: Path, selection: ItemsToErase) -> list[str]:
     """What an erasure would take, which includes the other turns of a conversation."""
     reader = JournalReader(folder)
     positions = {at for at, item in reader.history() if item.unreadable != ERASED and selection(item)}

@@ -114,10 +114,10 @@ def erase(run: Path, dry_run: bool, **given: tuple[str, ...]) -> int:
     """
     from evalnest.api import erasing
     from evalnest.api.experiment import experiment_folders
-    from evalnest.cli.erasing import ItemSelection, matching_ids
+    from evalnest.cli.erasing import ItemsToErase, matching_ids
     from evalnest.formatting import count, line
 
-    selection = ItemSelection(given)
+    selection = ItemsToErase(given)
     if dry_run:
         for name, folder in (experiment_folders(run) or {"": run}).items():
             for id in matching_ids(folder, selection):
