@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 from asyncio.selector_events import _SelectorTransport
 from pathlib import Path
 
@@ -18,6 +19,9 @@ for name in [
 ]:
     del os.environ[name]
 os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
+
+# A shell's background job ignores Ctrl-C, and so would the processes that tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def finalize_as_closed(transport, finalize=_SelectorTransport.__del__):

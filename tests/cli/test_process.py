@@ -33,7 +33,6 @@ def start(line, **options):
     process = subprocess.Popen(
         [sys.executable, "-m", "evalnest", *line.split()],
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it
         **pipes | options,
     )
     with process:

@@ -142,7 +142,6 @@ def test_any_exception_from_an_async_metric_costs_one_score(run, error):
 def test_ctrl_c_inside_a_metric_still_stops_the_run(runner):
     program = f"""
 import asyncio, signal, trio, evalnest
-signal.signal(signal.SIGINT, signal.default_int_handler)
 async def metric(item):
     signal.raise_signal(signal.SIGINT)
     return True

@@ -117,8 +117,7 @@ def test_a_function_that_cannot_be_sent_is_refused_at_once():
 
 
 SCRIPT = """
-import os, re, signal, evalnest
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts out ignoring it
+import os, re, evalnest
 def stuck(item):
     print(os.getpid())
     re.match(r"(a+)+$", "a" * 80 + "b")
