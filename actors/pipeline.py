@@ -269,6 +269,8 @@ class Pipeline(ABC):
 
     def _unfinished_jobs(self) -> list[Settle]:
         """Outcomes for items that the splitter had announced, and not yet offered, when it was cancelled."""
+        if not self.ledger.unsettled:
+            return []
         branches = self._every_branch
         skipped = {
             name: each.plan.skipped(Cause.CANCELLED, "the run was stopped") for name, each in branches.items()

@@ -1,7 +1,6 @@
 """The front door: batches, services and stored runs."""
 
 from evalnest.api.adapters import as_evaluator
-from evalnest.api.erasing import erase
 from evalnest.api.export import export_failures
 from evalnest.api.run import Run, evaluate, evaluate_sync, open_run
 from evalnest.api.service import Service, Ticket, open_service
@@ -12,7 +11,6 @@ __all__ = [
     "Service",
     "Ticket",
     "as_evaluator",
-    "erase",
     "evaluate",
     "evaluate_sync",
     "export_failures",

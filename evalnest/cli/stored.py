@@ -55,8 +55,6 @@ def report(
     """
     from evalnest.api import load_report
     from evalnest.cli.results import check_targets, print_summary, save
-    from evalnest.reports.render.terminal import print_table
-    from evalnest.reports.render.trend import trend_table
 
     check_targets(to, [str(run)])
     loaded = load_report(run, lazy=True, since=since, until=until, interval=interval)
@@ -64,6 +62,9 @@ def report(
     if as_json:
         Screen().json(loaded.summary(), indent=2)
     elif not to:
+        from evalnest.reports.render.terminal import print_table
+        from evalnest.reports.render.trend import trend_table
+
         print_summary(loaded, Screen())
         if loaded.shown_trend:
             with Screen().console() as console:

@@ -1,6 +1,5 @@
 """A run's running sums, which can be stored as plain data and merged."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self
@@ -171,7 +170,9 @@ class Tally:
 
     def copy(self) -> "Tally":
         """A snapshot that later results do not change."""
-        return copy.deepcopy(self)
+        snapshot = Tally()
+        snapshot.merge(self)
+        return snapshot
 
     def of_tag(self, tag: str) -> "Tally":
         """The verdicts, metrics and examples of one of `tags`, for reading only."""

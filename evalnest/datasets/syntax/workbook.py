@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from datetime import datetime, time
+from functools import cache
 from itertools import chain, islice, repeat
 from typing import IO, Any
 
@@ -65,10 +66,11 @@ def _with_fields_as_shown(rows: Iterator[Row], are_fields: list[bool]) -> Iterat
 def _sheets(reopen: Callable[[], IO[bytes]]) -> Iterator[tuple[Any, Iterator[Row]]]:
     reader = _open(reopen(), values=True)
     members = {sheet.name: relation.target for sheet, relation in reader.parser.find_sheets()}
+    with_formulas = cache(lambda: _open(reopen(), values=False).wb)
     for sheet in reader.wb.worksheets:
         # A sheet that is read row by row tells neither its merged cells nor whether it has formulas.
         xml = reader.archive.read(members[sheet.title])
-        formulas = _open(reopen(), values=False).wb[sheet.title] if _FORMULA.search(xml) else None
+        formulas = with_formulas()[sheet.title] if _FORMULA.search(xml) else None
         yield sheet, _rows(sheet, formulas, [found.decode() for found in _MERGED.findall(xml)])
 
 

@@ -47,6 +47,10 @@ def no_invented_ids(*, ignore_arguments: Iterable[str] | str = (), name: str = "
     def run(item: Item) -> Score:
         if not item.tool_calls:
             return mark.without_calls(item.tool_calls)
+        if all(
+            call.arguments is not None and not any(_identifiers(call.arguments)) for call in item.tool_calls
+        ):
+            return passed  # without indexing all that the agent was given
         given = _GivenText(item)
         faults, doubt = [], None
         position = -sum(len(message.calls) for message in item.query_messages)
