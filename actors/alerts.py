@@ -12,6 +12,7 @@ from attrs import define, frozen
 from evalnest.kernel import Place, place_of
 from evalnest.model import ItemResult, UsageError, Verdict
 from evalnest.model.events import Event, ItemSettled, LossNoted, SourceSettled
+from evalnest.model.score import WORST_FIRST
 
 EVIDENCE = math.log(1000)
 """The log of the likelihood ratio that is beyond chance. It is high, since every item is another look."""
@@ -186,9 +187,7 @@ class _Watch:
                 found[score.verdict].append(weights.get(source, 1.0))
         if self._metric is None and result.error is not None:
             found = defaultdict(list, {Verdict.FAIL: [1.0]})
-        failed, unknown, passed = (
-            min(found[verdict], default=0.0) for verdict in (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
-        )
+        failed, unknown, passed = (min(found[verdict], default=0.0) for verdict in WORST_FIRST)
         absent = not (failed or unknown or passed or found[Verdict.NOT_APPLICABLE])
         if absent and not any(self._has_metric.get(name, True) for name in weights if not weights[name]):
             unknown = 1.0  # no source has the metric, which must not pass for health

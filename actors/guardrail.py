@@ -8,13 +8,13 @@ from evalnest.actors.redaction import Redaction
 from evalnest.kernel import Promise
 from evalnest.model import Cause, Item, ItemResult, Outcome, Score, Verdict
 from evalnest.model.results import Key, conclude
+from evalnest.model.score import WORST_FIRST
 
 _NOT_NEEDED = "the verdict was certain without it, and it is scored in the background"
-_WORST_FIRST = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
 
 
 def worst(turns: Iterable[ItemResult]) -> ItemResult:
-    return min(turns, key=lambda each: _WORST_FIRST.index(each.verdict))
+    return min(turns, key=lambda each: WORST_FIRST.index(each.verdict))
 
 
 class Guardrail:

@@ -63,25 +63,24 @@ def replaced_defaults(checks: Iterable[Any]) -> set[str]:
 
     `contains:booked` does not: it has a text of its own.
     """
-    names = set()
+    names, defaults = set(), set()
     for check in checks:
         if isinstance(check, str):
             name, _, argument = map(str.strip, check.partition(":"))
             if name == "default":
-                names.add(argument)
+                defaults.add(argument)
             elif not (argument and name in ("contains", "equals")):
                 names.add(name)
-                if name in _compare_with_reference():
-                    names.update(_REFERENCE_DEFAULTS)
         elif not isinstance(check, Check) or check.reads is None or check.reads & _EXPECTATIONS:
-            names.add(name := getattr(check, "name", ""))
-            if name in _compare_with_reference():
-                names.update(_REFERENCE_DEFAULTS)
-    return names
+            names.add(getattr(check, "name", ""))
+    if names and names & _reference_metrics():
+        names.update(_REFERENCE_DEFAULTS)
+    return names | defaults
 
 
 @functools.cache
-def _compare_with_reference() -> set[str]:
+def _reference_metrics() -> set[str]:
+    """The names of the metrics that compare a response with its reference."""
     graders = (entry for entry in entries() if {"response", "expected_output"} <= {*entry.needs})
     return {*_REFERENCE_DEFAULTS, *(entry.name for entry in graders if entry.kind in ("code", "judged"))}
 

@@ -27,6 +27,9 @@ class Verdict(StrEnum):
     """Only a score has it. An item to which no score applies is inconclusive."""
 
 
+WORST_FIRST = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
+
+
 def decide(*, passes_at_worst: bool, passes_at_best: bool) -> Verdict:
     """The one rule for unknowns: a verdict stands only if it holds however they turn out."""
     if passes_at_worst:

@@ -32,9 +32,9 @@ def parse(text: str) -> Any:
     return None
 
 
-def records(data: Any, name: str = "", about: tuple[str, ...] = ()) -> Iterator[JSONRecord | str]:
-    """A record for each object in `data`, and its long texts as they are. `about` starts each record."""
-    waiting = [(data, name, about)]
+def records(data: Any, name: str = "") -> Iterator[JSONRecord | str]:
+    """A record for each object in `data`, and its long texts as they are."""
+    waiting: list[tuple[Any, str, tuple[str, ...]]] = [(data, name, ())]
     while waiting:
         data, name, about = waiting.pop()
         if _is_nested(data):

@@ -21,6 +21,7 @@ from evalnest.model import (
 )
 from evalnest.model.results import conclude
 from evalnest.model.rollup import roll_up
+from evalnest.model.score import WORST_FIRST
 from evalnest.providers.hosted.scale import Scale, check_scales
 from evalnest.providers.maf.native import NativeResults
 from evalnest.providers.maf.reading import OVERALL, free_name, item_results, left_out, read_scores
@@ -162,7 +163,7 @@ def _with_agents(
         score = _all_passed(parts[index])
         verdicts = {score.verdict, run.verdict} if run.scores else {score.verdict}
         if parts[index]:
-            worst = next(v for v in (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS) if v in verdicts)
+            worst = next(v for v in WORST_FIRST if v in verdicts)
             run = evolve(
                 run, scores={**run.scores, f"{source}:agents": score}, verdict=worst, agents=parts[index]
             )

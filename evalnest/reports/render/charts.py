@@ -10,7 +10,7 @@ from attrs import frozen
 from evalnest.analysis.reading import outlines
 from evalnest.formatting import count, counts, duration, line, money
 from evalnest.model import ItemResult, State, Telemetry, Usage, Verdict
-from evalnest.reports.render.selection import WORST_FIRST
+from evalnest.model.score import WORST_FIRST
 from evalnest.reports.render.trees import shown_value, tone_of
 from evalnest.reports.render.view import TONES, Bar
 from evalnest.stats.intervals import quantile

@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from evalnest.formatting import line
 from evalnest.model import ItemResult, State, Verdict
-from evalnest.reports.render.selection import WORST_FIRST
+from evalnest.model.score import WORST_FIRST
 from evalnest.reports.render.view import Bar, ItemQuery, Links
 from evalnest.stats.failures import failure_groups_of
 from evalnest.stats.repetitions import NO_TRIALS

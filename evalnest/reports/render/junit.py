@@ -8,9 +8,9 @@ from xml.sax.saxutils import escape, quoteattr
 from evalnest.analysis.gate import GateResult
 from evalnest.formatting import LINE, counts, line, passage
 from evalnest.model import ItemResult, Verdict
+from evalnest.model.score import WORST_FIRST
 from evalnest.reports.render import trees
 from evalnest.reports.render.overview import notes, provenance
-from evalnest.reports.render.selection import WORST_FIRST
 from evalnest.stats.run import RunStats
 
 MAX_BYTES = 29_000_000

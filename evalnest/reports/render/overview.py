@@ -16,7 +16,8 @@ from evalnest.formatting import (
     web_link,
 )
 from evalnest.model import RunInfo, SourceResult, SourceStatus, Verdict
-from evalnest.reports.render import groups, selection, tables
+from evalnest.model.score import WORST_FIRST
+from evalnest.reports.render import groups, tables
 from evalnest.reports.render.counts import CountedText, by_erasure, by_verdict
 from evalnest.reports.render.trend import trend_table
 from evalnest.reports.render.view import Bar, SourceView, TableCell, Tone, View
@@ -63,7 +64,7 @@ def overview(run: RunStats, gate: GateResult) -> View:
 
 def checks(gate: GateResult) -> list[Finding]:
     """The gate's findings, failures first. No example is shown twice."""
-    findings = sorted(gate.findings, key=lambda finding: selection.WORST_FIRST.index(finding.verdict))
+    findings = sorted(gate.findings, key=lambda finding: WORST_FIRST.index(finding.verdict))
     shown, seen = [], set()
     for finding in findings[:MAX_CHECKS]:
         fresh = [example for example in finding.examples if example not in seen]

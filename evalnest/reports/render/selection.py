@@ -8,11 +8,10 @@ from typing import Protocol, runtime_checkable
 
 from evalnest.formatting import count, counts
 from evalnest.model import ItemResult, Verdict
+from evalnest.model.score import WORST_FIRST
 from evalnest.stats.failure_groups import MAX_EXAMPLES, OTHER, FailureGroup
 from evalnest.stats.failures import FailureKey, failure_groups_of
 from evalnest.stats.run import RunStats
-
-WORST_FIRST = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
 
 
 @runtime_checkable

@@ -15,9 +15,9 @@ from evalnest.api.stored import stored_report
 from evalnest.formatting import line, number, percent
 from evalnest.journal import ItemFilter
 from evalnest.model import InputError, ItemResult, UsageError
+from evalnest.model.score import WORST_FIRST
 from evalnest.reports.comparison import compare
 from evalnest.reports.render.changes import changes
-from evalnest.reports.render.selection import WORST_FIRST
 from evalnest.reports.render.transcripts import Transcript
 from evalnest.reports.render.trees import first_explanation
 from evalnest.reports.render.view import ItemQuery, Links, View
