@@ -16,6 +16,8 @@ class VerdictCounts:
     @property
     def pass_rate(self) -> float | None:
         """Of the items with a verdict, each weighted by the inverse of its sampling probability."""
+        if self.inconclusive and not self.passed:  # An outage hides every pass, but not every failure.
+            return None
         decided = self._weights["pass"] + self._weights["fail"]
         return self._weights["pass"] / decided if decided else None
 

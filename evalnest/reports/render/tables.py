@@ -1,5 +1,6 @@
 """The tables of a report's view."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -66,8 +67,10 @@ def breakdowns(run: RunStats) -> Iterator[Table]:
 
 
 def slices(path: str, reports: Mapping[Any, RunStats]) -> Table:
+    names = {value: "(none)" if value is None else str(value) for value in reports}
+    uses = Counter(names.values())  # 1 and "1" are two slices.
     groups = {
-        "(none)" if value is None else str(value): GroupStats(run.overall, run.metrics)
+        names[value] if uses[names[value]] == 1 else repr(value): GroupStats(run.overall, run.metrics)
         for value, run in reports.items()
     }
     return _groups(line(f"By {path}", NAME), line(path, 40), groups, "")
