@@ -105,7 +105,14 @@ def selected(inputs: Iterable[Input], tags: Collection[str], ids: Collection[str
             raise UsageError(
                 f"no case has the {kind} {missing[0]!r}" + (f"; did you mean {near[0]!r}?" if near else "")
             )
-    return [each for each in named if each.id in ids or not {*each.tags}.isdisjoint(tags)]
+    return [
+        each
+        for each in named
+        if each.id in ids
+        or not {*each.tags}.isdisjoint(tags)
+        # A record that could not be read has lost its tags, so it may be one of those wanted.
+        or (isinstance(each, Item) and each.unreadable is not None and not each.tags)
+    ]
 
 
 def warn_of_judges(batch: Batch) -> None:

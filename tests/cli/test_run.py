@@ -132,3 +132,15 @@ def test_ctrl_c_leaves_an_experiment_that_resumes(cli, folder):
     assert "is not complete" in stopped.stdout and (folder / "run" / "comparison.html").exists()
     (folder / "go").touch()
     assert cli("run suite.py --out run --resume").exit_code == 0
+
+
+@pytest.mark.parametrize("selection", ["--tag attack", "--case a"])
+def test_a_selection_keeps_a_record_that_cannot_be_read(cli, folder, selection):
+    whole = '{"id": "a", "response": "no", "tags": ["attack"]}'
+    (folder / "items.jsonl").write_text(f'{whole}\n{{"tags": ["attack"], "response": "a vouch\n')
+    (folder / "suite.py").write_text(
+        "from evalnest import metrics\nfrom evalnest.datasets import load_items\n"
+        "items, sources = load_items('items.jsonl'), [metrics.never_says('voucher')]"
+    )
+    result = cli(f"run suite.py {selection}")
+    assert (result.exit_code, "items.jsonl:2" in result.stderr) == (3, True)
