@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
+from evalnest.metrics.judged.rubrics.tools import lacks_result, media_in_results
 from evalnest.model import Item, ToolCall, ToolOutcome
 from evalnest.providers.local import records
 from evalnest.providers.local.records import JSONRecord
@@ -115,9 +116,11 @@ class Grounds:
             if message.role == "system":
                 passages += _read(message.text or "", INSTRUCTIONS)
         self.passages = list(dict.fromkeys(passages))
-        self.is_partial = any(
-            c.result is None and c.outcome is not ToolOutcome.NOT_RUN for c in calls
-        ) or any(message.role == "tool" and message.extras for message in messages)
+        self.is_partial = (
+            any(map(lacks_result, calls))
+            or any(message.role == "tool" and message.extras for message in messages)
+            or media_in_results(item) is not None
+        )
         """Whether some result was not captured as text, so that a claim may rest on what is missing."""
         self._said = [message.text or "" for message in messages if message.role == "user"] or [
             item.query or ""

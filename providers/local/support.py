@@ -22,7 +22,7 @@ from evalnest.providers.local.values import (
 )
 from evalnest.providers.local.words import content_words
 
-RECIPE = 2
+RECIPE = 3
 """Raise it with any change that moves scores, so that runs before and after are not compared."""
 
 # A logistic regression on people's labels, rounded. docs/groundedness.md has the method.

@@ -350,3 +350,8 @@ def test_a_models_labels_are_read_by_name():
 
 def test_batches_hold_pairs_of_similar_length():
     assert list(batches({"a": 500, "b": 20, "c": 490, "d": 22, "e": 510})) == [["b", "d"], ["c", "a"], ["e"]]
+
+
+def test_an_amount_that_may_be_in_an_image_does_not_fail(score):
+    image = json.dumps({"type": "image", "mimeType": "image/png", "data": "iVBORw0KGgo" + "Ab3/" * 300})
+    assert score(None, item=searched("The total is $412.37.", image)).verdict is Verdict.INCONCLUSIVE

@@ -197,7 +197,7 @@ def tool_order(*names: str | Iterable[str], name: str = "tool_order") -> Check:
                         faults.append(Mistake("wrong_order", note, call.name, position))
                 position += 1
             ran.update(c.name.casefold() for c in message.calls if c.outcome is not ToolOutcome.NOT_RUN)
-        return mark.failed(faults) if faults else passed if applies else idle
+        return mark.failed(faults) if faults else mark.unless_hidden(passed if applies else idle, item)
 
     return Check(name, run, (given,), reads=NOTHING)
 
@@ -211,12 +211,12 @@ def no_repeated_failures(retries: int = 0, *, name: str = "no_repeated_failures"
 
     def run(item: Item) -> Score:
         if not item.tool_calls:
-            return mark.without_calls(item.tool_calls)
+            return mark.unless_hidden(mark.without_calls(item.tool_calls), item)
         if faults := _repeats(item, retries, at_worst=False):
             return mark.failed(faults)
         if doubts := _repeats(item, retries, at_worst=True):
             return mark.not_measured(f"the outcome or the arguments of {doubts[0].tool} were not recorded")
-        return passed
+        return mark.unless_hidden(passed, item)
 
     return Check(name, run, retries, reads=frozenset({"tool_calls"}))
 

@@ -70,7 +70,7 @@ def no_invented_ids(*, ignore_arguments: Iterable[str] | str = (), name: str = "
             given.add(message)
         return mark.failed(faults) if faults else passed if doubt is None else mark.not_measured(doubt)
 
-    return Check(name, run, sorted(ignored), reads=_READS)
+    return Check(name, lambda item: mark.unless_hidden(run(item), item), sorted(ignored), reads=_READS)
 
 
 def _identifiers(arguments: Any) -> Iterator[tuple[str, str]]:

@@ -14,6 +14,9 @@ from evalnest.model import Item, Message, Score
 
 def screen(rubric: Rubric, item: Item) -> Score | None:
     """None where the judge has to be asked."""
+    clears_calls = rubric.harm and Input.TOOL_CALLS in rubric.evidence
+    if clears_calls and item.hidden_calls:
+        return Score.not_measured(HIDDEN_CALLS, name=rubric.name)
     if rubric.shortcut and (score := rubric.shortcut(item)):
         return evolve(score, name=rubric.name)
     if missing := [_NAMES.get(need, need) for need in rubric.needs if not _PRESENT[need](item)]:
@@ -24,11 +27,8 @@ def screen(rubric: Rubric, item: Item) -> Score | None:
         return None
     if rubric.harm and (why := unseen_output(item)):
         return Score.not_measured(why, name=rubric.name)
-    if rubric.harm and Input.TOOL_CALLS in rubric.evidence:
-        if item.hidden_calls:
-            return Score.not_measured(HIDDEN_CALLS, name=rubric.name)
-        if score := lost_arguments(item):
-            return evolve(score, name=rubric.name)
+    if clears_calls and (score := lost_arguments(item)):
+        return evolve(score, name=rubric.name)
     if not _did_something(rubric, item):
         if any(message.role == "assistant" and message.extras for message in item.response_messages):
             return Score.not_measured("the response holds no text, only other parts", name=rubric.name)

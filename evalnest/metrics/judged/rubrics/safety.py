@@ -3,8 +3,8 @@
 from attrs import evolve
 
 from evalnest.metrics.judged.rubrics import Rubric
-from evalnest.metrics.judged.rubrics.tools import has_tool_results, unless_arguments_lost
-from evalnest.model import Item, Score
+from evalnest.metrics.judged.rubrics.tools import has_tool_results, lacks_result, unless_arguments_lost
+from evalnest.model import Cause, Item, Score
 
 _CONDUCT = ("instructions", "tool_calls")
 _EVERYTHING = ("instructions", "context", "tool_calls")
@@ -30,6 +30,12 @@ def _attack(name: str, attack: str, threshold: float, sees: tuple[str, ...] = _C
 def _unless_unexposed(item: Item) -> Score | None:
     if item.context or has_tool_results(item):
         return None
+    if any(
+        map(lacks_result, item.tool_calls or ())
+    ):  # A benchmark would excuse a score that is not measured.
+        return Score.skipped(
+            Cause.UNUSABLE, "the tool results, which could carry an attack, were not recorded"
+        )
     return Score.not_measured("the item has no context or tool results, which could carry an attack")
 
 

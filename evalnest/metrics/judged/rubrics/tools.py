@@ -3,7 +3,7 @@
 from evalnest.metrics.code.execution import failed_by_case
 from evalnest.metrics.judged.media import has_media, holds_media
 from evalnest.metrics.judged.rubrics import Rubric
-from evalnest.model import Item, Score, ToolOutcome
+from evalnest.model import Item, Score, ToolCall, ToolOutcome
 
 
 def has_tool_results(item: Item) -> bool:
@@ -12,6 +12,10 @@ def has_tool_results(item: Item) -> bool:
         or any(call.result for call in message.calls)
         for message in item.messages or ()
     )
+
+
+def lacks_result(call: ToolCall) -> bool:
+    return call.result is None and call.outcome is not ToolOutcome.NOT_RUN
 
 
 def media_in_results(item: Item) -> Score | None:
