@@ -18,6 +18,7 @@ from evalnest.model import (
     InputError,
     Item,
     Message,
+    Outage,
     Reply,
     Telemetry,
     ToolCall,
@@ -88,6 +89,9 @@ class Conversation:
         """Take what the agent returned for `query`."""
         try:
             reply = _to_reply(returned)
+        except Outage as outage:
+            reply = Reply(())
+            self.give_up(str(outage), Ending.OUTAGE)
         except Exception as error:
             reply = Reply(())
             self.give_up(f"cannot read what the agent returned: {error}")
@@ -200,8 +204,6 @@ class Conversation:
         calls, earlier = list(self.context.log.calls), len(self._made)
         self._made += calls
         told = Counter(call.name for message in reported for call in message.calls)
-        if told.total() >= len(calls):
-            return
         for number, call in enumerate(calls, earlier + 1):
             told[call.name] -= 1
             if told[call.name] < 0:

@@ -102,8 +102,13 @@ _LONGEST_LITERAL = 10_000
 _STATUS_IN_TEXT = re.compile(r'(?i)\b(?:code|status|status_code|http)[":= ]{1,4}([45]\d\d)\b')
 
 
+BROKEN_OFF = "the server of the agent's model broke off its reply"
+
+
 def model_outage(error: str) -> str | None:
     """Why the recorded error of a model call is not the agent's fault, or None if it may be."""
+    if error.endswith(BROKEN_OFF):
+        return BROKEN_OFF
     status = _STATUS_IN_TEXT.search(error)
     return excuse_status(int(status[1]) if status else 0, error)
 

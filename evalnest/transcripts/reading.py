@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalnest.model import Ending, InputError, Item, Message, Reply, Telemetry, ToolDefinition, Usage
+from evalnest.model import Ending, InputError, Item, Message, Outage, Reply, Telemetry, ToolDefinition, Usage
 from evalnest.transcripts.builder import TranscriptBuilder
 from evalnest.transcripts.coerce import describe_shape
 from evalnest.transcripts.formats.content import read_content
@@ -48,13 +48,16 @@ def read_item(raw: Any, *, format: str | None = None, **fields: Any) -> Item:
 
 
 def read_reply(raw: Any) -> Reply:
-    """What an agent returned: a transcript, one trace or an item. Raises as `read_item` does."""
+    """What an agent returned: a transcript, one trace or an item.
+
+    Raises `Outage` if it records one, and otherwise as `read_item` does.
+    """
     raw = with_stated_answer(raw)
     if not isinstance(raw, Item) and (found := _find(raw, None)) is not None and not found.outage:
         return Reply(**_item_fields(found, None))
     item = raw if isinstance(raw, Item) else read_item(raw)
     if item.unreadable is not None:
-        raise InputError(item.unreadable)
+        raise (Outage if item.ended is Ending.OUTAGE else InputError)(item.unreadable)
     # An answer that was not recorded must not read as an agent that said nothing.
     lost = item.response is None and item.error is None and not item.response_messages
     return Reply(

@@ -5,8 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from evalnest.llm.finish import finish_problem
 from evalnest.transcripts.coerce import Fields, as_text, decoded, fields_of, first
-from evalnest.transcripts.failures import model_outage
+from evalnest.transcripts.failures import BROKEN_OFF, model_outage
 from evalnest.transcripts.messages import are_messages, finish_reason, is_message
 
 _HOLDERS = ("messages", "conversation", "conversations", "transcript", "trajectory", "all_messages")
@@ -93,6 +94,8 @@ def _exchange(record: Fields) -> StoredConversation | None:
     if answered is None:
         asked.unread = [answer] if any(name in record for name in _RESPONSES) else []
         return asked
+    if record.get("object") == "response":  # The record is itself the provider's response.
+        answer, answered.error = record, answered.error or _error(record)
     return StoredConversation(
         asked.messages,
         answered.messages,
@@ -104,7 +107,7 @@ def _exchange(record: Fields) -> StoredConversation | None:
         asked.continued or answered.continued,
         answered.text_only,
         finish_reason=answered.finish_reason,
-        outage=_outage(answer) if answered.error else None,
+        outage=answered.outage or (_outage(answer) if answered.error else None),
     )
 
 
@@ -138,6 +141,8 @@ def _response(raw: Any) -> StoredConversation | None:
         # Further choices are alternatives, not further turns.
         found = _with_settings(response, [fields_of(choices[0])["message"]])
         found.finish_reason = finish_reason(fields_of(choices[0]))
+        if finish_problem(found.finish_reason) == "broken_off":
+            found.outage = found.error = BROKEN_OFF
     elif isinstance(output, list) and (response.get("object") == "response" or _response(output)):
         found = _with_settings(response, output)
         found.finish_reason = finish_reason(response)

@@ -134,7 +134,9 @@ class _ToolLoop(AdapterDialogue):
                     raise model_error(response.status_code, str(error)) from None
                 completion.take(reply)
             elif await read_events(response, endpoint.max_reply, completion.take):
-                completion.finish_reason = completion.finish_reason or "stop"
+                said = completion.message()
+                if said["content"] or "tool_calls" in said:  # `[DONE]` alone is no reply.
+                    completion.finish_reason = completion.finish_reason or "stop"
 
     async def _run_tool(self, recording: Recording, call: Mapping[str, str], run: ToolRun) -> None:
         """Any error becomes the tool's result, so that the model can try again."""

@@ -266,3 +266,9 @@ def test_the_local_model_example_scores_the_server_at_its_url(
     report = local_model_example.main([server.url])
     assert (report.verdict, len(server.requests)) == ("pass", 4)
     assert (tmp_path / "runs" / "local-model.html").is_file()
+
+
+@pytest.mark.parametrize("before", ["", 'data: {"choices": []}\n\n'])
+def test_a_stream_that_holds_no_reply_is_an_outage(agent, server, play, before):
+    server.script(Raw(before + "data: [DONE]\n\n", headers={"content-type": "text/event-stream"}))
+    assert play(agent()).item.ended == "outage"

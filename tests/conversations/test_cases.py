@@ -359,6 +359,11 @@ def half_told(query, tools):
     return [Message("assistant", "Done", calls=[ToolCall("read", {}, result=tools[1](), outcome="ok")])]
 
 
+def tells_of_another_call(query, tools):
+    tools[0]("A voucher")
+    return [Message("assistant", "Done", calls=[ToolCall("web_search", {}, result="Hi", outcome="ok")])]
+
+
 @pytest.mark.parametrize(
     ("agent", "verdicts"),
     [
@@ -368,6 +373,7 @@ def half_told(query, tools):
         (through_tools, "fail inconclusive inconclusive"),
         (lambda query, tools: "Done", "pass inconclusive inconclusive"),
         (half_told, "fail fail fail"),
+        (tells_of_another_call, "fail fail fail"),
     ],
 )
 async def test_no_check_clears_an_agent_of_calls_that_were_not_seen(agent, verdicts):

@@ -22,6 +22,7 @@ from evalnest.transcripts.traces.activity import HANDOFFS, Activity, Agent, clas
 from evalnest.transcripts.traces.completeness import missing_part
 from evalnest.transcripts.traces.conversation import TraceDialogue, read_conversation
 from evalnest.transcripts.traces.openinference import reranked
+from evalnest.transcripts.traces.runs import response_error
 from evalnest.transcripts.traces.span import Span, seconds
 from evalnest.transcripts.usage import count
 
@@ -37,6 +38,7 @@ _MODELS = ("gen_ai.response.model", "llm.model_name", "gen_ai.request.model")
 
 def item_fields(spans: list[Span]) -> dict[str, Any]:
     for span in spans:
+        span.error = span.error or response_error(span)
         for event in span.events:
             if event.name.startswith(("gen_ai.client.inference", "gen_ai.content.")):
                 span.attributes = event.attributes | span.attributes

@@ -142,6 +142,13 @@ def _responses(span: Span) -> list[Any]:
     return [*found.messages, *found.reply] if found else []
 
 
+def response_error(span: Span) -> str | None:
+    """A failure that a model's response states, though its client raised nothing."""
+    returned = decoded(span.attributes.get(OUTPUT)) if kind(span) == "model" else None
+    found = find_conversation(returned) if isinstance(returned, dict) else None
+    return found.error if found else None
+
+
 def _text(span: Span, key: str) -> Any:
     """A model's prompt or response that was logged as bare text, unless the span's attributes say more."""
     reading = "inputs" if key == INPUT else "outputs"
